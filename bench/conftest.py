@@ -1,0 +1,51 @@
+"""Inputs that all sides share, and the table of ratios at the end of a run."""
+
+import os
+from collections import defaultdict
+
+import numba
+import pytest
+
+import fastprior
+from fastprior.io.synthetic import synthetic_annotations
+
+_medians = defaultdict(dict)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--annotations", help="a COCO file to use instead of synthetic boxes")
+    parser.addoption("--threads", type=int, default=min(2, os.cpu_count()), help="for every side")
+
+
+@pytest.fixture(scope="session")
+def threads(request):
+    count = request.config.getoption("--threads")
+    numba.set_num_threads(count)
+    return count
+
+
+@pytest.fixture(scope="session")
+def annotations(request):
+    path = request.config.getoption("--annotations")
+    return fastprior.read_annotations(path) if path else synthetic_annotations(64)
+
+
+@pytest.fixture
+def measure(benchmark):
+    """Time one side of a job. The first side measured is the one that the others are set against."""
+
+    def run(job, side, call):
+        benchmark.group, benchmark.name = job, side
+        benchmark(call)
+        if benchmark.stats:
+            _medians[job][side] = benchmark.stats.stats.median
+
+    return run
+
+
+def pytest_terminal_summary(terminalreporter):
+    for job, sides in _medians.items():
+        first, base = next(iter(sides.items()))
+        terminalreporter.section(f"{job}: median, and its ratio to {first}")
+        for side, seconds in sides.items():
+            terminalreporter.line(f"{side:<28}{seconds * 1e3:10.3f} ms{seconds / base:9.2f}x")

@@ -1,0 +1,32 @@
+"""Exact, fast prior boxes, IoU and target assignment for single-shot detectors."""
+
+from . import mirror
+from .assign import Assigner
+from .boxes import box_area, box_convert, box_iou, offsets_from_counts
+from .io.annotations import Annotations
+from .io.reading import read_annotations
+from .io.target_file import load_targets
+from .priors.layer import PriorBox
+from .priors.presets import preset, preset_names
+from .priors.prior_set import PriorSet
+from .targets import SparseTargets, Targets
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Annotations",
+    "Assigner",
+    "PriorBox",
+    "PriorSet",
+    "SparseTargets",
+    "Targets",
+    "box_area",
+    "box_convert",
+    "box_iou",
+    "load_targets",
+    "mirror",
+    "offsets_from_counts",
+    "preset",
+    "preset_names",
+    "read_annotations",
+]

@@ -1,0 +1,145 @@
+"""The places on a GPU: Numba's, PyTorch's and CuPy's arrays, allocators and streams."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import cuda as cuda_kernels
+from ._arrays import HOST, DType, Place, Shape, is_tensor, numeric, plain_tensor
+from ._records import Array
+from .cuda import _launch
+from .cuda._runtime import SIMULATED, cuda
+from .cuda.convert import copy_rows
+
+
+class _NumbaDevice(Place):
+    """`leader` is the input whose device and stream the call uses."""
+
+    kernels = cuda_kernels
+
+    def __init__(self, leader: Any) -> None:
+        self._leader = leader
+
+    def __enter__(self) -> Place:
+        with contextlib.ExitStack() as stack:
+            gpu = self._gpu()
+            if gpu is not None:
+                stack.enter_context(cuda.gpus[gpu])
+            self.device = "cuda" if SIMULATED else f"cuda:{cuda.get_current_device().id}"
+            self._queue = _launch.Queue(self._stream(), lambda *layout: self.empty(*layout)[1])
+            stack.callback(_launch.current.reset, _launch.current.set(self._queue))
+            self._leave = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._leave.close()
+
+    def _gpu(self) -> int | None:
+        return None
+
+    def _stream(self) -> Any:
+        return self._leader.stream if hasattr(self._leader, "__cuda_ndarray__") else 0
+
+    def view(self, name: str, value: Any) -> Array:
+        if isinstance(value, list | tuple):
+            return self.upload(HOST.view(name, value))
+        if not hasattr(value, "__cuda_ndarray__"):
+            plain = plain_tensor(name, value) if is_tensor(value) else value
+            # The leader's library has queued its work on the stream that this call uses.
+            foreign = type(self) is _NumbaDevice or type(value) is not type(self._leader)
+            value = cuda.as_cuda_array(plain, sync=foreign)
+        return numeric(name, value)
+
+    def convert(self, view: Array, dtype: DType) -> Array:
+        if view.dtype == dtype and view.is_c_contiguous():
+            return view
+        return self.concatenate([view], dtype)
+
+    def concatenate(self, views: Sequence[Array], dtype: DType) -> Array:
+        _, joined = self.empty((sum(map(len, views)), *views[0].shape[1:]), dtype)
+        first_row = 0
+        for view in views:
+            copy_rows(view, joined, first_row)
+            first_row += len(view)
+        return joined
+
+    def upload(self, host: Array) -> Array:
+        return _launch.upload(host)
+
+    def download(self, view: Array) -> Array:
+        return _launch.download(self.convert(view, view.dtype) if view.ndim in (1, 2) else view)
+
+    def result(self, host: Array) -> Any:
+        result, view = self.empty(host.shape, host.dtype)
+        view.copy_to_device(host, stream=self._queue.stream)
+        return result
+
+    def flat(self, view: Array) -> Array:
+        return view.reshape(view.size) if view.size else self.empty((0,), view.dtype)[1]
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+        result = cuda.device_array(shape, dtype, stream=self._queue.stream)
+        return result, result
+
+    def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
+        read_only = _interface(view if SIMULATED else value)["data"][1]
+        return not read_only, view.size == 0 or view.is_c_contiguous()
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        if a.size == 0 or b.size == 0:
+            return False
+        (a_start, a_stop), (b_start, b_stop) = _extent(a), _extent(b)
+        return a_start < b_stop and b_start < a_stop
+
+
+def _interface(array: Any) -> Any:
+    return array.__array_interface__ if SIMULATED else array.__cuda_array_interface__
+
+
+def _extent(view: Array) -> tuple[int, int]:
+    start = _interface(view)["data"][0]
+    spans = [(side - 1) * stride for side, stride in zip(view.shape, view.strides, strict=True)]
+    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+    return start + below, start + above + view.dtype.itemsize
+
+
+def _external_stream(pointer: int) -> Any:
+    return cuda.external_stream(pointer) if pointer else 0
+
+
+class _TorchDevice(_NumbaDevice):
+    def _gpu(self) -> int:
+        return int(self._leader.device.index)
+
+    def _stream(self) -> Any:
+        stream = sys.modules["torch"].cuda.current_stream(self._leader.device)
+        return _external_stream(stream.cuda_stream)
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+        torch = sys.modules["torch"]
+        result = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._leader.device)
+        return result, cuda.as_cuda_array(result, sync=False)
+
+
+class _CupyDevice(_NumbaDevice):
+    def _gpu(self) -> int:
+        return int(self._leader.device.id)
+
+    def _stream(self) -> Any:
+        with self._leader.device:
+            return _external_stream(sys.modules["cupy"].cuda.get_current_stream().ptr)
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+        with self._leader.device:
+            result = sys.modules["cupy"].empty(shape, np.dtype(dtype))
+            return result, cuda.as_cuda_array(result, sync=False)
+
+
+PLACES: dict[str, Callable[[Any], Place]] = {
+    "numba": _NumbaDevice,
+    "torch": _TorchDevice,
+    "cupy": _CupyDevice,
+}

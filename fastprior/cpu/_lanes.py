@@ -1,0 +1,175 @@
+"""Explicit SIMD for Numba: `Lanes` is a vector of LANES floats that `_scalar`'s functions accept.
+
+LLVM vectorises long plain loops by itself, but not the search's steps: sixteen values, then a
+bit mask or a maximum. The vector types are LLVM's own, so they suit any processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_model,
+    type_callable,
+)
+
+from .. import _scalar
+from .._records import FIELDS, LANES
+from ._launch import HELPER_OPTIONS
+
+Build = Callable[[Any, Any, Any], Any]
+_INDICES = ir.VectorType(ir.IntType(32), LANES)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+def _common_type(a: Any, b: Any) -> Any:
+    if isinstance(a, Lanes) or isinstance(b, Lanes):
+        return a if isinstance(a, Lanes) else b
+    return types.float64 if types.float64 in (a, b) else types.float32
+
+
+def _widen(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    if source == target or not isinstance(target, Lanes):
+        return context.cast(builder, value, source, target)
+    blank = ir.Constant(context.get_value_type(target), ir.Undefined)
+    scalar = context.cast(builder, value, source, target.dtype)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(_INDICES, [0] * LANES))
+
+
+def _elementwise(build: Build) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        common = _common_type(*signature.args)
+        a, b = (
+            _widen(context, builder, value, source, common)
+            for value, source in zip(args, signature.args, strict=True)
+        )
+        return build(builder, a, b)
+
+    return lower
+
+
+def _define_operator(function: Callable[..., Any], build: Build) -> None:
+    def result_type(a: Any, b: Any) -> Any:
+        return _common_type(a, b) if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+
+    type_callable(function)(lambda context: result_type)
+    for operands in ((Lanes, Lanes), (Lanes, types.Float), (types.Float, Lanes)):
+        lower_builtin(function, *operands)(_elementwise(build))
+
+
+def _define_primitive(function: Callable[..., Any], build: Build) -> None:
+    @intrinsic
+    def instruction(context: Any, a: Any, b: Any) -> Any:
+        return _common_type(a, b)(a, b), _elementwise(build)
+
+    overload(function, target="cpu", jit_options=_INLINED)(
+        lambda a, b: lambda a, b: instruction(a, b)
+    )
+
+
+def _select(comparison: str) -> Build:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+_INLINED = {**HELPER_OPTIONS, "forceinline": True}
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_primitive(_scalar.mul, ir.IRBuilder.fmul)
+_define_primitive(_scalar.divide, ir.IRBuilder.fdiv)
+_define_primitive(_scalar.greater, _select(">"))
+_define_primitive(_scalar.lesser, _select("<"))
+for _function in _scalar.SHARED:
+    _scalar.register(overload, _function, _function, target="cpu", jit_options=_INLINED)
+
+
+@intrinsic
+def load(context: Any, blocks: Any, block: Any, field: Any) -> Any:
+    """blocks[block, field, :] as Lanes."""
+    lanes = Lanes(blocks.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Constant strides, where indexing would multiply by the array's shape.
+        word = args[1].type
+        row = builder.add(builder.mul(args[1], word(FIELDS)), args[2])
+        data = context.make_array(blocks)(context, builder, args[0]).data
+        first = builder.gep(data, [builder.mul(row, word(LANES))])
+        vector = context.get_value_type(lanes)
+        return builder.load(builder.bitcast(first, vector.as_pointer()), align=4)
+
+    return lanes(blocks, types.intp, types.intp), lower
+
+
+@intrinsic
+def at_least(context: Any, values: Any, floor: Any) -> Any:
+    """An integer whose bit i says values[i] >= floor."""
+
+    def mask(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(values, floor), _elementwise(mask)
+
+
+@intrinsic
+def highest(context: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, count = args[0], LANES
+        while count > 1:
+            count //= 2
+            indices = ir.VectorType(ir.IntType(32), count)
+            halves = [
+                builder.shuffle_vector(vector, vector, ir.Constant(indices, list(part)))
+                for part in (range(count), range(count, 2 * count))
+            ]
+            vector = _select(">")(builder, *halves)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return values.dtype(values), lower
+
+
+@intrinsic
+def lane_of(context: Any, values: Any, lane: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return values.dtype(values, types.intp), lower
+
+
+@intrinsic
+def lowest_bit(context: Any, mask: Any) -> Any:
+    """The position of the lowest set bit of a mask that is not 0."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), lower
+
+
+@intrinsic
+def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add to an int64 counter that threads share, and return what it held before."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "monotonic")
+
+    return types.int64(counters, types.intp, types.int64), lower

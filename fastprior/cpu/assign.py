@@ -1,0 +1,180 @@
+"""Target assignment: `match` a batch, then write the dense or the sparse form."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import prange
+
+from .._records import BACKGROUND, Array, Batch, Outputs, Priors, Rule
+from .._scalar import ZERO, box_at, encode, put_four
+from ._lanes import fetch_add
+from ._launch import Kernel, helper
+from .rules import Claims, drain, match_image
+from .search import Hits
+
+# What a box, and a row of output, cost beside writing one value.
+_BOX_WORK = 3000
+_ROW_WORK = 100
+# Room for rows on the first try. Pages that stay unused are never touched.
+_ROWS_PER_BOX = 512
+_NEXT_IMAGE, _NEXT_ROW = 0, 8  # counters, a cache line apart
+
+
+class Matches(NamedTuple):
+    """The priors that are not background. Images lie in the order that threads finished them."""
+
+    starts: Array
+    counts: Array
+    prior: Array
+    matched: Array
+
+
+def prepare(priors: Priors) -> Priors:
+    return priors
+
+
+def match(priors: Priors, rule: Rule, batch: Batch) -> Matches:
+    images, boxes = len(batch.offsets) - 1, len(batch.boxes)
+    room = min(images * len(priors.boxes), boxes * _ROWS_PER_BOX)
+    starts, counts = np.empty(images, np.int64), np.empty(images, np.int64)
+    while True:
+        found = Matches(starts, counts, np.empty(room, np.int32), np.empty(room, np.int32))
+        rows = _match(priors, rule, batch, found, work=boxes * _BOX_WORK if images > 1 else 0)
+        if rows <= room:
+            return found
+        room = rows
+
+
+def write_dense(priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs) -> None:
+    work = 7 * out.matched.size if len(found.counts) > 1 else 0
+    _write_dense(priors, rule, batch, found, out, work=work)
+
+
+def count_rows(priors: Priors, rule: Rule, batch: Batch, found: Matches) -> Array:
+    """Rows of the sparse form, on the host, for each image and each of its parts."""
+    return found.counts[:, None]
+
+
+def write_sparse(
+    priors: Priors,
+    rule: Rule,
+    batch: Batch,
+    found: Matches,
+    starts: Array,
+    prior_out: Array,
+    out: Outputs,
+) -> None:
+    """`starts` is the first row of each part that `count_rows` counted, then the total."""
+    work = prior_out.size * _ROW_WORK
+    _write_sparse(priors, rule, batch, found, starts, prior_out, out, work=work)
+
+
+@helper
+def _image(batch: Batch, image: int) -> Batch:
+    first, last = batch.offsets[image], batch.offsets[image + 1]
+    return Batch(batch.boxes[first:last], batch.labels[first:last], batch.offsets)
+
+
+@helper
+def _match_images(
+    priors: Priors,
+    rule: Rule,
+    batch: Batch,
+    found: Matches,
+    counters: Array,
+    hits: Hits,
+    claims: Claims,
+) -> None:
+    for word in range(len(claims.touched)):
+        claims.touched[word] = 0
+    # Images differ widely in cost, so each thread takes the next one when it is free.
+    while True:
+        image = fetch_add(counters, _NEXT_IMAGE, 1)
+        if image >= len(found.counts):
+            return
+        rows = match_image(priors, rule, _image(batch, image), hits, claims)
+        start = fetch_add(counters, _NEXT_ROW, rows)
+        found.starts[image], found.counts[image] = start, rows
+        drain(rule, claims, found.prior[start : start + rows], found.matched[start : start + rows])
+
+
+@Kernel
+def _match(tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches) -> int:
+    """Returns the number of rows, which may be more than `found` has room for."""
+    counters = np.zeros(_NEXT_ROW + 1, np.int64)
+    count, boxes, real = len(priors.boxes), len(batch.boxes), priors.boxes.dtype
+    for _ in prange(tasks):
+        hits = Hits(
+            np.empty(count, np.int32), np.empty(count, real), np.empty(len(priors.blocks), np.int32)
+        )
+        claims = Claims(
+            np.empty((count + 63) // 64, np.int64),
+            np.empty(count, real),
+            np.empty(count, np.int32),
+            np.empty(count, np.int32),
+            np.empty(boxes, real),
+            np.empty(boxes, np.int32),
+        )
+        _match_images(priors, rule, batch, found, counters, hits, claims)
+    return int(counters[_NEXT_ROW])
+
+
+@helper
+def _write_row(
+    priors: Priors, rule: Rule, image: Batch, prior: int, matched: int, out: Outputs, row: int
+) -> None:
+    out.matched[row] = matched
+    if matched >= 0:
+        out.labels[row] = image.labels[matched]
+        deltas = encode(box_at(image.boxes, matched), box_at(priors.boxes, prior), priors.variances)
+        put_four(out.deltas, row, deltas)
+    else:
+        out.labels[row] = rule.ignore
+        put_four(out.deltas, row, (ZERO, ZERO, ZERO, ZERO))
+
+
+@helper
+def _fill(out: Array, value: float) -> None:
+    for i in range(len(out)):
+        out[i] = value
+
+
+@helper
+def _dense_image(
+    priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs, image: int
+) -> None:
+    first, last = image * len(priors.boxes), (image + 1) * len(priors.boxes)
+    _fill(out.matched[first:last], BACKGROUND)
+    _fill(out.labels[first:last], rule.background)
+    _fill(out.deltas[4 * first : 4 * last], ZERO)
+    boxes = _image(batch, image)
+    for i in range(found.starts[image], found.starts[image] + found.counts[image]):
+        prior = found.prior[i]
+        _write_row(priors, rule, boxes, prior, found.matched[i], out, first + prior)
+
+
+@Kernel
+def _write_dense(
+    tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs
+) -> None:
+    for image in prange(len(found.counts)):
+        _dense_image(priors, rule, batch, found, out, np.int64(image))
+
+
+@Kernel
+def _write_sparse(
+    tasks: int,
+    priors: Priors,
+    rule: Rule,
+    batch: Batch,
+    found: Matches,
+    starts: Array,
+    prior_out: Array,
+    out: Outputs,
+) -> None:
+    for image in prange(len(found.counts)):
+        boxes = _image(batch, np.int64(image))
+        for i in range(found.counts[image]):
+            source, row = found.starts[image] + i, starts[image] + i
+            prior_out[row] = found.prior[source]
+            _write_row(priors, rule, boxes, found.prior[source], found.matched[source], out, row)

@@ -1,0 +1,79 @@
+"""IoU matrices, areas, format conversion and offsets."""
+
+import numpy as np
+from numba import prange
+
+from .._records import Array, Box, Real
+from .._scalar import area, area_or_zero, box_at, convert, iou_or, put_four
+from ._launch import Kernel, helper, share
+
+# Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
+_COLUMNS = 1024
+
+
+def box_iou(boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array) -> None:
+    _box_iou(boxes1, boxes2, offset, zero_division, out, work=2 * out.size)
+
+
+def box_area(boxes: Array, offset: Real, out: Array) -> None:
+    _box_area(boxes, offset, out, work=boxes.size)
+
+
+def box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
+    _box_convert(boxes, source, target, out, work=boxes.size)
+
+
+def offsets_from_counts(counts: Array, out: Array) -> None:
+    _offsets_from_counts(counts, out)
+
+
+@helper
+def _iou_row(box: Box, columns: Array, offset: Real, zero_division: Real, out: Array) -> None:
+    box_area = area(box, offset)
+    for i in range(out.size):
+        other = columns[0, i], columns[1, i], columns[2, i], columns[3, i]
+        out[i] = iou_or(zero_division, box, box_area, other, columns[4, i], offset)
+
+
+@Kernel
+def _box_iou(
+    tasks: int, boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array
+) -> None:
+    rows, width = out.shape
+    strips = (width + _COLUMNS - 1) // _COLUMNS
+    for task in prange(tasks):
+        # The padding keeps the five arrays out of each other's cache sets.
+        columns = np.empty((5, _COLUMNS + 16), out.dtype)
+        top, bottom, first_strip, last_strip = 0, rows, 0, strips
+        if rows >= strips:
+            top, bottom = share(task, tasks, rows)
+        else:
+            first_strip, last_strip = share(task, tasks, strips)
+        for strip in range(first_strip, last_strip):
+            left = strip * _COLUMNS
+            right = min(left + _COLUMNS, width)
+            for i in range(right - left):
+                other = box_at(boxes2, left + i)
+                columns[0, i], columns[1, i], columns[2, i], columns[3, i] = other
+                columns[4, i] = area(other, offset)
+            for row in range(top, bottom):
+                _iou_row(box_at(boxes1, row), columns, offset, zero_division, out[row, left:right])
+
+
+@Kernel
+def _box_area(tasks: int, boxes: Array, offset: Real, out: Array) -> None:
+    for row in prange(len(boxes)):
+        out[row] = area_or_zero(box_at(boxes, row), offset)
+
+
+@Kernel
+def _box_convert(tasks: int, boxes: Array, source: int, target: int, out: Array) -> None:
+    for row in prange(len(boxes)):
+        put_four(out, np.int64(row), convert(box_at(boxes, row), source, target))
+
+
+@Kernel
+def _offsets_from_counts(tasks: int, counts: Array, out: Array) -> None:
+    out[0] = 0
+    for image in range(len(counts)):
+        out[image + 1] = out[image] + counts[image]

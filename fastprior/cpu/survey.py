@@ -1,0 +1,41 @@
+"""Single passes over host inputs that find what the public modules report."""
+
+from .._records import Array, Batch, Rule
+from .._scalar import COORDINATE_LIMIT, box_at, is_usable
+from ._launch import Kernel
+
+
+@Kernel
+def first_bad_count(tasks: int, counts: Array) -> int:
+    """The first count that is negative or overflows the int64 sum, or -1."""
+    total = 0
+    for image in range(len(counts)):
+        if counts[image] < 0 or counts[image] > 0x7FFF_FFFF_FFFF_FFFF - total:
+            return image
+        total += counts[image]
+    return -1
+
+
+@Kernel
+def survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
+    """The first unusable row or -1, and whether there are usable boxes but none within [-1, 2]."""
+    first_bad, usable, normalized = -1, False, False
+    for row in range(len(batch.boxes)):
+        box = box_at(batch.boxes, row)
+        if is_usable(box, batch.labels[row], rule):
+            usable = True
+            normalized |= (min(box[0], box[1]) >= -1) & (max(box[2], box[3]) <= 2)
+        elif first_bad < 0:
+            first_bad = row
+    return first_bad, usable and not normalized
+
+
+@Kernel
+def first_bad_prior(tasks: int, boxes: Array) -> int:
+    """The first prior that is inverted or past the limit, or -1. Zero area is allowed."""
+    for row in range(len(boxes)):
+        x1, y1, x2, y2 = box_at(boxes, row)
+        in_x = -COORDINATE_LIMIT <= x1 <= x2 <= COORDINATE_LIMIT
+        if not (in_x and -COORDINATE_LIMIT <= y1 <= y2 <= COORDINATE_LIMIT):
+            return row
+    return -1

@@ -1,0 +1,1 @@
+"""Annotation files in, target files out."""

@@ -1,0 +1,32 @@
+"""Files that appear under their name only when whole."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that replaces `path` if the block ends well. Enter it early to fail early."""
+    target = Path(os.path.realpath(path))  # Write through a symbolic link, not over it.
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is not a regular file")
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        file = partial.open("xb")
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,199 @@
+"""COCO's instances JSON."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .. import _checks
+from .annotations import Annotations
+
+Id = int | str
+Record = dict[str, Any]
+Parsed = TypeVar("Parsed")
+
+_WHOLE = re.compile(r"[+-]?\d{1,18}(\.0*)?")
+_FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False}
+_FLAGS |= {"1": True, "1.0": True, "true": True}
+
+
+def read_coco(
+    path: Path, image_size: tuple[int, int] | None, class_names: tuple[str, ...] | None
+) -> Annotations:
+    document = _document(path)
+    sizes: dict[Id, tuple[int, int]] = {}
+    written_ids = []
+    for key, size, written in _each(document, "images", lambda image: _image(image, image_size)):
+        if key in sizes:
+            raise ValueError(f"two images have id {written!r}")
+        sizes[key] = size
+        written_ids.append(written)
+    positions = {key: position for position, key in enumerate(sizes)}
+    rows = list(_each(document, "annotations", _annotation))
+    names = _categories(document, {row[1] for row in rows if not isinstance(row, str)})
+    if class_names is None:
+        class_names = tuple(names.values())
+        labels = {key: label for label, key in enumerate(names, 1)}
+    else:
+        by_name = {name: label for label, name in enumerate(class_names, 1)}
+        labels = {key: by_name[name] for key, name in names.items() if name in by_name}
+
+    skipped: Counter[str] = Counter()
+    kept = []
+    for position, row in enumerate(rows):
+        if isinstance(row, str):
+            skipped[row] += 1
+        elif row[0] not in positions:
+            skipped["unknown_image"] += 1
+        elif row[1] in labels:
+            kept.append((positions[row[0]], labels[row[1]], *row[2]))
+        elif row[1] in names:
+            raise ValueError(
+                f"annotations[{position}]: class {names[row[1]]!r} is not in class_names"
+            )
+        else:
+            skipped["unknown_category"] += 1
+    table = np.array(kept, np.float64).reshape(-1, 6)
+    table = table[np.argsort(table[:, 0], kind="stable")]
+    return Annotations(
+        boxes=table[:, 2:],
+        labels=table[:, 1].astype(np.int64),
+        counts=np.bincount(table[:, 0].astype(np.int64), minlength=len(sizes)),
+        image_ids=_id_array(list(sizes), written_ids),
+        image_sizes=np.array(list(sizes.values()), np.int64).reshape(-1, 2),
+        class_names=class_names,
+        skipped=dict(skipped),
+    )
+
+
+def _document(path: Path) -> Record:
+    try:
+        # Bytes, so that json itself reads any byte-order mark.
+        document = json.loads(path.read_bytes(), object_hook=_drop_mask)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON: {error}") from None
+    except UnicodeDecodeError as error:
+        raise ValueError(f"not UTF-8 text (byte {error.start}); save it as UTF-8 JSON") from None
+    except RecursionError:
+        raise ValueError("its JSON is nested too deeply") from None
+    first = document[0] if isinstance(document, list) and document else None
+    if isinstance(first, dict) and "image_id" in first:
+        raise ValueError(
+            "this is a COCO results list (detections, with no image sizes), not an annotation file"
+        )
+    if not isinstance(document, dict):
+        raise ValueError(f"not a COCO annotation file: expected an object; got {brief(document)}")
+    return document
+
+
+def _drop_mask(record: Record) -> Record:
+    # Masks are most of a COCO file. Dropping each as it is parsed keeps them out of memory.
+    if "segmentation" in record and record.get("bbox"):
+        del record["segmentation"]
+    return record
+
+
+def _each(document: Record, section: str, parse: Callable[[Record], Parsed]) -> Iterator[Parsed]:
+    records = document.get(section)
+    if not isinstance(records, list):
+        raise ValueError(f"not a COCO annotation file: it has no {section!r} list")
+    for position, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise ValueError(f"{section}[{position}] must be an object; got {brief(record)}")
+        try:
+            yield parse(record)
+        except (KeyError, ValueError) as error:
+            problem = f"{error} is missing" if isinstance(error, KeyError) else error
+            known = f" (id {brief(record['id'])})" if "id" in record else ""
+            raise ValueError(f"{section}[{position}]{known}: {problem}") from None
+
+
+def _id(record: Record, field: str) -> Id:
+    """7, 7.0 and "7" are one id."""
+    value = record[field]
+    if type(value) is int:
+        return value
+    if isinstance(value, str):
+        text = value.strip()
+        return int(text.partition(".")[0]) if _WHOLE.fullmatch(text) else text
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    raise ValueError(f"{field} must be a whole number or text; got {brief(value)}")
+
+
+def _id_array(keys: list[Id], written: list[Any]) -> Any:
+    """Numbers, unless that would lose something, such as the zeros of "000012"."""
+    numeric = all(
+        isinstance(key, int) and abs(key) < 2**63 and not re.match(r"\s*0\d", str(text))
+        for key, text in zip(keys, written, strict=True)
+    )
+    return np.array(keys, np.int64) if numeric else np.array([str(text) for text in written])
+
+
+def _numbers(field: str, values: Any) -> list[float]:
+    try:
+        if isinstance(values, list) and bool not in map(type, values):
+            return [float(value) for value in values]
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{field} must be numbers; got {brief(values)}")
+
+
+def _image(image: Record, default: tuple[int, int] | None) -> tuple[Id, tuple[int, int], Any]:
+    if default and not (image.get("height") and image.get("width")):
+        size = default
+    else:
+        sides = _numbers("height and width", [image["height"], image["width"]])
+        size = _checks.size("height and width", sides)
+    return _id(image, "id"), size, image["id"]
+
+
+def _annotation(record: Record) -> tuple[Id, Id, tuple[float, ...]] | str:
+    """The image, the category and the corners, or the reason for leaving the annotation out."""
+    crowd = _FLAGS.get(str(record.get("iscrowd")).strip().lower())
+    if crowd is None:
+        raise ValueError(f"iscrowd must be 0 or 1; got {brief(record['iscrowd'])}")
+    if crowd:
+        return "crowd"
+    if "caption" in record and "category_id" not in record:
+        raise ValueError("this is a captions file, which has no boxes")
+    image, category = _id(record, "image_id"), _id(record, "category_id")
+    if bbox := record.get("bbox"):
+        if isinstance(bbox, list) and None in bbox:  # how JavaScript writes NaN and Infinity
+            return "not_finite"
+        values = _numbers("bbox", bbox)
+        if len(values) != 4:
+            raise ValueError(f"bbox must be [x, y, width, height]; got {brief(bbox)}")
+        x, y, width, height = values
+        return image, category, (x, y, x + width, y + height)
+    polygons = record.get("segmentation")
+    if not polygons or not isinstance(polygons, list):
+        return "no_box"
+    rings = polygons if isinstance(polygons[0], list) else [polygons]
+    points = [value for ring in rings for value in _numbers("segmentation", ring)]
+    if any(len(ring) % 2 for ring in rings):
+        raise ValueError(f"segmentation must be x, y pairs; got {brief(polygons)}")
+    if not points:
+        return "no_box"
+    pairs = np.reshape(points, (-1, 2))
+    return image, category, (*pairs.min(axis=0), *pairs.max(axis=0))
+
+
+def _categories(document: Record, used: set[Id]) -> dict[Id, str]:
+    """Names by id, in the order of the ids. Without a list, the ids in use name themselves."""
+    names = {} if document.get("categories") else {key: str(key) for key in used}
+    if not names and document.get("categories"):
+        for key, name in _each(document, "categories", _category):
+            if names.setdefault(key, name) != name:
+                raise ValueError(f"categories {names[key]!r} and {name!r} both have id {key!r}")
+    return {key: names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key))}
+
+
+def _category(record: Record) -> tuple[Id, str]:
+    key, name = _id(record, "id"), record.get("name")
+    return key, str(key if name is None else name).strip()

@@ -1,0 +1,167 @@
+"""The target file: an .npz of sparse targets and all that is needed to use them."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from .._arrays import check_fits
+from .._records import BACKGROUND, IGNORED, Array
+from ..priors.prior_set import PriorSet
+from ..targets import SparseTargets, Targets
+from .annotations import Annotations
+
+FORMAT_VERSION = 1
+_SETTINGS = ("rule", "positive", "negative", "variances", "background", "ignore")
+
+
+@dataclass(frozen=True, eq=False)
+class TargetFile:
+    """What `fastprior encode` wrote.
+
+    `boxes`, `box_labels` and `box_counts` are the boxes that were used, in the priors' units:
+    `sparse.matched` counts among an image's rows there. `settings` are the Assigner's keywords.
+    """
+
+    sparse: SparseTargets
+    priors: PriorSet
+    settings: dict[str, Any]
+    image_ids: Array
+    image_sizes: Array
+    class_names: tuple[str, ...]
+    boxes: Array
+    box_labels: Array
+    box_counts: Array
+    skipped: dict[str, int]
+
+    def __len__(self) -> int:
+        return len(self.sparse)
+
+    def dense(self, image_indices: Any) -> Targets:
+        """The targets of the images at these positions. One index gives no batch axis."""
+        if isinstance(image_indices, slice):
+            image_indices = range(len(self))[image_indices]
+        indices = np.asarray(image_indices)
+        if indices.ndim > 1 or (indices.size and indices.dtype.kind not in "iu"):
+            raise TypeError(f"image_indices must be one or more integers; got {image_indices!r}")
+        images = [self.sparse[index] for index in indices.ravel()]
+        shape, sparse = (len(images), len(self.priors)), self.sparse
+        check_fits((*shape, 4), sparse.deltas.dtype)
+        parts = {
+            "matched": np.full(shape, BACKGROUND, sparse.matched.dtype),
+            "labels": np.full(shape, self.settings["background"], sparse.labels.dtype),
+            "deltas": np.zeros((*shape, 4), sparse.deltas.dtype),
+        }
+        for name, part in parts.items():
+            for row, image in enumerate(images):
+                part[row, image.prior] = getattr(image, name)
+        return Targets(*(part if indices.ndim else part[0] for part in parts.values()))
+
+
+def write_targets(
+    file: BinaryIO,
+    sparse: SparseTargets,
+    priors: PriorSet,
+    settings: Mapping[str, Any],
+    data: Annotations,
+) -> None:
+    arrays = {
+        "format_version": FORMAT_VERSION,
+        **{field.name: getattr(sparse, field.name) for field in fields(sparse)},
+        "priors": priors.boxes,
+        "image_size": priors.image_size,
+        "normalized": priors.normalized,
+        "level_offsets": priors.level_offsets,
+        **{name: settings[name] for name in _SETTINGS},
+        "image_ids": data.image_ids,
+        "image_sizes": data.image_sizes,
+        "class_names": np.array(data.class_names, str),
+        "boxes": data.boxes,
+        "box_labels": data.labels,
+        "box_counts": data.counts,
+        "skipped": json.dumps(data.skipped, sort_keys=True),
+    }
+    np.savez(file, **arrays)
+
+
+def load_targets(path: str | os.PathLike[str]) -> TargetFile:
+    """Read a file that `fastprior encode` wrote. Any other is a ValueError that says why."""
+    with open(path, "rb") as file:
+        try:
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is not an .npz archive, or it is cut short")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as archive:
+                return _parse(archive)
+        except (
+            EOFError,
+            KeyError,
+            NotImplementedError,
+            OSError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            cause = error.args[0] if isinstance(error, KeyError) else error
+            raise ValueError(f"cannot load {os.fspath(path)} as a target file: {cause}") from None
+
+
+def _parse(archive: Mapping[str, Array]) -> TargetFile:
+    version = archive["format_version"].tolist()
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"it has format version {version!r}, and this fastprior reads version "
+            f"{FORMAT_VERSION}; upgrade fastprior"
+        )
+    settings = {name: archive[name].tolist() for name in _SETTINGS}
+    priors = PriorSet(
+        archive["priors"],
+        image_size=archive["image_size"],
+        normalized=archive["normalized"].item(),
+        variances=settings["variances"],
+        level_offsets=archive["level_offsets"],
+    )
+    loaded = TargetFile(
+        sparse=SparseTargets(*(archive[field.name] for field in fields(SparseTargets))),
+        priors=priors,
+        settings={**settings, "variances": priors.variances},
+        class_names=tuple(archive["class_names"].tolist()),
+        skipped=json.loads(archive["skipped"].item()),
+        **{
+            name: archive[name]
+            for name in ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
+        },
+    )
+    _check_consistent(loaded)
+    return loaded
+
+
+def _check_consistent(loaded: TargetFile) -> None:
+    sparse, images, rows = loaded.sparse, len(loaded.image_ids), len(loaded.sparse.prior)
+    shapes = {
+        "offsets": (sparse.offsets, (images + 1,)),
+        "matched": (sparse.matched, (rows,)),
+        "labels": (sparse.labels, (rows,)),
+        "deltas": (sparse.deltas, (rows, 4)),
+        "box_counts": (loaded.box_counts, (images,)),
+        "boxes": (loaded.boxes, (int(loaded.box_counts.sum()), 4)),
+    }
+    for name, (array, shape) in shapes.items():
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, not {shape}")
+    counts = np.diff(sparse.offsets)
+    if sparse.offsets[0] != 0 or sparse.offsets[-1] != rows or (counts < 0).any():
+        raise ValueError(f"offsets do not rise from 0 to {rows}")
+    if ((sparse.prior < 0) | (sparse.prior >= len(loaded.priors))).any():
+        raise ValueError(f"prior has an index outside the {len(loaded.priors)} priors")
+    if (
+        (sparse.matched < IGNORED) | (sparse.matched >= np.repeat(loaded.box_counts, counts))
+    ).any():
+        raise ValueError("matched has an index outside its image's boxes")

@@ -1,0 +1,1 @@
+"""Prior boxes: plain Python that prepares the small tables of one kernel."""

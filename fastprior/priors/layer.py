@@ -1,0 +1,208 @@
+"""One PriorBox layer: its settings, their checks, and its output."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
+from .._records import Array
+from . import dialects
+from .dialects import DIALECTS
+
+_FLOAT16 = np.dtype(np.float16)
+_DTYPES = (FLOAT32, FLOAT64, _FLOAT16)
+
+
+@dataclass(frozen=True, init=False)
+class PriorBox:
+    """The priors of one feature map, as the framework named by `dialect` makes them.
+
+    For each cell and each min size: the min square, the sqrt(min * max) square, and for each
+    ratio r a box min * sqrt(r) wide and min / sqrt(r) high. Sizes are in pixels; `image_size` and
+    `step` are (height, width) or one number. A missing step is the image over the feature map.
+    To change a setting use `dataclasses.replace`.
+    """
+
+    min_sizes: tuple[float, ...]
+    max_sizes: tuple[float, ...]
+    aspect_ratios: tuple[float, ...]
+    image_size: tuple[int, int]
+    flip: bool
+    clip: bool
+    variances: tuple[float, float, float, float]
+    offset: float
+    step: tuple[float, float] | None
+    dialect: str
+
+    def __init__(
+        self,
+        min_sizes: _checks.Numbers,
+        max_sizes: _checks.Numbers = (),
+        aspect_ratios: _checks.Numbers = (),
+        *,
+        image_size: _checks.Size,
+        flip: bool = True,
+        clip: bool = False,
+        variances: _checks.Numbers = 0.1,
+        offset: float = 0.5,
+        step: float | Sequence[float] | None = None,
+        dialect: str = "opencv",
+    ) -> None:
+        row = DIALECTS[_checks.choice("dialect", dialect, DIALECTS)]
+        lists = {"min_sizes": min_sizes, "max_sizes": max_sizes, "aspect_ratios": aspect_ratios}
+        settings: dict[str, Any] = {
+            **{name: _positive_list(name, values, row) for name, values in lists.items()},
+            "image_size": _checks.size("image_size", image_size),
+            "flip": _checks.flag("flip", flip),
+            "clip": _checks.flag("clip", clip),
+            "variances": _checks.four_variances(variances),
+            "offset": _checks.finite("offset", offset),
+            "step": None if step is None else _step(step, row),
+            "dialect": dialect,
+        }
+        for name, value in settings.items():
+            object.__setattr__(self, name, value)
+        _check_sizes(self, row)
+        _check_ratios(self, row)
+        with np.errstate(over="ignore"):
+            if not (np.isfinite(self._sides).all() and self._sides.all()):
+                raise ValueError(f"sizes and ratios give a side outside float32's range: {self}")
+        if self.clip and not row.clips:
+            warnings.warn(
+                f"clip has no effect in dialect {dialect!r}, as in the original", stacklevel=2
+            )
+
+    @cached_property
+    def _sides(self) -> Array:
+        return dialects.cell_sides(self, FLOAT32)
+
+    @property
+    def priors_per_cell(self) -> int:
+        return len(self._sides)
+
+    def output_shape(self, feature_size: _checks.Size) -> Shape:
+        """The shape that `generate` writes. `reshape(2, -1, 4)` gives boxes and variances."""
+        return self._shape(*_checks.size("feature_size", feature_size))
+
+    def _shape(self, rows: int, columns: int) -> Shape:
+        values = 4 * rows * columns * self.priors_per_cell
+        return {
+            "flat": (1, 2, values),
+            "mindspore": (1, values, 1, 2),
+            "paddle": (2, rows, columns, self.priors_per_cell, 4),
+        }[DIALECTS[self.dialect].layout]
+
+    def generate(
+        self,
+        feature_size: _checks.Size,
+        *,
+        dtype: Any = None,
+        device: str | None = None,
+        out: Any = None,
+    ) -> Any:
+        """All boxes (x1, y1, x2, y2 over the image size), then as many variances.
+
+        `dtype` and `device` come from `out`, or else are float32 and "cpu".
+        """
+        feature = _checks.size("feature_size", feature_size)
+        place = named_place("cpu" if device is None else device)
+        if out is not None:
+            named, place = place, locate([("out", out)])
+            if device is not None and named.kernels is not place.kernels:
+                raise ValueError(f"out is not on device {device!r}")
+        with place:
+            if dtype is None:
+                dtype = FLOAT32 if out is None else place.buffer("out", out).dtype
+            dtype = _output_dtype("dtype" if out is None else "out's dtype", dtype)
+            result, view = place.output(out, self._shape(*feature), dtype)
+            variances = np.array(self.variances, FLOAT32)
+            place.kernels.prior_box(*self._tables(feature, dtype), variances, place.flat(view))
+        return result
+
+    def _tables(self, feature: tuple[int, int], dtype: DType) -> tuple[Any, ...]:
+        sides = dialects.cell_sides(self, dtype) if dtype == FLOAT64 else self._sides
+        return *dialects.axes(self, feature, dtype), dialects.half_sides(self, sides, feature)
+
+    def _write_boxes(self, feature: tuple[int, int], out: Array) -> None:
+        """The float32 boxes alone, into a host array."""
+        HOST.kernels.prior_box(*self._tables(feature, FLOAT32), np.empty(0, FLOAT32), out.ravel())
+
+    def infer_output(
+        self, input_shape: Iterable[int], input_dtype: Any = "float32"
+    ) -> tuple[Shape, DType]:
+        """The shape and dtype that the framework's graph declares for an NCHW input.
+
+        MindSpore's rule reads the first two sides and always counts max sizes, so it can differ
+        from `output_shape`.
+        """
+        row = DIALECTS[self.dialect]
+        shape = [
+            _checks.integer("input_shape", s) for s in _checks.floats("input_shape", input_shape)
+        ]
+        dtype = _checks.dtype("input_dtype", input_dtype)
+        if row.layout == "mindspore":
+            if len(shape) < 2 or min(shape) < 1:
+                raise ValueError(f"input_shape must be 2 or more positive sides; got {shape}")
+            per_cell = len(self.min_sizes) * (len(dialects.expand_ratios(self)) + 1)
+            return (1, shape[0] * shape[1] * per_cell * 4, 1, 2), FLOAT32
+        if len(shape) != 4:
+            raise ValueError(f"input_shape must be (N, C, H, W); got {shape}")
+        if row.int8_gives_float16 and dtype == np.int8:
+            dtype = _FLOAT16
+        feature = _checks.size("input_shape's H and W", shape[2:])
+        return self._shape(*feature), _output_dtype("input_dtype", dtype)
+
+
+def _output_dtype(name: str, value: Any) -> DType:
+    dtype = _checks.dtype(name, value)
+    if dtype not in _DTYPES:
+        raise TypeError(f"{name} must be float16, float32 or float64; got {dtype}")
+    return dtype
+
+
+def _positive_list(name: str, values: Any, row: dialects.Dialect) -> tuple[float, ...]:
+    numbers = _checks.floats(name, () if values is None else values)
+    return _checks.positive(
+        name, itertools.takewhile(bool, numbers) if row.zero_ends_list else numbers
+    )
+
+
+def _step(value: Any, row: dialects.Dialect) -> tuple[float, float]:
+    step = _checks.pair("step", value)
+    if min(_checks.finite("step", side) for side in step) < 0 and row.derived_step != "each":
+        raise ValueError(f"step must not be negative; got {value!r}")
+    return step
+
+
+def _check_sizes(layer: PriorBox, row: dialects.Dialect) -> None:
+    found = f"got min_sizes={layer.min_sizes}, max_sizes={layer.max_sizes}"
+    sizes = np.array(layer.min_sizes + layer.max_sizes, FLOAT32)
+    count = len(layer.min_sizes)
+    if not count:
+        raise ValueError(f"min_sizes must have at least one size; {found}")
+    if len(layer.max_sizes) not in (0, count):
+        raise ValueError(f"max_sizes must be empty or as many as min_sizes; {found}")
+    if row.max_exceeds_min and layer.max_sizes and (sizes[count:] <= sizes[:count]).any():
+        raise ValueError(f"max_sizes must exceed min_sizes in dialect {layer.dialect!r}; {found}")
+    if row.sizes == "whole" and (sizes % 1).any():
+        raise ValueError(f"sizes must be whole numbers in dialect {layer.dialect!r}; {found}")
+    if row.sizes != "kept" and sizes.min() < 1:
+        raise ValueError(f"dialect {layer.dialect!r} cuts a size below 1 to 0; {found}")
+
+
+def _check_ratios(layer: PriorBox, row: dialects.Dialect) -> None:
+    if row.needs_ratio and not layer.aspect_ratios:
+        raise ValueError(f"aspect_ratios must not be empty in dialect {layer.dialect!r}")
+    if row.repeats == "still-flipped" and any(
+        dialects.is_same_ratio(ratio, 1) for ratio in dialects.expand_ratios(layer)[1:]
+    ):
+        raise ValueError(
+            f"aspect_ratios must not list 1 with flip in dialect {layer.dialect!r}, where the "
+            f"original counts a prior that it never writes; got {layer.aspect_ratios}"
+        )

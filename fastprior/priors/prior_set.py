@@ -1,0 +1,134 @@
+"""All the priors of a model, with what is needed to use them."""
+
+import functools
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import FLOAT32, HOST, box_view, check_fits, precision, to_host
+from .._records import Array
+from .._scalar import COORDINATE_LIMIT
+from ..cpu.survey import first_bad_prior
+from .layer import PriorBox
+
+MOST_PRIORS = 2**31 - 1  # their indices are int32
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class PriorSet:
+    """`boxes` is a read-only (P, 4) host copy of x1, y1, x2, y2; `np.asarray` gives it too.
+
+    The boxes are fractions of `image_size` if `normalized`, else pixels. Level i of the model has
+    priors level_offsets[i] to level_offsets[i + 1].
+    """
+
+    boxes: Array
+    image_size: tuple[int, int]
+    normalized: bool
+    variances: tuple[float, float, float, float]
+    level_offsets: tuple[int, ...]
+
+    def __init__(
+        self,
+        boxes: Any,
+        *,
+        image_size: _checks.Size,
+        normalized: bool,
+        variances: _checks.Numbers,
+        level_offsets: Iterable[int] | None = None,
+    ) -> None:
+        boxes = checked_priors("boxes", boxes)
+        settings = {
+            "boxes": boxes,
+            "image_size": _checks.size("image_size", image_size),
+            "normalized": _checks.flag("normalized", normalized),
+            "variances": _checks.four_variances(variances),
+            "level_offsets": _level_offsets(level_offsets, len(boxes)),
+        }
+        for name, value in settings.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def from_layers(cls, layers: Iterable[tuple[PriorBox, _checks.Size]]) -> "PriorSet":
+        """The float32, normalized priors of (layer, feature_size) pairs, one level each."""
+        levels = [_level(i, pair) for i, pair in enumerate(layers)]
+        if not levels:
+            raise ValueError("layers must have at least one (layer, feature_size) pair")
+        first = levels[0][0]
+        for i, (layer, _) in enumerate(levels):
+            for name in ("variances", "image_size"):
+                ours, theirs = getattr(layer, name), getattr(first, name)
+                if ours != theirs and not np.array_equal(np.float32(ours), np.float32(theirs)):
+                    raise ValueError(f"layer {i} has {name} {ours}, but layer 0 has {theirs}")
+        boxes, offsets = allocate_levels(
+            rows * columns * layer.priors_per_cell for layer, (rows, columns) in levels
+        )
+        for i, (layer, feature) in enumerate(levels):
+            layer._write_boxes(feature, boxes[offsets[i] : offsets[i + 1]])
+        return cls(
+            boxes,
+            image_size=first.image_size,
+            normalized=True,
+            variances=first.variances,
+            level_offsets=offsets,
+        )
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.boxes, dtype=dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Through the constructor, since pickle would give back a writable array.
+        settings = {name: value for name, value in vars(self).items() if name != "boxes"}
+        return functools.partial(type(self), **settings), (self.boxes,)
+
+    def __repr__(self) -> str:
+        return (
+            f"PriorSet(<{len(self)} {self.boxes.dtype} boxes>, image_size={self.image_size}, "
+            f"normalized={self.normalized}, variances={self.variances}, "
+            f"level_offsets={self.level_offsets})"
+        )
+
+
+def allocate_levels(counts: Iterable[int]) -> tuple[Array, tuple[int, ...]]:
+    offsets = (0, *itertools.accumulate(counts))
+    if offsets[-1] > MOST_PRIORS:
+        raise ValueError(f"that is {offsets[-1]:,} priors; a set holds at most {MOST_PRIORS:,}")
+    check_fits((offsets[-1], 4), FLOAT32)
+    return np.empty((offsets[-1], 4), FLOAT32), offsets
+
+
+def checked_priors(name: str, value: Any) -> Array:
+    """A read-only host copy, so that no later write can put an index out of step with it."""
+    view = box_view(HOST, name, to_host(name, value))
+    if not 0 < len(view) <= MOST_PRIORS:
+        raise ValueError(f"{name} must have from 1 to {MOST_PRIORS:,} rows; got {len(view):,}")
+    boxes = np.array(view, precision(view), order="C")
+    if (row := first_bad_prior(boxes)) >= 0:
+        raise ValueError(
+            f"{name}: row {row} is {boxes[row].tolist()}; a prior must be finite "
+            f"(within {COORDINATE_LIMIT:.0e}) with x2 >= x1 and y2 >= y1"
+        )
+    boxes.flags.writeable = False
+    return boxes
+
+
+def _level(index: int, pair: Any) -> tuple[PriorBox, tuple[int, int]]:
+    if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], PriorBox)):
+        raise TypeError(f"layers[{index}] must be a (PriorBox, feature_size) pair; got {pair!r}")
+    return pair[0], _checks.size(f"feature_size of layer {index}", pair[1])
+
+
+def _level_offsets(given: Any, count: int) -> tuple[int, ...]:
+    if given is None:
+        return 0, count
+    offsets = [_checks.integer("level_offsets", x) for x in _checks.floats("level_offsets", given)]
+    if offsets[:1] != [0] or offsets[-1] != count or offsets != sorted(offsets):
+        raise ValueError(f"level_offsets must rise from 0 to {count}; got {offsets}")
+    return tuple(offsets)

@@ -1,0 +1,78 @@
+"""What an Assigner returns. The arrays are of the kind, and on the device, that the boxes were."""
+
+import operator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from ._arrays import INT64, locate, named_place, to_host
+
+
+class _Result:
+    """Pickles Numba's device arrays, which cannot pickle themselves, by way of the host."""
+
+    def __getstate__(self) -> dict[str, tuple[Any, bool]]:
+        state = {}
+        for field in fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            on_device = hasattr(value, "__cuda_ndarray__")
+            state[field.name] = to_host(field.name, value) if on_device else value, on_device
+        return state
+
+    def __setstate__(self, state: dict[str, tuple[Any, bool]]) -> None:
+        for name, (value, on_device) in state.items():
+            with named_place("cuda" if on_device else "cpu") as place:
+                object.__setattr__(self, name, place.upload(value))
+
+
+@dataclass(frozen=True, eq=False)
+class Targets(_Result):
+    """One entry for every prior of every image. A single image has no batch axis.
+
+    matched: (B, P) int32. The box's row within its image, -1 for background, -2 for ignored.
+    labels: (B, P). The box's label, or the Assigner's `background` or `ignore`.
+    deltas: (B, P, 4). The box relative to the prior; 0 where there is no box.
+    """
+
+    matched: Any
+    labels: Any
+    deltas: Any
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTargets(_Result):
+    """One row for every prior that is not background, by image and then by prior.
+
+    offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
+    prior: (R,) int32. `matched`, `labels` and `deltas` are as in `Targets`.
+    """
+
+    offsets: Any
+    prior: Any
+    matched: Any
+    labels: Any
+    deltas: Any
+
+    @property
+    def counts(self) -> Any:
+        """Rows per image."""
+        return _like(self.offsets, np.diff(to_host("offsets", self.offsets)))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, image: int) -> "SparseTargets":
+        """One image's rows, as views."""
+        image = operator.index(image)
+        if not -len(self) <= image < len(self):
+            raise IndexError(f"image {image} is outside a batch of {len(self)}")
+        image %= len(self)
+        start, stop = to_host("offsets", self.offsets[image : image + 2]).tolist()
+        rows = (part[start:stop] for part in (self.prior, self.matched, self.labels, self.deltas))
+        return SparseTargets(_like(self.offsets, np.array([0, stop - start], INT64)), *rows)
+
+
+def _like(model: Any, host: Any) -> Any:
+    with locate([("offsets", model)]) as place:
+        return place.result(host)
