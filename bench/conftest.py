@@ -32,7 +32,7 @@ def annotations(request):
 
 @pytest.fixture
 def measure(benchmark):
-    """Time one side of a job. The first side measured is the one that the others are set against."""
+    """Time one side of a job. The ratios are to the side measured first."""
 
     def run(job, side, call):
         benchmark.group, benchmark.name = job, side

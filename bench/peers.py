@@ -49,7 +49,9 @@ def dali_assigner(priors, variances, batch_size, threads, positive=0.5):
         inputs = (fn.external_source(name=name, no_copy=True) for name in ("boxes", "labels"))
         anchors = np.ravel(priors).tolist()
         pipeline.set_outputs(
-            *fn.box_encoder(*inputs, anchors=anchors, criteria=positive, offset=True, stds=variances)
+            *fn.box_encoder(
+                *inputs, anchors=anchors, criteria=positive, offset=True, stds=variances
+            )
         )
     pipeline.build()
 

@@ -15,7 +15,7 @@ from ._cuda_status import require_cuda
 from ._records import Array
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -77,7 +77,7 @@ class Place:
         return result
 
     def flat(self, view: Array) -> Array:
-        return view.reshape(view.size)
+        return view.ravel()
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
         """A new result, and its view."""
@@ -90,11 +90,17 @@ class Place:
         flags = view.flags
         return flags.writeable, flags.c_contiguous and flags.aligned
 
-    def overlap(self, a: Array, b: Array) -> bool:
-        # Two arrays that each own their memory share none, which saves the slower test.
-        return a is b or (
-            (a.base is not None or b.base is not None) and bool(np.may_share_memory(a, b))
-        )
+    def overlaps(self, view: Array, others: Iterable[Array]) -> bool:
+        if view.base is None:
+            # Only itself, its views and memory from elsewhere can reach into what an array owns.
+            others = [
+                other
+                for other in others
+                if (base := other.base if other.base is not None else other) is view
+                or type(base) is not np.ndarray
+                or base.base is not None
+            ]
+        return any(np.may_share_memory(view, other) for other in others)
 
     def output(
         self, out: Any, shape: Shape, dtype: DType, inputs: Iterable[Array] = ()
@@ -117,9 +123,8 @@ class Place:
             raise ValueError(f"{name} is read-only")
         if not contiguous:
             raise ValueError(f"{name} must be C-contiguous and aligned; got strides {view.strides}")
-        for other in inputs:
-            if self.overlap(view, other):
-                raise ValueError(f"{name} overlaps an input or another output")
+        if self.overlaps(view, inputs):
+            raise ValueError(f"{name} overlaps an input or another output")
         return out, view
 
     def buffer(self, name: str, out: Any) -> Array:
@@ -184,7 +189,7 @@ def check_fits(shape: Shape, dtype: DType) -> None:
 
 def _origin(value: Any) -> tuple[str, str]:
     """The library and the device of an array. Sequences count as NumPy's."""
-    if isinstance(value, np.ndarray | list | tuple):
+    if isinstance(value, (np.ndarray, list, tuple)):
         return "numpy", "cpu"
     if is_tensor(value):
         return "torch", str(value.device)
@@ -201,7 +206,9 @@ def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
     first_name = device = ""
     library, leader = "numpy", None
     for name, value in named_arrays:
-        if value is None or (isinstance(value, list | tuple) and not value):
+        if value is None or (isinstance(value, (list, tuple)) and not value):
+            continue
+        if type(value) is np.ndarray and device == "cpu":
             continue
         kind, where = _origin(value)
         if where != "cpu" and not where.startswith("cuda"):
@@ -257,7 +264,7 @@ def precision(*views: Array) -> DType:
 
 def whole_numbers(name: str, host: Array) -> Array:
     """Labels or counts as int64. Floats pass if they are whole, as in a column of a table."""
-    if host.dtype.kind == "f" or host.dtype == np.uint64:
+    if host.dtype.kind == "f" or host.dtype == UINT64:
         with np.errstate(invalid="ignore"):
             whole = host.astype(INT64)
         wrong = np.flatnonzero((whole != host) | ((whole < 0) & (host > 0)))

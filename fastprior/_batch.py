@@ -1,10 +1,12 @@
 """The ways to pass a ragged batch, brought to one: concatenated arrays and offsets."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import INT32, INT64, DType, Place, box_view, locate, whole_numbers
+from ._arrays import INT32, INT64, UINT64, DType, Place, box_view, locate, whole_numbers
 from ._records import Array, Batch
 from .boxes import _host_offsets
 
@@ -24,58 +26,71 @@ class Ragged:
         self._per_image = _is_list_of_images(boxes)
         self.is_one_image = counts is None and not self._per_image
         if not self._per_image:
-            self._boxes, self._labels = [("boxes", boxes)], [("labels", labels)]
+            boxes, labels = [boxes], None if labels is None else [labels]
         elif counts is not None:
             raise ValueError("counts goes with concatenated boxes; got a list of images as well")
-        else:
-            self._boxes = [(f"boxes of image {i}", image) for i, image in enumerate(boxes)]
-            if labels is not None:
-                _check_label_lists(labels, len(boxes))
-                self._labels = [(f"labels of image {i}", image) for i, image in enumerate(labels)]
-        if labels is None:
-            self._labels = []
+        elif labels is not None:
+            _check_label_lists(labels, len(boxes))
+        self._boxes, self._labels = boxes, labels or []
+
+    def _named(self, name: str, parts: Sequence[Any]) -> list[tuple[str, Any]]:
+        if self._per_image:
+            return [(f"{name} of image {image}", part) for image, part in enumerate(parts)]
+        return [(name, part) for part in parts]
 
     def locate(self, outputs: list[tuple[str, Any]]) -> Place:
-        return locate([*self._boxes, *self._labels, *outputs])
+        boxes, labels = self._boxes, self._labels
+        if _all_numpy(boxes) and _all_numpy(labels):
+            boxes, labels = boxes[:1], []
+        return locate([*self._named("boxes", boxes), *self._named("labels", labels), *outputs])
 
     def gather(self, place: Place, dtype: DType) -> Gathered:
-        box_views = [_boxes(place, name, value) for name, value in self._boxes]
-        label_views = [place.view(name, value) for name, value in self._labels]
-        for (name, _), labels, boxes in zip(self._labels, label_views, box_views, strict=False):
-            if labels.shape != (len(boxes),):
+        boxes, labels = self._boxes, self._labels
+        # Plain arrays are their own views. Checking them in bulk is several times quicker.
+        if not (_all_numpy(boxes, "fiu") and {part.shape[1:] for part in boxes} == {(4,)}):
+            boxes = [_boxes(place, *named) for named in self._named("boxes", boxes)]
+        if not _all_numpy(labels, "fiub"):
+            labels = [place.view(*named) for named in self._named("labels", labels)]
+        lengths = list(map(len, boxes))
+        for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
+            if part.shape != (length,):
                 raise ValueError(
-                    f"{name} must have shape ({len(boxes)},), one for each box; "
-                    f"got {tuple(labels.shape)}"
+                    f"{self._named('labels', labels)[image][0]} must have shape ({length},), "
+                    f"one for each box; got {tuple(part.shape)}"
                 )
-        lengths = [len(view) for view in box_views]
         total = sum(lengths)
         if total > _MOST_BOXES:
             raise ValueError(f"boxes has {total:,} rows; a batch holds at most {_MOST_BOXES:,}")
-        offsets = _host_offsets(lengths if self._counts is None else self._counts)
-        if offsets[-1] != total:
-            raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
-        batch = Batch(
-            _join(place, box_views, dtype), self._join_labels(place, label_views, total), offsets
-        )
-        return Gathered(batch, box_views + label_views)
+        if self._counts is None:
+            offsets = np.array([0, *itertools.accumulate(lengths)], INT64)
+        else:
+            offsets = _host_offsets(self._counts)
+            if offsets[-1] != total:
+                raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
+        batch = Batch(_join(place, boxes, dtype), self._join_labels(place, labels, total), offsets)
+        return Gathered(batch, [*boxes, *labels])
 
-    def _join_labels(self, place: Place, views: list[Array], total: int) -> Array:
+    def _join_labels(self, place: Place, views: Sequence[Array], total: int) -> Array:
         if not views:
             return place.upload(np.ones(total, INT64))
-        # An empty list has no dtype to speak of.
-        kinds = {view.dtype for view in views if view.size or view.dtype.kind == "i"}
-        dtype = (
-            INT32 if kinds == {INT32} or {v.dtype for v in views if v.size} == {INT32} else INT64
-        )
-        if any(kind.kind == "f" or kind == np.uint64 for kind in kinds):
+        # An empty image's dtype is often an accident, as with np.array([]).
+        dtypes = {view.dtype for view in views if view.size}
+        dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
+        if any(dtype.kind == "f" or dtype == UINT64 for dtype in dtypes):
             views = [
                 place.upload(whole_numbers(name, place.download(view)))
-                for (name, _), view in zip(self._labels, views, strict=True)
+                for name, view in self._named("labels", views)
             ]
-        return _join(place, views, dtype)
+        return _join(place, views, INT32 if dtypes == {INT32} else INT64)
 
 
-def _join(place: Place, views: list[Array], dtype: DType) -> Array:
+def _all_numpy(parts: Sequence[Any], kinds: str = "") -> bool:
+    if not set(map(type, parts)) <= {np.ndarray}:
+        return False
+    return not kinds or {part.dtype.kind for part in parts}.issubset(kinds)
+
+
+def _join(place: Place, views: Sequence[Array], dtype: DType) -> Array:
     return place.convert(views[0], dtype) if len(views) == 1 else place.concatenate(views, dtype)
 
 
@@ -103,7 +118,8 @@ def _is_list_of_images(boxes: Any) -> bool:
 def _check_label_lists(labels: Any, images: int) -> None:
     if not isinstance(labels, list | tuple):
         raise TypeError(
-            f"labels must be a list with one array per image, like boxes; got {type(labels).__name__}"
+            "labels must be a list with one array per image, like boxes; "
+            f"got {type(labels).__name__}"
         )
     if len(labels) != images:
         raise ValueError(f"labels has {len(labels)} images, but boxes has {images}")

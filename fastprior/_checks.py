@@ -27,7 +27,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def number(name: str, value: Any) -> float:
-    if isinstance(value, str | bytes | bool) or getattr(value, "ndim", 0):
+    if isinstance(value, str | bytes | bool) or getattr(value, "ndim", 0) > 0:
         raise TypeError(f"{name} must be a number; got {reprlib.repr(value)}")
     try:
         return float(value)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,11 +88,10 @@ class _NumbaDevice(Place):
         read_only = _interface(view if SIMULATED else value)["data"][1]
         return not read_only, view.size == 0 or view.is_c_contiguous()
 
-    def overlap(self, a: Array, b: Array) -> bool:
-        if a.size == 0 or b.size == 0:
-            return False
-        (a_start, a_stop), (b_start, b_stop) = _extent(a), _extent(b)
-        return a_start < b_stop and b_start < a_stop
+    def overlaps(self, view: Array, others: Iterable[Array]) -> bool:
+        start, stop = _extent(view)
+        extents = (_extent(other) for other in others if other.size and view.size)
+        return any(start < other_stop and other_start < stop for other_start, other_stop in extents)
 
 
 def _interface(array: Any) -> Any:

@@ -145,7 +145,8 @@ class Assigner:
         inputs: list[Array],
     ) -> tuple[list[Any], Outputs]:
         layouts = (shape, INT32), (shape, batch.labels.dtype), ((*shape, 4), batch.boxes.dtype)
-        results, views = [], []
+        results: list[Any] = []
+        views: list[Array] = []
         for i, layout in enumerate(layouts):
             if given:
                 result, view = place.checked_output(*given[i], *layout, inputs + views)

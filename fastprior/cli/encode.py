@@ -130,7 +130,7 @@ def _print_summary(summary: dict[str, Any], source: object, priors: str) -> None
             "skipped": f"{summary['skipped']:,}" + (f" ({reasons})" if reasons else ""),
             "positives": f"{summary['positives']:,} ({per_image:.1f} per image)",
             "unmatched": f"{summary['unmatched']:,} boxes got no prior",
-            "speed": f"{summary['images_per_second']:,.0f} images per second "
+            "speed": f"{summary['images_per_second']:,} images per second "
             f"(matching alone, on {summary['device']})",
             "output": summary["output"] or "not written; pass -o FILE.npz",
         }

@@ -5,6 +5,7 @@ when two threads launch at once. So a kernel has a serial and a parallel twin, a
 one runs only where neither can happen.
 """
 
+import contextlib
 import functools
 import hashlib
 import multiprocessing
@@ -88,6 +89,7 @@ class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = cast(FunctionType, function)
         self._compiled: dict[tuple[bool, bytes], Callable[..., Any]] = {}
+        self._dispatchers: list[Any] = []  # They own the machine code.
 
     def __call__(self, *args: Any, work: int = 0) -> Any:
         if work >= PARALLEL_WORK and _claim_pool():
@@ -118,12 +120,11 @@ class Kernel:
         # Only prange: Numba would also turn every array expression into a launch.
         loops = {"prange": True, **dict.fromkeys(_NOT_PARALLEL, False)} if parallel else False
         compiled = numba.njit(twin, parallel=loops, nogil=True, error_model="numpy")
-        try:
+        with contextlib.suppress(RuntimeError):  # No writable cache folder: compile each time.
             compiled.enable_caching()
-        except RuntimeError:
-            pass  # No writable cache folder: compile in every process.
-        compiled.compile(signature)
-        return cast(Callable[..., Any], compiled)
+        self._dispatchers.append(compiled)
+        # The entry point itself: the fingerprint has already told the arguments' types.
+        return cast(Callable[..., Any], compiled.compile(signature))
 
 
 _NOT_PARALLEL = ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil")
@@ -134,12 +135,22 @@ HELPER_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": Tru
 
 
 def helper(function: Function) -> Function:
-    """A function that only kernels call. It is inlined into them."""
+    """A function that only kernels call. It is inlined into them.
+
+    One that returns an array may be called by helpers alone: a kernel would release a
+    reference that the helper never took.
+    """
     options = {**HELPER_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(function, **options))
 
 
 @helper
+def signed(index: int) -> int:
+    """prange's index is unsigned, and with a signed integer it would make a float."""
+    return int(numba.int64(index))
+
+
+@helper
 def share(task: int, tasks: int, count: int) -> tuple[int, int]:
     """The start and stop of one task's part of range(count)."""
-    return count * numba.int64(task) // tasks, count * (numba.int64(task) + 1) // tasks
+    return count * signed(task) // tasks, count * (signed(task) + 1) // tasks

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .._records import BACKGROUND, Array, Batch, Outputs, Priors, Rule
+from .._records import BACKGROUND, Array, Batch, Outputs, Priors, Real, Rule
 from .._scalar import ZERO, box_at, encode, put_four
 from ._lanes import fetch_add
-from ._launch import Kernel, helper
+from ._launch import Kernel, helper, signed
 from .rules import Claims, drain, match_image
 from .search import Hits
 
@@ -134,7 +134,7 @@ def _write_row(
 
 
 @helper
-def _fill(out: Array, value: float) -> None:
+def _fill(out: Array, value: Real) -> None:
     for i in range(len(out)):
         out[i] = value
 
@@ -158,7 +158,28 @@ def _write_dense(
     tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs
 ) -> None:
     for image in prange(len(found.counts)):
-        _dense_image(priors, rule, batch, found, out, np.int64(image))
+        _dense_image(priors, rule, batch, found, out, signed(image))
+
+
+@helper
+def _sparse_image(
+    priors: Priors,
+    rule: Rule,
+    batch: Batch,
+    found: Matches,
+    first: int,
+    prior_out: Array,
+    out: Outputs,
+    image: int,
+) -> None:
+    boxes = _image(batch, image)
+    for i in range(found.counts[image]):
+        prior, matched = (
+            found.prior[found.starts[image] + i],
+            found.matched[found.starts[image] + i],
+        )
+        prior_out[first + i] = prior
+        _write_row(priors, rule, boxes, prior, matched, out, first + i)
 
 
 @Kernel
@@ -173,8 +194,4 @@ def _write_sparse(
     out: Outputs,
 ) -> None:
     for image in prange(len(found.counts)):
-        boxes = _image(batch, np.int64(image))
-        for i in range(found.counts[image]):
-            source, row = found.starts[image] + i, starts[image] + i
-            prior_out[row] = found.prior[source]
-            _write_row(priors, rule, boxes, found.prior[source], found.matched[source], out, row)
+        _sparse_image(priors, rule, batch, found, starts[image], prior_out, out, signed(image))

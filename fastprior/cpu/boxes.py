@@ -5,7 +5,7 @@ from numba import prange
 
 from .._records import Array, Box, Real
 from .._scalar import area, area_or_zero, box_at, convert, iou_or, put_four
-from ._launch import Kernel, helper, share
+from ._launch import Kernel, helper, share, signed
 
 # Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
 _COLUMNS = 1024
@@ -69,7 +69,7 @@ def _box_area(tasks: int, boxes: Array, offset: Real, out: Array) -> None:
 @Kernel
 def _box_convert(tasks: int, boxes: Array, source: int, target: int, out: Array) -> None:
     for row in prange(len(boxes)):
-        put_four(out, np.int64(row), convert(box_at(boxes, row), source, target))
+        put_four(out, signed(row), convert(box_at(boxes, row), source, target))
 
 
 @Kernel

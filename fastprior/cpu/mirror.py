@@ -7,7 +7,7 @@ from numba import prange
 
 from .._records import Array, Axis, Nest
 from .._scalar import NO_OFFSET, ONE, ZERO, area, box_at, corners, greater, iou, lesser, put_four
-from ._launch import Kernel
+from ._launch import Kernel, signed
 
 
 def mirror_prior_box(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
@@ -26,7 +26,7 @@ def mirror_box_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
 @Kernel
 def _float_priors(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     for task in prange(y.cells):
-        row = np.int64(task)
+        row = signed(task)
         prior = row * x.cells * nest.per_cell
         for column in range(x.cells):
             for size in range(len(nest.min_sizes)):
@@ -49,7 +49,7 @@ def _float_priors(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
 def _double_priors(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     # The sizes keep their fractions. The arithmetic is still float32, widened on store.
     for task in prange(y.cells):
-        row = np.int64(task)
+        row = signed(task)
         prior = row * x.cells * nest.per_cell
         for column in range(x.cells):
             for size in range(len(nest.min_sizes)):
@@ -75,7 +75,7 @@ def _clip(tasks: int, boxes: Array) -> None:
 @Kernel
 def _repeat(tasks: int, variances: Array, out: Array) -> None:
     for prior in prange(out.size // 4):
-        put_four(out, np.int64(prior), (variances[0], variances[1], variances[2], variances[3]))
+        put_four(out, signed(prior), (variances[0], variances[1], variances[2], variances[3]))
 
 
 @Kernel

@@ -137,7 +137,7 @@ def _settle(
     hits: Hits,
     claims: Claims,
 ) -> int:
-    """Deferred acceptance: a box takes the best prior that it can, and whoever it ousts looks again.
+    """Deferred acceptance: a box takes the best prior that it can, and one it ousts looks again.
 
     Boxes and priors rank pairs alike, so this ends where Caffe's highest-IoU-first loop does.
     """

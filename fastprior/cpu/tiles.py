@@ -29,7 +29,7 @@ def build_index(boxes: Array, variances: Array) -> Priors:
         members = members[keys[members] >= 0]
     shapes = keys[members] >> 2 * _POSITION_BITS
 
-    levels = []
+    levels: list[tuple[Array, Array]] = []
     while True:
         top = len(levels) + 1 >= _LEAST_LEVELS and len(members) <= _TOP_ENTRIES
         starts = _block_starts(np.zeros_like(shapes) if top else shapes)

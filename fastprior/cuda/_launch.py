@@ -1,7 +1,5 @@
 """Launches, copies and scratch memory, all on the stream of the call in progress."""
 
-import threading
-import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -9,15 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._records import Array
-from ._runtime import SIMULATED
+from ._runtime import SIMULATED, simulated_launch
 
 THREADS = 256
 # Every kernel strides over its grid and its block, so any launch shape gives the same result.
 # Numba warns below the least; the simulator starts an operating-system thread per CUDA thread.
 _LEAST_BLOCKS, _MOST_BLOCKS = 128, 1 << 20
 SIMULATOR_BLOCKS, SIMULATOR_THREADS = 2, 2
-
-_simulator_lock = threading.Lock()
 
 
 class Queue(NamedTuple):
@@ -37,8 +33,7 @@ def launch(kernel: Any, blocks: int, *args: Any, threads: int = THREADS) -> None
     if blocks == 0:
         return
     if SIMULATED:
-        # It runs one launch at a time, in NumPy, which warns where a GPU quietly gives NaN.
-        with _simulator_lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with simulated_launch():
             kernel[min(blocks, SIMULATOR_BLOCKS), min(threads, SIMULATOR_THREADS)](*args)
     else:
         kernel[min(max(blocks, _LEAST_BLOCKS), _MOST_BLOCKS), threads, current.get().stream](*args)
@@ -51,7 +46,9 @@ def scratch(shape: tuple[int, ...], dtype: Any) -> Array:
 def upload(host: Array) -> Array:
     device = scratch(host.shape, host.dtype)
     if host.size:
-        device.copy_to_device(np.require(host, requirements="CW"), stream=current.get().stream)
+        device.copy_to_device(
+            np.require(host, requirements=["C", "W"]), stream=current.get().stream
+        )
     return device
 
 

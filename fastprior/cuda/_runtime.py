@@ -1,13 +1,19 @@
 """The only import of Numba's CUDA target, and `_scalar`'s arithmetic for it."""
 
+import contextlib
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from numba import config, cuda
 
 from .. import _scalar
-from .._records import Real
+from .._records import Array, Real
 
-__all__ = ["SIMULATED", "cuda"]
+__all__ = ["SIMULATED", "cuda", "shared_array", "simulated_launch"]
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
@@ -34,5 +40,26 @@ def _register() -> None:
         _scalar.register(overload, function, function, target="cuda")
 
 
-if not SIMULATED:
+_simulator_lock = threading.Lock()
+_simulated_arrays: dict[tuple[Any, int], Array] = {}
+
+
+@contextlib.contextmanager
+def simulated_launch() -> Iterator[None]:
+    # The simulator runs one launch at a time, in NumPy, which warns where a GPU gives NaN.
+    with _simulator_lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        _simulated_arrays.clear()
+        yield
+
+
+def _simulated_shared_array(shape: Any, dtype: Any) -> Array:
+    """The simulator's own can race, and hand two threads of a block different arrays."""
+    caller = sys._getframe(1)
+    return _simulated_arrays.setdefault((caller.f_code, caller.f_lineno), np.full(shape, 99, dtype))
+
+
+if SIMULATED:
+    shared_array = _simulated_shared_array
+else:
+    shared_array = cuda.shared.array
     _register()

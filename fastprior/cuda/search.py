@@ -28,7 +28,7 @@ from .._records import (
 )
 from .._scalar import NO_OFFSET, ZERO, area, box_at, greater, iou, iou_bound, is_usable, wins
 from ._launch import launch, scratch
-from ._runtime import cuda
+from ._runtime import cuda, shared_array
 
 _THREADS = 64
 # Images that settle their conflicts at once, each with a table of the priors' holders.
@@ -96,8 +96,8 @@ def _best_of_tile(
 @cuda.jit(device=True)
 def _best_of_block(priors: Priors, rule: Rule, prior: int, score: Real) -> tuple[int, Real]:
     """The best of all threads' candidates, returned to each of them."""
-    candidates = cuda.shared.array(_THREADS, np.int32)
-    scores = cuda.shared.array(_THREADS, priors.boxes.dtype)
+    candidates = shared_array(_THREADS, np.int32)
+    scores = shared_array(_THREADS, priors.boxes.dtype)
     candidates[cuda.threadIdx.x], scores[cuda.threadIdx.x] = prior, score
     cuda.syncthreads()
     for thread in range(cuda.blockDim.x):
@@ -145,7 +145,8 @@ def _search(
                     prior, score = _best_of_tile(priors, rule, box, row, tile, holders, found)
                     if wins(score, prior, best_iou, best_prior, rule.last_wins):
                         best_prior, best_iou = prior, score
-    return _best_of_block(priors, rule, best_prior, best_iou)
+    best_prior, best_iou = _best_of_block(priors, rule, best_prior, best_iou)
+    return best_prior, best_iou
 
 
 @cuda.jit

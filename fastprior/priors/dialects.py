@@ -53,7 +53,7 @@ DIALECTS = {
 }
 
 
-def is_same_ratio(a: float, b: float) -> bool:
+def is_same_ratio(a: Real, b: Real) -> bool:
     return bool(abs(f32(a) - f32(b)) < _SAME_RATIO)
 
 

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint test-peers bench clean
+
+demo: .venv/.demo
+	mkdir -p build
+	.venv/bin/fastprior encode -o build/demo-targets.npz
+
+test: .venv/.dev
+	.venv/bin/pytest -n auto $(ARGS)
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy --strict
+
+test-peers: .venv-peers/.installed
+	.venv-peers/bin/pytest peer_tests $(ARGS)
+
+bench: .venv-peers/.installed
+	.venv-peers/bin/pytest bench -q --benchmark-quiet $(ARGS)
+
+clean:
+	rm -rf .venv .venv-peers build
+
+.venv/.demo: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e .
+	touch $@
+
+.venv/.dev: .venv/.demo
+	.venv/bin/pip install -q -e '.[dev]'
+	touch $@
+
+# An environment of its own: PyTorch and DALI take 6 GB and pin their own CUDA libraries.
+.venv-peers/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -e '.[peers]'
+	touch $@

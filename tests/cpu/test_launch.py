@@ -1,0 +1,167 @@
+"""The launcher under fork, threads and awkward caches. Each case could kill its process."""
+
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+
+import fastprior
+from fastprior.io.annotations import stretched
+from fastprior.io.synthetic import synthetic_annotations
+
+from ..support import ROOT, run, run_script
+
+posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+# Large enough for the parallel twin, and quick to compile.
+JOB = """
+        import numpy as np, fastprior
+        boxes = np.random.default_rng(0).random((50_000, 4)).cumsum(axis=1)
+        expected = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+        def job(_=None):
+            return bool((fastprior.box_area(boxes) == expected).all())
+"""
+
+
+@pytest.fixture(params=["default", "workqueue"])
+def layer(request):
+    return {"NUMBA_THREADING_LAYER": request.param, "NUMBA_NUM_THREADS": "2"}
+
+
+@posix
+def test_children_work_after_the_parent_used_threads(tmp_path, layer):
+    script = """
+        import multiprocessing, os, numba
+        from concurrent.futures import ProcessPoolExecutor
+        if __name__ == "__main__":
+            assert job()
+            numba.threading_layer()  # raises unless the parallel twin ran
+            if os.fork() == 0:
+                os._exit(0 if job() else 1)
+            assert os.wait()[1] == 0
+            for method in ("fork", "spawn", "forkserver"):
+                with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+                    assert all(pool.map(job, range(4)))
+            print(job())
+    """
+    assert run_script(tmp_path, JOB + script, **layer) == "True"
+
+
+def test_threads_launch_at_once(tmp_path, layer):
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        print(all(ThreadPoolExecutor(8).map(job, range(400))))
+    """
+    assert run_script(tmp_path, JOB + script, **layer) == "True"
+
+
+@posix
+def test_fork_while_another_thread_compiles(tmp_path):
+    script = """
+        import os, signal, threading
+        from numba.core import event
+        compiling = threading.Event()
+        class Listener(event.Listener):
+            def on_start(self, _): compiling.set()
+            def on_end(self, _): pass
+        event.register("numba:compile", Listener())
+        threading.Thread(target=job).start()
+        compiling.wait()
+        if os.fork() == 0:
+            signal.alarm(120)
+            os._exit(0 if job() else 1)
+        print(os.wait()[1])
+    """
+    assert run_script(tmp_path, JOB + script, NUMBA_CACHE_DIR=str(tmp_path)) == "0"
+
+
+def test_no_global_setting_changes_and_nothing_loads_early(tmp_path):
+    script = """
+        import multiprocessing, sys, numba
+        from numba.core import event
+        before = {name: value for name, value in vars(numba.config).items() if name.isupper()}
+        with event.install_recorder("numba:compile") as compiled:
+            import fastprior
+        assert not compiled.buffer
+        print(list({"typer", "rich", "torch", "cupy", "numba.cuda"} & set(sys.modules)))
+    """
+    after = """
+        assert job()
+        assert multiprocessing.get_start_method(allow_none=True) is None
+        assert all(getattr(numba.config, name) == value for name, value in before.items())
+    """
+    assert (
+        run_script(tmp_path, script + JOB.replace("import numpy", "\n        import numpy") + after)
+        == "[]"
+    )
+
+
+def test_editing_a_helper_does_not_leave_stale_code(tmp_path):
+    shutil.copytree(
+        ROOT / "fastprior", tmp_path / "fastprior", ignore=shutil.ignore_patterns("*.nb?")
+    )
+    script = "import fastprior; print(fastprior.box_area([[1, 1, 0, 0]])[0])"
+    assert run_script(tmp_path, script) == "0.0"
+    scalar = tmp_path / "fastprior" / "_scalar.py"
+    scalar.write_text(scalar.read_text().replace("return ZERO if box[2]", "return HALF if box[2]"))
+    assert run_script(tmp_path, script) == "0.5"
+
+
+def test_no_writable_cache_folder(tmp_path):
+    """Files stand where the folders would go, which stops root too."""
+    shutil.copytree(
+        ROOT / "fastprior", tmp_path / "fastprior", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    blocked = tmp_path / "fastprior" / "cpu" / "__pycache__"
+    blocked.touch()
+    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
+    assert run_script(tmp_path, JOB + "        print(job())", **homes) == "True"
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_processes_race_for_a_cold_cache(tmp_path):
+    def job(dtype):
+        code = f"import fastprior, numpy; print(fastprior.box_area(numpy.{dtype}([[0, 0, 2, 3]])))"
+        return run("-c", code, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1").stdout
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(out.endswith("[6.]\n") for out in pool.map(job, ["float32", "float64"] * 2))
+        for out in pool.map(job, ["float32", "float64"]):
+            assert out.endswith("[6.]\n")
+            assert "data loaded" in out
+            assert "saved" not in out
+
+
+@pytest.fixture(scope="module")
+def job():
+    priors = fastprior.preset("ssd300")
+    data = stretched(synthetic_annotations(40), priors)
+    return fastprior.Assigner(priors), (data.boxes, data.labels, data.counts)
+
+
+def test_threads_share_an_assigner_and_their_number_changes_nothing(job):
+    assigner, batch = job
+
+    def both_forms(call):
+        numba.set_num_threads(1 + call % numba.config.NUMBA_NUM_THREADS)
+        return [*vars(assigner(*batch)).values(), *vars(assigner.sparse(*batch)).values()]
+
+    with ThreadPoolExecutor(8) as pool:
+        first, *others = pool.map(both_forms, range(24))
+    for other in others:
+        assert all(map(np.array_equal, first, other))
+
+
+def test_kernels_leave_reference_counts_alone(job):
+    assigner, (boxes, labels, counts) = job
+    for images in (2, len(counts)):
+        batch = boxes[: counts[:images].sum()].copy(), labels[: counts[:images].sum()].copy()
+        before = list(map(sys.getrefcount, batch))
+        for _ in range(20):
+            assigner(*batch, counts[:images])
+            assigner.sparse(*batch, counts[:images])
+        assert list(map(sys.getrefcount, batch)) == before

@@ -1,0 +1,39 @@
+"""The simulator usually runs two blocks of two threads. Here it runs a GPU's launch shapes."""
+
+import numpy as np
+import pytest
+
+import fastprior
+from fastprior.cuda import _launch
+
+from .. import oracles, samples
+from ..support import Backend, assert_same_bits
+
+
+@pytest.fixture(params=[(3, _launch.THREADS), (5, 7)], ids=str)
+def device(request, monkeypatch):
+    blocks, threads = request.param
+    monkeypatch.setattr(_launch, "SIMULATOR_BLOCKS", blocks)
+    monkeypatch.setattr(_launch, "SIMULATOR_THREADS", threads)
+    return Backend("cuda")
+
+
+def test_assignment(device):
+    random = np.random.default_rng(0)
+    priors = samples.lattice_boxes(random, 600).astype("float32")
+    boxes = np.repeat(samples.mixed_boxes(random, 2, priors), 2, axis=0)
+    expected = oracles.match(priors, boxes, "caffe")
+    assigner = fastprior.Assigner(priors, variances=1, rule="caffe")
+    np.testing.assert_array_equal(device.get(assigner(device.put(boxes)).matched), expected)
+    sparse = device.fetch(assigner.sparse(device.put(boxes)))
+    np.testing.assert_array_equal(sparse.prior, np.flatnonzero(expected != -1))
+
+
+def test_the_other_kernels(device):
+    boxes = samples.irregular_boxes(np.random.default_rng(0), 40)
+    on_device = device.put(boxes)
+    assert_same_bits(device.get(fastprior.box_iou(on_device, on_device)), oracles.iou(boxes, boxes))
+    offsets = fastprior.offsets_from_counts(device.put(np.arange(300)))
+    assert_same_bits(device.get(offsets), np.cumsum([0, *range(300)]))
+    layer = fastprior.PriorBox(30, 60, 2, image_size=300)
+    assert_same_bits(device.get(layer.generate((33, 9), device="cuda")), layer.generate((33, 9)))

@@ -1,0 +1,146 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from fastprior import PriorSet, read_annotations
+from fastprior.io.annotations import stretched
+
+from .samples import coco, save
+
+
+def check_clean(data):
+    assert data.boxes.tolist() == [[10, 20, 40, 60], [100, 50, 400.5, 250], [600, 400, 660, 490]]
+    assert (data.labels.tolist(), data.class_names) == ([1, 2, 1], ("\u00e9lan", "zebra", "ant"))
+    assert (data.counts.tolist(), data.offsets.tolist()) == ([1, 0, 2], [0, 1, 1, 3])
+    assert data.image_ids.tolist() == [9, 0, 4]
+    assert data.image_sizes.tolist() == [[100, 200], [50, 50], [480, 640]]
+    assert data.skipped == {"crowd": 1, "no_area": 1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_as_editors_save_it(tmp_path, encoding):
+    text = "\n" + json.dumps(coco(), indent=2, ensure_ascii=False) + "\n\n"
+    (tmp_path / "A.JSON").write_text(text, encoding, newline="\r\n")
+    check_clean(read_annotations(tmp_path / "A.JSON"))
+
+
+@pytest.mark.parametrize("spell", [str, float, lambda text: f" {float(text)} "])
+def test_numbers_spelled_another_way(tmp_path, spell):
+    document = json.loads(json.dumps(coco()), parse_int=spell, parse_float=spell)
+    document["categories"] = coco()["categories"]
+    check_clean(read_annotations(save(tmp_path, document)))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"bbox": [math.inf, math.inf, -math.inf, -math.inf]}, "not_finite"),
+        ({"bbox": [0, 0, math.nan, 1]}, "not_finite"),
+        ({"bbox": [0, 0, 1e300, 1]}, "not_finite"),
+        ({"bbox": [None] * 4}, "not_finite"),
+        ({"bbox": [5, 5, -1, 1]}, "no_area"),
+        ({"bbox": []}, "no_box"),
+        ({"iscrowd": True}, "crowd"),
+        ({"image_id": 77}, "unknown_image"),
+        ({"category_id": 77}, "unknown_category"),
+    ],
+)
+def test_everything_left_out_is_counted(tmp_path, change, reason):
+    document = coco()
+    document["annotations"] = [document["annotations"][1], {**document["annotations"][0], **change}]
+    data = read_annotations(save(tmp_path, document))
+    assert (data.skipped, data.counts.tolist()) == ({reason: 1}, [1, 0, 0])
+
+
+def test_polygons_stand_in_for_a_missing_box(tmp_path):
+    document = coco()
+    document["annotations"][1].update(bbox=None, segmentation=[[10, 25, 30, 20], [40, 60, 35, 50]])
+    check_clean(read_annotations(save(tmp_path, document)))
+
+
+@pytest.mark.parametrize("ids", [["009", "000", "004"], ["a", "b", "c"], [2**70, 0, 4]])
+def test_ids_that_are_no_plain_numbers_stay_text(tmp_path, ids):
+    document, renamed = coco(), dict(zip([9, 0, 4], ids, strict=True))
+    for records, field in (("images", "id"), ("annotations", "image_id")):
+        for record in document[records]:
+            record[field] = renamed[record[field]]
+    data = read_annotations(save(tmp_path, document))
+    assert (data.image_ids.tolist(), data.counts.tolist()) == (list(map(str, ids)), [1, 0, 2])
+
+
+def test_class_names_fix_the_order(tmp_path):
+    path = save(tmp_path, coco())
+    data = read_annotations(path, class_names=["cat", "zebra", "\u00e9lan"])
+    assert (data.labels.tolist(), data.class_names[0]) == ([3, 2, 3], "cat")
+    with pytest.raises(ValueError, match=r"annotations\[0\].*'zebra' is not in class_names"):
+        read_annotations(path, class_names=["\u00e9lan"])
+    with pytest.raises(ValueError, match="lists 'a' twice"):
+        read_annotations(path, class_names=["a", "a"])
+    with pytest.raises(TypeError, match="list of strings"):
+        read_annotations(path, class_names="zebra")
+
+
+def test_what_a_file_may_lack(tmp_path):
+    document = coco()
+    del document["categories"], document["images"][1]["width"]
+    data = read_annotations(save(tmp_path, document), image_size=(7, 8))
+    assert (data.class_names, data.image_sizes[:2].tolist()) == (("2", "10"), [[100, 200], [7, 8]])
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "message"),
+    [
+        ("images", {"id": 0}, "two images have id 0"),
+        ("images", {"id": None}, r"images\[0\].*id must be a whole number or text"),
+        ("images", {"width": 0}, r"images\[0\] \(id 9\): height and width must be whole, positive"),
+        ("images", {"width": "wide"}, "height and width must be numbers"),
+        ("annotations", {"bbox": [1, 2, 3]}, r"annotations\[0\] \(id 1\): bbox must be \[x, y"),
+        ("annotations", {"bbox": "1234"}, "bbox must be numbers"),
+        ("annotations", {"bbox": [1, 2, "1,5", 4]}, "bbox must be numbers"),
+        ("annotations", {"iscrowd": "maybe"}, "iscrowd must be 0 or 1"),
+        ("annotations", {"bbox": [], "segmentation": [[1, 2, 3]]}, "x, y pairs"),
+        ("categories", {"id": 2}, "both have id 2"),
+    ],
+)
+def test_a_bad_record_is_named(tmp_path, section, change, message):
+    document = coco()
+    document[section][0].update(change)
+    with pytest.raises(ValueError, match=r"instances\.json: .*" + message):
+        read_annotations(save(tmp_path, document))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"images": [\n{"id": 1', "not valid JSON.*line 2"),
+        (b'{"images": "\xe9"}', "not UTF-8"),
+        (b'{"a":' * 100_000, "nested too deeply"),
+        (b'[{"image_id": 1, "bbox": [1, 2, 3, 4], "score": 0.5}]', "results list"),
+        (b"[]", "not a COCO annotation file"),
+        (b'{"images": []}', "no 'annotations' list"),
+        (b'{"images": [1], "annotations": []}', r"images\[0\] must be an object"),
+        (b'{"images": [{"id": 1}], "annotations": []}', "'height' is missing"),
+        (b'{"images": [], "annotations": [{"image_id": 1, "caption": "a"}]}', "captions file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named(tmp_path, content, message):
+    (tmp_path / "bad.json").write_bytes(content)
+    with pytest.raises(ValueError, match=r"bad\.json: .*" + message):
+        read_annotations(tmp_path / "bad.json")
+
+
+@pytest.mark.parametrize(("normalized", "scale"), [(True, [1, 1]), (False, [500, 300])])
+def test_stretching_rounds_once_and_does_not_clip(tmp_path, normalized, scale):
+    document = coco()
+    document["annotations"].append({**document["annotations"][0], "bbox": [333, 1, 1e-7, 5]})
+    priors = PriorSet(
+        np.ones((1, 4), "f4"), image_size=(300, 500), normalized=normalized, variances=1
+    )
+    data = stretched(read_annotations(save(tmp_path, document)), priors)
+    expected = np.float32(np.array([600 / 640, 400 / 480, 660 / 640, 490 / 480]) * (scale * 2))
+    np.testing.assert_array_equal(data.boxes[-1], expected, strict=True)
+    assert (data.skipped["no_area"], data.counts.tolist()) == (2, [1, 0, 2])

@@ -1,0 +1,100 @@
+"""Back ends, recorded cases, exact comparison and subprocesses."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from fastprior import Targets
+from fastprior.cuda._runtime import SIMULATED, cuda
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+POISON, GUARD = 0xA5, 64
+
+
+class Backend:
+    def __init__(self, name):
+        self.name = name
+        self.simulated = name == "cuda" and SIMULATED
+        self._guarded = []
+
+    def put(self, array, dtype=None):
+        array = np.array(array, dtype, order="C")
+        return cuda.to_device(array) if self.name == "cuda" else array
+
+    def get(self, array):
+        assert isinstance(array, np.ndarray) == (self.name == "cpu")
+        return array.copy_to_host() if self.name == "cuda" else array
+
+    def fetch(self, result):
+        return SimpleNamespace(**{name: self.get(part) for name, part in vars(result).items()})
+
+    def buffer(self, shape, dtype):
+        """A poisoned array in the middle of a larger one."""
+        size = math.prod(shape)
+        poison = np.full((size + 2 * GUARD) * np.dtype(dtype).itemsize, POISON, np.uint8)
+        whole = self.put(poison.view(dtype))
+        self._guarded.append(whole)
+        return (
+            whole[GUARD : GUARD + size].reshape(shape) if size else self.put(np.empty(shape, dtype))
+        )
+
+    def targets(self, shape, dtype="float32", labels="int64"):
+        layouts = (shape, "int32"), (shape, labels), ((*shape, 4), dtype)
+        return Targets(*(self.buffer(*layout) for layout in layouts))
+
+    def untouched(self, array):
+        return (np.ascontiguousarray(self.get(array)).view(np.uint8) == POISON).all()
+
+    def check_guards(self):
+        for whole in self._guarded:
+            assert self.untouched(whole[:GUARD])
+            assert self.untouched(whole[len(whole) - GUARD :])
+
+
+def recorded(name, keep=lambda case: True):
+    """The cases of one recording, as pytest parameters with their arrays as attributes."""
+    with np.load(DATA / f"{name}.npz") as file:
+        arrays = dict(file)
+    cases = []
+    for entry in json.loads((DATA / f"{name}.json").read_text())["cases"]:
+        prefix = entry["id"] + "/"
+        own = {key[len(prefix) :]: array for key, array in arrays.items() if key.startswith(prefix)}
+        case = SimpleNamespace(**{"error": None, **entry, **own}, source=name)
+        if keep(case):
+            cases.append(pytest.param(case, id=f"{name}-{case.id}"))
+    assert cases
+    return cases
+
+
+def assert_same_bits(actual, expected):
+    """Equal shape, dtype and bits, but any NaN equals any NaN."""
+    np.testing.assert_array_equal(actual, expected, strict=True)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+def run(*args, cwd=None, timeout=600, **environment):
+    """Python in a new process, with the simulator off unless it is asked for."""
+    env = {**os.environ, "NUMBA_ENABLE_CUDASIM": "0", "PYTHONPATH": str(ROOT), **environment}
+    command = [sys.executable, *map(str, args)]
+    return subprocess.run(
+        command, cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout
+    )
+
+
+def run_script(folder, source, *args, **environment):
+    """A script that must succeed. Returns what it printed."""
+    script = folder / "script.py"
+    script.write_text(textwrap.dedent(source))
+    done = run(script, *args, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
