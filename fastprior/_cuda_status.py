@@ -7,7 +7,9 @@ from typing import Literal, NamedTuple
 import numba
 import numpy as np
 
-_INSTALL = "install the cuda extra: pip install '.[cuda]' in fastprior's folder"
+from ._extras import install_hint
+
+_INSTALL = install_hint("cuda")
 
 
 class CudaStatus(NamedTuple):

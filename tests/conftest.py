@@ -33,6 +33,10 @@ settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--models", help="a folder with the models of tests/data/prototxt_priors.json")
+
+
 def pytest_report_header():
     from fastprior._cuda_status import cuda_status
 

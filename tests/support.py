@@ -75,6 +75,22 @@ def recorded(name, keep=lambda case: True):
     return cases
 
 
+MODELS = {
+    case["id"]: case for case in json.loads((DATA / "prototxt_priors.json").read_text())["cases"]
+}
+
+
+def check_recorded_model(priors, name):
+    """Against what OpenCV gave for the model's prototxt."""
+    model, boxes = MODELS[name], priors.boxes.astype(float)
+    assert list(priors.image_size) == model["params"]["image_size"]
+    levels = np.split(boxes, priors.level_offsets[1:-1])
+    for level, grid, layer in zip(levels, priors._grids, model["layers"], strict=True):
+        assert (list(grid.cells), len(level)) == (layer["feature_size"], layer["count"])
+        assert level.sum() == pytest.approx(layer["sum"], rel=1e-13)
+    assert (boxes**2).sum() == pytest.approx(model["sum_of_squares"], rel=1e-13)
+
+
 def assert_same_bits(actual, expected):
     """Equal shape, dtype and bits, but any NaN equals any NaN."""
     np.testing.assert_array_equal(actual, expected, strict=True)

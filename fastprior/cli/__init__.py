@@ -8,6 +8,7 @@ import typer
 
 from .encode import encode
 from .info import info
+from .priors import priors
 from .terminal import note
 
 app = typer.Typer(
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (encode, info):
+for command in (encode, priors, info):
     app.command()(command)
 
 

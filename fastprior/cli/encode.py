@@ -17,12 +17,12 @@ from .._cuda_status import cuda_status
 from .._rules import RULES
 from ..assign import Assigner
 from ..io.annotations import Annotations, stretched
-from ..io.atomic import replacing
+from ..io.atomic import refuse_same_file, replacing
 from ..io.reading import read_annotations
 from ..io.synthetic import synthetic_annotations
 from ..io.target_file import write_targets
 from ..targets import SparseTargets
-from .options import ImageSize, load_priors
+from .options import PRIORS_HELP, ImageSize, load_priors
 from .terminal import note, print_facts
 
 _BATCH = 256
@@ -34,7 +34,7 @@ def encode(
         Path | None,
         typer.Argument(help="A COCO instances file. Without one: built-in synthetic data."),
     ] = None,
-    priors: Annotated[str, typer.Option(metavar="NAME", help="A preset.")] = "ssd300",
+    priors: Annotated[str, typer.Option(metavar="NAME|FILE", help=PRIORS_HELP)] = "ssd300",
     image_size: ImageSize = None,
     rule: Annotated[str, typer.Option(metavar="|".join(RULES), help="How to match.")] = "ssd",
     device: Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")] = "cpu",
@@ -46,8 +46,7 @@ def encode(
 ) -> None:
     """Match every image's boxes to the priors and write the sparse targets."""
     place = named_place(device)
-    if annotations and output and output.exists() and output.samefile(annotations):
-        raise ValueError(f"{output} is the annotation file; choose another name for the output")
+    refuse_same_file([annotations, Path(priors)], [output])
     with replacing(output) if output else contextlib.nullcontext() as file:
         source = read_annotations(annotations) if annotations else None
         prior_set = load_priors(priors, image_size)

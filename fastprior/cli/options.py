@@ -1,11 +1,13 @@
 """Options that commands share."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..priors.presets import preset
+from ..io.prototxt import read_prototxt
+from ..priors.presets import PRESETS, preset
 from ..priors.prior_set import PriorSet
 
 ImageSize = Annotated[
@@ -14,8 +16,15 @@ ImageSize = Annotated[
 ]
 
 
+PRIORS_HELP = f"A Caffe prototxt, or a preset: {', '.join(PRESETS)}."
+
+
 def load_priors(source: str, image_size: str | None) -> PriorSet:
-    return preset(source, None if image_size is None else _parse_size(image_size))
+    size = None if image_size is None else _parse_size(image_size)
+    path = Path(source)
+    if source.lower() not in PRESETS and (path.suffix or path.name != source or path.is_file()):
+        return read_prototxt(path, size)
+    return preset(source.lower(), size)
 
 
 def _parse_size(text: str) -> tuple[int, int]:

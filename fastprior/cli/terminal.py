@@ -1,7 +1,7 @@
 """Output in which users' text stays text: no markup is read, and control characters are shown."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 def _visible(text: str) -> str:
@@ -13,6 +13,13 @@ def _visible(text: str) -> str:
 def note(text: str) -> None:
     """One line on standard error, which leaves standard output to the result."""
     print(_visible(text), file=sys.stderr)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = [list(map(_visible, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numba import config, cuda
 from .. import _scalar
 from .._records import Array, Real
 
-__all__ = ["SIMULATED", "cuda", "shared_array", "simulated_launch"]
+__all__ = ["SIMULATED", "cuda", "memory", "simulated_launch"]
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
@@ -58,8 +59,9 @@ def _simulated_shared_array(shape: Any, dtype: Any) -> Array:
     return _simulated_arrays.setdefault((caller.f_code, caller.f_lineno), np.full(shape, 99, dtype))
 
 
+# Kernels call memory.shared.array. Numba compiles that call only as an attribute of its module.
+memory: Any = cuda
 if SIMULATED:
-    shared_array = _simulated_shared_array
+    memory = SimpleNamespace(shared=SimpleNamespace(array=_simulated_shared_array))
 else:
-    shared_array = cuda.shared.array
     _register()

@@ -37,7 +37,7 @@ from .._scalar import (
     wins,
 )
 from ._launch import download, launch, scratch, upload
-from ._runtime import cuda, shared_array
+from ._runtime import cuda, memory
 from .search import Matches, best_priors
 
 _CHUNK = 512  # priors
@@ -124,11 +124,11 @@ def _match_chunk(
     matched: Array,
 ) -> int:
     """Fill shared `matched` for the chunk's priors, and return how many it has."""
-    best_ious = shared_array(_CHUNK, priors.boxes.dtype)
-    holders = shared_array(_CHUNK, np.int32)
-    staged = shared_array((_STAGE, 6), priors.boxes.dtype)  # corners, area, its best IoU
-    staged_ids = shared_array((_STAGE, 2), np.int32)  # row in the image, its best prior
-    staged_count = shared_array(1, np.int32)
+    best_ious = memory.shared.array(_CHUNK, priors.boxes.dtype)
+    holders = memory.shared.array(_CHUNK, np.int32)
+    staged = memory.shared.array((_STAGE, 6), priors.boxes.dtype)  # corners, area, its best IoU
+    staged_ids = memory.shared.array((_STAGE, 2), np.int32)  # row in the image, its best prior
+    staged_count = memory.shared.array(1, np.int32)
     thread, threads = cuda.threadIdx.x, cuda.blockDim.x
     size = min(_CHUNK, len(priors.boxes) - chunk * _CHUNK)
     first, last = batch.offsets[image], batch.offsets[image + 1]
@@ -202,7 +202,7 @@ def _write_row(
 def _write_dense(
     priors: Priors, chunks: Array, rule: Rule, batch: Batch, found: Matches, out: Outputs
 ) -> None:
-    matched = shared_array(_CHUNK, np.int32)
+    matched = memory.shared.array(_CHUNK, np.int32)
     for task in range(cuda.blockIdx.x, (len(batch.offsets) - 1) * len(chunks), cuda.gridDim.x):
         image, chunk = task // len(chunks), task % len(chunks)
         size = _match_chunk(priors, chunks, rule, batch, found, image, chunk, matched)
@@ -228,7 +228,7 @@ def _rows_before(matched: Array, slot: int) -> int:
 def _count_rows(
     priors: Priors, chunks: Array, rule: Rule, batch: Batch, found: Matches, counts: Array
 ) -> None:
-    matched = shared_array(_CHUNK, np.int32)
+    matched = memory.shared.array(_CHUNK, np.int32)
     for task in range(cuda.blockIdx.x, len(counts), cuda.gridDim.x):
         image, chunk = task // len(chunks), task % len(chunks)
         if cuda.threadIdx.x == 0:
@@ -250,7 +250,7 @@ def _write_sparse(
     prior_out: Array,
     out: Outputs,
 ) -> None:
-    matched = shared_array(_CHUNK, np.int32)
+    matched = memory.shared.array(_CHUNK, np.int32)
     for task in range(cuda.blockIdx.x, len(starts) - 1, cuda.gridDim.x):
         if starts[task] == starts[task + 1]:
             continue

@@ -5,7 +5,7 @@ import numpy as np
 from .._records import Array, Real
 from .._scalar import area, area_or_zero, box_at, convert, iou_or, put_four
 from ._launch import THREADS, blocks_for, launch
-from ._runtime import cuda, shared_array
+from ._runtime import cuda, memory
 
 # A block computes this many rows, kept in shared memory, by this many columns.
 _ROWS, _COLUMNS = 32, 4 * THREADS
@@ -30,7 +30,7 @@ def offsets_from_counts(counts: Array, out: Array) -> None:
 
 @cuda.jit
 def _box_iou(boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array) -> None:
-    staged = shared_array((_ROWS, 5), out.dtype)
+    staged = memory.shared.array((_ROWS, 5), out.dtype)
     rows, width = out.shape
     strips = (width + _COLUMNS - 1) // _COLUMNS
     for task in range(cuda.blockIdx.x, (rows + _ROWS - 1) // _ROWS * strips, cuda.gridDim.x):
@@ -66,7 +66,7 @@ def _box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
 @cuda.jit
 def _offsets_from_counts(counts: Array, out: Array) -> None:
     """One block: each thread sums a run of counts, then continues from the runs before it."""
-    sums = shared_array(THREADS, np.int64)
+    sums = memory.shared.array(THREADS, np.int64)
     if cuda.blockIdx.x == 0:
         thread = cuda.threadIdx.x
         run = (len(counts) + cuda.blockDim.x - 1) // cuda.blockDim.x

@@ -28,7 +28,7 @@ from .._records import (
 )
 from .._scalar import NO_OFFSET, ZERO, area, box_at, greater, iou, iou_bound, is_usable, wins
 from ._launch import launch, scratch
-from ._runtime import cuda, shared_array
+from ._runtime import cuda, memory
 
 _THREADS = 64
 # Images that settle their conflicts at once, each with a table of the priors' holders.
@@ -96,8 +96,8 @@ def _best_of_tile(
 @cuda.jit(device=True)
 def _best_of_block(priors: Priors, rule: Rule, prior: int, score: Real) -> tuple[int, Real]:
     """The best of all threads' candidates, returned to each of them."""
-    candidates = shared_array(_THREADS, np.int32)
-    scores = shared_array(_THREADS, priors.boxes.dtype)
+    candidates = memory.shared.array(_THREADS, np.int32)
+    scores = memory.shared.array(_THREADS, priors.boxes.dtype)
     candidates[cuda.threadIdx.x], scores[cuda.threadIdx.x] = prior, score
     cuda.syncthreads()
     for thread in range(cuda.blockDim.x):

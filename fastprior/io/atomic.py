@@ -4,9 +4,17 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+
+def refuse_same_file(inputs: Iterable[Path | None], outputs: Iterable[Path | None]) -> None:
+    taken = {os.path.realpath(path) for path in inputs if path and path.exists()}
+    for path in filter(None, outputs):
+        if os.path.realpath(path) in taken:
+            raise ValueError(f"cannot write {path}: it is also an input or another output")
+        taken.add(os.path.realpath(path))
 
 
 @contextlib.contextmanager

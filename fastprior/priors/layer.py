@@ -14,6 +14,7 @@ from .._arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
 from .._records import Array
 from . import dialects
 from .dialects import DIALECTS
+from .levels import Grid, Level
 
 _FLOAT16 = np.dtype(np.float16)
 _DTYPES = (FLOAT32, FLOAT64, _FLOAT16)
@@ -129,9 +130,13 @@ class PriorBox:
         sides = dialects.cell_sides(self, dtype) if dtype == FLOAT64 else self._sides
         return *dialects.axes(self, feature, dtype), dialects.half_sides(self, sides, feature)
 
-    def _write_boxes(self, feature: tuple[int, int], out: Array) -> None:
-        """The float32 boxes alone, into a host array."""
-        HOST.kernels.prior_box(*self._tables(feature, FLOAT32), np.empty(0, FLOAT32), out.ravel())
+    def _level(self, feature: tuple[int, int]) -> Level:
+        def write(out: Array) -> None:
+            no_variances = np.empty(0, FLOAT32)
+            HOST.kernels.prior_box(*self._tables(feature, FLOAT32), no_variances, out.ravel())
+
+        step_y, step_x = map(float, dialects.steps(self, feature))
+        return Level(Grid(feature, (step_y, step_x), self._sides, self.offset), write)
 
     def infer_output(
         self, input_shape: Iterable[int], input_dtype: Any = "float32"

@@ -3,17 +3,18 @@
 import functools
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .. import _checks
-from .._arrays import FLOAT32, HOST, box_view, check_fits, precision, to_host
+from .._arrays import FLOAT32, HOST, box_view, precision, to_host
 from .._records import Array
 from .._scalar import COORDINATE_LIMIT
 from ..cpu.survey import first_bad_prior
 from .layer import PriorBox
+from .levels import Grid, Level
 
 MOST_PRIORS = 2**31 - 1  # their indices are int32
 
@@ -31,6 +32,8 @@ class PriorSet:
     normalized: bool
     variances: tuple[float, float, float, float]
     level_offsets: tuple[int, ...]
+    # Known where fastprior laid the levels out itself. No field, so `replace` forgets it.
+    _grids: ClassVar[tuple[Grid, ...]] = ()
 
     def __init__(
         self,
@@ -64,17 +67,11 @@ class PriorSet:
                 ours, theirs = getattr(layer, name), getattr(first, name)
                 if ours != theirs and not np.array_equal(np.float32(ours), np.float32(theirs)):
                     raise ValueError(f"layer {i} has {name} {ours}, but layer 0 has {theirs}")
-        boxes, offsets = allocate_levels(
-            rows * columns * layer.priors_per_cell for layer, (rows, columns) in levels
-        )
-        for i, (layer, feature) in enumerate(levels):
-            layer._write_boxes(feature, boxes[offsets[i] : offsets[i + 1]])
-        return cls(
-            boxes,
+        return assemble(
+            [layer._level(feature) for layer, feature in levels],
             image_size=first.image_size,
             normalized=True,
             variances=first.variances,
-            level_offsets=offsets,
         )
 
     def __len__(self) -> int:
@@ -85,7 +82,7 @@ class PriorSet:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, since pickle would give back a writable array.
-        settings = {name: value for name, value in vars(self).items() if name != "boxes"}
+        settings = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
         return functools.partial(type(self), **settings), (self.boxes,)
 
     def __repr__(self) -> str:
@@ -96,12 +93,22 @@ class PriorSet:
         )
 
 
-def allocate_levels(counts: Iterable[int]) -> tuple[Array, tuple[int, ...]]:
-    offsets = (0, *itertools.accumulate(counts))
+def assemble(levels: list[Level], **settings: Any) -> PriorSet:
+    offsets = (0, *itertools.accumulate(level.grid.size for level in levels))
     if offsets[-1] > MOST_PRIORS:
         raise ValueError(f"that is {offsets[-1]:,} priors; a set holds at most {MOST_PRIORS:,}")
-    check_fits((offsets[-1], 4), FLOAT32)
-    return np.empty((offsets[-1], 4), FLOAT32), offsets
+    _, boxes = HOST.empty((offsets[-1], 4), FLOAT32)
+    for i, level in enumerate(levels):
+        level.write(boxes[offsets[i] : offsets[i + 1]])
+    priors = PriorSet(boxes, level_offsets=offsets, **settings)
+    object.__setattr__(priors, "_grids", tuple(level.grid for level in levels))
+    return priors
+
+
+def in_pixels(priors: PriorSet, boxes: Array) -> Array:
+    """Boxes in the priors' units, as pixels of the priors' image."""
+    height, width = priors.image_size if priors.normalized else (1, 1)
+    return boxes * np.array([width, height, width, height], float)
 
 
 def checked_priors(name: str, value: Any) -> Array:

@@ -72,7 +72,7 @@ def test_a_file_without_images(tmp_path):
         (["--device", "cuda"], "device 'cuda' is not available"),
         (["-o", "no/such/folder.npz"], "cannot write no/such/folder.npz"),
         (["-o", "."], "not a regular file"),
-        (["cut.json", "-o", "./cut.json"], "is the annotation file"),
+        (["cut.json", "-o", "./cut.json"], "is also an input"),
     ],
 )
 def test_an_error_is_one_line_and_changes_nothing(tmp_path, args, cause):

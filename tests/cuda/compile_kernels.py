@@ -9,7 +9,7 @@ import json
 import math
 import pkgutil
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from numba import cuda
@@ -44,7 +44,8 @@ def without_transcendentals():
         return x
 
     overload(stand_in, target="cuda")(lambda x: lambda x: -x)
-    _scalar.math = SimpleNamespace(**{**vars(math), "log": stand_in, "exp": stand_in})
+    _scalar.math = ModuleType("math_without_transcendentals")
+    vars(_scalar.math).update(sqrt=math.sqrt, log=stand_in, exp=stand_in)
 
 
 def call_everything(dtype):

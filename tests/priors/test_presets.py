@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from fastprior import preset
+from fastprior import box_convert, preset, preset_names
+from fastprior.priors.presets import PRESETS
 
-from ..support import assert_same_bits, recorded
+from ..support import assert_same_bits, check_recorded_model, recorded
 
 
 def test_ssd300_is_the_recorded_layers():
@@ -19,6 +20,84 @@ def test_unknown_name_lists_the_presets():
         preset("yolo")
 
 
-def test_fixed_size():
-    with pytest.raises(ValueError, match=r"fixed .* 300"):
-        preset("ssd300", 512)
+@pytest.mark.parametrize("name", preset_names()[:5])
+def test_fixed_size(name):
+    with pytest.raises(ValueError, match=r"fixed image_size .* read_prototxt"):
+        preset(name, 600)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("ssd300", "vgg_ssd300_voc"),
+        ("ssd512", "vgg_ssd512_voc"),
+        ("mobilenet-ssd", "mobilenet_ssd_voc"),
+    ],
+)
+def test_caffe_presets_have_their_files_settings(name, model):
+    side, _, build = PRESETS[name]
+    check_recorded_model(build(image_size=side, dialect="opencv"), model)
+
+
+def test_ssd512_cuts_its_sizes():
+    boxes = preset("ssd512").boxes
+    assert boxes[0, 0] == pytest.approx(-0.026367, abs=1e-6)
+    assert (boxes[1, 2] - boxes[1, 0]) * 512 == pytest.approx(51.575, abs=1e-3)
+
+
+MODELS = {"ssd300": "ssd300-torchvision", "fasterrcnn": "faster-rcnn"}
+
+
+@pytest.mark.parametrize("case", recorded("torchvision_priors", lambda case: "model" in case.note))
+def test_torchvision_presets(case):
+    model = case.id.partition("_")[0]
+    priors = preset(MODELS.get(model, model), case.params["image_size"])
+    assert_same_bits(priors.boxes, case.output)
+    assert priors.variances == ((0.1, 0.1, 0.2, 0.2) if "ssd" in model else (1,) * 4)
+    assert not priors.normalized
+
+
+def test_default_sizes():
+    counts = [8732, 24564, 1917, 8732, 3234, 120087, 159882, 16800, 21824]
+    assert [len(preset(name)) for name in preset_names()] == counts
+
+
+CENTRED = [0.5]
+FACES = {
+    "retinaface": {
+        8: {16: CENTRED, 32: CENTRED},
+        16: {64: CENTRED, 128: CENTRED},
+        32: {256: CENTRED, 512: CENTRED},
+    },
+    "faceboxes": {
+        32: {32: [0, 0.25, 0.5, 0.75], 64: [0, 0.5], 128: CENTRED},
+        64: {256: CENTRED},
+        128: {512: CENTRED},
+    },
+}
+
+
+@pytest.mark.parametrize("name", FACES)
+@pytest.mark.parametrize(("height", "width"), [(480, 640), (333, 129), (1, 1)])
+def test_face_presets(name, height, width):
+    centred = np.float32(
+        [
+            [(column + dx) * step / width, (row + dy) * step / height, size / width, size / height]
+            for step, sizes in FACES[name].items()
+            for row, column in np.ndindex(-(-height // step), -(-width // step))
+            for size, offsets in sizes.items()
+            for dy in offsets
+            for dx in offsets
+        ]
+    )
+    centres, halves = centred[:, :2], centred[:, 2:] / 2
+    priors = preset(name, (height, width))
+    assert_same_bits(priors.boxes, np.hstack([centres - halves, centres + halves]))
+    assert priors.normalized
+
+
+def test_retinaface_at_vga():
+    centred = box_convert(preset("retinaface", (480, 640)).boxes, "xyxy", "cxcywh")
+    assert len(centred) == 12_600
+    np.testing.assert_allclose(centred[0], [4 / 640, 4 / 480, 16 / 640, 16 / 480], rtol=1e-6)
+    assert centred[2, 0] == pytest.approx(12 / 640)

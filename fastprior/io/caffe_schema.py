@@ -1,0 +1,104 @@
+"""The parts of Caffe's protobuf schema that decide priors, and the parser for its text format."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from .._extras import require
+
+_WINDOW = "kernel_h kernel_w stride_h stride_w pad_h pad_w"
+# For each message, the fields of each type. A star marks a repeated type.
+_SCHEMA = {
+    "Net": {"string*": "input", "Shape*": "input_shape", "int64*": "input_dim", "Layer*": "layer"},
+    "Shape": {"int64*": "dim"},
+    "Layer": {
+        "string": "name type",
+        "string*": "bottom top",
+        "State*": "include exclude",
+        "Convolution": "convolution_param",
+        "Pooling": "pooling_param",
+        "PriorBox": "prior_box_param",
+        "Input": "input_param dummy_data_param",
+        "Size": "memory_data_param image_data_param",
+        "Transform": "transform_param",
+        "Axis": "concat_param slice_param crop_param",
+        "Head": "detection_output_param multibox_loss_param",
+    },
+    "State": {"Phase": "phase"},
+    "Convolution": {
+        "uint32": f"num_output {_WINDOW}",
+        "uint32*": "kernel_size stride pad dilation",
+    },
+    "Pooling": {
+        "uint32": f"kernel_size stride pad {_WINDOW}",
+        "bool": "global_pooling ceil_mode",
+        "Rounding": "round_mode",
+    },
+    # Doubles, so that 0.1 is still 0.1 to the reader. PriorBox rounds them to float32.
+    "PriorBox": {
+        "double*": "min_size max_size aspect_ratio variance",
+        "double": "step step_h step_w offset",
+        "bool": "flip clip",
+        "uint32": "img_size img_h img_w",
+    },
+    "Input": {"Shape*": "shape"},
+    "Size": {"uint32": "height width new_height new_width"},
+    "Transform": {"uint32": "crop_size crop_h crop_w", "Resize": "resize_param"},
+    "Resize": {"uint32": "height width", "ResizeMode": "resize_mode"},
+    "Axis": {"int32": "axis concat_dim slice_dim"},
+    "Head": {"uint32": "num_classes", "bool": "share_location"},
+}
+TRAIN, TEST = 0, 1
+FLOOR = 1
+FIT_SMALL_SIZE = 2
+_ENUMS = {
+    "Phase": {"TRAIN": TRAIN, "TEST": TEST},
+    "Rounding": {"CEIL": 0, "FLOOR": FLOOR},
+    "ResizeMode": {"WARP": 1, "FIT_SMALL_SIZE": FIT_SMALL_SIZE, "FIT_LARGE_SIZE_AND_PAD": 3},
+}
+
+
+@functools.cache
+def _net_class() -> Any:
+    descriptors = require("google.protobuf.descriptor_pb2", "formats")
+    from google.protobuf import descriptor_pool, message_factory
+
+    file = descriptors.FileDescriptorProto(name="caffe.proto", package="caffe", syntax="proto2")
+    for name, values in _ENUMS.items():
+        file.enum_type.add(name=name, value=[{"name": k, "number": n} for k, n in values.items()])
+    for name, groups in _SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for kind, names in groups.items():
+            label, kind = "LABEL_REPEATED" if "*" in kind else "LABEL_OPTIONAL", kind.rstrip("*")
+            typed = {"type": f"TYPE_{kind.upper()}"} if kind.islower() else {"type_name": kind}
+            for field in names.split():
+                message.field.add(name=field, number=len(message.field) + 1, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("caffe.Net"))
+
+
+def parse_net(path: Path) -> Any:
+    net = _net_class()()
+    from google.protobuf import text_format
+
+    class Parser(text_format._Parser):
+        def _MergeField(self, tokenizer: Any, message: Any) -> None:
+            # Forks add fields everywhere. Only in prior_box_param would skipping one change priors.
+            self.allow_unknown_field = message.DESCRIPTOR.name != "PriorBox"
+            super()._MergeField(tokenizer, message)
+
+    # Comments may be in any encoding.
+    text = path.read_text("utf-8-sig", "replace")
+    if "\0" in text:
+        raise ValueError("not UTF-8 text; pass the .prototxt, saved as UTF-8, not the weights")
+    try:
+        return Parser().ParseLines(text.split("\n"), net)
+    except text_format.ParseError as error:
+        raise ValueError(f"not a prototxt that fastprior can read: {str(error)[:300]}") from None
+    except RecursionError:
+        raise ValueError("its blocks are nested too deeply") from None
+
+
+def given(message: Any, field: str, default: Any) -> Any:
+    return getattr(message, field) if message.HasField(field) else default
