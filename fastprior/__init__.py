@@ -1,6 +1,7 @@
 """Exact, fast prior boxes, IoU and target assignment for single-shot detectors."""
 
 from . import mirror
+from ._version import __version__ as __version__
 from .assign import Assigner
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .io.annotations import Annotations
@@ -12,8 +13,6 @@ from .priors.layer import PriorBox
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
 from .targets import SparseTargets, Targets
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Annotations",

@@ -13,6 +13,7 @@ import numpy as np
 from . import _checks, cpu
 from ._cuda_status import require_cuda
 from ._records import Array
+from .cpu._launch import read_only
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
@@ -52,17 +53,17 @@ class Place:
         return numeric(name, array)
 
     def convert(self, view: Array, dtype: DType) -> Array:
-        """The view as a contiguous array of `dtype`: itself, if it is one."""
+        """A kernel input: contiguous and of `dtype`. It is copied only if it is not."""
         flags = view.flags
         if view.dtype == dtype and flags.c_contiguous and flags.aligned:
-            return view
+            return read_only(view)
         with np.errstate(over="ignore"):  # Callers refuse or skip what became infinite.
-            return np.array(view, dtype, order="C")
+            return read_only(np.array(view, dtype, order="C"))
 
     def concatenate(self, views: Sequence[Array], dtype: DType) -> Array:
         with np.errstate(over="ignore"):
             joined = np.concatenate(views, dtype=dtype, casting="unsafe")
-        return np.ascontiguousarray(joined)
+        return read_only(np.ascontiguousarray(joined))
 
     def upload(self, host: Array) -> Array:
         return host
@@ -125,6 +126,9 @@ class Place:
             raise ValueError(f"{name} must be C-contiguous and aligned; got strides {view.strides}")
         if self.overlaps(view, inputs):
             raise ValueError(f"{name} overlaps an input or another output")
+        if is_tensor(out):
+            # So that autograd refuses a graph that saved the buffer's old values.
+            sys.modules["torch"].autograd.graph.increment_version(out)
         return out, view
 
     def buffer(self, name: str, out: Any) -> Array:
@@ -201,14 +205,20 @@ def _origin(value: Any) -> tuple[str, str]:
     return "numpy", "cpu"
 
 
+def goes_anywhere(value: Any) -> bool:
+    """An empty list or a PriorSet, which says nothing about where a call runs."""
+    return not value if isinstance(value, (list, tuple)) else hasattr(value, "level_offsets")
+
+
 def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
     """The place of a call with these arrays. The first that is not NumPy's sets the kind."""
     first_name = device = ""
     library, leader = "numpy", None
     for name, value in named_arrays:
-        if value is None or (isinstance(value, (list, tuple)) and not value):
-            continue
-        if type(value) is np.ndarray and device == "cpu":
+        if type(value) is np.ndarray:
+            if device == "cpu":
+                continue
+        elif value is None or goes_anywhere(value):
             continue
         kind, where = _origin(value)
         if where != "cpu" and not where.startswith("cuda"):
@@ -262,15 +272,21 @@ def precision(*views: Array) -> DType:
     return FLOAT32 if narrow else FLOAT64
 
 
-def whole_numbers(name: str, host: Array) -> Array:
+def whole_numbers(name: str, host: Array, otherwise: int | None = None) -> Array:
     """Labels or counts as int64. Floats pass if they are whole, as in a column of a table."""
-    if host.dtype.kind == "f" or host.dtype == UINT64:
-        with np.errstate(invalid="ignore"):
-            whole = host.astype(INT64)
-        wrong = np.flatnonzero((whole != host) | ((whole < 0) & (host > 0)))
-        if len(wrong):
-            raise ValueError(
-                f"{name} must be whole numbers within int64; got {host[wrong[0]]} in row {wrong[0]}"
-            )
-        return whole
-    return HOST.convert(host, INT64)
+    if not may_be_fractional(host.dtype):
+        return HOST.convert(host, INT64)
+    with np.errstate(invalid="ignore"):
+        whole = host.astype(INT64)
+    wrong = np.flatnonzero((whole != host) | ((whole < 0) & (host > 0)))
+    if len(wrong) and otherwise is None:
+        raise ValueError(
+            f"{name} must be whole numbers within int64; got {host[wrong[0]]} in row {wrong[0]}"
+        )
+    whole[wrong] = otherwise or 0
+    return read_only(whole)
+
+
+def may_be_fractional(dtype: DType) -> bool:
+    """Or too large for int64."""
+    return dtype.kind == "f" or dtype == UINT64

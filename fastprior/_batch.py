@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import INT32, INT64, UINT64, DType, Place, box_view, locate, whole_numbers
+from ._arrays import INT32, INT64, DType, Place, box_view, locate, may_be_fractional, whole_numbers
 from ._records import Array, Batch
 from .boxes import _host_offsets
 
@@ -22,7 +22,7 @@ class Ragged:
     """The `boxes`, `labels` and `counts` of one call."""
 
     def __init__(self, boxes: Any, labels: Any, counts: Any) -> None:
-        self._counts = counts
+        self._counts, self.has_labels = counts, labels is not None
         self._per_image = _is_list_of_images(boxes)
         self.is_one_image = counts is None and not self._per_image
         if not self._per_image:
@@ -44,7 +44,8 @@ class Ragged:
             boxes, labels = boxes[:1], []
         return locate([*self._named("boxes", boxes), *self._named("labels", labels), *outputs])
 
-    def gather(self, place: Place, dtype: DType) -> Gathered:
+    def gather(self, place: Place, dtype: DType, skipped_label: int | None) -> Gathered:
+        """A label that is no whole number becomes `skipped_label`, or without one is an error."""
         boxes, labels = self._boxes, self._labels
         # Plain arrays are their own views. Checking them in bulk is several times quicker.
         if not (_all_numpy(boxes, "fiu") and {part.shape[1:] for part in boxes} == {(4,)}):
@@ -67,21 +68,28 @@ class Ragged:
             offsets = _host_offsets(self._counts)
             if offsets[-1] != total:
                 raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
-        batch = Batch(_join(place, boxes, dtype), self._join_labels(place, labels, total), offsets)
-        return Gathered(batch, [*boxes, *labels])
+        if not labels:
+            joined = place.convert(place.upload(np.ones(total, INT64)), INT64)
+        else:
+            joined = _join_labels(place, labels, offsets, skipped_label)
+        return Gathered(Batch(_join(place, boxes, dtype), joined, offsets), [*boxes, *labels])
 
-    def _join_labels(self, place: Place, views: Sequence[Array], total: int) -> Array:
-        if not views:
-            return place.upload(np.ones(total, INT64))
-        # An empty image's dtype is often an accident, as with np.array([]).
-        dtypes = {view.dtype for view in views if view.size}
-        dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
-        if any(dtype.kind == "f" or dtype == UINT64 for dtype in dtypes):
-            views = [
-                place.upload(whole_numbers(name, place.download(view)))
-                for name, view in self._named("labels", views)
-            ]
-        return _join(place, views, INT32 if dtypes == {INT32} else INT64)
+
+def _join_labels(
+    place: Place, views: Sequence[Array], offsets: Array, skipped: int | None
+) -> Array:
+    # An empty image's dtype is often an accident, as with np.array([]).
+    dtypes = {view.dtype for view in views if view.size}
+    dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
+    if any(map(may_be_fractional, dtypes)):
+        images = [place.download(view) for view in views]
+        if len(images) == 1:
+            images = np.split(images[0], offsets[1:-1])
+        whole = [
+            whole_numbers(f"labels of image {i}", part, skipped) for i, part in enumerate(images)
+        ]
+        views = [place.upload(np.concatenate(whole))]
+    return _join(place, views, INT32 if dtypes == {INT32} else INT64)
 
 
 def _all_numpy(parts: Sequence[Any], kinds: str = "") -> bool:

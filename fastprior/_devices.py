@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import cuda as cuda_kernels
-from ._arrays import HOST, DType, Place, Shape, is_tensor, numeric, plain_tensor
+from ._arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor, numeric, plain_tensor
 from ._records import Array
 from .cuda import _launch
 from .cuda._runtime import SIMULATED, cuda
@@ -29,7 +29,10 @@ class _NumbaDevice(Place):
             if gpu is not None:
                 stack.enter_context(cuda.gpus[gpu])
             self.device = "cuda" if SIMULATED else f"cuda:{cuda.get_current_device().id}"
-            self._queue = _launch.Queue(self._stream(), lambda *layout: self.empty(*layout)[1])
+            self._own_stream = self._stream()
+            # Given the number 0 for a stream, Numba's copies wait for the device.
+            stream = self._own_stream or (0 if SIMULATED else self._default_stream())
+            self._queue = _launch.Queue(stream, lambda *layout: self.empty(*layout)[1])
             stack.callback(_launch.current.reset, _launch.current.set(self._queue))
             self._leave = stack.pop_all()
         return self
@@ -43,10 +46,18 @@ class _NumbaDevice(Place):
     def _stream(self) -> Any:
         return self._leader.stream if hasattr(self._leader, "__cuda_ndarray__") else 0
 
+    def _default_stream(self) -> Any:
+        # PyTorch's and CuPy's default is the legacy stream, whatever Numba's is set to be.
+        return cuda.default_stream() if type(self) is _NumbaDevice else cuda.legacy_default_stream()
+
     def view(self, name: str, value: Any) -> Array:
-        if isinstance(value, list | tuple):
+        if goes_anywhere(value):
             return self.upload(HOST.view(name, value))
-        if not hasattr(value, "__cuda_ndarray__"):
+        if hasattr(value, "__cuda_ndarray__"):
+            both = value.stream and self._own_stream and not SIMULATED
+            if both and int(value.stream) != int(self._own_stream):
+                raise ValueError(f"{name} is on another stream than the first array; bind() it")
+        else:
             plain = plain_tensor(name, value) if is_tensor(value) else value
             # The leader's library has queued its work on the stream that this call uses.
             foreign = type(self) is _NumbaDevice or type(value) is not type(self._leader)
@@ -81,7 +92,7 @@ class _NumbaDevice(Place):
         return view.reshape(view.size) if view.size else self.empty((0,), view.dtype)[1]
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
-        result = cuda.device_array(shape, dtype, stream=self._queue.stream)
+        result = cuda.device_array(shape, dtype, stream=self._own_stream)
         return result, result
 
     def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
@@ -114,8 +125,11 @@ class _TorchDevice(_NumbaDevice):
         return int(self._leader.device.index)
 
     def _stream(self) -> Any:
-        stream = sys.modules["torch"].cuda.current_stream(self._leader.device)
-        return _external_stream(stream.cuda_stream)
+        torch = sys.modules["torch"]
+        if torch.cuda.is_current_stream_capturing():
+            # A replay would copy small tables from host memory that has been freed.
+            raise ValueError("fastprior cannot be called while a CUDA graph is being captured")
+        return _external_stream(torch.cuda.current_stream(self._leader.device).cuda_stream)
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
         torch = sys.modules["torch"]

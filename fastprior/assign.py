@@ -14,7 +14,7 @@ from ._rules import RULES, kernel_rule, thresholds
 from ._scalar import COORDINATE_LIMIT, is_valid_box
 from .cpu.survey import survey_boxes
 from .cpu.tiles import build_index
-from .priors.prior_set import PriorSet, checked_priors
+from .priors.prior_set import PriorSet, checked_priors, variances_for
 from .targets import SparseTargets, Targets
 
 _PARTS = ("matched", "labels", "deltas")
@@ -57,18 +57,12 @@ class Assigner:
         positive, negative = thresholds(rule, positive, negative)
         background, ignore = _label("background", background), _label("ignore", ignore)
         self._raises = _checks.choice("invalid", invalid, ("raise", "skip")) == "raise"
+        variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
             boxes, self._normalized = priors.boxes, priors.normalized
-            variances = priors.variances if variances is None else variances
         else:
             priors = boxes = checked_priors("priors", priors)
             self._normalized = False
-        if variances is None:
-            raise ValueError(
-                "variances is required when priors is a plain array: "
-                "SSD uses (0.1, 0.1, 0.2, 0.2), RetinaNet 1"
-            )
-        variances = _checks.four_variances(variances)
         self._priors = priors
         self._settings: dict[str, Any] = {
             "rule": rule,
@@ -157,7 +151,12 @@ class Assigner:
         return results, Outputs(*map(place.flat, views))
 
     def _checked(self, place: Place, ragged: Ragged) -> Gathered:
-        (boxes, labels, offsets), inputs = ragged.gather(place, self._index.boxes.dtype)
+        if not ragged.has_labels and 1 in (self._rule.background, self._rule.ignore):
+            raise ValueError(
+                "without labels every box is 1, which is background or ignore here; pass labels"
+            )
+        skipped = None if self._raises else self._rule.ignore
+        (boxes, labels, offsets), inputs = ragged.gather(place, self._index.boxes.dtype, skipped)
         if labels.dtype == INT32:
             for name in ("background", "ignore"):
                 if not -(2**31) <= self._settings[name] < 2**31:

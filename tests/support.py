@@ -1,11 +1,7 @@
-"""Back ends, recorded cases, exact comparison and subprocesses."""
+"""Back ends, recorded cases and exact comparison."""
 
 import json
 import math
-import os
-import subprocess
-import sys
-import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,8 +11,7 @@ import pytest
 from fastprior import Targets
 from fastprior.cuda._runtime import SIMULATED, cuda
 
-ROOT = Path(__file__).parent.parent
-DATA = ROOT / "tests" / "data"
+DATA = Path(__file__).parent / "data"
 POISON, GUARD = 0xA5, 64
 
 
@@ -96,21 +91,3 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
-
-
-def run(*args, cwd=None, timeout=600, **environment):
-    """Python in a new process, with the simulator off unless it is asked for."""
-    env = {**os.environ, "NUMBA_ENABLE_CUDASIM": "0", "PYTHONPATH": str(ROOT), **environment}
-    command = [sys.executable, *map(str, args)]
-    return subprocess.run(
-        command, cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout
-    )
-
-
-def run_script(folder, source, *args, **environment):
-    """A script that must succeed. Returns what it printed."""
-    script = folder / "script.py"
-    script.write_text(textwrap.dedent(source))
-    done = run(script, *args, **environment)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()

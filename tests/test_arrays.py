@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fastprior import box_area, box_convert, box_iou
+from fastprior import PriorSet, box_area, box_convert, box_iou
 
 from .support import Backend
 
@@ -100,6 +100,11 @@ def test_out_must_be_a_writable_array():
         box_area(BOXES, out=np.frombuffer(bytes(16)))
     with pytest.raises(TypeError, match="out must be an array; got list"):
         box_area(BOXES, out=[0.0, 0.0])
+
+
+def test_a_prior_set_goes_with_either(backend):
+    priors = PriorSet(BOXES, image_size=9, normalized=False, variances=1)
+    assert backend.get(box_iou(backend.put(BOXES), priors)).tolist() == [[1, 1 / 8], [1 / 8, 1]]
 
 
 def test_host_and_device_do_not_mix():

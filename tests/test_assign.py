@@ -11,7 +11,8 @@ from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
 
 from . import oracles
-from .support import Backend, run_script
+from .processes import run_script
+from .support import Backend
 
 PRIORS = np.float32([[0, 0, 10, 10], [10, 0, 20, 10], [20, 0, 30, 10]])
 FIRST, SECOND = [0, 0, 10, 9], [10, 0, 20, 8]
@@ -121,7 +122,8 @@ def test_a_bad_label_is_named_or_skipped(backend, assigner, label):
         (([FIRST], None, [2, -1]), "got -1 for image 1"),
         (([[FIRST]], None, [1]), "counts goes with concatenated boxes"),
         (([FIRST], [1, 2]), r"labels must have shape \(1,\)"),
-        (([FIRST], [1.5]), "labels must be whole numbers .* 1.5 in row 0"),
+        (([FIRST], [1.5]), "labels of image 0 must be whole .* 1.5 in row 0"),
+        (([FIRST] * 2, [1, np.nan], [1, 1]), "labels of image 1 must be whole .* nan in row 0"),
         (([FIRST], ["cat"]), "labels must hold real numbers"),
         (([[FIRST], [FIRST]], [[1]]), "labels has 1 images, but boxes has 2"),
         (([[FIRST], [FIRST]], [[1], []]), r"labels of image 1 must have shape \(1,\)"),
@@ -152,6 +154,17 @@ def test_bad_batches(assigner, batch, message):
 def test_bad_settings(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Assigner(PRIORS, **{"variances": 1, **settings})
+
+
+def test_a_label_that_is_no_number_is_skipped(backend):
+    skipping = Assigner(PRIORS, variances=1, invalid="skip")
+    targets = skipping(backend.put([FIRST, SECOND]), backend.put([np.nan, 3]))
+    assert backend.get(targets.labels).tolist() == [0, 3, 0]
+
+
+def test_the_implied_label_may_not_be_the_background():
+    with pytest.raises(ValueError, match="without labels every box is 1"):
+        Assigner(PRIORS, variances=1, background=1, invalid="skip")([FIRST])
 
 
 def test_background_must_fit_the_labels():

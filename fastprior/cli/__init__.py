@@ -3,13 +3,16 @@
 import signal
 import sys
 import warnings
+from typing import Any
 
 import typer
+from numba.core import event
 
 from .encode import encode
 from .info import info
 from .priors import priors
-from .terminal import note
+from .terminal import note, report
+from .warmup import warmup
 
 app = typer.Typer(
     help="Prior boxes and training targets for single-shot detectors.",
@@ -18,22 +21,31 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (encode, priors, info):
+for command in (encode, priors, info, warmup):
     app.command()(command)
+
+
+class _CompileNotice(event.Listener):
+    shown = False
+
+    def on_start(self, compiling: Any) -> None:
+        if not self.shown and compiling.data["dispatcher"].py_func.__module__.startswith(
+            "fastprior"
+        ):
+            self.shown = True
+            note("Compiling kernels for this machine; later runs load them from the cache.")
+
+    def on_end(self, compiling: Any) -> None:
+        pass
 
 
 def main() -> None:
     # As an exception, so that a job that is told to stop removes its partial file.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     warnings.showwarning = lambda message, *where, **more: note(f"warning: {message}")
+    event.register("numba:compile", _CompileNotice())
     try:
         app(prog_name="fastprior")
     except (ImportError, MemoryError, OSError, ValueError) as error:
-        note(f"error: {_cause(error)}")
+        report(error)
         sys.exit(1)
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error) or type(error).__name__

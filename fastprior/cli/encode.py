@@ -1,136 +1,154 @@
 """`fastprior encode`."""
 
-import contextlib
 import json
-import time
+import os
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
-from numba.core import event
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
-from .._arrays import Place, named_place
-from .._cuda_status import cuda_status
+from .. import _checks
+from .._arrays import named_place
 from .._rules import RULES
-from ..assign import Assigner
-from ..io.annotations import Annotations, stretched
-from ..io.atomic import refuse_same_file, replacing
-from ..io.reading import read_annotations
-from ..io.synthetic import synthetic_annotations
-from ..io.target_file import write_targets
-from ..targets import SparseTargets
-from .options import PRIORS_HELP, ImageSize, load_priors
-from .terminal import note, print_facts
+from ..io import encoding, shards
+from ..io.atomic import refuse_same_file
+from .options import (
+    PRIORS_HELP,
+    AsJson,
+    Classes,
+    Device,
+    ImageSize,
+    Rule,
+    load_classes,
+    load_priors,
+)
+from .terminal import note, print_facts, progress_bar, report
 
-_BATCH = 256
-_DEMO_IMAGES, _SIMULATED_DEMO_IMAGES = 512, 4
+_COUNTS = ("images", "boxes", "skipped", "positives", "ignored", "unmatched")
 
 
 def encode(
     annotations: Annotated[
-        Path | None,
-        typer.Argument(help="A COCO instances file. Without one: built-in synthetic data."),
+        list[Path] | None,
+        typer.Argument(help="COCO instances files. Without one: built-in synthetic data."),
     ] = None,
     priors: Annotated[str, typer.Option(metavar="NAME|FILE", help=PRIORS_HELP)] = "ssd300",
     image_size: ImageSize = None,
-    rule: Annotated[str, typer.Option(metavar="|".join(RULES), help="How to match.")] = "ssd",
-    device: Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")] = "cpu",
+    rule: Rule = "ssd",
+    device: Device = "cpu",
+    classes: Classes = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The .npz target file to write."),
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="The .npz file, or a folder for one shard each."
+        ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Match every image's boxes to the priors and write the sparse targets."""
-    place = named_place(device)
-    refuse_same_file([annotations, Path(priors)], [output])
-    with replacing(output) if output else contextlib.nullcontext() as file:
-        source = read_annotations(annotations) if annotations else None
-        prior_set = load_priors(priors, image_size)
-        assigner = Assigner(prior_set, rule=rule)
-        data = stretched(source or _demo_data(device), prior_set)
-        sparse, seconds = _match_all(assigner, data, place)
-        if file:
-            write_targets(file, sparse, prior_set, assigner._settings, data)
+    _checks.choice("rule", rule, RULES)
+    _checks.choice("device", device, ("cpu", "cuda"))
+    if not scheduler:
+        named_place(device)
+    sources = annotations or []
+    for source in sources:
+        source.stat()
+    folder = _shard_folder(sources, output)
+    targets: list[Path | None] = [Path(output) if output else None] * max(len(sources), 1)
+    if folder:
+        targets = [folder / name for name in shards.shard_names(sources)]
+    refuse_same_file([*sources, Path(priors), classes], targets)
+    prior_set, class_names = load_priors(priors, image_size), load_classes(classes)
+
+    def job(source: Path | None, target: Path | None) -> encoding.Job:
+        if scheduler:  # Workers have working folders of their own.
+            source, target = (path and path.absolute() for path in (source, target))
+        reuse = bool(folder or scheduler)
+        return encoding.Job(source, target, prior_set, rule, device, class_names, reuse)
+
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    jobs = list(map(job, sources, targets)) or [job(None, targets[0])]
     summary = {
-        **_figures(data, sparse),
+        **_totals(jobs, _run(jobs, scheduler)),
         "priors": len(prior_set),
-        "images_per_second": round(len(data.counts) / seconds, 1),
         "rule": rule,
         "device": device,
-        "synthetic": annotations is None,
-        "output": output and str(output),
+        "synthetic": not sources,
+        "output": output,
     }
+    if not sources:
+        note("No annotation file was given, so this ran on the built-in synthetic data set.")
     if as_json:
         print(json.dumps(summary))
     else:
-        _print_summary(summary, annotations or "built-in synthetic data", priors)
+        _print_summary(summary, sources, priors)
 
 
-def _demo_data(device: str) -> Annotations:
-    note("No annotation file given: using the built-in synthetic data set.")
-    simulated = device == "cuda" and cuda_status().state == "simulated"
-    return synthetic_annotations(_SIMULATED_DEMO_IMAGES if simulated else _DEMO_IMAGES)
+def _shard_folder(sources: list[Path], output: str | None) -> Path | None:
+    if not (output and sources):
+        return None
+    path = Path(output)
+    if len(sources) > 1 and not path.is_dir() and (path.exists() or path.suffix == ".npz"):
+        raise ValueError(f"{len(sources)} files make {len(sources)} shards: -o must be a folder")
+    return path if len(sources) > 1 or path.is_dir() or output.endswith(("/", os.sep)) else None
 
 
-def _match_all(assigner: Assigner, data: Annotations, place: Place) -> tuple[SparseTargets, float]:
-    """The targets of all images, and the seconds that took once the kernels were loaded."""
-    images, offsets = len(data.counts), data.offsets
-
-    def match_batch(first: int) -> list[Any]:
-        rows = slice(offsets[first], offsets[min(first + _BATCH, images)])
-        boxes, labels = place.upload(data.boxes[rows]), place.upload(data.labels[rows])
-        batch = assigner.sparse(boxes, labels, data.counts[first : first + _BATCH])
-        return [place.download(part) for part in vars(batch).values()]
-
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    batches, loading = [], event.TimingListener()
-    # Numba holds this lock while it compiles a kernel or loads one from its cache.
-    with place, progress, event.install_listener("numba:compiler_lock", loading):
-        task = progress.add_task("Loading kernels (the first run compiles them)", total=images)
-        start = time.perf_counter()
-        for first in range(0, max(images, 1), _BATCH):
-            batches.append(match_batch(first))
-            progress.update(task, description="Matching", completed=min(first + _BATCH, images))
-        seconds = time.perf_counter() - start - (loading.duration if loading.done else 0)
-    batch_offsets, *parts = zip(*batches, strict=True)
-    counts = np.concatenate([[0], *map(np.diff, batch_offsets)])
-    return SparseTargets(np.cumsum(counts, dtype=np.int64), *map(np.concatenate, parts)), seconds
+def _run(jobs: list[encoding.Job], scheduler: str | None) -> list[dict[str, Any]]:
+    if len(jobs) == 1 and not scheduler:
+        with progress_bar("Matching images") as progress:
+            return [encoding.run(jobs[0], progress)]
+    outcomes = {}
+    with progress_bar("Encoding files") as progress:
+        progress(0, len(jobs))
+        finished = shards.run_on_cluster(jobs, scheduler) if scheduler else shards.run_here(jobs)
+        for done, (job, outcome) in enumerate(finished, 1):
+            if isinstance(outcome, Exception):
+                report(outcome)
+            else:
+                outcomes[id(job)] = outcome
+            progress(done, len(jobs))
+    if len(outcomes) < len(jobs):
+        raise typer.Exit(1)
+    return [outcomes[id(job)] for job in jobs]
 
 
-def _figures(data: Annotations, sparse: SparseTargets) -> dict[str, Any]:
-    positive = sparse.matched >= 0
-    box_rows = np.repeat(data.offsets[:-1], sparse.counts)[positive] + sparse.matched[positive]
+def _totals(jobs: list[encoding.Job], parts: list[dict[str, Any]]) -> dict[str, Any]:
+    if len({part["class_names"] for part in parts}) > 1:
+        note("warning: the files list different classes, so their labels disagree; pass --classes")
+    seconds = sum(part["seconds"] for part in parts)
+    matched_now = sum(part["images"] for part in parts if not part["reused"])
     return {
-        "images": len(data.counts),
-        "boxes": len(data.boxes),
-        "skipped": sum(data.skipped.values()),
-        "skipped_by_reason": data.skipped,
-        "positives": int(positive.sum()),
-        "ignored": int((~positive).sum()),
-        "unmatched": int((np.bincount(box_rows, minlength=len(data.boxes)) == 0).sum()),
+        **{name: sum(part[name] for part in parts) for name in _COUNTS},
+        "skipped_by_reason": sum((Counter(part["skipped_by_reason"]) for part in parts), Counter()),
+        "images_per_second": round(matched_now / seconds, 1) if seconds > 0 else 0.0,
+        "shards": [str(job.output) for job in jobs if job.output],
+        "reused": sum(part["reused"] for part in parts),
     }
 
 
-def _print_summary(summary: dict[str, Any], source: object, priors: str) -> None:
+def _print_summary(summary: dict[str, Any], sources: list[Path], priors: str) -> None:
     reasons = ", ".join(f"{n:,} {why}" for why, n in summary["skipped_by_reason"].items())
     per_image = summary["positives"] / max(summary["images"], 1)
+    speed, output = summary["images_per_second"], summary["output"]
+    if summary["reused"] or len(summary["shards"]) > 1:
+        fresh = len(summary["shards"]) - summary["reused"]
+        output += f" ({fresh} written, {summary['reused']} already up to date)"
     print_facts(
         {
-            "data": source,
+            "data": f"{len(sources)} files" if sources[1:] else [*sources, "synthetic"][0],
             "priors": f"{summary['priors']:,} ({priors}), rule {summary['rule']}",
             "images": f"{summary['images']:,}",
             "boxes": f"{summary['boxes']:,}",
             "skipped": f"{summary['skipped']:,}" + (f" ({reasons})" if reasons else ""),
             "positives": f"{summary['positives']:,} ({per_image:.1f} per image)",
             "unmatched": f"{summary['unmatched']:,} boxes got no prior",
-            "speed": f"{summary['images_per_second']:,} images per second "
+            "speed": f"{speed:,.{0 if speed > 99 else 1}f} images per second "
             f"(matching alone, on {summary['device']})",
-            "output": summary["output"] or "not written; pass -o FILE.npz",
+            "output": output or "not written; pass -o FILE.npz",
         }
     )

@@ -5,8 +5,8 @@ from importlib import metadata
 
 import numba
 
-from .. import __version__
 from .._cuda_status import cuda_status
+from .._version import __version__
 from .terminal import print_facts
 
 

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from .._rules import RULES
 from ..io.prototxt import read_prototxt
+from ..io.text import read_class_names
 from ..priors.presets import PRESETS, preset
 from ..priors.prior_set import PriorSet
 
@@ -16,6 +18,12 @@ ImageSize = Annotated[
 ]
 
 
+Rule = Annotated[str, typer.Option(metavar="|".join(RULES), help="How to match.")]
+Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")]
+Classes = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Class names, one per line, in label order.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 PRIORS_HELP = f"A Caffe prototxt, or a preset: {', '.join(PRESETS)}."
 
 
@@ -25,6 +33,10 @@ def load_priors(source: str, image_size: str | None) -> PriorSet:
     if source.lower() not in PRESETS and (path.suffix or path.name != source or path.is_file()):
         return read_prototxt(path, size)
     return preset(source.lower(), size)
+
+
+def load_classes(path: Path | None) -> tuple[str, ...] | None:
+    return None if path is None else read_class_names(path)
 
 
 def _parse_size(text: str) -> tuple[int, int]:

@@ -1,7 +1,11 @@
 """Output in which users' text stays text: no markup is read, and control characters are shown."""
 
+import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 
 def _visible(text: str) -> str:
@@ -13,6 +17,25 @@ def _visible(text: str) -> str:
 def note(text: str) -> None:
     """One line on standard error, which leaves standard output to the result."""
     print(_visible(text), file=sys.stderr)
+
+
+def report(error: Exception) -> None:
+    if isinstance(error, OSError) and error.filename:
+        note(f"error: {error.filename}: {error.strerror}")
+    else:
+        note(f"error: {str(error) or type(error).__name__}")
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function to call with the items done and the items in all."""
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,4 +1,4 @@
-"""The one launcher of CPU kernels: safe under fork and threads, and cached on disk.
+"""The one launcher of CPU kernels: safe under fork and threads.
 
 OpenMP kills a forked child that launches after its parent did, and Numba's workqueue aborts
 when two threads launch at once. So a kernel has a serial and a parallel twin, and the parallel
@@ -6,14 +6,11 @@ one runs only where neither can happen.
 """
 
 import contextlib
-import functools
-import hashlib
 import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, cast
 
@@ -21,7 +18,9 @@ import numba
 from numba._dispatcher import compute_fingerprint
 from numba.core.compiler_lock import global_compiler_lock
 
+from .._records import Array
 from .._scalar import Function
+from ._cache import compile_variant
 
 # `work` counts output values, or their equivalent in time. Below this, threads cost more
 # than they save.
@@ -30,6 +29,7 @@ PARALLEL_WORK = 100_000
 _pool_lock = threading.Lock()
 _pool_started = False
 _forked = False
+_both_twins = False
 
 
 def _mark_forked() -> None:
@@ -75,12 +75,16 @@ def _pool_size() -> int:
     return int(numba.get_num_threads())
 
 
-@functools.cache
-def _source_digest() -> bytes:
-    """Numba hashes only a kernel's own file, and would keep stale code when a helper changes."""
-    folder = Path(__file__).parent
-    files = [folder.parent / "_records.py", folder.parent / "_scalar.py", *folder.glob("*.py")]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).digest()
+@contextlib.contextmanager
+def compiling_both_twins() -> Iterator[None]:
+    """In this block a call compiles both twins, whatever its size and the number of cores."""
+    global _both_twins
+    _pool_size()
+    _both_twins = True
+    try:
+        yield
+    finally:
+        _both_twins = False
 
 
 class Kernel:
@@ -88,46 +92,37 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = cast(FunctionType, function)
-        self._compiled: dict[tuple[bool, bytes], Callable[..., Any]] = {}
-        self._dispatchers: list[Any] = []  # They own the machine code.
+        self._compiled: dict[tuple[bool, bytes], Any] = {}
 
-    def __call__(self, *args: Any, work: int = 0) -> Any:
-        if work >= PARALLEL_WORK and _claim_pool():
-            try:
-                threads = _pool_size()
-                if threads > 1:
-                    return self._run(True, (threads, *args))
-            finally:
-                _pool_lock.release()
-        return self._run(False, (1, *args))
+    def __call__(self, *args: Any, work: int | None = None) -> Any:
+        """Without `work` the kernel is always serial."""
+        if work is not None:
+            if _both_twins:
+                self._twin(True, (1, *args))
+            elif work >= PARALLEL_WORK and _claim_pool():
+                try:
+                    if (threads := _pool_size()) > 1:
+                        return self._twin(True, (threads, *args))(threads, *args)
+                finally:
+                    _pool_lock.release()
+        return self._twin(False, (1, *args))(1, *args)
 
-    def _run(self, parallel: bool, args: tuple[Any, ...]) -> Any:
+    def _twin(self, parallel: bool, args: tuple[Any, ...]) -> Any:
         key = parallel, compute_fingerprint(args)
-        compiled = self._compiled.get(key)
-        if compiled is None:
+        if key not in self._compiled:
             with global_compiler_lock:  # Threads that arrive together compile once.
-                compiled = self._compiled.get(key) or self._compile(parallel, args)
-                self._compiled[key] = compiled
-        return compiled(*args)
-
-    def _compile(self, parallel: bool, args: tuple[Any, ...]) -> Callable[..., Any]:
-        signature = tuple(numba.typeof(arg) for arg in args)
-        # The cache's key ignores `parallel`, and processes that save different signatures under
-        # one name can spoil the entry. So each variant gets a name of its own.
-        variant = hashlib.sha256(_source_digest() + repr((parallel, signature)).encode())
-        twin = FunctionType(self._function.__code__, self._function.__globals__)
-        twin.__qualname__ = f"{self._function.__name__}_{variant.hexdigest()[:16]}"
-        # Only prange: Numba would also turn every array expression into a launch.
-        loops = {"prange": True, **dict.fromkeys(_NOT_PARALLEL, False)} if parallel else False
-        compiled = numba.njit(twin, parallel=loops, nogil=True, error_model="numpy")
-        with contextlib.suppress(RuntimeError):  # No writable cache folder: compile each time.
-            compiled.enable_caching()
-        self._dispatchers.append(compiled)
-        # The entry point itself: the fingerprint has already told the arguments' types.
-        return cast(Callable[..., Any], compiled.compile(signature))
+                if key not in self._compiled:
+                    self._compiled[key] = compile_variant(self._function, parallel, args)
+        # No dispatcher: the fingerprint has already told the arguments' types.
+        return self._compiled[key].entry_point
 
 
-_NOT_PARALLEL = ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil")
+def read_only(array: Array) -> Array:
+    """Numba compiles anew for a read-only array. With all inputs so, one variant serves."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
 
 # Helpers allocate nothing, so they can drop reference counting, whose atomic operations on
 # shared arrays would make the threads wait for each other.

@@ -18,7 +18,7 @@ SIMULATOR_BLOCKS, SIMULATOR_THREADS = 2, 2
 
 class Queue(NamedTuple):
     stream: Any
-    # The caller's own allocator, which frees memory in stream order and so never waits.
+    # The caller's own allocator. PyTorch's and CuPy's free in stream order, without waiting.
     allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 
@@ -53,7 +53,6 @@ def upload(host: Array) -> Array:
 
 
 def wait() -> None:
-    # Copies on stream 0 wait by themselves.
     if stream := current.get().stream:
         stream.synchronize()
 

@@ -36,6 +36,9 @@ def trace(net: Any, image_size: Pair | None) -> list[Blob]:
     layers = _active_layers(net)
     # The image is what the PriorBox layers measure themselves against.
     images = {name for layer in layers if layer.type == "PriorBox" for name in layer.bottom[1:2]}
+    for layer in reversed(layers):
+        if images & set(layer.top):
+            images.update(layer.bottom[:1])
     sources = [*net.input, *(top for layer in layers if not layer.bottom for top in layer.top)]
     images = images & set(sources) or set(sources[:1])
 

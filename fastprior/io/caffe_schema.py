@@ -48,6 +48,15 @@ _SCHEMA = {
     "Axis": {"int32": "axis concat_dim slice_dim"},
     "Head": {"uint32": "num_classes", "bool": "share_location"},
 }
+_HARMLESS = {
+    "bias_filler",
+    "bias_term",
+    "engine",
+    "force_nd_im2col",
+    "group",
+    "pool",
+    "weight_filler",
+}
 TRAIN, TEST = 0, 1
 FLOOR = 1
 FIT_SMALL_SIZE = 2
@@ -78,22 +87,26 @@ def _net_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("caffe.Net"))
 
 
-def parse_net(path: Path) -> Any:
-    net = _net_class()()
+def parse_net(path: Path) -> tuple[Any, list[str]]:
+    """The net, and the unknown fields that may change a feature map's size."""
+    net, doubtful = _net_class()(), set()
     from google.protobuf import text_format
 
     class Parser(text_format._Parser):
         def _MergeField(self, tokenizer: Any, message: Any) -> None:
-            # Forks add fields everywhere. Only in prior_box_param would skipping one change priors.
-            self.allow_unknown_field = message.DESCRIPTOR.name != "PriorBox"
+            # Forks add fields everywhere. Skipping one in prior_box_param would change the priors.
+            kind, field = message.DESCRIPTOR, tokenizer.token
+            self.allow_unknown_field = kind.name != "PriorBox"
+            if kind.name in ("Convolution", "Pooling") and field not in kind.fields_by_name:
+                doubtful.add(field)
             super()._MergeField(tokenizer, message)
 
     # Comments may be in any encoding.
     text = path.read_text("utf-8-sig", "replace")
     if "\0" in text:
-        raise ValueError("not UTF-8 text; pass the .prototxt, saved as UTF-8, not the weights")
+        raise ValueError("not UTF-8 text, so no prototxt (weights and .npy files are not read)")
     try:
-        return Parser().ParseLines(text.split("\n"), net)
+        return Parser().ParseLines(text.split("\n"), net), sorted(doubtful - _HARMLESS)
     except text_format.ParseError as error:
         raise ValueError(f"not a prototxt that fastprior can read: {str(error)[:300]}") from None
     except RecursionError:

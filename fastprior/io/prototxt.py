@@ -29,13 +29,31 @@ def read_prototxt(
     size = None if image_size is None else _checks.size("image_size", image_size)
     _checks.choice("dialect", dialect, DIALECTS)
     try:
-        blobs = trace(parse_net(Path(path)), size)
-        priors = PriorSet.from_layers(_level(blob, dialect) for blob in _prior_layers(blobs))
+        net, doubtful = parse_net(Path(path))
+        blobs = trace(net, size)
+        layers = _prior_layers(blobs)
+        priors = PriorSet.from_layers(_level(blob, dialect) for blob in layers)
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
-    if complaint := _contradiction(blobs, priors):
+    complaints = [_contradiction(blobs, priors)]
+    if doubtful:
+        complaints.append(f"unknown convolution or pooling fields were passed over: {doubtful}")
+    if size and [b.size for b in layers] != [b.size for b in _prior_layers(trace(net, None))]:
+        complaints.append(_off_the_image(layers, priors))
+    for complaint in filter(None, complaints):
         warnings.warn(f"{os.fspath(path)}: {complaint}", stacklevel=2)
     return priors
+
+
+def _off_the_image(layers: list[Blob], priors: PriorSet) -> str | None:
+    for blob, grid in zip(layers, priors._grids, strict=True):
+        for cells, step, side in zip(grid.cells, grid.step, priors.image_size, strict=True):
+            if (cells - 1) * step > side:
+                return (
+                    f"at this image size, {blob.layer.name!r} has {cells} cells at its fixed step "
+                    f"of {step:g}, which puts priors outside the image's {side} pixels"
+                )
+    return None
 
 
 def _branches(blob: Blob) -> list[Blob]:

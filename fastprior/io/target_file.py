@@ -14,10 +14,10 @@ from .._arrays import check_fits
 from .._records import BACKGROUND, IGNORED, Array
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets, Targets
-from .annotations import Annotations
 
 FORMAT_VERSION = 1
 _SETTINGS = ("rule", "positive", "negative", "variances", "background", "ignore")
+_PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,7 @@ class TargetFile:
     box_labels: Array
     box_counts: Array
     skipped: dict[str, int]
+    _fingerprint: str  # of the input and the settings; empty if unknown
 
     def __len__(self) -> int:
         return len(self.sparse)
@@ -63,28 +64,19 @@ class TargetFile:
         return Targets(*(part if indices.ndim else part[0] for part in parts.values()))
 
 
-def write_targets(
-    file: BinaryIO,
-    sparse: SparseTargets,
-    priors: PriorSet,
-    settings: Mapping[str, Any],
-    data: Annotations,
-) -> None:
+def write_targets(file: BinaryIO, targets: TargetFile) -> None:
     arrays = {
         "format_version": FORMAT_VERSION,
-        **{field.name: getattr(sparse, field.name) for field in fields(sparse)},
-        "priors": priors.boxes,
-        "image_size": priors.image_size,
-        "normalized": priors.normalized,
-        "level_offsets": priors.level_offsets,
-        **{name: settings[name] for name in _SETTINGS},
-        "image_ids": data.image_ids,
-        "image_sizes": data.image_sizes,
-        "class_names": np.array(data.class_names, str),
-        "boxes": data.boxes,
-        "box_labels": data.labels,
-        "box_counts": data.counts,
-        "skipped": json.dumps(data.skipped, sort_keys=True),
+        **vars(targets.sparse),
+        "priors": targets.priors.boxes,
+        "image_size": targets.priors.image_size,
+        "normalized": targets.priors.normalized,
+        "level_offsets": targets.priors.level_offsets,
+        **{name: targets.settings[name] for name in _SETTINGS},
+        **{name: getattr(targets, name) for name in _PLAIN_ARRAYS},
+        "class_names": np.array(targets.class_names, str),
+        "skipped": json.dumps(targets.skipped, sort_keys=True),
+        "fingerprint": targets._fingerprint,
     }
     np.savez(file, **arrays)
 
@@ -134,10 +126,8 @@ def _parse(archive: Mapping[str, Array]) -> TargetFile:
         settings={**settings, "variances": priors.variances},
         class_names=tuple(archive["class_names"].tolist()),
         skipped=json.loads(archive["skipped"].item()),
-        **{
-            name: archive[name]
-            for name in ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
-        },
+        _fingerprint=str(archive.get("fingerprint", "")),
+        **{name: archive[name] for name in _PLAIN_ARRAYS},
     )
     _check_consistent(loaded)
     return loaded

@@ -111,6 +111,17 @@ def in_pixels(priors: PriorSet, boxes: Array) -> Array:
     return boxes * np.array([width, height, width, height], float)
 
 
+def variances_for(priors: Any, given: Any) -> tuple[float, float, float, float]:
+    if given is not None:
+        return _checks.four_variances(given)
+    if isinstance(priors, PriorSet):
+        return priors.variances
+    raise ValueError(
+        "variances is required when priors is a plain array: "
+        "SSD uses (0.1, 0.1, 0.2, 0.2), RetinaNet 1"
+    )
+
+
 def checked_priors(name: str, value: Any) -> Array:
     """A read-only host copy, so that no later write can put an index out of step with it."""
     view = box_view(HOST, name, to_host(name, value))

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -7,11 +8,15 @@ from fastprior import load_targets, preset
 
 from .. import oracles
 from ..io.samples import coco, save
-from ..support import SIMULATED, run
+from ..processes import run
+from ..support import SIMULATED
 
 
 def command(*args, **keywords):
-    return run("-m", "fastprior", *args, **keywords)
+    """Whether a run has to compile depends on the tests before it, so that line is dropped."""
+    done = run("-m", "fastprior", *args, **keywords)
+    done.stderr = re.sub("Compiling kernels.*\n", "", done.stderr)
+    return done
 
 
 def test_encodes_a_file(tmp_path, backend):
@@ -72,6 +77,9 @@ def test_a_file_without_images(tmp_path):
         (["--device", "cuda"], "device 'cuda' is not available"),
         (["-o", "no/such/folder.npz"], "cannot write no/such/folder.npz"),
         (["-o", "."], "not a regular file"),
+        (["cut.json", "results.json"], "-o must be a folder"),
+        (["cut.json", "cut.json", "-o", "new"], "would both write cut.npz"),
+        (["--classes", "none.txt"], "none.txt: No such file"),
         (["cut.json", "-o", "./cut.json"], "is also an input"),
     ],
 )

@@ -3,7 +3,7 @@ import re
 import numba
 import pytest
 
-from ..support import run
+from ..processes import run
 
 
 @pytest.mark.parametrize(("simulator", "state"), [("1", "simulated"), ("0", "missing")])

@@ -1,6 +1,7 @@
 """The launcher under fork, threads and awkward caches. Each case could kill its process."""
 
 import os
+import platform
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import fastprior
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
 
-from ..support import ROOT, run, run_script
+from ..processes import ROOT, run, run_script
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -27,9 +28,19 @@ JOB = """
 """
 
 
-@pytest.fixture(params=["default", "workqueue"])
+@pytest.fixture(params=["omp", "workqueue", "tbb"])
 def layer(request):
-    return {"NUMBA_THREADING_LAYER": request.param, "NUMBA_NUM_THREADS": "2"}
+    # pip puts TBB where the loader does not look.
+    libraries = os.pathsep.join([f"{sys.prefix}/lib", os.environ.get("LD_LIBRARY_PATH", "/lib")])
+    chosen = {
+        "NUMBA_THREADING_LAYER": request.param,
+        "NUMBA_NUM_THREADS": "2",
+        "LD_LIBRARY_PATH": libraries,
+    }
+    loads = run("-c", "import numba; numba.get_num_threads()", **chosen).returncode == 0
+    if not loads and not (os.environ.get("CI") and platform.machine() == "x86_64"):
+        pytest.skip(f"the {request.param} layer is not installed")
+    return chosen
 
 
 @posix
@@ -51,12 +62,25 @@ def test_children_work_after_the_parent_used_threads(tmp_path, layer):
     assert run_script(tmp_path, JOB + script, **layer) == "True"
 
 
-def test_threads_launch_at_once(tmp_path, layer):
+def test_eight_threads_share_an_assigner(tmp_path, layer):
     script = """
+        import numpy as np, fastprior
         from concurrent.futures import ThreadPoolExecutor
-        print(all(ThreadPoolExecutor(8).map(job, range(400))))
+        corners = np.random.default_rng(0).random((320, 2, 2)).cumsum(axis=1).reshape(-1, 4) / 2
+        assigner = fastprior.Assigner(fastprior.preset("ssd300"))
+        def job(_):
+            return assigner(corners, counts=[20] * 16).deltas.tobytes()
+        print(len({hash(result) for result in ThreadPoolExecutor(8).map(job, range(64))}))
     """
-    assert run_script(tmp_path, JOB + script, **layer) == "True"
+    assert run_script(tmp_path, script, **layer) == "1"
+
+
+def test_one_thread_never_runs_a_parallel_twin(tmp_path):
+    script = """
+        from fastprior.cpu.boxes import _box_area
+        print(job(), [parallel for parallel, _ in _box_area._compiled])
+    """
+    assert run_script(tmp_path, JOB + script, NUMBA_NUM_THREADS="1") == "True [False]"
 
 
 @posix
@@ -121,6 +145,28 @@ def test_no_writable_cache_folder(tmp_path):
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
     assert run_script(tmp_path, JOB + "        print(job())", **homes) == "True"
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("setting", ["", "cache"])
+def test_a_filled_cache_is_read_where_nothing_can_be_written(tmp_path, setting):
+    shutil.copytree(
+        ROOT / "fastprior", tmp_path / "fastprior", ignore=shutil.ignore_patterns("*.nb?")
+    )
+    environment = {"NUMBA_CACHE_DIR": setting and str(tmp_path / setting)}
+    run_script(tmp_path, JOB + "        job()", **environment)
+    # Permissions do not stop root, so refuse each write as a read-only mount would.
+    script = """
+        import os, sys
+        from numba.core import event
+        def read_only(name, args):
+            if name == "os.mkdir" or (name == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)):
+                if "/dev/" not in str(args[0]):
+                    raise OSError(30, "Read-only file system")
+        sys.addaudithook(read_only)
+        with event.install_recorder("numba:compile") as compiled:
+            print(job(), len(compiled.buffer), fastprior.box_area(boxes.astype("f4")).dtype)
+    """
+    assert run_script(tmp_path, JOB + script, **environment) == "True 0 float32"
 
 
 def test_processes_race_for_a_cold_cache(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import run
+from ..processes import run
 
 pytestmark = pytest.mark.skipif(
     not (os.environ.get("CI") or importlib.util.find_spec("numba_cuda")),

@@ -200,6 +200,22 @@ def test_a_head_with_boxes_for_each_class(read):
     assert len(read(two_levels((12, 12), settings=settings))) == 13
 
 
+def test_a_forks_field_that_may_change_a_size_draws_a_warning(read):
+    with pytest.warns(UserWarning, match=r"passed over: \['hole'\]"):
+        read(INPUT + conv("x", "data", "kernel_size: 3 hole: 6 group: 2") + prior("p", "x"))
+
+
+def test_a_fixed_step_at_another_size_draws_a_warning(read):
+    text = INPUT + conv("x", "data", "kernel_size: 75") + prior("p", "x", "min_size: 9 step: 50")
+    with pytest.warns(UserWarning, match="'p' has 6 cells at its fixed step of 50"):
+        read(text, 80)
+
+
+def test_image_size_reaches_an_image_behind_other_layers(read):
+    text = 'input: ["info", "raw"]' + layer("Scale", "data", "raw") + prior("p", "data")
+    assert read(text, 6).image_size == (6, 6)
+
+
 def test_as_editors_save_it(read):
     text = b"\xef\xbb\xbf\r\n# caf\xe9 {\r\n" + two_levels().replace("\n", " # }\r\n\r\n").encode()
     assert_same_bits(read(text).boxes, read(two_levels()).boxes)

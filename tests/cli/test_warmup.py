@@ -1,0 +1,24 @@
+from ..processes import run, run_script
+
+
+def test_after_warmup_nothing_compiles(tmp_path):
+    """One core is enough to fill the cache for a machine with more."""
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    cold = run("-m", "fastprior", "warmup", "--dtype", "float32", NUMBA_NUM_THREADS="1", **cache)
+    assert (cold.stderr.count("Compiling kernels"), cold.returncode) == (1, 0)
+    assert "Compiling" not in run("-m", "fastprior", "encode", **cache).stderr
+    script = """
+        import numpy as np, fastprior
+        from numba.core import event
+        with event.install_recorder("numba:compile") as compiled:
+            for name in ("ssd300", "retinanet"):
+                priors = fastprior.preset(name)
+                boxes, assigner = priors.boxes[:200], fastprior.Assigner(priors, rule="caffe")
+                for call in (assigner, assigner.sparse):
+                    call(boxes)
+                    call(boxes.tolist(), np.ones(200, "int32"), [100, 100])
+                    call([boxes.copy(), []], [np.ones(200), []])
+                fastprior.box_iou(boxes.copy(), priors.boxes)
+        print(len(compiled.buffer))
+    """
+    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2", **cache) == "0"
