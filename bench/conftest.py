@@ -1,6 +1,9 @@
 """Inputs that all sides share, and the table of ratios at the end of a run."""
 
+import contextlib
+import importlib
 import os
+import time
 from collections import defaultdict
 
 import numba
@@ -21,6 +24,10 @@ def pytest_addoption(parser):
 def threads(request):
     count = request.config.getoption("--threads")
     numba.set_num_threads(count)
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch").set_num_threads(count)
+    with contextlib.suppress(ImportError):
+        importlib.import_module("cv2").setNumThreads(count)
     return count
 
 
@@ -30,13 +37,27 @@ def annotations(request):
     return fastprior.read_annotations(path) if path else synthetic_annotations(64)
 
 
+@pytest.fixture(scope="session")
+def size(request):
+    """size(real, tiny): the tiny one when benchmarks are run only to see that they work."""
+    return lambda real, tiny: tiny if request.config.getoption("--benchmark-disable") else real
+
+
 @pytest.fixture
 def measure(benchmark):
     """Time one side of a job. The ratios are to the side measured first."""
 
-    def run(job, side, call):
+    def run(job, side, call, check=None):
+        start = time.perf_counter()
+        result = call()
+        first_seconds = time.perf_counter() - start
+        if check:
+            check(result)
         benchmark.group, benchmark.name = job, side
-        benchmark(call)
+        if check and first_seconds > 1:  # A slow peer
+            benchmark.pedantic(call, rounds=1)
+        else:
+            benchmark(call)
         if benchmark.stats:
             _medians[job][side] = benchmark.stats.stats.median
 

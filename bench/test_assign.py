@@ -84,7 +84,6 @@ def test_dali(job, measure, threads):
 
 def test_torchvision(job, measure, threads):
     pytest.importorskip("torchvision")
-    pytest.importorskip("torch").set_num_threads(threads)
     call = peers.torchvision_assigner(job.priors, job.priors.variances)(*job.images)
     ours = job.assigner(*job.batch)
     matched, labels, deltas = zip(*call(), strict=True)

@@ -8,15 +8,17 @@ from .io.annotations import Annotations
 from .io.prototxt import read_prototxt
 from .io.reading import read_annotations
 from .io.target_file import load_targets
+from .postprocess import decode, decode_points, detect, nms
 from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
-from .targets import SparseTargets, Targets
+from .targets import Detections, SparseTargets, Targets
 
 __all__ = [
     "Annotations",
     "Assigner",
+    "Detections",
     "PriorBox",
     "PriorSet",
     "SparseTargets",
@@ -25,9 +27,13 @@ __all__ = [
     "box_area",
     "box_convert",
     "box_iou",
+    "decode",
+    "decode_points",
     "default_boxes",
+    "detect",
     "load_targets",
     "mirror",
+    "nms",
     "offsets_from_counts",
     "preset",
     "preset_names",

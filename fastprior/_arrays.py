@@ -77,6 +77,10 @@ class Place:
         view[...] = host
         return result
 
+    def result_of(self, view: Array) -> Any:
+        """A result with the values of a vector that a kernel returned."""
+        return view
+
     def flat(self, view: Array) -> Array:
         return view.ravel()
 
@@ -150,6 +154,9 @@ class _TorchHost(Place):
         torch = sys.modules["torch"]
         result = torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu")
         return result, result.numpy()
+
+    def result_of(self, view: Array) -> Any:
+        return sys.modules["torch"].from_numpy(view)
 
 
 HOST, _TORCH_HOST = Place(), _TorchHost()

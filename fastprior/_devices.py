@@ -81,11 +81,16 @@ class _NumbaDevice(Place):
         return _launch.upload(host)
 
     def download(self, view: Array) -> Array:
-        return _launch.download(self.convert(view, view.dtype) if view.ndim in (1, 2) else view)
+        return _launch.download(self.convert(view, view.dtype) if view.ndim else view)
 
     def result(self, host: Array) -> Any:
         result, view = self.empty(host.shape, host.dtype)
         view.copy_to_device(host, stream=self._queue.stream)
+        return result
+
+    def result_of(self, view: Array) -> Any:
+        result, target = self.empty(view.shape, view.dtype)
+        copy_rows(view, target, 0)
         return result
 
     def flat(self, view: Array) -> Array:

@@ -88,3 +88,31 @@ class Outputs(NamedTuple):
     matched: Array
     labels: Array
     deltas: Array
+
+
+class Decoding(NamedTuple):
+    priors: Array  # (P, 4)
+    variances: Array  # four, then the cap on log sides
+    powers: Array  # with `terms`, the tables of _scalar.capped_exp
+    terms: Array
+
+
+class Detecting(NamedTuple):
+    """A batch of network outputs. Both thresholds are inclusive."""
+
+    deltas: Array  # (B, P, 4), flat
+    scores: Array  # (B, P, classes), flat
+    limits: Array  # (B, 3): the least coordinate, the largest y, the largest x
+    classes: int
+    background: int
+    top_k: int
+    least_score: Real
+    least_iou: Real
+
+
+class Picks(NamedTuple):
+    """Each image's detections, best first, in rows as long as the most allowed."""
+
+    counts: Array
+    labels: Array
+    prior: Array

@@ -4,13 +4,14 @@ Constants are float32: they are exact there and in float64, and a Python float w
 float32 arithmetic when compiled.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ._records import CXCYWH, XYWH, Array, Axis, Box, Real, Rule
+from ._records import CXCYWH, XYWH, Array, Axis, Box, Decoding, Detecting, Real, Rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +24,9 @@ NO_OFFSET = np.float32(-0.0)
 COORDINATE_LIMIT = np.float32(1e15)
 # Rounding moves a union by at most 2^-21 of itself.
 _SLACK = np.float32(1 - 2**-20)
+# Log sides are held to this range. Below it a side is nothing beside its centre.
+_LEAST_LOG, MOST_LOG = np.float32(-80), math.log(1000 / 16)
+_STEPS, _STEP = np.float32(8), np.float32(1 / 8)  # of the table of powers
 
 SHARED: list[Callable[..., Any]] = []
 
@@ -62,6 +66,11 @@ def lesser(a: Real, b: Real) -> Real:
 @shared
 def box_at(boxes: Array, row: int) -> Box:
     return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+
+
+@shared
+def four_at(flat: Array, row: int) -> Box:
+    return flat[4 * row], flat[4 * row + 1], flat[4 * row + 2], flat[4 * row + 3]
 
 
 @shared
@@ -132,6 +141,11 @@ def is_valid_box(box: Box) -> Any:
 
 
 @shared
+def has_nan(box: Box) -> Any:
+    return (box[0] != box[0]) | (box[1] != box[1]) | (box[2] != box[2]) | (box[3] != box[3])
+
+
+@shared
 def is_usable(box: Box, label: int, rule: Rule) -> Any:
     return is_valid_box(box) & (label != rule.background) & (label != rule.ignore)
 
@@ -139,7 +153,8 @@ def is_usable(box: Box, label: int, rule: Rule) -> Any:
 @shared
 def wins(score: Real, index: int, best_score: Real, best_index: int, last_wins: bool) -> Any:
     """Whether a candidate replaces the best so far, in whatever order they are met."""
-    return (score > best_score) | ((score == best_score) & ((index > best_index) == last_wins))
+    wins_tie = index > best_index if last_wins else index < best_index
+    return (score > best_score) | ((score == best_score) & wins_tie)
 
 
 @shared
@@ -153,6 +168,56 @@ def encode(box: Box, prior: Box, variances: Array) -> Box:
         shift_y / prior_height / variances[1],
         math.log(width / prior_width) / variances[2],
         math.log(height / prior_height) / variances[3],
+    )
+
+
+@functools.cache
+def exp_tables(dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """The powers of e at every step, and Taylor's terms from the highest down to the first."""
+    steps = range(int(_LEAST_LOG * _STEPS), math.ceil(MOST_LOG * _STEPS) + 1)
+    terms = [1 / math.factorial(n) for n in range(4 if dtype == np.float32 else 9, 0, -1)]
+    return np.array([math.exp(step / 8) for step in steps], dtype), np.array(terms, dtype)
+
+
+@shared
+def capped_exp(x: Real, coding: Decoding) -> Real:
+    """e to the x, within two ulps. Libraries differ in the last bit, which can change NMS."""
+    if x != x:  # It must not reach the index, and LLVM drops a second clamp that would stop it.
+        return x
+    x = lesser(greater(x, _LEAST_LOG), coding.variances[4])
+    step = np.int32(mul(x - _LEAST_LOG, _STEPS) + HALF)
+    rest = x - (mul(np.float32(step), _STEP) + _LEAST_LOG)
+    series = coding.terms[0]
+    for term in range(1, len(coding.terms)):
+        series = mul(series, rest) + coding.terms[term]
+    return coding.powers[step] + mul(coding.powers[step], mul(series, rest))
+
+
+@shared
+def decode_coordinate(low: Real, high: Real, delta: Real, variance: Real) -> Real:
+    return mul(mul(delta, variance), high - low) + (low + mul(high - low, HALF))
+
+
+@shared
+def decode_box(coding: Decoding, prior: int, deltas: Box) -> Box:
+    x1, y1, x2, y2 = box_at(coding.priors, prior)
+    x = decode_coordinate(x1, x2, deltas[0], coding.variances[0])
+    y = decode_coordinate(y1, y2, deltas[1], coding.variances[1])
+    width = mul(capped_exp(mul(deltas[2], coding.variances[2]), coding), x2 - x1)
+    height = mul(capped_exp(mul(deltas[3], coding.variances[3]), coding), y2 - y1)
+    return x - mul(width, HALF), y - mul(height, HALF), x + mul(width, HALF), y + mul(height, HALF)
+
+
+@shared
+def detection_box(coding: Decoding, job: Detecting, image: int, prior: int) -> Box:
+    deltas = four_at(job.deltas, image * len(coding.priors) + prior)
+    x1, y1, x2, y2 = decode_box(coding, prior, deltas)
+    low, bottom, right = job.limits[image, 0], job.limits[image, 1], job.limits[image, 2]
+    return (
+        lesser(right, greater(low, x1)),
+        lesser(bottom, greater(low, y1)),
+        lesser(right, greater(low, x2)),
+        lesser(bottom, greater(low, y2)),
     )
 
 

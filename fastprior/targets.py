@@ -1,8 +1,8 @@
-"""What an Assigner returns. The arrays are of the kind, and on the device, that the boxes were."""
+"""Results with several parts. Their arrays are of the inputs' kind, on the inputs' device."""
 
 import operator
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -26,6 +26,31 @@ class _Result:
                 object.__setattr__(self, name, place.upload(value))
 
 
+class _Ragged(_Result):
+    """The first field is `offsets`, and the others have a row for each item."""
+
+    offsets: Any
+
+    @property
+    def counts(self) -> Any:
+        """Rows per image."""
+        return _like(self.offsets, np.diff(to_host("offsets", self.offsets)))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, image: int) -> Self:
+        """One image's rows, as views."""
+        image = operator.index(image)
+        if not -len(self) <= image < len(self):
+            raise IndexError(f"image {image} is outside a batch of {len(self)}")
+        image %= len(self)
+        start, stop = to_host("offsets", self.offsets[image : image + 2]).tolist()
+        rows = (part[start:stop] for part in list(vars(self).values())[1:])
+        kind: Any = type(self)
+        return cast(Self, kind(_like(self.offsets, np.array([0, stop - start], INT64)), *rows))
+
+
 @dataclass(frozen=True, eq=False)
 class Targets(_Result):
     """One entry for every prior of every image. A single image has no batch axis.
@@ -41,7 +66,7 @@ class Targets(_Result):
 
 
 @dataclass(frozen=True, eq=False)
-class SparseTargets(_Result):
+class SparseTargets(_Ragged):
     """One row for every prior that is not background, by image and then by prior.
 
     offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
@@ -54,23 +79,23 @@ class SparseTargets(_Result):
     labels: Any
     deltas: Any
 
-    @property
-    def counts(self) -> Any:
-        """Rows per image."""
-        return _like(self.offsets, np.diff(to_host("offsets", self.offsets)))
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
+@dataclass(frozen=True, eq=False)
+class Detections(_Ragged):
+    """One row for every detection, by image and then best first.
 
-    def __getitem__(self, image: int) -> "SparseTargets":
-        """One image's rows, as views."""
-        image = operator.index(image)
-        if not -len(self) <= image < len(self):
-            raise IndexError(f"image {image} is outside a batch of {len(self)}")
-        image %= len(self)
-        start, stop = to_host("offsets", self.offsets[image : image + 2]).tolist()
-        rows = (part[start:stop] for part in (self.prior, self.matched, self.labels, self.deltas))
-        return SparseTargets(_like(self.offsets, np.array([0, stop - start], INT64)), *rows)
+    offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
+    boxes: (R, 4), in the priors' units.
+    scores: (R,).
+    labels: (R,) int64. The column of the score.
+    prior: (R,) int32. The prior that the box was decoded from.
+    """
+
+    offsets: Any
+    boxes: Any
+    scores: Any
+    labels: Any
+    prior: Any
 
 
 def _like(model: Any, host: Any) -> Any:

@@ -73,3 +73,26 @@ def prior_boxes(min_sizes, max_sizes, ratios, image_size, feature_size, step, of
                 left, right = (x - w / 2) / image_w, (x + w / 2) / image_w
                 boxes.append([left, (y - h / 2) / image_h, right, (y + h / 2) / image_h])
     return np.clip(boxes, f(0), f(1)) if clip else np.array(boxes)
+
+
+def nms(boxes, scores, threshold, classes):
+    alive, kept = ~np.isnan(scores) & ~np.isnan(boxes).any(axis=1), []
+    for row in np.argsort(-scores, kind="stable"):
+        if alive[row]:
+            kept.append(int(row))
+            beaten = iou(boxes[row : row + 1], boxes)[0].astype(float) > threshold
+            alive &= ~(beaten if classes is None else beaten & (classes == classes[row]))
+    return kept
+
+
+def detect(boxes, scores, background, score_threshold, iou_threshold, top_k, max_detections):
+    """The labels and the priors of one image's detections, from its decoded boxes."""
+    found = []
+    for label, column in enumerate(scores.T):
+        if label != background:
+            passing = np.flatnonzero(column > column.dtype.type(score_threshold))
+            best = passing[np.argsort(-column[passing], kind="stable")][:top_k]
+            kept = best[nms(boxes[best], column[best], iou_threshold, None)]
+            found += [(-column[prior], label, int(prior)) for prior in kept]
+    found = sorted(found)[:max_detections]
+    return [label for _, label, _ in found], [prior for _, _, prior in found]

@@ -38,6 +38,10 @@ def _call_everything(dtype: str) -> None:
     fastprior.box_area(boxes)
     fastprior.box_convert(boxes, "xyxy", "xywh")
     fastprior.offsets_from_counts([1])
+    fastprior.decode(boxes, boxes, variances=1)
+    fastprior.decode_points(boxes, boxes, variances=1)
+    fastprior.nms(boxes, boxes[:, 0], 0.5)
+    fastprior.detect(boxes, boxes, boxes, variances=1, background=None)
     assigner = fastprior.Assigner(boxes, variances=1)
     for labels in (np.ones(2, np.int32), np.ones(2, np.int64)):
         assigner(boxes, labels, [2])

@@ -2,7 +2,10 @@
 
 from .assign import count_rows, match, prepare, write_dense, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
+from .decode import decode, decode_points
+from .detect import pick, write_detections
 from .mirror import mirror_box_iou, mirror_prior_box
+from .nms import nms
 from .priors import prior_box
 
 __all__ = [
@@ -10,12 +13,17 @@ __all__ = [
     "box_convert",
     "box_iou",
     "count_rows",
+    "decode",
+    "decode_points",
     "match",
     "mirror_box_iou",
     "mirror_prior_box",
+    "nms",
     "offsets_from_counts",
+    "pick",
     "prepare",
     "prior_box",
     "write_dense",
+    "write_detections",
     "write_sparse",
 ]

@@ -101,21 +101,41 @@ for _function in _scalar.SHARED:
     _scalar.register(overload, _function, _function, target="cpu", jit_options=_INLINED)
 
 
+def _load(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    first = builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
+    vector = context.get_value_type(Lanes(array_type.dtype))
+    return builder.load(builder.bitcast(first, vector.as_pointer()), align=4)
+
+
 @intrinsic
 def load(context: Any, blocks: Any, block: Any, field: Any) -> Any:
     """blocks[block, field, :] as Lanes."""
-    lanes = Lanes(blocks.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # Constant strides, where indexing would multiply by the array's shape.
         word = args[1].type
         row = builder.add(builder.mul(args[1], word(FIELDS)), args[2])
-        data = context.make_array(blocks)(context, builder, args[0]).data
-        first = builder.gep(data, [builder.mul(row, word(LANES))])
-        vector = context.get_value_type(lanes)
-        return builder.load(builder.bitcast(first, vector.as_pointer()), align=4)
+        return _load(context, builder, blocks, args[0], builder.mul(row, word(LANES)))
 
-    return lanes(blocks, types.intp, types.intp), lower
+    return Lanes(blocks.dtype)(blocks, types.intp, types.intp), lower
+
+
+@intrinsic
+def load_flat(context: Any, values: Any, start: Any) -> Any:
+    """values[start : start + LANES] as Lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _load(context, builder, values, *args)
+
+    return Lanes(values.dtype)(values, types.intp), lower
+
+
+@intrinsic
+def float_bits(context: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(value.bitwidth)), ir.IntType(64))
+
+    return types.int64(value), lower
 
 
 @intrinsic

@@ -107,6 +107,10 @@ class Kernel:
                     _pool_lock.release()
         return self._twin(False, (1, *args))(1, *args)
 
+    def serial_entry(self, *args: Any) -> Any:
+        """The serial twin for arguments of exactly these types. It does not check them."""
+        return self._twin(False, (1, *args))
+
     def _twin(self, parallel: bool, args: tuple[Any, ...]) -> Any:
         key = parallel, compute_fingerprint(args)
         if key not in self._compiled:
@@ -143,6 +147,10 @@ def helper(function: Function) -> Function:
 def signed(index: int) -> int:
     """prange's index is unsigned, and with a signed integer it would make a float."""
     return int(numba.int64(index))
+
+
+# Numba checks a signed index for wrapping round; this makes an int32 one unsigned.
+index: Any = numba.uint32
 
 
 @helper

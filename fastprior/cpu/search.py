@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from .._records import AREA, HEIGHT, WIDTH, X1, X2, Y1, Y2, Array, Box, Priors, Real
+import numpy as np
+
+from .._records import AREA, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Priors, Real
 from .._scalar import NO_OFFSET, ZERO, area, iou, iou_bound
 from ._lanes import at_least, highest, lane_of, load, lowest_bit
 from ._launch import helper
@@ -27,8 +29,17 @@ def _corners(blocks: Array, block: int) -> Box:
 
 
 @helper
-def _ious(blocks: Array, tile: int, box: Box) -> Real:
+def tile_ious(blocks: Array, tile: int, box: Box) -> Real:
     return iou(box, area(box, NO_OFFSET), _corners(blocks, tile), load(blocks, tile, AREA))
+
+
+@helper
+def put_lane(blocks: Array, slot: int, box: Box, box_area: Real) -> None:
+    """Store a box for `tile_ious`, in lane slot % LANES of block slot // LANES."""
+    block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
+    blocks[block, X1, lane], blocks[block, Y1, lane] = box[0], box[1]
+    blocks[block, X2, lane], blocks[block, Y2, lane] = box[2], box[3]
+    blocks[block, AREA, lane] = box_area
 
 
 @helper
@@ -53,7 +64,7 @@ def probe(priors: Priors, box: Box) -> Real:
         bounds = _bounds(blocks, block, box)
         best = highest(bounds)
         block = children[block, lowest_bit(at_least(bounds, best))]
-    return highest(_ious(blocks, block, box)) if best > ZERO else best
+    return highest(tile_ious(blocks, block, box)) if best > ZERO else best
 
 
 @helper
@@ -76,7 +87,7 @@ def collect(priors: Priors, box: Box, floor: Real, hits: Hits) -> int:
             mask &= mask - 1
     for position in range(head, tail):
         tile = queue[position]
-        ious = _ious(blocks, tile, box)
+        ious = tile_ious(blocks, tile, box)
         mask = at_least(ious, floor)
         while mask:
             lane = lowest_bit(mask)

@@ -37,15 +37,15 @@ def name_of(kernel):
     return f"{kernel.py_func.__module__.rpartition('.')[2]}.{kernel.py_func.__name__}"
 
 
-def without_transcendentals():
-    """Their library code is fused, and need not be exact. What surrounds it must be."""
+def without_log():
+    """Its library code is fused, and need not be exact. What surrounds it must be."""
 
     def stand_in(x):
         return x
 
     overload(stand_in, target="cuda")(lambda x: lambda x: -x)
-    _scalar.math = ModuleType("math_without_transcendentals")
-    vars(_scalar.math).update(sqrt=math.sqrt, log=stand_in, exp=stand_in)
+    _scalar.math = ModuleType("math_without_log")
+    vars(_scalar.math).update(sqrt=math.sqrt, log=stand_in)
 
 
 def call_everything(dtype):
@@ -65,6 +65,10 @@ def call_everything(dtype):
     fastprior.box_convert(boxes, "xyxy", "xywh")
     fastprior.offsets_from_counts([1, 2])
     convert.copy_rows(np.ones(4, "uint8")[::2], np.empty(2, "int64"), 0)
+    fastprior.decode(boxes, boxes, variances=1)
+    fastprior.decode_points(boxes, boxes, variances=1)
+    fastprior.nms(boxes, boxes[:, 0], 0.5)
+    fastprior.detect(boxes, boxes, boxes, variances=1, background=None)
     assigner = fastprior.Assigner(boxes, variances=1, rule="caffe")
     for labels in ("int32", "int64"):
         assigner(boxes, np.ones(2, labels))
@@ -73,7 +77,7 @@ def call_everything(dtype):
 
 if __name__ == "__main__":
     if "--exact" in sys.argv:
-        without_transcendentals()
+        without_log()
     kernels = set()
     for found in pkgutil.iter_modules(fastprior.cuda.__path__):
         module = importlib.import_module(f"fastprior.cuda.{found.name}")

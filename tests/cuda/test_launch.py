@@ -29,6 +29,24 @@ def test_assignment(device):
     np.testing.assert_array_equal(sparse.prior, np.flatnonzero(expected != -1))
 
 
+def test_inference(device):
+    random = np.random.default_rng(0)
+    boxes, scores = samples.lattice_boxes(random, 12, extent=4), random.random((12, 2)).round(1)
+    kept = fastprior.nms(device.put(boxes), device.put(scores[:, 0]), 0.2)
+    assert device.get(kept).tolist() == oracles.nms(boxes, scores[:, 0], 0.2, None)
+    options = {
+        "background": None,
+        "score_threshold": 0.3,
+        "iou_threshold": 0.2,
+        "top_k": 5,
+        "max_detections": 4,
+    }
+    found = fastprior.detect(
+        boxes, device.put(0 * boxes), device.put(scores), variances=1, **options
+    )
+    assert device.get(found.prior).tolist() == oracles.detect(boxes, scores, **options)[1]
+
+
 def test_the_other_kernels(device):
     boxes = samples.irregular_boxes(np.random.default_rng(0), 40)
     on_device = device.put(boxes)
