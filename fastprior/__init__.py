@@ -13,6 +13,7 @@ from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
+from .report.figures import coverage
 from .targets import Detections, SparseTargets, Targets
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "box_area",
     "box_convert",
     "box_iou",
+    "coverage",
     "decode",
     "decode_points",
     "default_boxes",

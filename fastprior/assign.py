@@ -125,6 +125,13 @@ class Assigner:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
         return f"Assigner(<{len(self._index.boxes)} priors>, {settings})"
 
+    def _best_ious(self, place: Place, boxes: Array) -> Array:
+        """Each valid host box's highest IoU with a prior, whoever is given that prior."""
+        ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
+        batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
+        rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype)
+        return place.download(place.kernels.best_ious(self._on(place), rule, batch))
+
     def _on(self, place: Place) -> Any:
         if place.device not in self._prepared:
             self._prepared[place.device] = place.kernels.prepare(self._index)

@@ -8,6 +8,7 @@ from typing import Any
 import typer
 from numba.core import event
 
+from .coverage import coverage
 from .encode import encode
 from .info import info
 from .priors import priors
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (encode, priors, info, warmup):
+for command in (encode, coverage, priors, info, warmup):
     app.command()(command)
 
 

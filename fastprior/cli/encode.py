@@ -14,10 +14,12 @@ from .._rules import RULES
 from ..io import encoding, shards
 from ..io.atomic import refuse_same_file
 from .options import (
+    ANNOTATIONS_HELP,
     PRIORS_HELP,
     AsJson,
     Classes,
     Device,
+    Format,
     ImageSize,
     Rule,
     load_classes,
@@ -31,13 +33,14 @@ _COUNTS = ("images", "boxes", "skipped", "positives", "ignored", "unmatched")
 def encode(
     annotations: Annotated[
         list[Path] | None,
-        typer.Argument(help="COCO instances files. Without one: built-in synthetic data."),
+        typer.Argument(help=ANNOTATIONS_HELP),
     ] = None,
     priors: Annotated[str, typer.Option(metavar="NAME|FILE", help=PRIORS_HELP)] = "ssd300",
     image_size: ImageSize = None,
     rule: Rule = "ssd",
     device: Device = "cpu",
     classes: Classes = None,
+    format: Format = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -68,7 +71,7 @@ def encode(
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
         reuse = bool(folder or scheduler)
-        return encoding.Job(source, target, prior_set, rule, device, class_names, reuse)
+        return encoding.Job(source, target, prior_set, rule, device, format, class_names, reuse)
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ import typer
 
 from .._rules import RULES
 from ..io.prototxt import read_prototxt
+from ..io.reading import READERS, checked_class_names
 from ..io.text import read_class_names
 from ..priors.presets import PRESETS, preset
 from ..priors.prior_set import PriorSet
@@ -23,6 +24,10 @@ Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")
 Classes = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Class names, one per line, in label order.")
 ]
+Format = Annotated[
+    str | None, typer.Option(metavar="|".join(READERS), help="If it cannot be told from the files.")
+]
+ANNOTATIONS_HELP = "COCO JSON, Pascal VOC or YOLO. Without any: built-in synthetic data."
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 PRIORS_HELP = f"A Caffe prototxt, or a preset: {', '.join(PRESETS)}."
 
@@ -36,7 +41,7 @@ def load_priors(source: str, image_size: str | None) -> PriorSet:
 
 
 def load_classes(path: Path | None) -> tuple[str, ...] | None:
-    return None if path is None else read_class_names(path)
+    return None if path is None else checked_class_names(read_class_names(path))
 
 
 def _parse_size(text: str) -> tuple[int, int]:

@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from ..io.text import visible
+
 
 def _visible(text: str) -> str:
-    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
     encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(text: str) -> None:
     """One line on standard error, which leaves standard output to the result."""
     print(_visible(text), file=sys.stderr)
+
+
+def print_line(text: str) -> None:
+    print(_visible(text))
 
 
 def report(error: Exception) -> None:

@@ -9,6 +9,7 @@ import typer
 import fastprior
 
 from .. import _checks
+from .._arrays import HOST
 from ..cpu._launch import compiling_both_twins
 from .terminal import print_facts
 
@@ -43,6 +44,7 @@ def _call_everything(dtype: str) -> None:
     fastprior.nms(boxes, boxes[:, 0], 0.5)
     fastprior.detect(boxes, boxes, boxes, variances=1, background=None)
     assigner = fastprior.Assigner(boxes, variances=1)
+    assigner._best_ious(HOST, boxes)
     for labels in (np.ones(2, np.int32), np.ones(2, np.int64)):
         assigner(boxes, labels, [2])
         assigner.sparse(boxes, labels, [2])

@@ -1,6 +1,6 @@
 """The CPU back end. Private: `fastprior.cuda` has the same entry points."""
 
-from .assign import count_rows, match, prepare, write_dense, write_sparse
+from .assign import best_ious, count_rows, match, prepare, write_dense, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .decode import decode, decode_points
 from .detect import pick, write_detections
@@ -9,6 +9,7 @@ from .nms import nms
 from .priors import prior_box
 
 __all__ = [
+    "best_ious",
     "box_area",
     "box_convert",
     "box_iou",

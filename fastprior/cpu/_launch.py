@@ -143,6 +143,11 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(function, **options))
 
 
+def allocator(function: Function) -> Function:
+    """A function that makes a kernel's scratch arrays."""
+    return cast(Function, numba.njit(function))
+
+
 @helper
 def signed(index: int) -> int:
     """prange's index is unsigned, and with a signed integer it would make a float."""

@@ -8,9 +8,9 @@ from numba import prange
 from .._records import BACKGROUND, Array, Batch, Outputs, Priors, Real, Rule
 from .._scalar import ZERO, box_at, encode, put_four
 from ._lanes import fetch_add
-from ._launch import Kernel, helper, signed
+from ._launch import Kernel, helper, share, signed
 from .rules import Claims, drain, match_image
-from .search import Hits
+from .search import Hits, best_iou, new_hits
 
 # What a box, and a row of output, cost beside writing one value.
 _BOX_WORK = 3000
@@ -43,6 +43,12 @@ def match(priors: Priors, rule: Rule, batch: Batch) -> Matches:
         if rows <= room:
             return found
         room = rows
+
+
+def best_ious(priors: Priors, rule: Rule, batch: Batch) -> Array:
+    best = np.empty(len(batch.boxes), batch.boxes.dtype)
+    _best_ious(priors, rule, batch.boxes, best, work=len(best) * _BOX_WORK)
+    return best
 
 
 def write_dense(priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs) -> None:
@@ -104,9 +110,7 @@ def _match(tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches)
     counters = np.zeros(_NEXT_ROW + 1, np.int64)
     count, boxes, real = len(priors.boxes), len(batch.boxes), priors.boxes.dtype
     for _ in prange(tasks):
-        hits = Hits(
-            np.empty(count, np.int32), np.empty(count, real), np.empty(len(priors.blocks), np.int32)
-        )
+        hits = new_hits(priors)
         claims = Claims(
             np.empty((count + 63) // 64, np.int64),
             np.empty(count, real),
@@ -117,6 +121,15 @@ def _match(tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches)
         )
         _match_images(priors, rule, batch, found, counters, hits, claims)
     return int(counters[_NEXT_ROW])
+
+
+@Kernel
+def _best_ious(tasks: int, priors: Priors, rule: Rule, boxes: Array, out: Array) -> None:
+    for task in prange(tasks):
+        hits = new_hits(priors)
+        first, last = share(task, tasks, len(boxes))
+        for row in range(first, last):
+            out[row] = best_iou(priors, box_at(boxes, row), rule.least, hits)
 
 
 @helper

@@ -15,7 +15,7 @@ from .._scalar import NO_OFFSET, area, detection_box, has_nan, put_four, wins
 from ._lanes import at_least, fetch_add, load_flat, lowest_bit
 from ._launch import Kernel, helper
 from .search import put_lane, tile_ious
-from .sort import BUCKETS, Sorter, descending_key, sort_items
+from .sort import Sorter, descending_key, new_sorter, sort_items
 
 _FIRST_ROUND, _LARGEST_ROUND = 512, 16384
 
@@ -160,12 +160,7 @@ def _pick(tasks: int, coding: Decoding, job: Detecting, picks: Picks) -> None:
             np.empty(room, np.int64),
             np.empty(job.classes, np.int64),
         )
-        sorter = Sorter(
-            np.empty(room, np.int64),
-            np.empty(room, np.int32),
-            np.empty(room, np.int32),
-            np.empty(BUCKETS, np.int64),
-        )
+        sorter = new_sorter(room)
         kept = _Kept(
             np.empty((blocks, FIELDS, LANES), coding.priors.dtype),
             np.empty(blocks, np.int64),

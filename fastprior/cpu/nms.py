@@ -15,7 +15,7 @@ from .._scalar import NO_OFFSET, area, box_at, greater, has_nan, lesser
 from ._lanes import at_least
 from ._launch import Kernel, helper, index, read_only
 from .search import put_lane, tile_ious
-from .sort import BUCKETS, Sorter, descending_key, sort_items
+from .sort import Sorter, descending_key, new_sorter, sort_items
 
 # Up to here all boxes share one cell.
 _FEW = 256
@@ -213,12 +213,7 @@ def _keep_best(
 def _nms(tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
     count = len(boxes)
     blocks = (count + LANES - 1) // LANES
-    sorter = Sorter(
-        np.empty(count, np.int64),
-        np.empty(count, np.int32),
-        np.empty(count, np.int32),
-        np.empty(BUCKETS, np.int64),
-    )
+    sorter = new_sorter(count)
     layout = _Layout(
         np.empty((blocks, FIELDS, LANES), boxes.dtype),
         np.empty(blocks, np.int32),

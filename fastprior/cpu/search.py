@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._records import AREA, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Priors, Real
-from .._scalar import NO_OFFSET, ZERO, area, iou, iou_bound
+from .._scalar import NO_OFFSET, ZERO, area, greater, iou, iou_bound
 from ._lanes import at_least, highest, lane_of, load, lowest_bit
-from ._launch import helper
+from ._launch import allocator, helper
 
 
 class Hits(NamedTuple):
@@ -16,6 +16,12 @@ class Hits(NamedTuple):
     prior: Array
     iou: Array
     queue: Array  # blocks still to visit
+
+
+@allocator
+def new_hits(priors: Priors) -> Hits:
+    count, queue = len(priors.boxes), np.empty(len(priors.blocks), np.int32)
+    return Hits(np.empty(count, np.int32), np.empty(count, priors.boxes.dtype), queue)
 
 
 @helper
@@ -95,3 +101,11 @@ def collect(priors: Priors, box: Box, floor: Real, hits: Hits) -> int:
             found += 1
             mask &= mask - 1
     return found
+
+
+@helper
+def best_iou(priors: Priors, box: Box, least: Real, hits: Hits) -> Real:
+    best = probe(priors, box)
+    for hit in range(collect(priors, box, greater(best, least), hits)):
+        best = greater(best, hits.iou[hit])
+    return best

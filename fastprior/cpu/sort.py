@@ -6,7 +6,7 @@ import numpy as np
 
 from .._records import NONE, Array, Real
 from ._lanes import float_bits, lowest_bit
-from ._launch import helper, index
+from ._launch import allocator, helper, index
 
 _DIGIT_BITS = 11
 BUCKETS = 1 << _DIGIT_BITS
@@ -20,6 +20,12 @@ class Sorter(NamedTuple):
     items: Array
     spare: Array
     buckets: Array
+
+
+@allocator
+def new_sorter(count: int) -> Sorter:
+    items, spare = np.empty(count, np.int32), np.empty(count, np.int32)
+    return Sorter(np.empty(count, np.int64), items, spare, np.empty(BUCKETS, np.int64))
 
 
 @helper

@@ -68,6 +68,10 @@ def match(on_device: DevicePriors, rule: Rule, batch: Batch) -> Matches:
     return best_priors(on_device.priors, rule, batch)
 
 
+def best_ious(on_device: DevicePriors, rule: Rule, batch: Batch) -> Array:
+    return match(on_device, rule, batch).iou
+
+
 def write_dense(
     on_device: DevicePriors, rule: Rule, batch: Batch, found: Matches, out: Outputs
 ) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,10 @@ class Annotations:
     boxes: (N, 4) float64 x1, y1, x2, y2 in pixels.
     labels: (N,) int64 from 1 to K; label k is class_names[k - 1].
     counts: (B,) int64 boxes per image.
-    image_ids: (B,) int64, or text if any id is not a number.
+    image_ids: (B,). COCO's ids, as int64 if all are numbers; else the files' names without suffix.
     image_sizes: (B, 2) int64 height, width.
     skipped: how many annotations were left out, by reason.
+    image_names: each image's file name, or its id.
     """
 
     boxes: Array
@@ -29,11 +31,44 @@ class Annotations:
     image_sizes: Array
     class_names: tuple[str, ...]
     skipped: dict[str, int]
+    image_names: tuple[str, ...]
 
     @property
     def offsets(self) -> Array:
         """(B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1]."""
         return np.concatenate([[0], np.cumsum(self.counts)]).astype(np.int64)
+
+
+class Options(NamedTuple):
+    """What a reader is told."""
+
+    image_size: tuple[int, int] | None
+    class_names: tuple[str, ...] | None
+    # For YOLO alone, whose boxes are fractions: any size gives the same targets.
+    assumed_size: tuple[int, int] | None = None
+
+
+class Image(NamedTuple):
+    id: str
+    name: str
+    size: tuple[int, int]
+    rows: list[tuple[Any, ...]]  # the class, then x1, y1, x2, y2
+
+
+def from_images(
+    images: list[Image], labels: dict[Any, int], names: tuple[str, ...], skipped: dict[str, int]
+) -> Annotations:
+    rows = [row for image in images for row in image.rows]
+    return Annotations(
+        boxes=np.array([row[1:] for row in rows], np.float64).reshape(-1, 4),
+        labels=np.array([labels[row[0]] for row in rows], np.int64),
+        counts=np.array([len(image.rows) for image in images], np.int64),
+        image_ids=np.array([image.id for image in images], str),
+        image_sizes=np.array([image.size for image in images], np.int64),
+        class_names=names,
+        skipped=skipped,
+        image_names=tuple(image.name for image in images),
+    )
 
 
 def without_invalid_boxes(data: Annotations) -> Annotations:

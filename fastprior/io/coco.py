@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _checks
-from .annotations import Annotations
+from .annotations import Annotations, Options
 
 Id = int | str
 Record = dict[str, Any]
@@ -22,7 +22,14 @@ _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False}
 _FLAGS |= {"1": True, "1.0": True, "true": True}
 
 
-def read_coco(
+def read_coco(path: Path, options: Options) -> Annotations:
+    try:
+        return _read(path, options.image_size, options.class_names)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _read(
     path: Path, image_size: tuple[int, int] | None, class_names: tuple[str, ...] | None
 ) -> Annotations:
     document = _document(path)
@@ -68,6 +75,7 @@ def read_coco(
         image_sizes=np.array(list(sizes.values()), np.int64).reshape(-1, 2),
         class_names=class_names,
         skipped=dict(skipped),
+        image_names=tuple(str(i.get("file_name") or i["id"]) for i in document["images"]),
     )
 
 

@@ -1,6 +1,7 @@
 """One annotation file to one target file: the unit of work of `fastprior encode`."""
 
 import contextlib
+import functools
 import hashlib
 import time
 from collections.abc import Callable
@@ -12,19 +13,16 @@ import numpy as np
 from numba.core import event
 
 from .._arrays import Place, named_place
-from .._cuda_status import cuda_status
 from .._version import __version__
 from ..assign import Assigner
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets
-from .annotations import Annotations, stretched
+from .annotations import Annotations, Options, stretched
 from .atomic import replacing
-from .reading import read_annotations
-from .synthetic import synthetic_annotations
+from .batches import sparse_batches
+from .reading import identify, read
+from .synthetic import demo_annotations
 from .target_file import TargetFile, load_targets, write_targets
-
-_BATCH = 256
-_DEMO_IMAGES, _SIMULATED_DEMO_IMAGES = 512, 4
 
 # Called with the images done and the images in all.
 Progress = Callable[[int, int], None]
@@ -37,20 +35,22 @@ class Job:
     priors: PriorSet
     rule: str
     device: str
+    format: str | None
     class_names: tuple[str, ...] | None
     reuse: bool  # keep an output that was written from the same input and settings
 
 
 def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
     """Do the job and return its figures."""
-    fingerprint = _fingerprint(job)
-    if job.reuse and job.output and fingerprint:
+    read_once = functools.cache(lambda: _read(job))
+    fingerprint = _fingerprint(job, read_once)
+    if job.reuse and job.output:
         with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
             earlier = load_targets(job.output)
             if earlier._fingerprint == fingerprint:
                 return {**_figures(earlier), "seconds": 0.0, "reused": True}
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
-        data = stretched(_read(job), job.priors)
+        data = stretched(read_once(), job.priors)
         assigner = Assigner(job.priors, rule=job.rule)
         sparse, seconds = _match_all(assigner, data, named_place(job.device), progress)
         targets = TargetFile(
@@ -71,39 +71,36 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
     return {**_figures(targets), "seconds": seconds, "reused": False}
 
 
-def _fingerprint(job: Job) -> str:
+def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets. The device does not."""
-    if job.source is None or not job.source.is_file():  # A pipe can be read only once.
-        return ""
     digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.class_names)).encode())
     digest.update(job.priors.boxes)
-    with job.source.open("rb") as file:
-        digest.update(hashlib.file_digest(file, "sha256").digest())
+    if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
+        with job.source.open("rb") as file:  # Far quicker than parsing it.
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    else:  # Which other files matter is known only from reading.
+        for part in vars(read_once()).values():
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
     return digest.hexdigest()
 
 
 def _read(job: Job) -> Annotations:
-    if job.source:
-        return read_annotations(job.source, class_names=job.class_names)
-    simulated = job.device == "cuda" and cuda_status().state == "simulated"
-    return synthetic_annotations(_SIMULATED_DEMO_IMAGES if simulated else _DEMO_IMAGES)
+    if job.source is None:
+        return demo_annotations(job.device)
+    return read(job.source, job.format, Options(None, job.class_names, job.priors.image_size))
 
 
 def _match_all(
     assigner: Assigner, data: Annotations, place: Place, progress: Progress
 ) -> tuple[SparseTargets, float]:
     """The targets of all images, and the seconds that took once the kernels were loaded."""
-    images, offsets = len(data.counts), data.offsets
     batches, loading = [], event.TimingListener()
     # Numba holds this lock while it compiles a kernel or loads one from its cache.
     with place, event.install_listener("numba:compiler_lock", loading):
         start = time.perf_counter()
-        for first in range(0, max(images, 1), _BATCH):
-            progress(first, images)
-            rows = slice(offsets[first], offsets[min(first + _BATCH, images)])
-            boxes, labels = place.upload(data.boxes[rows]), place.upload(data.labels[rows])
-            batch = assigner.sparse(boxes, labels, data.counts[first : first + _BATCH])
-            batches.append([place.download(part) for part in vars(batch).values()])
+        for done, batch in sparse_batches(assigner, data, place):
+            batches.append(vars(batch).values())
+            progress(done, len(data.counts))
         seconds = time.perf_counter() - start - (loading.duration if loading.done else 0)
     batch_offsets, *parts = zip(*batches, strict=True)
     counts = np.concatenate([[0], *map(np.diff, batch_offsets)])

@@ -38,11 +38,15 @@ def read_prototxt(
     complaints = [_contradiction(blobs, priors)]
     if doubtful:
         complaints.append(f"unknown convolution or pooling fields were passed over: {doubtful}")
-    if size and [b.size for b in layers] != [b.size for b in _prior_layers(trace(net, None))]:
+    if size and _maps(layers) != _maps(_prior_layers(trace(net, None))):
         complaints.append(_off_the_image(layers, priors))
     for complaint in filter(None, complaints):
         warnings.warn(f"{os.fspath(path)}: {complaint}", stacklevel=2)
     return priors
+
+
+def _maps(layers: list[Blob]) -> list[Pair | str]:
+    return [blob.bottoms[0].size for blob in layers]
 
 
 def _off_the_image(layers: list[Blob], priors: PriorSet) -> str | None:

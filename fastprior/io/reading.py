@@ -1,14 +1,20 @@
-"""Reads an annotation file of any supported format."""
+"""Reads annotations of any supported format."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from .. import _checks
-from .annotations import Annotations, without_invalid_boxes
+from .annotations import Annotations, Options, without_invalid_boxes
 from .coco import read_coco
+from .folders import files_in
+from .voc import read_voc
+from .yolo import read_yolo
+from .yolo_layout import is_label_file
 
-_READERS = {"coco": read_coco}
+READERS = {"coco": read_coco, "voc": read_voc, "yolo": read_yolo}
+_SUFFIXES = {".json": "coco", ".xml": "voc", ".txt": "yolo", ".yaml": "yolo", ".yml": "yolo"}
 
 
 def read_annotations(
@@ -18,28 +24,63 @@ def read_annotations(
     image_size: _checks.Size | None = None,
     class_names: Iterable[str] | None = None,
 ) -> Annotations:
-    """The boxes of a COCO instances file, in pixels.
+    """Boxes in pixels, from COCO JSON, Pascal VOC (a file or a folder) or YOLO (a folder or yaml).
 
     Crowd regions and invalid boxes are left out and counted in `skipped`; images without boxes
     stay. Labels follow the file's class ids, or the order of `class_names`. `image_size` stands in
-    where the file gives none. A malformed file is a ValueError that names it and the place.
+    where none is to be found. A malformed file is a ValueError that names it and the place.
     """
-    reader = _READERS["coco" if format is None else _checks.choice("format", format, _READERS)]
     size = None if image_size is None else _checks.size("image_size", image_size)
-    names = None if class_names is None else _class_names(class_names)
-    try:
-        return without_invalid_boxes(reader(Path(path), size, names))
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
+    names = None if class_names is None else checked_class_names(class_names)
+    return read(Path(path), format, Options(size, names))
 
 
-def _class_names(given: Iterable[str]) -> tuple[str, ...]:
-    names = tuple(given) if _checks.is_list(given) else (None,)
+def read(path: Path, format: str | None, options: Options) -> Annotations:
+    path, format = identify(path, format)
+    return without_invalid_boxes(READERS[format](path, options))
+
+
+def identify(path: Path, format: str | None) -> tuple[Path, str]:
+    """The format, and for a folder that holds one COCO file, that file."""
+    if format is not None:
+        _checks.choice("format", format, READERS)
+    path.stat()
+    if not path.is_dir():
+        return path, format or _SUFFIXES.get(path.suffix.lower()) or _sniff(path)
+    found = defaultdict(list)
+    for file in files_in(path) if format in (None, "coco") else ():
+        found[file.suffix.lower()].append(file)
+    if format is None:
+        texts = {file.stem for file in found[".txt"]}
+        if any(file.stem in texts for file in found[".xml"]):
+            raise ValueError(f"{path}: it holds both VOC and YOLO files; pass format (--format)")
+        has_labels = any(is_label_file(file, False) for file in found[".txt"])
+        format = "voc" if found[".xml"] else "coco" if found[".json"] and not has_labels else "yolo"
+    if format != "coco":
+        return path, format
+    if len(found[".json"]) != 1:
+        listed = ", ".join(str(file.relative_to(path)) for file in found[".json"][:5])
+        raise ValueError(f"{path}: it holds {len(found['.json'])} JSON files; name one ({listed})")
+    return found[".json"][0], format
+
+
+def _sniff(path: Path) -> str:
+    if not path.is_file():  # A pipe can be read only once.
+        return "coco"
+    with path.open("rb") as file:
+        start = file.read(4096).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
+    if start not in (b"{", b"[", b"<"):
+        raise ValueError(f"{path}: not COCO JSON, Pascal VOC XML or YOLO text (.txt, .yaml)")
+    return "voc" if start == b"<" else "coco"
+
+
+def checked_class_names(given: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(given) if _checks.is_list(given) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"class_names must be a list of strings; got {given!r}")
     seen = set()
     for name in names:
-        if not isinstance(name, str):
-            raise TypeError(f"class_names must be a list of strings; got {given!r}")
         if name in seen:
             raise ValueError(f"class_names lists {name!r} twice")
         seen.add(name)
-    return names  # type: ignore[return-value]
+    return names

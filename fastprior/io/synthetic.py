@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._cuda_status import cuda_status
 from .annotations import Annotations
 
 # Fitted to COCO val2017, with sides as fractions of the image's: a mean and a deviation.
@@ -10,6 +11,12 @@ _LOG_ASPECT = (-0.33, 0.76)
 _MEAN_COUNT = 7.4
 _IMAGE_SIZES = [(480, 640), (427, 640), (640, 480), (375, 500)]
 _CLASSES = ("circle", "square", "triangle", "star", "ring")
+
+
+def demo_annotations(device: str) -> Annotations:
+    """What the commands run on without a file. The simulator takes seconds for an image."""
+    simulated = device == "cuda" and cuda_status().state == "simulated"
+    return synthetic_annotations(4 if simulated else 512)
 
 
 def synthetic_annotations(images: int, seed: int = 0) -> Annotations:
@@ -30,4 +37,5 @@ def synthetic_annotations(images: int, seed: int = 0) -> Annotations:
         image_sizes=image_sizes,
         class_names=_CLASSES,
         skipped={},
+        image_names=tuple(f"synthetic-{image}" for image in range(1, images + 1)),
     )

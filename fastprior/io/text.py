@@ -19,3 +19,8 @@ def read_class_names(path: Path) -> tuple[str, ...]:
     if not names:
         raise ValueError(f"{path}: it lists no class")
     return names
+
+
+def visible(text: str) -> str:
+    """Control characters, which a terminal obeys or which reverse what follows, as escapes."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -55,6 +55,13 @@ def test_a_rerun_writes_only_what_changed(tmp_path):
     assert encode(tmp_path, *args, "--rule", "dali", "--priors", "mobilenet-ssd")["reused"] == 0
 
 
+def test_a_rerun_notices_a_change_inside_a_folder(tmp_path):
+    (tmp_path / "labels").mkdir()
+    for row, reused in [("0 .5 .5 .2 .2", 0), ("0 .5 .5 .2 .2", 1), ("0 .5 .5 .2 .3", 0)]:
+        (tmp_path / "labels" / "a.txt").write_text(row)
+        assert encode(tmp_path, "labels", "-o", "out/")["reused"] == reused
+
+
 def test_a_bad_file_does_not_stop_the_others(tmp_path):
     sources = write_sources(tmp_path, 2)
     (tmp_path / sources[0]).write_text("{")

@@ -45,7 +45,7 @@ def without_log():
 
     overload(stand_in, target="cuda")(lambda x: lambda x: -x)
     _scalar.math = ModuleType("math_without_log")
-    vars(_scalar.math).update(sqrt=math.sqrt, log=stand_in)
+    vars(_scalar.math).update(vars(math), __name__="math_without_log", log=stand_in)
 
 
 def call_everything(dtype):

@@ -1,6 +1,9 @@
-"""A small synthetic COCO document."""
+"""Small synthetic files."""
 
+import io
 import json
+
+from PIL import Image
 
 
 def coco():
@@ -33,3 +36,16 @@ def coco():
 def save(folder, document, name="instances.json"):
     (folder / name).write_text(json.dumps(document))
     return folder / name
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def picture(height, width):
+    file = io.BytesIO()
+    Image.new("L", (width, height)).save(file, "PNG")
+    return file.getvalue()

@@ -1,0 +1,127 @@
+"""`fastprior coverage`."""
+
+import contextlib
+import json
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import _checks
+from .._arrays import named_place
+from .._rules import RULES, thresholds
+from ..io.annotations import Options
+from ..io.atomic import refuse_same_file, replacing
+from ..io.reading import read
+from ..io.synthetic import demo_annotations
+from ..report import figures
+from ..report.figures import IOU_BINS, OUTCOMES, percent
+from ..report.page import Report, data_facts, groups_side_by_side, render_page
+from . import options
+from .terminal import print_line, print_table
+
+_CLASSES_SHOWN, _IMAGES_SHOWN = 10, 5
+_COLUMNS = ["boxes", "reach", "rescued", "no prior", "median IoU", "positives per box", "per level"]
+
+
+def coverage(
+    annotations: Annotated[Path | None, typer.Argument(help=options.ANNOTATIONS_HELP)] = None,
+    priors: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME|FILE", help=f"{options.PRIORS_HELP} Repeat it to compare."),
+    ] = None,
+    image_size: options.ImageSize = None,
+    rule: options.Rule = "ssd",
+    positive: Annotated[float, typer.Option(help="The IoU threshold.")] = 0.5,
+    device: options.Device = "cpu",
+    classes: options.Classes = None,
+    format: options.Format = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the full report.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show which objects the priors will fail to learn."""
+    named_place(device)
+    thresholds(_checks.choice("rule", rule, RULES), positive, None)
+    names = priors or ["ssd300"]
+    refuse_same_file([annotations, classes, *map(Path, names)], [html])
+    prior_sets = [options.load_priors(name, image_size) for name in names]
+    with replacing(html) if html else contextlib.nullcontext() as page:
+        reading = Options(None, options.load_classes(classes), prior_sets[0].image_size)
+        data = read(annotations, format, reading) if annotations else demo_annotations(device)
+        reports = []
+        for name, prior_set in zip(names, prior_sets, strict=True):
+            result = figures.coverage(data, prior_set, rule=rule, positive=positive, device=device)
+            reports.append(Report(name, result, result.summary()))
+        source = annotations.absolute().name if annotations else "the built-in synthetic data"
+        if page:
+            page.write(render_page(source, reports).encode())
+    if as_json:
+        each = [{"name": report.name, **report.summary} for report in reports]
+        print(json.dumps({**reports[0].summary, "synthetic": not annotations, "reports": each}))
+    else:
+        _print(source, reports)
+
+
+def _print(source: str, reports: list[Report]) -> None:
+    for report in reports:
+        for line in textwrap.wrap(f"{report.name}: {report.summary['finding']}", 100):
+            print_line(line)
+    print_line(f"Data: {source}; {data_facts(reports[0].summary)}.")
+    if not reports[0].summary["boxes"]:
+        return
+    print()
+    pairs = range(0, IOU_BINS, 2)
+    print_table(
+        ["best IoU", *(report.name for report in reports)],
+        [
+            [f"{i / IOU_BINS:.1f} to {(i + 2) / IOU_BINS:.1f}", *(_bar(r, i) for r in reports)]
+            for i in pairs
+        ],
+    )
+    whole = [{"name": "all"}, *(report.summary for report in reports)]
+    _print_groups("size", [*groups_side_by_side(reports, "by_size"), whole], reports)
+    by_class = groups_side_by_side(reports, "by_class")
+    title = (
+        f"worst {_CLASSES_SHOWN} of {len(by_class)} classes"
+        if by_class[_CLASSES_SHOWN:]
+        else "class"
+    )
+    _print_groups(title, by_class[:_CLASSES_SHOWN], reports)
+    for report in reports:
+        if images := report.summary["worst_images"][:_IMAGES_SHOWN]:
+            print()
+            header = [f"worst images, {report.name}", "boxes", "rescued", "no prior"]
+            print_table(header, [list(map(str, image.values())) for image in images])
+
+
+def _bar(report: Report, first_bin: int) -> str:
+    count = sum(report.summary["iou_histogram"][first_bin : first_bin + 2])
+    share = percent({"boxes": report.summary["boxes"], "here": count}, "here")
+    return f"{share:>6} {'#' * round(40 * count / report.summary['boxes'])}"
+
+
+def _print_groups(title: str, groups: list[Any], reports: list[Report]) -> None:
+    rows = [
+        [first["name"] if i == 0 else "", reports[i].name, *_cells(group)]
+        for first, *each in groups
+        for i, group in enumerate(each)
+        if group
+    ]
+    table = [[title, "priors", *_COLUMNS], *rows]
+    if len(reports) == 1:
+        table = [[row[0], *row[2:]] for row in table]
+    print()
+    print_table(table[0], table[1:])
+
+
+def _cells(group: dict[str, Any]) -> list[str]:
+    return [
+        f"{group['boxes']:,}",
+        *(percent(group, name) for name in OUTCOMES),
+        f"{group['median_iou']:.2f}",
+        f"{group['positives_per_box']:.1f}",
+        " ".join(f"{count / group['boxes']:.1f}" for count in group["positives_per_level"]),
+    ]

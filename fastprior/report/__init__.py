@@ -1,0 +1,1 @@
+"""The coverage report: do these priors fit this data?"""

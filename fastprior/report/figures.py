@@ -1,0 +1,186 @@
+"""How well a set of priors covers a data set's boxes, box by box and in groups."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._arrays import named_place
+from .._records import Array
+from ..assign import Assigner
+from ..io.annotations import Annotations, stretched
+from ..io.batches import sparse_batches
+from ..priors.prior_set import PriorSet, in_pixels
+
+OUTCOMES = ("reached", "rescued", "unmatched")
+IOU_BINS = 20
+# Of the root of a box's area, in its own image. 32 and 96 are COCO's small, medium and large.
+SIZE_EDGES = (16, 32, 96, 256)
+_SIZE_NAMES = (
+    f"under {SIZE_EDGES[0]} px",
+    *(f"{low} to {high} px" for low, high in itertools.pairwise(SIZE_EDGES)),
+    f"{SIZE_EDGES[-1]} px and over",
+)
+_WORST_IMAGES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Coverage:
+    """One entry for each box that was used. `summary()` has the report's figures.
+
+    rows: (N,). The box's row in `annotations.boxes`.
+    best_iou: (N,). Its highest IoU with any prior.
+    positives: (N, levels). How many priors of each level it was given.
+    outcome: (N,). "reached" if it has priors and its best IoU passes the threshold, "rescued" if
+        it has some all the same, "unmatched" if it has none, as when a rival took them.
+    """
+
+    rows: Array
+    best_iou: Array
+    positives: Array
+    outcome: Array
+    annotations: Annotations
+    priors: PriorSet
+    rule: str
+    positive: float
+    _used: Annotations  # in the priors' units
+
+    def summary(self) -> dict[str, Any]:
+        """Plain data: the figures of all boxes, `by_size`, `by_class` and `worst_images`."""
+        data = self.annotations
+        sides = data.boxes[self.rows, 2:] - data.boxes[self.rows, :2]
+        sizes = np.digitize(sides.prod(axis=1), np.square(SIZE_EDGES))
+        whole = self._group(np.arange(len(self.rows)))
+        by_size = self._groups(sizes, _SIZE_NAMES)
+        by_class = self._groups(data.labels[self.rows] - 1, data.class_names)
+        return {
+            "finding": _finding(whole, by_size, self.positive),
+            "images": len(data.counts),
+            "skipped": sum(self._used.skipped.values()),
+            "skipped_by_reason": self._used.skipped,
+            "priors": len(self.priors),
+            "rule": self.rule,
+            "positive": self.positive,
+            **whole,
+            "by_size": by_size,
+            "by_class": by_class,
+            "worst_images": self._worst_images(),
+        }
+
+    def _sides(self) -> Array:
+        """Widths and heights in pixels of the priors' image."""
+        boxes = in_pixels(self.priors, self._used.boxes)
+        return boxes[:, 2:] - boxes[:, :2]
+
+    def _groups(self, members: Array, names: tuple[str, ...]) -> list[dict[str, Any]]:
+        order = np.argsort(members, kind="stable")
+        parts = np.split(order, np.searchsorted(members[order], range(1, len(names))))
+        return [
+            {"name": name, **self._group(part)}
+            for name, part in zip(names, parts, strict=False)
+            if len(part)
+        ]
+
+    def _group(self, members: Array) -> dict[str, Any]:
+        ious, per_level = self.best_iou[members], self.positives[members].sum(axis=0)
+        # In the IoUs' precision, so that a box at a threshold falls on the matcher's side of it.
+        edges = (np.arange(1, IOU_BINS) / IOU_BINS).astype(ious.dtype)
+        return {
+            "boxes": len(members),
+            **{name: int((self.outcome[members] == name).sum()) for name in OUTCOMES},
+            "median_iou": float(np.median(ious)) if len(ious) else 0.0,
+            "iou_histogram": np.bincount(np.digitize(ious, edges), minlength=IOU_BINS).tolist(),
+            "positives": int(per_level.sum()),
+            "positives_per_box": float(per_level.sum() / max(len(members), 1)),
+            "positives_per_level": per_level.tolist(),
+        }
+
+    def _worst_images(self) -> list[dict[str, Any]]:
+        counts = self._used.counts
+        images = np.repeat(np.arange(len(counts)), counts)
+        rescued, unmatched = (
+            np.bincount(images[self.outcome == name], minlength=len(counts))
+            for name in OUTCOMES[1:]
+        )
+        return [
+            {
+                "name": self.annotations.image_names[image],
+                "boxes": int(counts[image]),
+                "rescued": int(rescued[image]),
+                "unmatched": int(unmatched[image]),
+            }
+            for image in np.lexsort((-rescued, -unmatched))[:_WORST_IMAGES]
+            if rescued[image] or unmatched[image]
+        ]
+
+
+def coverage(
+    annotations: Annotations,
+    priors: PriorSet,
+    *,
+    rule: str = "ssd",
+    positive: float = 0.5,
+    device: str = "cpu",
+) -> Coverage:
+    """Match every image, stretched to the priors' image, and record how each box fared."""
+    for name, value, kind in (
+        ("annotations", annotations, Annotations),
+        ("priors", priors, PriorSet),
+    ):
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be of type {kind.__name__}; got {type(value).__name__}")
+    assigner = Assigner(priors, rule=rule, positive=positive, negative=positive)
+    # Each box is labelled with its row, counted from 1, so that the targets tell whose they are.
+    used = stretched(replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1)), priors)
+    positives = np.zeros((len(annotations.boxes), len(priors.level_offsets) - 1), np.int64)
+    with named_place(device) as place:
+        best_iou = assigner._best_ious(place, used.boxes)
+        for _, batch in sparse_batches(assigner, used, place):
+            levels = np.searchsorted(priors.level_offsets, batch.prior, side="right") - 1
+            np.add.at(positives, (batch.labels - 1, levels), 1)
+    rows = used.labels - 1
+    outcome = np.where(positives[rows].any(axis=1), best_iou < assigner._rule.positive, 2)
+    figures = rows, best_iou, positives[rows], np.array(OUTCOMES)[outcome]
+    return Coverage(*figures, annotations, priors, rule, float(positive), used)
+
+
+def percent(group: dict[str, Any], outcome: str) -> str:
+    """Never 0% or 100% unless it is so."""
+    count, boxes = group[outcome], group["boxes"]
+    if count in (0, boxes):
+        return "100%" if count else "0%"
+    return f"{min(max(100 * count / boxes, 0.1), 99.9):.1f}%"
+
+
+def _finding(whole: dict[str, Any], by_size: list[dict[str, Any]], positive: float) -> str:
+    if not whole["boxes"]:
+        return "There are no boxes to cover."
+    overall = (
+        f"Of all {whole['boxes']:,} boxes, {percent(whole, 'reached')} reach it, "
+        f"{percent(whole, 'rescued')} are only rescued "
+        f"and {percent(whole, 'unmatched')} get no prior."
+    )
+    short = [group for group in by_size if 2 * group["reached"] < group["boxes"]]
+    if not short:
+        return f"At every object size, at least half of the boxes reach IoU {positive:g}. {overall}"
+    together = {name: sum(group[name] for group in short) for name in ("boxes", "reached")}
+    return (
+        f"Objects {_size_ranges([group['name'] for group in short])} fall short: "
+        f"{percent(together, 'reached')} of them reach IoU {positive:g}. {overall}"
+    )
+
+
+def _size_ranges(names: list[str]) -> str:
+    """Neighbouring groups as one range."""
+    ranges, edges = [], (0, *SIZE_EDGES, 0)
+    for is_short, run in itertools.groupby(
+        range(len(_SIZE_NAMES)), lambda i: _SIZE_NAMES[i] in names
+    ):
+        groups = list(run)
+        low, high = edges[groups[0]], edges[groups[-1] + 1]
+        if is_short and low:
+            ranges.append(f"of {low} to {high} px" if high else f"of {low} px and over")
+        elif is_short:
+            ranges.append(f"under {high} px" if high else "of every size")
+    return " and ".join(ranges)

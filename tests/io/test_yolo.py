@@ -1,0 +1,170 @@
+import io
+
+import pytest
+from PIL import Image
+
+from fastprior import read_annotations
+
+from .samples import coco, picture, save, write
+
+ROWS = "1 0.5 0.5 0.25 0.5\n0 0.25 0.125 0.75 0.25 0.5 0.875\n"
+PICTURE = picture(8, 16)
+NAMES = "names: [no, caf\u00e9]\n"
+
+
+def check(data, counts=(2, 0), names=("no", "caf\u00e9")):
+    assert data.boxes.tolist() == [[6, 2, 10, 6], [4, 1, 12, 7]]
+    assert (data.labels.tolist(), data.class_names) == ([2, 1], names)
+    assert (tuple(data.counts), data.skipped) == (counts, {})
+
+
+ULTRALYTICS = {
+    "data.yaml": "path: ../datasets/elsewhere\ntrain: images/train\n"
+    "val: [images/train]\ntest:\nnames:\n  1: caf\u00e9\n  0: no\n",
+    "images/train/a.b.png": PICTURE,
+    "images/train/z.JPG": PICTURE,
+    "labels/train/a.b.txt": ROWS,
+    "labels/train.cache": b"\0",
+}
+ROBOFLOW = {
+    "data.yaml": "train: ../train/images\nval: ../valid/images\nnc: 2\n" + NAMES,
+    "README.roboflow.txt": "About 1 2 3 4 5",
+    "train/images/a.png": PICTURE,
+    "train/labels/a.txt": ROWS,
+    "valid/images/z.png": PICTURE,
+    "valid/labels/z.txt": "",
+}
+CVAT = {
+    "obj.names": "no\ncaf\u00e9\n",
+    "obj.data": "classes = 2",
+    "train.txt": "data/obj_train_data/a.png\n",
+    "obj_train_data/a.txt": ROWS,
+    "obj_train_data/a.png": PICTURE,
+    "obj_train_data/z.png": PICTURE,
+}
+CVAT_ULTRALYTICS = {
+    "data.yaml": "path: .\nTrain: Train.txt\n" + NAMES,
+    "Train.txt": "data/images/Train/a.png\r\n\r\ndata\\images\\Train\\z.png\r\n",
+    "labels/Train/a.txt": ROWS,
+    "images/Train/a.png": PICTURE,
+    "images/Train/z.png": PICTURE,
+}
+LABELIMG = {
+    "classes.txt": "\ufeffno\r\ncaf\u00e9\r\n",
+    "test.txt": ROWS,
+    "test.png": PICTURE,
+    "z.png": PICTURE,
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "entry"),
+    [
+        *(
+            (ULTRALYTICS, entry)
+            for entry in ("data.yaml", "", "labels", "labels/train", "images/train")
+        ),
+        *((files, entry) for files in (ROBOFLOW, CVAT_ULTRALYTICS) for entry in ("data.yaml", "")),
+        (CVAT, ""),
+        (CVAT, "obj_train_data"),
+        (LABELIMG, ""),
+    ],
+)
+def test_what_tools_export(tmp_path, files, entry):
+    check(read_annotations(write(tmp_path, files) / entry))
+
+
+def test_one_split_or_one_file(tmp_path):
+    for entry in ("train/labels", "train/labels/a.txt", "train"):
+        data = read_annotations(write(tmp_path, ROBOFLOW) / entry)
+        check(data, counts=(2,))
+        assert (data.image_ids.tolist(), data.image_names) == (["a"], ("a.png",))
+
+
+def test_as_people_save_it(tmp_path):
+    text = "\ufeff# boxes\r\n\r\n 1.0\t5e-1  .5 0.25 0.5 \r\n" + ROWS.split("\n")[1]
+    data = read_annotations(write(tmp_path, {"a.TXT": text}), image_size=(8, 16))
+    check(data, counts=(2,), names=("0", "1"))
+
+
+def test_sizes_follow_exif_rotation(tmp_path):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    Image.new("RGB", (8, 16)).save(file, "JPEG", exif=exif)
+    data = read_annotations(
+        write(tmp_path, {"a.jpg": file.getvalue(), "a.txt": ROWS}), image_size=99
+    )
+    assert data.image_sizes.tolist() == [[8, 16]]
+
+
+def test_class_names_reorder_known_names_or_else_name_the_ids(tmp_path):
+    write(tmp_path, LABELIMG)
+    assert read_annotations(tmp_path, class_names=["caf\u00e9", "x", "no"]).labels.tolist() == [
+        1,
+        3,
+    ]
+    check(read_annotations(tmp_path, class_names=["p", "q"]), names=("p", "q"))
+
+
+def test_invalid_rows_are_counted(tmp_path):
+    data = read_annotations(
+        write(tmp_path, {"a.txt": "0 .5 .5 0 .1\n0 .1 .1 nan .2 .3 .3"}), image_size=9
+    )
+    assert data.skipped == {"no_area": 1, "not_finite": 1}
+
+
+def test_keypoints_are_no_polygon(tmp_path):
+    files = {**ROBOFLOW, "train/labels/a.txt": "1 .5 .5 .25 .5 .1 .1 2 .9 .9 2"}
+    with pytest.raises(ValueError, match="keypoint flags"):
+        read_annotations(write(tmp_path, files))
+    write(tmp_path, {"data.yaml": ROBOFLOW["data.yaml"] + "kpt_shape: [2, 3]"})
+    assert read_annotations(tmp_path).boxes.tolist() == [[6, 2, 10, 6]]
+
+
+def test_a_missing_split_is_reported(tmp_path):
+    write(tmp_path, {**ROBOFLOW, "data.yaml": ROBOFLOW["data.yaml"] + "test: ../test/images"})
+    with pytest.warns(UserWarning, match="splits were not found.*test/images"):
+        check(read_annotations(tmp_path / "data.yaml"))
+
+
+LABELS = "train/labels/a.txt"
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({LABELS: "\n0 .5 .5 .1"}, r"a\.txt: line 2: .*not 4 fields"),
+        ({LABELS: "0 .5 .5 .1 .1 .97"}, "line 1: .*not 6 fields"),
+        ({LABELS: "0 0,5 0,5 0,1 0,1"}, "line 1: a row must be numbers"),
+        ({LABELS: "0 120 80 30 30"}, "line 1: coordinates must be fractions"),
+        ({LABELS: "2 .5 .5 .1 .1"}, "line 1: the class id must be a whole number from 0 to 1"),
+        ({LABELS: "-1 .5 .5 .1 .1"}, "line 1: the class id"),
+        ({LABELS: ROWS.encode("utf-16")}, r"a\.txt: not UTF-8"),
+        ({"train/images/a.txt": ROWS}, "both label one image"),
+        ({"train/images/a.png": b"junk"}, r"a\.txt: no readable image gives its size"),
+        ({"data.yaml": "train: [a\nb: c"}, r"data\.yaml: not valid YAML.*line 2"),
+        ({"data.yaml": "train: gone"}, "no labels were found.*gone"),
+        ({"data.yaml": "train: {a: b}"}, "`train` must be a path"),
+        ({"data.yaml": "train: train\nnames: {1: a}"}, "`names` must be"),
+        ({"data.yaml": "train: list.txt", "list.txt": "gone.png"}, r"list\.txt: line 1: neither"),
+        ({"data.yaml": "[" * 3000}, "nested too deeply"),
+    ],
+)
+def test_errors_name_the_file_and_the_line(tmp_path, changes, message):
+    with pytest.raises(ValueError, match=message):
+        read_annotations(write(tmp_path, ROBOFLOW | changes) / "data.yaml")
+
+
+def test_telling_the_format(tmp_path):
+    with pytest.raises(ValueError, match="holds no COCO, Pascal VOC or YOLO"):
+        read_annotations(tmp_path)
+    write(tmp_path, {"README.txt": "hello", "a.png": PICTURE})
+    assert len(read_annotations(save(tmp_path, coco(), "export")).boxes) == 3
+    assert len(read_annotations(save(tmp_path, coco()).parent).boxes) == 3
+    with pytest.raises(ValueError, match=r"holds 2 JSON files; name one \(instances\.json, more"):
+        read_annotations(save(tmp_path, coco(), "more.json").parent)
+    with pytest.raises(ValueError, match="not COCO JSON, Pascal VOC XML or YOLO"):
+        read_annotations(tmp_path / "a.png")
+    with pytest.raises(ValueError, match="both VOC and YOLO files; pass format"):
+        read_annotations(write(tmp_path, {"a.txt": ROWS, "a.xml": "<annotation/>"}))
+    assert len(read_annotations(tmp_path, format="yolo").boxes) == 2
