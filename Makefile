@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint test-peers bench clean
+.PHONY: demo test lint test-peers bench bench-gpu clean
 
 demo: .venv/.demo
 	mkdir -p build
@@ -20,6 +20,11 @@ test-peers: .venv-peers/.installed
 bench: .venv-peers/.installed
 	.venv-peers/bin/pytest bench -q --benchmark-quiet $(ARGS)
 
+bench-gpu: .venv-peers/.installed
+	.venv-peers/bin/pip install -q -e '.[cuda]'
+	.venv-peers/bin/pytest peer_tests -q
+	.venv-peers/bin/pytest bench/test_gpu.py -q --benchmark-quiet $(ARGS)
+
 clean:
 	rm -rf .venv .venv-peers build
 
@@ -36,4 +41,6 @@ clean:
 .venv-peers/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -e '.[peers]'
+	@# Its own pin would take Numba back several releases.
+	.venv-peers/bin/pip install -q --no-deps lsnms==0.5.0
 	touch $@

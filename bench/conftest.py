@@ -1,4 +1,4 @@
-"""Inputs that all sides share, and the table of ratios at the end of a run."""
+"""What all benchmarks share: options, threads, and the table of ratios at the end of a run."""
 
 import contextlib
 import importlib
@@ -20,10 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--threads", type=int, default=min(2, os.cpu_count()), help="for every side")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def threads(request):
     count = request.config.getoption("--threads")
     numba.set_num_threads(count)
+    os.environ["RAYON_NUM_THREADS"] = str(count)  # powerboxes and lsnms
     with contextlib.suppress(ImportError):
         importlib.import_module("torch").set_num_threads(count)
     with contextlib.suppress(ImportError):
@@ -34,7 +35,7 @@ def threads(request):
 @pytest.fixture(scope="session")
 def annotations(request):
     path = request.config.getoption("--annotations")
-    return fastprior.read_annotations(path) if path else synthetic_annotations(64)
+    return fastprior.read_annotations(path) if path else synthetic_annotations(256)
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +46,7 @@ def size(request):
 
 @pytest.fixture
 def measure(benchmark):
-    """Time one side of a job. The ratios are to the side measured first."""
+    """Check one side's result, then time it. The ratios are to the side measured first."""
 
     def run(job, side, call, check=None):
         start = time.perf_counter()
@@ -53,8 +54,9 @@ def measure(benchmark):
         first_seconds = time.perf_counter() - start
         if check:
             check(result)
+        del result
         benchmark.group, benchmark.name = job, side
-        if check and first_seconds > 1:  # A slow peer
+        if first_seconds > 5 and not side.startswith(("fastprior", "floor", "mirror")):
             benchmark.pedantic(call, rounds=1)
         else:
             benchmark(call)
@@ -66,7 +68,7 @@ def measure(benchmark):
 
 def pytest_terminal_summary(terminalreporter):
     for job, sides in _medians.items():
-        first, base = next(iter(sides.items()))
-        terminalreporter.section(f"{job}: median, and its ratio to {first}")
+        base = next(iter(sides.values()))
+        terminalreporter.line(f"\n{job}")
         for side, seconds in sides.items():
-            terminalreporter.line(f"{side:<28}{seconds * 1e3:10.3f} ms{seconds / base:9.2f}x")
+            terminalreporter.line(f"  {side:<30}{seconds * 1e3:12.4f} ms{seconds / base:10.2f}x")

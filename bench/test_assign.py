@@ -1,93 +1,96 @@
-"""Target assignment beside DALI, torchvision and the time to fill the outputs."""
+"""Target assignment beside DALI, torchvision and the floor."""
 
-from types import SimpleNamespace
-
-import numba
 import numpy as np
 import pytest
 
 import fastprior
-from fastprior.io.annotations import stretched
 
 from . import peers
-
-JOB = "Assign, SSD300 x 64"
-
-
-@pytest.fixture(scope="module")
-def job(annotations, threads):
-    priors = fastprior.preset("ssd300")
-    data = stretched(annotations, priors)
-    offsets = data.offsets[:65]
-    boxes, labels = data.boxes[: offsets[-1]], data.labels[: offsets[-1]]
-    return SimpleNamespace(
-        priors=priors,
-        batch=(boxes, labels, data.counts[:64]),
-        images=[np.split(part, offsets[1:-1]) for part in (boxes, labels)],
-        assigner=fastprior.Assigner(priors),
-    )
+from .floor import filler
+from .jobs import coco_job, crowded_job
 
 
-def test_dense_into_buffers(job, measure):
-    out = job.assigner(*job.batch)
-    measure(JOB, "fastprior, out=", lambda: job.assigner(*job.batch, out=out))
+@pytest.fixture(scope="module", params=["ssd300", "retinanet", "crowded", "one"])
+def job(request, annotations, size):
+    if request.param == "crowded":
+        return crowded_job(4, size(500, 5), size(800, 128))
+    if request.param == "retinanet":
+        return coco_job(annotations, "retinanet", size(16, 2), size(800, 128))
+    if request.param == "ssd300":
+        return coco_job(annotations, "ssd300", size(64, 2))
+    many = coco_job(annotations, "ssd300", 64)
+    usual = np.abs(many.counts - 7).argmin()  # COCO's mean is 7.4 boxes.
+    boxes, labels = (part[usual] for part in many.images)
+    title = f"Assign, ssd300, one image of {len(boxes)} boxes"
+    return many._replace(title=title, boxes=boxes, labels=labels, counts=many.counts[[usual]])
 
 
-def test_dense_allocating(job, measure):
-    measure(JOB, "fastprior, allocating", lambda: job.assigner(*job.batch))
-
-
-def test_dense_from_lists(job, measure):
-    out = job.assigner(*job.images)
-    measure(JOB, "fastprior, lists, out=", lambda: job.assigner(*job.images, out=out))
-
-
-def test_sparse(job, measure):
-    measure(JOB, "fastprior, sparse", lambda: job.assigner.sparse(*job.batch))
+@pytest.mark.parametrize("form", ["out=", "allocating", "lists, out=", "sparse"])
+def test_fastprior(job, measure, form):
+    assigner, batch = fastprior.Assigner(job.priors), job.images if "lists" in form else job.batch
+    keywords = {"out": assigner(*batch)} if "out=" in form else {}
+    call = assigner.sparse if form == "sparse" else assigner
+    measure(job.title, f"fastprior, {form}", lambda: call(*batch, **keywords))
 
 
 @pytest.mark.parametrize("rule", ["retinanet", "dali", "caffe"])
 def test_other_rules(job, measure, rule):
-    assigner = fastprior.Assigner(job.priors, rule=rule)
-    out = assigner(*job.batch)
-    measure(JOB, f"fastprior, {rule}, out=", lambda: assigner(*job.batch, out=out))
-
-
-@numba.njit(parallel=True)
-def fill(matched, labels, deltas):
-    for image in numba.prange(len(matched)):
-        for prior in range(matched.shape[1]):
-            matched[image, prior] = -1
-        for prior in range(labels.shape[1]):
-            labels[image, prior] = 0
-        for i in range(deltas.shape[1]):
-            deltas[image, i] = 0
+    assigner, batch = fastprior.Assigner(job.priors, rule=rule), job.batch
+    out = assigner(*batch)
+    measure(job.title, f"fastprior, {rule}, out=", lambda: assigner(*batch, out=out))
 
 
 def test_floor(job, measure):
-    out = job.assigner(*job.batch)
-    buffers = out.matched, out.labels, out.deltas.reshape(len(out.deltas), -1)
-    fill(*buffers)
-    measure(JOB, "floor: fill the outputs", lambda: fill(*buffers))
+    measure(job.title, "floor", filler(*vars(fastprior.Assigner(job.priors)(*job.batch)).values()))
 
 
 def test_dali(job, measure, threads):
     pytest.importorskip("nvidia.dali")
-    build = peers.dali_assigner(job.priors, job.priors.variances, len(job.images[0]), threads)
-    call = build(*job.images)
+    call = peers.dali_assigner(job.priors, job.priors.variances, len(job.counts), threads)(
+        *job.images
+    )
     ours = fastprior.Assigner(job.priors, rule="dali")(*job.batch)
-    deltas, labels = (np.array(part.as_tensor()) for part in call())
-    np.testing.assert_array_equal(labels, ours.labels)
-    np.testing.assert_allclose(deltas[labels > 0], ours.deltas[labels > 0], atol=1e-4)
-    measure(JOB, "DALI box_encoder", call)
+
+    def check(result):
+        deltas, labels = (np.array(part.as_tensor()) for part in result)
+        np.testing.assert_array_equal(labels, ours.labels)
+        np.testing.assert_allclose(deltas[labels > 0], ours.deltas[labels > 0], atol=1e-4)
+
+    measure(job.title, "DALI", call, check)
 
 
-def test_torchvision(job, measure, threads):
+def test_torchvision(job, measure):
     pytest.importorskip("torchvision")
     call = peers.torchvision_assigner(job.priors, job.priors.variances)(*job.images)
-    ours = job.assigner(*job.batch)
-    matched, labels, deltas = zip(*call(), strict=True)
-    np.testing.assert_array_equal(np.stack(matched), ours.matched)
-    np.testing.assert_array_equal(np.stack(labels), ours.labels)
-    np.testing.assert_allclose(np.concatenate(deltas), ours.deltas[ours.matched >= 0], atol=1e-4)
-    measure(JOB, "torchvision", call)
+    ours = fastprior.Assigner(job.priors)(*job.batch)
+
+    def check(result):
+        matched, labels, deltas = zip(*result, strict=True)
+        np.testing.assert_array_equal(np.stack(matched), ours.matched)
+        np.testing.assert_array_equal(np.stack(labels), ours.labels)
+        np.testing.assert_allclose(
+            np.concatenate(deltas), ours.deltas[ours.matched >= 0], atol=1e-4
+        )
+
+    measure(job.title, "torchvision", call, check)
+
+
+BUILD = "A new RetinaNet image size"
+
+
+def test_build(measure, size):
+    side = size(800, 128)
+    measure(
+        BUILD,
+        "fastprior, priors and Assigner",
+        lambda: fastprior.Assigner(fastprior.preset("retinanet", side)),
+    )
+
+
+def test_torchvision_matching_two_images(measure, annotations, size):
+    pytest.importorskip("torchvision")
+    job = coco_job(annotations, "retinanet", 64, size(800, 128))
+    usual = np.abs(job.counts - 7).argsort(kind="stable")[:2]
+    images = ([part[i] for i in usual] for part in job.images)
+    call = peers.torchvision_assigner(job.priors, [1] * 4, "retinanet", 0.5, 0.4)(*images)
+    measure(BUILD, "torchvision, two images", call)

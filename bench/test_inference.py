@@ -1,11 +1,12 @@
 """NMS and detect beside their peers, on synthetic network outputs."""
 
-import types
 
 import numpy as np
 import pytest
 
 import fastprior
+
+from . import peers
 
 THRESHOLD = 0.5
 
@@ -63,7 +64,7 @@ SIDES = {
 @pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("kind", ["clustered", "scattered"])
 @pytest.mark.parametrize("count", [100, 5000, 100_000])
-def test_nms(measure, threads, size, count, kind, side):
+def test_nms(measure, size, count, kind, side):
     inputs = proposals(size(count, 100), kind)
     call = SIDES[side](*inputs)
     measure(
@@ -94,7 +95,7 @@ def head_outputs(priors, kind):
 
 
 @pytest.mark.parametrize("kind", ["trained", "untrained"])
-def test_detect(measure, threads, kind):
+def test_detect(measure, kind):
     priors = fastprior.preset("ssd300-torchvision")
     deltas, scores = head_outputs(priors, kind)
     measure(
@@ -105,32 +106,15 @@ def test_detect(measure, threads, kind):
 
 
 @pytest.mark.parametrize("kind", ["trained", "untrained"])
-def test_torchvision_postprocess(measure, threads, monkeypatch, kind):
-    ssd, torch = (
-        pytest.importorskip("torchvision.models.detection.ssd"),
-        pytest.importorskip("torch"),
-    )
+def test_torchvision_postprocess(measure, monkeypatch, kind):
+    pytest.importorskip("torchvision")
     priors = fastprior.preset("ssd300-torchvision")
     deltas, scores = head_outputs(priors, kind)
-    monkeypatch.setattr(ssd.F, "softmax", lambda scores, dim: scores)  # It is not counted.
-    model = types.SimpleNamespace(
-        box_coder=ssd.det_utils.BoxCoder((10.0, 10.0, 5.0, 5.0)),
-        score_thresh=0.01,
-        nms_thresh=0.45,
-        topk_candidates=400,
-        detections_per_img=200,
-    )
-    head = {"bbox_regression": torch.from_numpy(deltas), "cls_logits": torch.from_numpy(scores)}
-    args = model, head, [torch.tensor(priors.boxes)], [(300, 300)]
     expected = fastprior.detect(priors, deltas, scores, background=0)
 
     def check(found):
         np.testing.assert_array_equal(found[0]["labels"], expected.labels)
         np.testing.assert_allclose(found[0]["boxes"], expected.boxes, atol=1e-3)
 
-    measure(
-        detect_job(kind, scores),
-        "torchvision",
-        lambda: ssd.SSD.postprocess_detections(*args),
-        check=check,
-    )
+    call = peers.torchvision_detect(priors, deltas, scores, monkeypatch)
+    measure(detect_job(kind, scores), "torchvision", call, check)

@@ -52,7 +52,7 @@ def match_image(priors: Priors, rule: Rule, image: Batch, hits: Hits, claims: Cl
         if not is_usable(box, image.labels[row], rule):
             continue
         floor = greater(lesser(probe(priors, box), rule.negative), rule.least)
-        found = collect(priors, box, floor, hits)
+        found = collect(priors, box, floor, rule.negative, hits)
         best_iou, best_prior = ZERO, NONE
         for hit in range(found):
             prior, score = hits.prior[hit], hits.iou[hit]
@@ -162,7 +162,7 @@ def _next_prior(
     box = box_at(image.boxes, row)
     best_iou, best_prior, floor = ZERO, NONE, lost_iou
     while True:
-        for hit in range(collect(priors, box, floor, hits)):
+        for hit in range(collect(priors, box, floor, floor, hits)):
             prior, score = hits.prior[hit], hits.iou[hit]
             better = wins(score, prior, best_iou, best_prior, False)
             if better and _can_take(claims, row, prior, score):

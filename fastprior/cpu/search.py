@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._records import AREA, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Priors, Real
-from .._scalar import NO_OFFSET, ZERO, area, greater, iou, iou_bound
+from .._scalar import NO_OFFSET, ONE, ZERO, area, greater, iou, iou_bound, lesser
 from ._lanes import at_least, highest, lane_of, load, lowest_bit
-from ._launch import allocator, helper
+from ._launch import allocator, helper, index
 
 
 class Hits(NamedTuple):
@@ -16,12 +16,14 @@ class Hits(NamedTuple):
     prior: Array
     iou: Array
     queue: Array  # blocks still to visit
+    peaks: Array  # the best IoU of each queued tile
 
 
 @allocator
 def new_hits(priors: Priors) -> Hits:
-    count, queue = len(priors.boxes), np.empty(len(priors.blocks), np.int32)
-    return Hits(np.empty(count, np.int32), np.empty(count, priors.boxes.dtype), queue)
+    count, blocks, real = len(priors.boxes), len(priors.blocks), priors.boxes.dtype
+    prior, queue = np.empty(count, np.int32), np.empty(blocks, np.int32)
+    return Hits(prior, np.empty(count, real), queue, np.empty(blocks, real))
 
 
 @helper
@@ -74,30 +76,45 @@ def probe(priors: Priors, box: Box) -> Real:
 
 
 @helper
-def collect(priors: Priors, box: Box, floor: Real, hits: Hits) -> int:
-    """List every prior whose IoU is at least `floor`, which is above 0, and return how many."""
+def collect(priors: Priors, box: Box, floor: Real, enough: Real, hits: Hits) -> int:
+    """List the priors whose IoU is at least min(`enough`, the best IoU), and return how many.
+
+    `floor` is above 0, and no prior below it is listed.
+    """
     blocks, children, levels, queue = priors.blocks, priors.children, priors.levels, hits.queue
     tiles = levels[1]
     head, tail, found = 0, 0, 0
-    for top in range(levels[-2], levels[-1]):
-        queue[tail] = top
+    for top in range(levels[len(levels) - 2], levels[len(levels) - 1]):
+        queue[index(tail)] = top
         tail += 1
     # Breadth first, so that neighbouring steps are independent and the tiles come last.
-    while head < tail and queue[head] >= tiles:
-        block = queue[head]
+    while head < tail and queue[index(head)] >= tiles:
+        block = queue[index(head)]
         head += 1
         mask = at_least(_bounds(blocks, block, box), floor)
         while mask:
-            queue[tail] = children[block, lowest_bit(mask)]
+            queue[index(tail)] = children[index(block), index(lowest_bit(mask))]
             tail += 1
             mask &= mask - 1
-    for position in range(head, tail):
-        tile = queue[position]
+    if floor < enough:
+        # A pass without branches finds the true floor, which spares most tiles the slow one.
+        best = floor
+        for place in range(head, tail):
+            hits.peaks[index(place)] = highest(tile_ious(blocks, queue[index(place)], box))
+            best = greater(best, hits.peaks[index(place)])
+        floor, last = lesser(best, enough), tail
+        tail = head
+        for place in range(head, last):
+            queue[index(tail)] = queue[index(place)]
+            tail += hits.peaks[index(place)] >= floor
+    for place in range(head, tail):
+        tile = queue[index(place)]
         ious = tile_ious(blocks, tile, box)
         mask = at_least(ious, floor)
         while mask:
             lane = lowest_bit(mask)
-            hits.prior[found], hits.iou[found] = children[tile, lane], lane_of(ious, lane)
+            hits.prior[index(found)] = children[index(tile), index(lane)]
+            hits.iou[index(found)] = lane_of(ious, lane)
             found += 1
             mask &= mask - 1
     return found
@@ -105,7 +122,5 @@ def collect(priors: Priors, box: Box, floor: Real, hits: Hits) -> int:
 
 @helper
 def best_iou(priors: Priors, box: Box, least: Real, hits: Hits) -> Real:
-    best = probe(priors, box)
-    for hit in range(collect(priors, box, greater(best, least), hits)):
-        best = greater(best, hits.iou[hit])
-    return best
+    found = collect(priors, box, greater(probe(priors, box), least), ONE, hits)
+    return hits.iou[0] if found else ZERO
