@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import os
-import time
 from collections import defaultdict
 
 import numba
@@ -48,17 +47,13 @@ def size(request):
 def measure(benchmark):
     """Check one side's result, then time it. The ratios are to the side measured first."""
 
-    def run(job, side, call, check=None):
-        start = time.perf_counter()
-        result = call()
-        first_seconds = time.perf_counter() - start
-        if check:
-            check(result)
-        del result
+    def run(job, side, call, check=None, slow=False):
+        check = check or (lambda result: None)
         benchmark.group, benchmark.name = job, side
-        if first_seconds > 5 and not side.startswith(("fastprior", "floor", "mirror")):
-            benchmark.pedantic(call, rounds=1)
+        if slow:  # Seconds a call: it runs once, and that result is checked.
+            check(benchmark.pedantic(call, rounds=1))
         else:
+            check(call())
             benchmark(call)
         if benchmark.stats:
             _medians[job][side] = benchmark.stats.stats.median

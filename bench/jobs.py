@@ -17,7 +17,7 @@ class Job(NamedTuple):
 
     @property
     def batch(self):
-        return self.boxes, self.labels, self.counts
+        return self.boxes, self.labels, self.counts if len(self.counts) > 1 else None
 
     @property
     def images(self):

@@ -49,7 +49,7 @@ def test_dali(job, measure, threads):
     call = peers.dali_assigner(job.priors, job.priors.variances, len(job.counts), threads)(
         *job.images
     )
-    ours = fastprior.Assigner(job.priors, rule="dali")(*job.batch)
+    ours = fastprior.Assigner(job.priors, rule="dali")(*job.images)
 
     def check(result):
         deltas, labels = (np.array(part.as_tensor()) for part in result)
@@ -62,7 +62,7 @@ def test_dali(job, measure, threads):
 def test_torchvision(job, measure):
     pytest.importorskip("torchvision")
     call = peers.torchvision_assigner(job.priors, job.priors.variances)(*job.images)
-    ours = fastprior.Assigner(job.priors)(*job.batch)
+    ours = fastprior.Assigner(job.priors)(*job.images)
 
     def check(result):
         matched, labels, deltas = zip(*result, strict=True)
@@ -72,7 +72,7 @@ def test_torchvision(job, measure):
             np.concatenate(deltas), ours.deltas[ours.matched >= 0], atol=1e-4
         )
 
-    measure(job.title, "torchvision", call, check)
+    measure(job.title, "torchvision", call, check, slow=job.counts.min() >= 500)
 
 
 BUILD = "A new RetinaNet image size"

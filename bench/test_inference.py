@@ -1,6 +1,5 @@
 """NMS and detect beside their peers, on synthetic network outputs."""
 
-
 import numpy as np
 import pytest
 
@@ -68,7 +67,11 @@ def test_nms(measure, size, count, kind, side):
     inputs = proposals(size(count, 100), kind)
     call = SIDES[side](*inputs)
     measure(
-        f"NMS, {count:,} {kind}", side, call, check=lambda kept: same_boxes(kept, ours(*inputs)())
+        f"NMS, {count:,} {kind}",
+        side,
+        call,
+        check=lambda kept: same_boxes(kept, ours(*inputs)()),
+        slow=count > 5000 and side in ("torchvision", "OpenCV", "powerboxes"),
     )
 
 

@@ -95,7 +95,9 @@ class Place:
         flags = view.flags
         return flags.writeable, flags.c_contiguous and flags.aligned
 
-    def overlaps(self, view: Array, others: Iterable[Array]) -> bool:
+    def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
+        if not others:
+            return False
         if view.base is None:
             # Only itself, its views and memory from elsewhere can reach into what an array owns.
             others = [
@@ -108,7 +110,7 @@ class Place:
         return any(np.may_share_memory(view, other) for other in others)
 
     def output(
-        self, out: Any, shape: Shape, dtype: DType, inputs: Iterable[Array] = ()
+        self, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array] = ()
     ) -> tuple[Any, Array]:
         """The result and its view: `out` once it has passed every check, or a new array."""
         if out is None:
@@ -116,7 +118,7 @@ class Place:
         return self.checked_output("out", out, shape, dtype, inputs)
 
     def checked_output(
-        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Iterable[Array]
+        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
     ) -> tuple[Any, Array]:
         view = self.buffer(name, out)
         if view.shape != shape:
@@ -130,7 +132,7 @@ class Place:
             raise ValueError(f"{name} must be C-contiguous and aligned; got strides {view.strides}")
         if self.overlaps(view, inputs):
             raise ValueError(f"{name} overlaps an input or another output")
-        if is_tensor(out):
+        if out is not view and is_tensor(out):
             # So that autograd refuses a graph that saved the buffer's old values.
             sys.modules["torch"].autograd.graph.increment_version(out)
         return out, view
@@ -239,6 +241,10 @@ def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
     if device in ("", "cpu"):
         return _TORCH_HOST if library == "torch" else HOST
     return _device_place(library, leader)
+
+
+def is_on_host(name: str, value: Any) -> bool:
+    return locate([(name, value)]).kernels is HOST.kernels
 
 
 def named_place(device: Any) -> Place:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._arrays import INT32, INT64, DType, Place, box_view, locate, may_be_fractional, whole_numbers
+from ._counts import host_offsets
 from ._records import Array, Batch
-from .boxes import _host_offsets
 
 _MOST_BOXES = 2**31 - 1  # `matched` is int32
 
@@ -65,7 +65,7 @@ class Ragged:
         if self._counts is None:
             offsets = np.array([0, *itertools.accumulate(lengths)], INT64)
         else:
-            offsets = _host_offsets(self._counts)
+            offsets = host_offsets(self._counts)
             if offsets[-1] != total:
                 raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
         if not labels:

@@ -78,6 +78,9 @@ def pair(name: str, value: Any) -> tuple[float, float]:
 
 
 def size(name: str, value: Any) -> tuple[int, int]:
+    height, width = value if type(value) is tuple and len(value) == 2 else (value, value)
+    if type(height) is type(width) is int and 0 < height < 2**31 and 0 < width < 2**31:
+        return height, width
     height, width = pair(name, value)
     if not all(0 < side < 2**31 and side.is_integer() for side in (height, width)):
         raise ValueError(f"{name} must be whole, positive and below 2**31; got {value!r}")

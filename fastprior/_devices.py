@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class _NumbaDevice(Place):
 
     def result(self, host: Array) -> Any:
         result, view = self.empty(host.shape, host.dtype)
-        view.copy_to_device(host, stream=self._queue.stream)
+        view.copy_to_device(np.ascontiguousarray(host), stream=self._queue.stream)
         return result
 
     def result_of(self, view: Array) -> Any:
@@ -104,7 +104,7 @@ class _NumbaDevice(Place):
         read_only = _interface(view if SIMULATED else value)["data"][1]
         return not read_only, view.size == 0 or view.is_c_contiguous()
 
-    def overlaps(self, view: Array, others: Iterable[Array]) -> bool:
+    def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
         start, stop = _extent(view)
         extents = (_extent(other) for other in others if other.size and view.size)
         return any(start < other_stop and other_start < stop for other_start, other_stop in extents)

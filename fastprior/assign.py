@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
+from . import _checks, cpu
 from ._arrays import HOST, INT32, INT64, Place, Shape
 from ._batch import Gathered, Ragged
 from ._records import Array, Batch, Outputs
 from ._rules import RULES, kernel_rule, thresholds
 from ._scalar import COORDINATE_LIMIT, is_valid_box
-from .cpu.survey import survey_boxes
+from .cpu.survey import batch_types, survey_boxes
 from .cpu.tiles import build_index
 from .priors.prior_set import PriorSet, checked_priors, variances_for
 from .targets import SparseTargets, Targets
@@ -75,6 +75,11 @@ class Assigner:
         }
         self._rule = kernel_rule(rule, positive, negative, background, ignore, boxes.dtype)
         self._index = build_index(boxes, np.array(variances, boxes.dtype))
+        self._too_wide = [
+            f"{name}={label}"
+            for name, label in (("background", background), ("ignore", ignore))
+            if not -(2**31) <= label < 2**31
+        ]
         self._prepared: dict[str, Any] = {}
 
     def __call__(
@@ -108,13 +113,13 @@ class Assigner:
             job = self._on(place), self._rule, batch
             found = place.kernels.match(*job)
             parts = place.kernels.count_rows(*job, found)
-            starts = np.zeros(parts.size + 1, INT64)
-            np.add.accumulate(parts.ravel(), dtype=INT64, out=starts[1:])
+            starts = np.empty(parts.size + 1, INT64)
+            cpu.offsets_from_counts(HOST.convert(parts.ravel(), INT64), starts)
             shape = (int(starts[-1]),)
             prior, prior_view = place.empty(shape, INT32)
             results, views = self._outputs(place, shape, batch, [], [])
             place.kernels.write_sparse(*job, found, starts, prior_view, views)
-            offsets = place.result(np.ascontiguousarray(starts[:: parts.shape[1]]))
+            offsets = place.result(starts[:: parts.shape[1]])
         return SparseTargets(offsets, prior, *results)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -164,14 +169,12 @@ class Assigner:
             )
         skipped = None if self._raises else self._rule.ignore
         (boxes, labels, offsets), inputs = ragged.gather(place, self._index.boxes.dtype, skipped)
-        if labels.dtype == INT32:
-            for name in ("background", "ignore"):
-                if not -(2**31) <= self._settings[name] < 2**31:
-                    raise ValueError(f"{name}={self._settings[name]} does not fit int32 labels")
+        if self._too_wide and labels.dtype == INT32:
+            raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
         on_host = place.kernels is HOST.kernels
         if self._raises or (on_host and self._normalized):
             host = Batch(place.download(boxes), place.download(labels), offsets)
-            row, looks_like_pixels = survey_boxes(host, self._rule)
+            row, looks_like_pixels = survey_boxes(host, self._rule, types=batch_types(host))
             if self._raises and row >= 0:
                 raise ValueError(self._complaint(host, row))
             if looks_like_pixels and on_host and self._normalized:

@@ -2,13 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-
 from . import _checks
-from ._arrays import HOST, INT64, Place, box_view, locate, precision, to_host, whole_numbers
+from ._arrays import (
+    INT64,
+    Place,
+    box_view,
+    is_on_host,
+    locate,
+    precision,
+)
+from ._counts import checked_counts
 from ._records import CXCYWH, XYWH, XYXY, Array, Real
 from ._scalar import NO_OFFSET, ONE
-from .cpu.survey import first_bad_count
 
 _FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
@@ -59,34 +64,13 @@ def offsets_from_counts(counts: Any, *, out: Any = None) -> Any:
 
     Counts on a GPU are read back once, to refuse a negative one before anything is written.
     """
-    checked = _checked_counts(counts)
-    place = locate([("counts", counts)])
-    moves = place.kernels is HOST.kernels and locate([("out", out)]).kernels is not HOST.kernels
+    checked = checked_counts(counts)
+    moves = is_on_host("counts", counts) and not is_on_host("out", out)
     with locate([("counts", None if moves else counts), ("out", out)]) as place:
         given = place.upload(checked) if moves else place.view("counts", counts)
         result, view = place.output(out, (len(checked) + 1,), INT64, [given])
         place.kernels.offsets_from_counts(place.convert(given, INT64), view)
     return result
-
-
-def _checked_counts(counts: Any) -> Array:
-    host = to_host("counts", counts)
-    if host.ndim != 1:
-        raise ValueError(f"counts must have one entry per image; got shape {host.shape}")
-    if host.dtype.kind not in "iu" and host.size:
-        raise TypeError(f"counts must be integers; got dtype {host.dtype}")
-    whole = whole_numbers("counts", host)
-    if (image := first_bad_count(whole)) >= 0:
-        problem = "must not be negative" if whole[image] < 0 else "must sum to less than 2**63"
-        raise ValueError(f"counts {problem}; got {whole[image]} for image {image}")
-    return whole
-
-
-def _host_offsets(counts: Any) -> Array:
-    checked = _checked_counts(counts)
-    offsets = np.empty(len(checked) + 1, INT64)
-    HOST.kernels.offsets_from_counts(checked, offsets)
-    return offsets
 
 
 def _offset(pixel_offset: bool) -> Real:

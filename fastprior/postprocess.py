@@ -16,15 +16,16 @@ from ._arrays import (
     DType,
     Place,
     box_view,
+    is_on_host,
     locate,
     may_be_fractional,
     precision,
     to_host,
     whole_numbers,
 )
+from ._counts import host_offsets
 from ._records import NONE, Array, Decoding, Detecting, Picks, Real
 from ._scalar import MOST_LOG, exp_tables
-from .boxes import _host_offsets
 from .cpu.nms import bind_nms
 from .priors.prior_set import PriorSet, checked_priors, variances_for
 from .targets import Detections
@@ -150,7 +151,7 @@ def detect(
         layouts = ((images,), INT64), ((images, most), INT32), ((images, most), INT32)
         picks = Picks(*(place.empty(*layout)[1] for layout in layouts))
         place.kernels.pick(coding, job, picks)
-        offsets = _host_offsets(place.download(picks.counts))
+        offsets = host_offsets(place.download(picks.counts))
         rows = int(offsets[-1])
         parts = ((rows, 4), dtype), ((rows,), score_type), ((rows,), INT64), ((rows,), INT32)
         results, views = zip(*(place.empty(*part) for part in parts), strict=True)
@@ -159,12 +160,8 @@ def detect(
         return Detections(place.result(offsets), *results)
 
 
-def _on_host(priors: Any) -> bool:
-    return isinstance(priors, PriorSet) or locate([("priors", priors)]).kernels is HOST.kernels
-
-
 def _locate(priors: Any, **arrays: Any) -> Place:
-    return locate([*arrays.items(), ("priors", None if _on_host(priors) else priors)])
+    return locate([*arrays.items(), ("priors", None if is_on_host("priors", priors) else priors)])
 
 
 def _decoding(
@@ -176,7 +173,7 @@ def _decoding(
     inputs = [given]
     if isinstance(priors, PriorSet):
         boxes = place.upload(priors.boxes)
-    elif _on_host(priors):
+    elif is_on_host("priors", priors):
         boxes = place.upload(checked_priors("priors", priors))
         if place.kernels is HOST.kernels:
             inputs.append(place.view("priors", priors))

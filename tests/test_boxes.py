@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from fastprior import box_area, box_convert, box_iou, mirror, offsets_from_counts
 
 from . import oracles, samples
-from .support import assert_same_bits, recorded
+from .support import Backend, assert_same_bits, recorded
 
 
 @pytest.mark.parametrize("case", recorded("paddle_iou"))
@@ -42,6 +42,21 @@ def test_iou_across_strips_and_threads(backend, dtype, shape):
     for function in (box_iou, mirror.box_iou):
         out = function(backend.put(a), backend.put(b), out=backend.buffer(shape, dtype))
         assert_same_bits(backend.get(out), oracles.iou(a, b))
+
+
+@pytest.mark.parametrize("shape", [(30, 1100), (2900, 2999)], ids=["cached", "streamed"])
+def test_iou_of_odd_boxes_among_many(dtype, shape):
+    random = np.random.default_rng(0)
+    a, b = (samples.lattice_boxes(random, count).astype(dtype) for count in shape)
+    odd = [[0, 0, 0, 0], [np.nan, 0, 1, 1], [0, 0, np.inf, 1], [0, 0, 2, 2], [5, 0, 3, 2]]
+    a[:5], b[:4], b[-1] = odd, odd[:4], odd[4]
+    guarded = Backend("cpu")
+    out = box_iou(a, b, zero_division=7, out=guarded.buffer(shape, dtype))
+    expected = oracles.iou(a, b)
+    areas_a, areas_b = ((x[:, 2] - x[:, 0]) * (x[:, 3] - x[:, 1]) for x in (a, b))
+    expected[np.isnan(expected) & (areas_a[:, None] == -areas_b) & np.isfinite(areas_b)] = 7
+    assert_same_bits(out, expected)
+    guarded.check_guards()
 
 
 def test_no_hidden_pixel_offset(backend):

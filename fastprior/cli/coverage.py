@@ -3,6 +3,7 @@
 import contextlib
 import json
 import textwrap
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,6 @@ import typer
 from .. import _checks
 from .._arrays import named_place
 from .._rules import RULES, thresholds
-from ..io.annotations import Options
 from ..io.atomic import refuse_same_file, replacing
 from ..io.reading import read
 from ..io.synthetic import demo_annotations
@@ -19,7 +19,7 @@ from ..report import figures
 from ..report.figures import IOU_BINS, OUTCOMES, percent
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
 from . import options
-from .terminal import print_line, print_table
+from .terminal import note, print_line, print_table
 
 _CLASSES_SHOWN, _IMAGES_SHOWN = 10, 5
 _COLUMNS = ["boxes", "reach", "rescued", "no prior", "median IoU", "positives per box", "per level"]
@@ -37,6 +37,7 @@ def coverage(
     device: options.Device = "cpu",
     classes: options.Classes = None,
     format: options.Format = None,
+    source_size: options.SourceSize = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the full report.")
     ] = None,
@@ -49,18 +50,31 @@ def coverage(
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
     prior_sets = [options.load_priors(name, image_size) for name in names]
     with replacing(html) if html else contextlib.nullcontext() as page:
-        reading = Options(None, options.load_classes(classes), prior_sets[0].image_size)
-        data = read(annotations, format, reading) if annotations else demo_annotations(device)
+        reading = options.reading_options(source_size, classes)
+        with warnings.catch_warnings(record=True) as caught:  # They belong in the report too.
+            data = read(annotations, format, reading) if annotations else demo_annotations(device)
+        notes = [str(warning.message) for warning in caught]
+        for text in notes:
+            note(f"warning: {text}")
         reports = []
         for name, prior_set in zip(names, prior_sets, strict=True):
             result = figures.coverage(data, prior_set, rule=rule, positive=positive, device=device)
             reports.append(Report(name, result, result.summary()))
         source = annotations.absolute().name if annotations else "the built-in synthetic data"
         if page:
-            page.write(render_page(source, reports).encode())
+            page.write(render_page(source, reports, notes).encode())
     if as_json:
         each = [{"name": report.name, **report.summary} for report in reports]
-        print(json.dumps({**reports[0].summary, "synthetic": not annotations, "reports": each}))
+        print(
+            json.dumps(
+                {
+                    **reports[0].summary,
+                    "synthetic": not annotations,
+                    "notes": notes,
+                    "reports": each,
+                }
+            )
+        )
     else:
         _print(source, reports)
 

@@ -22,8 +22,9 @@ from .options import (
     Format,
     ImageSize,
     Rule,
-    load_classes,
+    SourceSize,
     load_priors,
+    reading_options,
 )
 from .terminal import note, print_facts, progress_bar, report
 
@@ -41,6 +42,7 @@ def encode(
     device: Device = "cpu",
     classes: Classes = None,
     format: Format = None,
+    source_size: SourceSize = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -65,13 +67,13 @@ def encode(
     if folder:
         targets = [folder / name for name in shards.shard_names(sources)]
     refuse_same_file([*sources, Path(priors), classes], targets)
-    prior_set, class_names = load_priors(priors, image_size), load_classes(classes)
+    prior_set, reading = load_priors(priors, image_size), reading_options(source_size, classes)
 
     def job(source: Path | None, target: Path | None) -> encoding.Job:
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
         reuse = bool(folder or scheduler)
-        return encoding.Job(source, target, prior_set, rule, device, format, class_names, reuse)
+        return encoding.Job(source, target, prior_set, rule, device, format, reading, reuse)
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
@@ -121,7 +123,8 @@ def _run(jobs: list[encoding.Job], scheduler: str | None) -> list[dict[str, Any]
 
 
 def _totals(jobs: list[encoding.Job], parts: list[dict[str, Any]]) -> dict[str, Any]:
-    if len({part["class_names"] for part in parts}) > 1:
+    longest = max((part["class_names"] for part in parts), key=len)
+    if any(part["class_names"] != longest[: len(part["class_names"])] for part in parts):
         note("warning: the files list different classes, so their labels disagree; pass --classes")
     seconds = sum(part["seconds"] for part in parts)
     matched_now = sum(part["images"] for part in parts if not part["reused"])

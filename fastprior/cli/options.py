@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from .. import _checks
 from .._rules import RULES
+from ..io.annotations import Options
 from ..io.prototxt import read_prototxt
 from ..io.reading import READERS, checked_class_names
 from ..io.text import read_class_names
@@ -19,6 +21,9 @@ ImageSize = Annotated[
 ]
 
 
+SourceSize = Annotated[
+    str | None, typer.Option(metavar="HxW", help="The size of images for which none is found.")
+]
 Rule = Annotated[str, typer.Option(metavar="|".join(RULES), help="How to match.")]
 Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")]
 Classes = Annotated[
@@ -33,19 +38,25 @@ PRIORS_HELP = f"A Caffe prototxt, or a preset: {', '.join(PRESETS)}."
 
 
 def load_priors(source: str, image_size: str | None) -> PriorSet:
-    size = None if image_size is None else _parse_size(image_size)
+    size = None if image_size is None else _parse_size("--image-size", image_size)
     path = Path(source)
     if source.lower() not in PRESETS and (path.suffix or path.name != source or path.is_file()):
         return read_prototxt(path, size)
     return preset(source.lower(), size)
 
 
-def load_classes(path: Path | None) -> tuple[str, ...] | None:
-    return None if path is None else checked_class_names(read_class_names(path))
+def reading_options(source_size: str | None, classes: Path | None) -> Options:
+    size = (
+        None
+        if source_size is None
+        else _checks.size("--source-size", _parse_size("--source-size", source_size))
+    )
+    names = None if classes is None else checked_class_names(read_class_names(classes))
+    return Options(size, names, may_assume_size=True)
 
 
-def _parse_size(text: str) -> tuple[int, int]:
+def _parse_size(option: str, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d+)\s*(?:[xX\u00d7]\s*(\d+)\s*)?", text)
     if not match:
-        raise ValueError(f"--image-size must be HxW, such as 480x640, or one number; got {text!r}")
+        raise ValueError(f"{option} must be HxW, such as 480x640, or one number; got {text!r}")
     return int(match[1]), int(match[2] or match[1])

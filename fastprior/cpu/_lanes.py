@@ -101,10 +101,9 @@ for _function in _scalar.SHARED:
     _scalar.register(overload, _function, _function, target="cpu", jit_options=_INLINED)
 
 
-def _load(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+def lanes_pointer(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
     first = builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
-    vector = context.get_value_type(Lanes(array_type.dtype))
-    return builder.load(builder.bitcast(first, vector.as_pointer()), align=4)
+    return builder.bitcast(first, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
 
 
 @intrinsic
@@ -115,7 +114,8 @@ def load(context: Any, blocks: Any, block: Any, field: Any) -> Any:
         # Constant strides, where indexing would multiply by the array's shape.
         word = args[1].type
         row = builder.add(builder.mul(args[1], word(FIELDS)), args[2])
-        return _load(context, builder, blocks, args[0], builder.mul(row, word(LANES)))
+        start = builder.mul(row, word(LANES))
+        return builder.load(lanes_pointer(context, builder, blocks, args[0], start), align=4)
 
     return Lanes(blocks.dtype)(blocks, types.intp, types.intp), lower
 
@@ -125,9 +125,19 @@ def load_flat(context: Any, values: Any, start: Any) -> Any:
     """values[start : start + LANES] as Lanes."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(context, builder, values, *args)
+        return builder.load(lanes_pointer(context, builder, values, *args), align=4)
 
     return Lanes(values.dtype)(values, types.intp), lower
+
+
+@intrinsic
+def store_flat(context: Any, out: Any, start: Any, values: Any) -> Any:
+    """out[start : start + LANES] = values"""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], lanes_pointer(context, builder, out, *args[:2]), align=4)
+
+    return types.void(out, types.intp, values), lower
 
 
 @intrinsic

@@ -10,7 +10,7 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FunctionType
 from typing import Any, cast
 
@@ -92,32 +92,32 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = cast(FunctionType, function)
-        self._compiled: dict[tuple[bool, bytes], Any] = {}
+        self._compiled: dict[tuple[bool, Hashable], Any] = {}
 
-    def __call__(self, *args: Any, work: int | None = None) -> Any:
-        """Without `work` the kernel is always serial."""
+    def __call__(self, *args: Any, work: int | None = None, types: Hashable = None) -> Any:
+        """Without `work` the kernel is always serial.
+
+        `types`, if given, must differ whenever the arguments' types do. It saves working them out,
+        which takes as long as a small kernel runs.
+        """
         if work is not None:
             if _both_twins:
-                self._twin(True, (1, *args))
+                self.entry(args, True, types)
             elif work >= PARALLEL_WORK and _claim_pool():
                 try:
                     if (threads := _pool_size()) > 1:
-                        return self._twin(True, (threads, *args))(threads, *args)
+                        return self.entry(args, True, types)(threads, *args)
                 finally:
                     _pool_lock.release()
-        return self._twin(False, (1, *args))(1, *args)
+        return self.entry(args, False, types)(1, *args)
 
-    def serial_entry(self, *args: Any) -> Any:
-        """The serial twin for arguments of exactly these types. It does not check them."""
-        return self._twin(False, (1, *args))
-
-    def _twin(self, parallel: bool, args: tuple[Any, ...]) -> Any:
-        key = parallel, compute_fingerprint(args)
+    def entry(self, args: tuple[Any, ...], parallel: bool = False, types: Hashable = None) -> Any:
+        """A twin's machine code for arguments of exactly these types. It does not check them."""
+        key = parallel, types or compute_fingerprint(args)
         if key not in self._compiled:
             with global_compiler_lock:  # Threads that arrive together compile once.
                 if key not in self._compiled:
-                    self._compiled[key] = compile_variant(self._function, parallel, args)
-        # No dispatcher: the fingerprint has already told the arguments' types.
+                    self._compiled[key] = compile_variant(self._function, parallel, (1, *args))
         return self._compiled[key].entry_point
 
 

@@ -11,6 +11,7 @@ from ._lanes import fetch_add
 from ._launch import Kernel, helper, share, signed
 from .rules import Claims, drain, match_image
 from .search import Hits, best_iou, new_hits
+from .survey import batch_types
 
 # What a box, and a row of output, cost beside writing one value.
 _BOX_WORK = 3000
@@ -37,9 +38,10 @@ def match(priors: Priors, rule: Rule, batch: Batch) -> Matches:
     images, boxes = len(batch.offsets) - 1, len(batch.boxes)
     room = min(images * len(priors.boxes), boxes * _ROWS_PER_BOX)
     starts, counts = np.empty(images, np.int64), np.empty(images, np.int64)
+    work = boxes * _BOX_WORK if images > 1 else 0
     while True:
         found = Matches(starts, counts, np.empty(room, np.int32), np.empty(room, np.int32))
-        rows = _match(priors, rule, batch, found, work=boxes * _BOX_WORK if images > 1 else 0)
+        rows = _match(priors, rule, batch, found, work=work, types=batch_types(batch))
         if rows <= room:
             return found
         room = rows
@@ -53,7 +55,7 @@ def best_ious(priors: Priors, rule: Rule, batch: Batch) -> Array:
 
 def write_dense(priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs) -> None:
     work = 7 * out.matched.size if len(found.counts) > 1 else 0
-    _write_dense(priors, rule, batch, found, out, work=work)
+    _write_dense(priors, rule, batch, found, out, work=work, types=batch_types(batch))
 
 
 def count_rows(priors: Priors, rule: Rule, batch: Batch, found: Matches) -> Array:
@@ -72,7 +74,9 @@ def write_sparse(
 ) -> None:
     """`starts` is the first row of each part that `count_rows` counted, then the total."""
     work = prior_out.size * _ROW_WORK
-    _write_sparse(priors, rule, batch, found, starts, prior_out, out, work=work)
+    _write_sparse(
+        priors, rule, batch, found, starts, prior_out, out, work=work, types=batch_types(batch)
+    )
 
 
 @helper
@@ -158,7 +162,10 @@ def _dense_image(
 ) -> None:
     first, last = image * len(priors.boxes), (image + 1) * len(priors.boxes)
     _fill(out.matched[first:last], BACKGROUND)
-    _fill(out.labels[first:last], rule.background)
+    if rule.background == 0:  # A constant makes it a memset, which need not read the lines first.
+        _fill(out.labels[first:last], 0)
+    else:
+        _fill(out.labels[first:last], rule.background)
     _fill(out.deltas[4 * first : 4 * last], ZERO)
     boxes = _image(batch, image)
     for i in range(found.starts[image], found.starts[image] + found.counts[image]):

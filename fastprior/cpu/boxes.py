@@ -3,9 +3,11 @@
 import numpy as np
 from numba import prange
 
-from .._records import Array, Box, Real
-from .._scalar import area, area_or_zero, box_at, convert, iou_or, put_four
-from ._launch import Kernel, helper, share, signed
+from .._records import LANES, Array, Box, Real
+from .._scalar import NO_OFFSET, area, area_or_zero, box_at, convert, iou, iou_or, put_four
+from ._lanes import load_flat, store_flat
+from ._launch import Kernel, helper, index, share, signed
+from ._stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 # Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
 _COLUMNS = 1024
@@ -28,11 +30,43 @@ def offsets_from_counts(counts: Array, out: Array) -> None:
 
 
 @helper
-def _iou_row(box: Box, columns: Array, offset: Real, zero_division: Real, out: Array) -> None:
+def _iou_run(
+    box: Box, columns: Array, offset: Real, zero_division: Real, out: Array, start: int, stop: int
+) -> None:
     box_area = area(box, offset)
-    for i in range(out.size):
+    for i in range(index(start), index(stop)):
         other = columns[0, i], columns[1, i], columns[2, i], columns[3, i]
         out[i] = iou_or(zero_division, box, box_area, other, columns[4, i], offset)
+
+
+@helper
+def _plain_ious(box: Box, columns: Array, start: int) -> Real:
+    x1, y1 = load_flat(columns[0], start), load_flat(columns[1], start)
+    x2, y2 = load_flat(columns[2], start), load_flat(columns[3], start)
+    return iou(box, area(box, NO_OFFSET), (x1, y1, x2, y2), load_flat(columns[4], start))
+
+
+@helper
+def _iou_row(
+    box: Box,
+    columns: Array,
+    plain: bool,
+    streams: bool,
+    offset: Real,
+    zero_division: Real,
+    out: Array,
+) -> None:
+    """`plain` says that there is no offset and no negative area among the columns."""
+    start = stop = 0
+    if plain and area(box, NO_OFFSET) > 0:  # No union can be 0 then.
+        start, stop = aligned_part(out) if streams else (0, len(out) // LANES * LANES)
+        for i in range(start, stop, LANES):
+            if streams:
+                stream_lanes(out, i, _plain_ious(box, columns, i))
+            else:
+                store_flat(out, i, _plain_ious(box, columns, i))
+    _iou_run(box, columns, offset, zero_division, out, 0, start)
+    _iou_run(box, columns, offset, zero_division, out, stop, len(out))
 
 
 @Kernel
@@ -41,6 +75,7 @@ def _box_iou(
 ) -> None:
     rows, width = out.shape
     strips = (width + _COLUMNS - 1) // _COLUMNS
+    streams = out.size * out.itemsize >= STREAM_BYTES and width >= _COLUMNS
     for task in prange(tasks):
         # The padding keeps the five arrays out of each other's cache sets.
         columns = np.empty((5, _COLUMNS + 16), out.dtype)
@@ -52,12 +87,17 @@ def _box_iou(
         for strip in range(first_strip, last_strip):
             left = strip * _COLUMNS
             right = min(left + _COLUMNS, width)
+            inverted = 0
             for i in range(right - left):
                 other = box_at(boxes2, left + i)
                 columns[0, i], columns[1, i], columns[2, i], columns[3, i] = other
                 columns[4, i] = area(other, offset)
+                inverted += columns[4, i] < 0
+            plain = inverted == 0 and offset == 0
             for row in range(top, bottom):
-                _iou_row(box_at(boxes1, row), columns, offset, zero_division, out[row, left:right])
+                box, part = box_at(boxes1, row), out[row, left:right]
+                _iou_row(box, columns, plain, streams, offset, zero_division, part)
+        finish_streaming()
 
 
 @Kernel

@@ -48,7 +48,7 @@ def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Ar
     """`nms` without classes or any check, for contiguous arrays of these dtypes."""
     empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, np.int64)
     boxes, scores, classes = map(read_only, empty)
-    run = _nms.serial_entry(boxes, scores, classes, floor)
+    run = _nms.entry((boxes, scores, classes, floor))
     return lambda boxes, scores: run(1, boxes, scores, classes, floor)
 
 

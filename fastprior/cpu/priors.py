@@ -6,6 +6,7 @@ from numba import prange
 from .._records import Array, Axis
 from .._scalar import centre, edge
 from ._launch import Kernel, helper, share
+from ._stream import STREAM_BYTES, finish_streaming, stream
 
 
 def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:
@@ -19,7 +20,8 @@ def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array)
         with np.errstate(over="ignore"):
             out[:] = wide
     else:
-        _prior_box(x, y, half_sides, variances, out, work=out.size)
+        types = x.step.dtype, out.dtype
+        _prior_box(x, y, half_sides, variances, out, work=out.size, types=types)
 
 
 # A row is written in runs of about this many values, whose tables stay in the first-level cache.
@@ -46,6 +48,7 @@ def _prior_box(
     cell = half_sides.size
     line = x.cells * cell
     run = min(x.cells, max(1, _RUN // cell)) * cell
+    streams = out.size * out.itemsize >= STREAM_BYTES
     xs = np.empty(line, out.dtype)
     for column in range(x.cells):
         middle = centre(x, column)
@@ -57,7 +60,7 @@ def _prior_box(
         repeated[i] = variances[i & 3]
 
     for task in prange(tasks):
-        ys = np.empty(run, out.dtype)
+        ys, staged = np.empty(run, out.dtype), np.empty(run, out.dtype)
         first, last = share(task, tasks, y.cells)
         for row in range(first, last):
             middle = centre(y, row)
@@ -70,8 +73,15 @@ def _prior_box(
                 filled *= 2
             boxes = out[row * line : (row + 1) * line]
             for start in range(0, line, run):
-                _interleave(xs[start:], ys, boxes[start : start + run])
+                part = boxes[start : start + run]
+                _interleave(xs[start:], ys, staged[: len(part)] if streams else part)
+                if streams:
+                    stream(staged, part)
             # Empty where there are no variances, as `out` then ends with the boxes.
             tail = out[(y.cells + row) * line : (y.cells + row + 1) * line]
             for start in range(0, tail.size, run):
-                _copy(repeated, tail[start : start + run])
+                if streams:
+                    stream(repeated, tail[start : start + run])
+                else:
+                    _copy(repeated, tail[start : start + run])
+        finish_streaming()

@@ -1,8 +1,15 @@
 """Single passes over host inputs that find what the public modules report."""
 
+from typing import Any
+
 from .._records import Array, Batch, Rule
 from .._scalar import COORDINATE_LIMIT, box_at, is_usable
 from ._launch import Kernel
+
+
+def batch_types(batch: Batch) -> tuple[Any, Any]:
+    """These two decide the types of all arguments of the assignment kernels."""
+    return batch.boxes.dtype, batch.labels.dtype
 
 
 @Kernel

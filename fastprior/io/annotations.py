@@ -45,7 +45,7 @@ class Options(NamedTuple):
     image_size: tuple[int, int] | None
     class_names: tuple[str, ...] | None
     # For YOLO alone, whose boxes are fractions: any size gives the same targets.
-    assumed_size: tuple[int, int] | None = None
+    may_assume_size: bool = False
 
 
 class Image(NamedTuple):

@@ -36,7 +36,7 @@ class Job:
     rule: str
     device: str
     format: str | None
-    class_names: tuple[str, ...] | None
+    reading: Options
     reuse: bool  # keep an output that was written from the same input and settings
 
 
@@ -73,7 +73,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
 
 def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets. The device does not."""
-    digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.class_names)).encode())
+    digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.reading)).encode())
     digest.update(job.priors.boxes)
     if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
         with job.source.open("rb") as file:  # Far quicker than parsing it.
@@ -87,7 +87,7 @@ def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
 def _read(job: Job) -> Annotations:
     if job.source is None:
         return demo_annotations(job.device)
-    return read(job.source, job.format, Options(None, job.class_names, job.priors.image_size))
+    return read(job.source, job.format, job.reading)
 
 
 def _match_all(

@@ -51,10 +51,9 @@ def identify(path: Path, format: str | None) -> tuple[Path, str]:
     for file in files_in(path) if format in (None, "coco") else ():
         found[file.suffix.lower()].append(file)
     if format is None:
-        texts = {file.stem for file in found[".txt"]}
-        if any(file.stem in texts for file in found[".xml"]):
+        has_labels = any(is_label_file(f, False) for f in found[".txt"] if f.stat().st_size)
+        if has_labels and found[".xml"]:
             raise ValueError(f"{path}: it holds both VOC and YOLO files; pass format (--format)")
-        has_labels = any(is_label_file(file, False) for file in found[".txt"])
         format = "voc" if found[".xml"] else "coco" if found[".json"] and not has_labels else "yolo"
     if format != "coco":
         return path, format

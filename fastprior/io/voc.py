@@ -24,7 +24,7 @@ def read_voc(path: Path, options: Options) -> Annotations:
     for file in files:
         try:
             root = _parse(file)
-            objects = [_object(element, options) for element in root.findall("object")]
+            objects = [_object(element, options) for element in root.iter("object")]
             name = _text(root, "filename") or file.stem
             size = _size(root, file, name, options)
         except ValueError as error:
@@ -139,5 +139,7 @@ def _size(root: Element, file: Path, name: str, options: Options) -> tuple[int, 
         if found := header_size(folder / Path(name).name):
             return found
     if options.image_size is None:
-        raise ValueError("it gives no image size, and its image was not found; pass image_size")
+        raise ValueError(
+            "it gives no image size and its image was not found; pass image_size (--source-size)"
+        )
     return options.image_size

@@ -13,6 +13,7 @@ from .text import read_text
 from .yolo_layout import layout
 
 _MOST_CLASSES = 100_000
+ASSUMED_SIZE = (640, 640)
 
 
 def read_yolo(path: Path, options: Options) -> Annotations:
@@ -20,14 +21,15 @@ def read_yolo(path: Path, options: Options) -> Annotations:
     if not any(entry.labels for entry in entries):
         raise ValueError(f"{path}: it holds no COCO, Pascal VOC or YOLO annotations")
     own, given = config.names, options.class_names
-    # Given names reorder the data set's own if they hold them all. Else they name the ids.
-    names = own if own and (given is None or set(own) <= set(given)) else given
+    # Given names that share any with the data set's own reorder them. Others name the ids.
+    related = {name.casefold() for name in own or ()} & {name.casefold() for name in given or ()}
+    names = own if given is None or related else given
     common = Path(os.path.commonpath([entry.key.parent for entry in entries]))
     images, assumed = [], 0
     for entry in entries:
         size = header_size(entry.image) or options.image_size
         assumed += size is None
-        size = size or options.assumed_size
+        size = size or (ASSUMED_SIZE if options.may_assume_size else None)
         if size is None:
             raise ValueError(
                 f"{entry.labels or entry.image}: no readable image gives its size; pass image_size"
@@ -35,20 +37,22 @@ def read_yolo(path: Path, options: Options) -> Annotations:
         rows = _rows(entry.labels, size, names, config.keypoints) if entry.labels else []
         key = entry.key.relative_to(common).as_posix()
         images.append(Image(key, key + (entry.image.suffix if entry.image else ""), size, rows))
-    if assumed and options.assumed_size:
-        height, width = options.assumed_size
+    if assumed:
         warnings.warn(
-            f"{path}: {assumed:,} of its images could not be read; they count as {height}x{width}",
+            f"{assumed:,} images of {path} could not be read, and count as "
+            f"{ASSUMED_SIZE[0]}x{ASSUMED_SIZE[1]} pixels; --source-size sets that",
             stacklevel=4,
         )
     if names is None:
         highest = max((row[0] for image in images for row in image.rows), default=-1)
         names = tuple(map(str, range(highest + 1)))
-    if given is None or names is given:
+    if given is None or not related:
         return from_images(images, {i: i + 1 for i in range(len(names))}, names, {})
-    return from_images(
-        images, {i: given.index(name) + 1 for i, name in enumerate(names)}, given, {}
-    )
+    labels = {i: given.index(name) + 1 for i, name in enumerate(names) if name in given}
+    for entry, image in zip(entries, images, strict=True):
+        if missing := [names[row[0]] for row in image.rows if row[0] not in labels]:
+            raise ValueError(f"{entry.labels}: class {missing[0]!r} is not in class_names")
+    return from_images(images, labels, given, {})
 
 
 def _rows(

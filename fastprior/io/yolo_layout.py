@@ -1,6 +1,7 @@
 """Where a YOLO data set keeps its labels, images and class names."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,10 +12,10 @@ from .folders import IMAGE_SUFFIXES, files_in
 from .text import read_class_names, read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_NAME_FILES = ("classes.txt", "_darknet.labels", "data.yaml", "data.yml", "dataset.yaml")
+_NAME_FILES = ("classes.txt", "_darknet.labels", "[!.]*.names")
 _SPLITS = ("train", "val", "valid", "validation", "test")
-# Exports leave these among the labels.
-_NOT_LABELS = ("classes", "readme", "license", "trainval", *_SPLITS)
+_TWIN_NAMES = ("labels", "Labels", "images", "Images", "JPEGImages")
+_NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?|nan|inf", re.IGNORECASE)
 
 
 class Config(NamedTuple):
@@ -34,25 +35,30 @@ def layout(path: Path) -> tuple[list[Entry], Config]:
         settings = _yaml(path)
         return _split_entries(path, settings), _config(path, settings)
     if path.is_dir():
-        return _entries_in(path), _find_config(path)
-    beside = _pair(_shallow(path.parent), [])
-    image = next((entry.image for entry in beside if entry.key == _key(path)), None)
-    return [Entry(_key(path), path, image)], _find_config(path.parent)
+        entries = _entries_in(path)
+    else:
+        beside = _pair(_shallow(path.parent), [])
+        image = next((entry.image for entry in beside if entry.key == _key(path)), None)
+        entries, path = [Entry(_key(path), path, image)], path.parent
+    return entries, _find_config(path, {entry.labels.parent for entry in entries if entry.labels})
 
 
-def _swap(path: Path, old: str, new: str) -> Path:
+def _swap(folder: Path, name: str) -> Path:
     """By convention the last `images` folder of a path has a twin called `labels`."""
-    found = [i for i, part in enumerate(path.parts) if part == old]
-    return Path(*path.parts[: found[-1]], new, *path.parts[found[-1] + 1 :]) if found else path
+    found = [i for i, part in enumerate(folder.parts) if part in _TWIN_NAMES]
+    if not found:
+        return folder
+    return Path(*folder.parts[: found[-1]], name, *folder.parts[found[-1] + 1 :])
 
 
 def _twins(folder: Path) -> list[Path]:
-    both = folder, _swap(folder, "images", "labels"), _swap(folder, "labels", "images")
-    return [twin for twin in dict.fromkeys(both) if twin.is_dir()]
+    twins = [_swap(folder, name) for name in _TWIN_NAMES]
+    # By identity, as some file systems ignore letter case.
+    return list({twin.stat().st_ino: twin for twin in twins if twin.is_dir()}.values())
 
 
 def _key(file: Path) -> Path:
-    return _swap(file.parent, "images", "labels") / file.stem
+    return _swap(file.parent, "labels") / file.stem
 
 
 def _shallow(folder: Path) -> list[Path]:
@@ -73,29 +79,63 @@ def _pair(image_files: Iterable[Path], label_files: Iterable[Path]) -> list[Entr
             and labels.setdefault(_key(file), file) != file
         ):
             raise ValueError(f"{labels[_key(file)]} and {file} both label one image")
+    if images and labels and images.keys().isdisjoint(labels):
+        raise ValueError(
+            f"no image, such as {min(images.values())}, belongs to a label file, such as "
+            f"{min(labels.values())}; put them side by side, or under images/ and labels/"
+        )
     return [Entry(key, labels.get(key), images.get(key)) for key in sorted({*images, *labels})]
 
 
 def is_label_file(file: Path, has_image: bool) -> bool:
-    if file.suffix.lower() != ".txt":
+    """As against the class lists, image lists and notes that exports leave among them."""
+    if file.suffix.lower() != ".txt" or file.stem.lower() == "classes":
         return False
-    if has_image or file.name.lower().partition(".")[0] not in _NOT_LABELS:
+    if has_image:
         return True
-    fields = file.read_bytes().lstrip(b"\xef\xbb\xbf \t\r\n").partition(b"\n")[0].split()
-    return len(fields) >= 5 and fields[0].isdigit()
+    with file.open("rb") as text:
+        rows = (line.partition(b"#")[0].strip(b"\xef\xbb\xbf \t\r\n") for line in text)
+        first = next(filter(None, rows), b"")
+    if not first:
+        return file.stem.lower() not in (*_SPLITS, "trainval")
+    fields = re.split(rb"[\s,;]+", first.replace(b"\0", b""))
+    numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
+    is_row = len(fields) >= 3 and numbers >= len(fields) - 1
+    return is_row or ("labels" in file.parts[-3:-1] and not file.name.lower().startswith("readme"))
 
 
-def _find_config(folder: Path) -> Config:
-    """In the folder, beside it, or at the top of `labels/train` and `train/labels`."""
-    levels = 3 if "labels" in folder.parts[-2:] or "images" in folder.parts[-2:] else 1
-    # Darknet's obj_train_data, and Roboflow's splits.
-    levels += folder.name.startswith("obj_") or folder.name.lower() in _SPLITS
-    for parent in (folder, *folder.parents)[:levels]:
-        for file in (*(parent / name for name in _NAME_FILES), *sorted(parent.glob("[!.]*.names"))):
-            if file.is_file():
-                is_yaml = file.suffix in YAML_SUFFIXES
-                return _config(file, _yaml(file)) if is_yaml else Config(read_class_names(file))
-    return Config()
+def _find_config(folder: Path, label_folders: set[Path]) -> Config:
+    """Beside the labels, or from the folder up to the top of its data set and no further."""
+    chain = [folder]
+    while (
+        chain[-1].name.lower() in _SPLITS
+        or chain[-1].name.startswith("obj_")
+        or set(chain[-1].parts[-2:]) & set(_TWIN_NAMES)
+    ):
+        chain.append(chain[-1].parent)
+    beside = {parent: _names_in(parent) for parent in sorted(label_folders)}
+    if len(distinct := set(beside.values()) - {None}) > 1:
+        raise ValueError(f"{folder}: its folders list different classes; read them one by one")
+    names = next(filter(None, map(_names_in, chain)), None)
+    if distinct and all(beside.values()):
+        names = distinct.pop()
+    for parent in chain:
+        files = [file for suffix in YAML_SUFFIXES for file in sorted(parent.glob(f"[!.]*{suffix}"))]
+        # Other tools' YAML files may lie there too, and need not be readable.
+        configs = {
+            _config(f, _yaml(f)) for f in files if re.search(rb"(?mi)^\W*names:", f.read_bytes())
+        }
+        if len(configs) > 1:
+            raise ValueError(f"{parent}: its YAML files list different classes; pass one of them")
+        if configs:
+            config = configs.pop()
+            return Config(config.names or names, config.keypoints)
+    return Config(names)
+
+
+def _names_in(folder: Path) -> tuple[str, ...] | None:
+    files = [file for pattern in _NAME_FILES for file in sorted(folder.glob(pattern))]
+    return read_class_names(files[0]) if files else None
 
 
 def _yaml(path: Path) -> dict[str, Any]:
@@ -151,29 +191,31 @@ def _split_entries(path: Path, settings: dict[str, Any]) -> list[Entry]:
     return list(entries.values())
 
 
-def _resolve(place: str, bases: list[Path], labelled_file: bool = False) -> Path | None:
+def _resolve(place: str, bases: list[Path], is_image: bool = False) -> Path | None:
     """Roboflow puts a needless `../` before its paths, and CVAT `data/`."""
     written = place.strip().replace("\\", "/")
     for text in (written.removeprefix("../"), written, written.removeprefix("data/")):
         for base in bases:
             path = Path(os.path.abspath(base / text))
-            if path.exists() or _twins(path) or (labelled_file and _labels_of(path)):
+            if path.exists() or _twins(path.parent if is_image else path):
                 return path
     return None
 
 
 def _labels_of(image: Path) -> Path | None:
-    both = _key(image).parent / f"{image.stem}.txt", image.with_suffix(".txt")
-    return next((file for file in both if file.is_file()), None)
+    files = (twin / f"{image.stem}.txt" for twin in _twins(image.parent))
+    return next((file for file in files if file.is_file()), None)
 
 
 def _listed(listing: Path, bases: list[Path]) -> list[Entry]:
-    """A split given as a text file of image paths."""
+    """A split given as a text file of image paths. The images themselves may be absent."""
     entries = []
     for number, line in enumerate(read_text(listing).split("\n"), 1):
         if line.strip():
-            image = _resolve(line, [listing.parent, *bases], labelled_file=True)
+            image = _resolve(line, [listing.parent, *bases], is_image=True)
             if image is None:
-                raise ValueError(f"{listing}: line {number}: neither {line!r} nor its labels exist")
+                raise ValueError(
+                    f"{listing}: line {number}: neither the folder of {line!r} nor its labels exist"
+                )
             entries.append(Entry(_key(image), _labels_of(image), image))
     return entries

@@ -4,7 +4,7 @@ import itertools
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ class PriorBox:
         `dtype` and `device` come from `out`, or else are float32 and "cpu".
         """
         feature = _checks.size("feature_size", feature_size)
-        place = named_place("cpu" if device is None else device)
+        place = HOST if device is None else named_place(device)
         if out is not None:
             named, place = place, locate([("out", out)])
             if device is not None and named.kernels is not place.kernels:
@@ -120,20 +120,17 @@ class PriorBox:
         with place:
             if dtype is None:
                 dtype = FLOAT32 if out is None else place.buffer("out", out).dtype
-            dtype = _output_dtype("dtype" if out is None else "out's dtype", dtype)
-            result, view = place.output(out, self._shape(*feature), dtype)
-            variances = np.array(self.variances, FLOAT32)
-            place.kernels.prior_box(*self._tables(feature, dtype), variances, place.flat(view))
+            if dtype is not FLOAT32:
+                dtype = _output_dtype("dtype" if out is None else "out's dtype", dtype)
+            shape, tables = _plan(self, feature, dtype)
+            result, view = place.output(out, shape, dtype)
+            place.kernels.prior_box(*tables, place.flat(view))
         return result
-
-    def _tables(self, feature: tuple[int, int], dtype: DType) -> tuple[Any, ...]:
-        sides = dialects.cell_sides(self, dtype) if dtype == FLOAT64 else self._sides
-        return *dialects.axes(self, feature, dtype), dialects.half_sides(self, sides, feature)
 
     def _level(self, feature: tuple[int, int]) -> Level:
         def write(out: Array) -> None:
-            no_variances = np.empty(0, FLOAT32)
-            HOST.kernels.prior_box(*self._tables(feature, FLOAT32), no_variances, out.ravel())
+            tables = _plan(self, feature, FLOAT32)[1][:-1]
+            HOST.kernels.prior_box(*tables, np.empty(0, FLOAT32), out.ravel())
 
         step_y, step_x = map(float, dialects.steps(self, feature))
         return Level(Grid(feature, (step_y, step_x), self._sides, self.offset), write)
@@ -162,6 +159,17 @@ class PriorBox:
             dtype = _FLOAT16
         feature = _checks.size("input_shape's H and W", shape[2:])
         return self._shape(*feature), _output_dtype("input_dtype", dtype)
+
+
+@lru_cache(256)
+def _plan(layer: PriorBox, feature: tuple[int, int], dtype: DType) -> tuple[Shape, tuple[Any, ...]]:
+    """The output's shape and the kernel's tables, which take longer to make than a small map."""
+    sides = dialects.cell_sides(layer, dtype) if dtype == FLOAT64 else layer._sides
+    half_sides, variances = (
+        dialects.half_sides(layer, sides, feature),
+        np.array(layer.variances, FLOAT32),
+    )
+    return layer._shape(*feature), (*dialects.axes(layer, feature, dtype), half_sides, variances)
 
 
 def _output_dtype(name: str, value: Any) -> DType:

@@ -80,7 +80,7 @@ def groups_side_by_side(reports: Sequence[Report], key: str) -> list[list[dict[s
     return [[merged[name], *(table.get(name) for table in tables)] for name in names]
 
 
-def render_page(source: str, reports: Sequence[Report]) -> str:
+def render_page(source: str, reports: Sequence[Report], notes: Sequence[str]) -> str:
     body = [
         f"<h1>Do these priors fit {_text(source)}?</h1>",
         *(
@@ -89,6 +89,7 @@ def render_page(source: str, reports: Sequence[Report]) -> str:
         ),
         f'<p class="aside">{data_facts(reports[0].summary)}. Each image is stretched to the '
         "priors' image. An object's size is the root of its area, in its own image.</p>",
+        *(f"<p><b>Note:</b> {_text(note)}.</p>" for note in notes),
         "<h2>Each box's best IoU, and its shape</h2>",
         _LEGEND,
         _charts(reports),

@@ -65,7 +65,10 @@ def test_no_boxes(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["encode", "coverage"])
-def test_yolo_without_images_takes_the_priors_size_and_says_so(tmp_path, name):
-    done = command(name, write(tmp_path, {"a.txt": "0 .5 .5 .2 .2"}), "--json")
+def test_yolo_without_images_assumes_a_size_and_says_so(tmp_path, name):
+    args = name, write(tmp_path, {"a.txt": "0 .5 .5 .2 .2"}), "--json"
+    done = command(*args)
     assert json.loads(done.stdout)["boxes"] == 1
-    assert "1 of its images could not be read; they count as 300x300" in done.stderr
+    assert "could not be read, and count as 640x640" in done.stderr
+    assert ("count as 640x640" in done.stdout) == (name == "coverage")
+    assert command(*args, "--source-size", "50x60").stderr == ""

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import fastprior
+from fastprior.cpu._launch import Kernel
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
+from fastprior.priors.dialects import DIALECTS
 
 from ..processes import ROOT, run, run_script
 
@@ -200,6 +202,30 @@ def test_threads_share_an_assigner_and_their_number_changes_nothing(job):
         first, *others = pool.map(both_forms, range(24))
     for other in others:
         assert all(map(np.array_equal, first, other))
+
+
+def test_a_callers_own_types_key_never_hides_a_difference(monkeypatch):
+    signatures, entry = {}, Kernel.entry
+
+    def checked_entry(self, args, parallel=False, types=None):
+        if types:
+            assert signatures.setdefault((self, types), numba.typeof(args)) == numba.typeof(args)
+        return entry(self, args, parallel, types)
+
+    monkeypatch.setattr(Kernel, "entry", checked_entry)
+    for dtype in ("float32", "float64"):
+        boxes = np.array([[0, 0, 1, 1], [0, 0, 2, 2]], dtype)
+        for rule, labels in [("ssd", None), ("dali", np.int32([1, 2])), ("caffe", [1.0, 2.0])]:
+            assigner = fastprior.Assigner(boxes, variances=1, rule=rule, background=np.int8(9))
+            for given in (boxes, np.asfortranarray(boxes), boxes.astype(int), boxes.tolist()):
+                assigner(given, labels, out=assigner(given, labels))
+                assigner.sparse(given, labels, np.uint8([0, 2]))
+        for dialect in DIALECTS:
+            layer = fastprior.PriorBox(3, 4, 2, image_size=9, dialect=dialect)
+            layer.generate(2, dtype=dtype)
+            fastprior.PriorSet.from_layers([(layer, 1)])
+    fastprior.preset("retinanet", 32)
+    assert len(signatures) >= 4 * 4 + 3
 
 
 def test_kernels_leave_reference_counts_alone(job):

@@ -90,6 +90,7 @@ if __name__ == "__main__":
             ):
                 kernels.add(name_of(value))
     _arrays.Place.kernels = fastprior.cuda
+    _arrays.Place.empty = lambda place, *layout: (np.ones(*layout),) * 2  # Nothing fills them.
     for label in ("float32", "float64", "float16"):
         call_everything(label)
     print(json.dumps({"kernels": sorted(kernels), "compiled": list(compiled.values())}))

@@ -62,3 +62,24 @@ def test_float32_kernels_have_no_float64(reports):
 
 def test_no_kernel_uses_local_memory(reports):
     assert [e["kernel"] for e in reports[0]["compiled"] if ".local" in e["ptx"]] == []
+
+
+def innermost_loops(ptx):
+    """The text from each label to the last branch back to it, if no such loop lies within."""
+    labels = {match[1]: match.start() for match in re.finditer(r"^(\$\w+):", ptx, re.MULTILINE)}
+    branches = re.finditer(r"bra(?:\.uni)?\s+(\$\w+);", ptx)
+    loops = {labels[b[1]]: b.end() for b in branches if labels[b[1]] < b.start()}
+    return [
+        ptx[a:b] for a, b in loops.items() if not any(a < c and d <= b for c, d in loops.items())
+    ]
+
+
+@pytest.mark.parametrize(
+    "kernel", ["boxes._box_iou", "priors._prior_box", "assign._write_dense", "search._best_priors"]
+)
+def test_hot_loops_divide_no_64_bit_integers(reports, kernel):
+    for entry in reports[0]["compiled"]:
+        if entry["kernel"] == kernel:
+            hot = [loop for loop in innermost_loops(entry["ptx"]) if "div.rn.f" in loop]
+            assert hot
+            assert not re.findall(r"(?:div|rem)\.[su]64", "".join(hot))

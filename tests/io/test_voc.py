@@ -63,6 +63,12 @@ def test_a_part_is_not_the_object_and_corners_go_by_name(tmp_path):
     assert (data.boxes.tolist(), data.class_names) == ([[9, 14.7, 90, 200]], ("person",))
 
 
+def test_objects_inside_a_wrapper_are_found(tmp_path):
+    assert (
+        len(read(tmp_path, voc("<objects>", thing("a", box(1, 2, 3, 4)), "</objects>")).boxes) == 1
+    )
+
+
 def test_validity_is_judged_before_the_shift(tmp_path):
     polygon = (
         "<polygon><x1>3</x1><y1>9</y1><x2>8</x2><y2>4</y2><pt><x>5</x><y>12</y></pt></polygon>"

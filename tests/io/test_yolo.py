@@ -57,6 +57,24 @@ LABELIMG = {
 }
 
 
+SPLIT_LABELIMG = {
+    "coco.names": "person",
+    "pets/labels/classes.txt": CVAT["obj.names"],
+    "pets/labels/a.txt": ROWS,
+    "pets/Images/a.png": PICTURE,
+    "pets/Images/z.png": PICTURE,
+    "pets/train2017.txt": "./Images/a.png",
+    "pets/notes.txt": "Taken in 2024, by day",
+}
+DARKNET = {
+    "_train/_darknet.labels": CVAT["obj.names"],
+    "_train/a.txt": ROWS,
+    "_train/a.png": PICTURE,
+    "_train/z.png": PICTURE,
+    "docker-compose.yml": "\t: not ours",
+}
+
+
 @pytest.mark.parametrize(
     ("files", "entry"),
     [
@@ -68,6 +86,8 @@ LABELIMG = {
         (CVAT, ""),
         (CVAT, "obj_train_data"),
         (LABELIMG, ""),
+        *((SPLIT_LABELIMG, entry) for entry in ("pets", "pets/Images", "pets/labels")),
+        (DARKNET, ""),
     ],
 )
 def test_what_tools_export(tmp_path, files, entry):
@@ -104,6 +124,28 @@ def test_class_names_reorder_known_names_or_else_name_the_ids(tmp_path):
         3,
     ]
     check(read_annotations(tmp_path, class_names=["p", "q"]), names=("p", "q"))
+
+
+def test_a_misspelt_class_is_not_taken_for_a_new_name(tmp_path):
+    with pytest.raises(ValueError, match=r"test\.txt: class 'no' is not in class_names"):
+        read_annotations(write(tmp_path, LABELIMG), class_names=["caf\u00e9", "No"])
+
+
+def test_names_are_not_taken_from_above_the_data_set(tmp_path):
+    write(tmp_path, {"coco.names": "person\ncar", "pets/labels/train/a.txt": ROWS})
+    assert read_annotations(tmp_path / "pets/labels", image_size=9).class_names == ("0", "1")
+    write(tmp_path, {"pets/pets.yaml": NAMES})
+    assert read_annotations(tmp_path / "pets/labels", image_size=9).class_names[0] == "no"
+
+
+def test_a_listed_image_without_labels_stays_even_if_absent(tmp_path):
+    files = {name: text for name, text in CVAT_ULTRALYTICS.items() if "images/" not in name}
+    check(read_annotations(write(tmp_path, files) / "data.yaml", image_size=(8, 16)))
+
+
+def test_images_and_labels_that_do_not_pair_are_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"no image, such as .* belongs to a label file"):
+        read_annotations(write(tmp_path, {"pics/a.png": PICTURE, "boxes/a.txt": ROWS}))
 
 
 def test_invalid_rows_are_counted(tmp_path):
@@ -146,7 +188,7 @@ LABELS = "train/labels/a.txt"
         ({"data.yaml": "train: gone"}, "no labels were found.*gone"),
         ({"data.yaml": "train: {a: b}"}, "`train` must be a path"),
         ({"data.yaml": "train: train\nnames: {1: a}"}, "`names` must be"),
-        ({"data.yaml": "train: list.txt", "list.txt": "gone.png"}, r"list\.txt: line 1: neither"),
+        ({"data.yaml": "train: list.txt", "list.txt": "gone/a.png"}, r"list\.txt: line 1: neither"),
         ({"data.yaml": "[" * 3000}, "nested too deeply"),
     ],
 )
@@ -166,5 +208,5 @@ def test_telling_the_format(tmp_path):
     with pytest.raises(ValueError, match="not COCO JSON, Pascal VOC XML or YOLO"):
         read_annotations(tmp_path / "a.png")
     with pytest.raises(ValueError, match="both VOC and YOLO files; pass format"):
-        read_annotations(write(tmp_path, {"a.txt": ROWS, "a.xml": "<annotation/>"}))
+        read_annotations(write(tmp_path, {"a.txt": ROWS, "b.xml": "<annotation/>"}))
     assert len(read_annotations(tmp_path, format="yolo").boxes) == 2

@@ -156,7 +156,7 @@ def test_equals_the_oracle_and_the_mirror(backend, dtype, min_sizes, with_max, s
     assert_same_bits(backend.get(mirrored), bigdl.generate(feature, dtype=dtype))
 
 
-@pytest.mark.parametrize("feature", [(151, 173), (1, 30_000), (30_000, 1)])
+@pytest.mark.parametrize("feature", [(151, 173), (1, 30_000), (30_000, 1), (297, 301)])
 def test_large_maps_on_threads_equal_the_mirror(dtype, feature):
     layer = PriorBox(
         [30.5, 45], [60, 99], [2, 3], image_size=(700, 900), clip=True, dialect="bigdl"
