@@ -1,6 +1,7 @@
 """The places on a GPU: Numba's, PyTorch's and CuPy's arrays, allocators and streams."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -97,7 +98,15 @@ class _NumbaDevice(Place):
         return view.reshape(view.size) if view.size else self.empty((0,), view.dtype)[1]
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
-        result = cuda.device_array(shape, dtype, stream=self._own_stream)
+        try:
+            result = cuda.device_array(shape, dtype, stream=self._own_stream)
+        except Exception as error:  # The driver's errors have no public class.
+            if not (isinstance(error, MemoryError) or "OUT_OF_MEMORY" in str(error)):
+                raise
+            size = math.prod(shape) * dtype.itemsize / 1e9
+            raise ValueError(
+                f"an array of shape {shape} needs {size:,.1f} GB, more than the GPU has free"
+            ) from None
         return result, result
 
     def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:

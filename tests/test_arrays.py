@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from fastprior import PriorSet, box_area, box_convert, box_iou
+from fastprior import PriorBox, PriorSet, box_area, box_convert, box_iou
 
 from .support import Backend
 
@@ -113,6 +113,11 @@ def test_host_and_device_do_not_mix():
         box_iou(on_device, BOXES)
     with pytest.raises(ValueError, match="out is on cuda, but boxes is on cpu"):
         box_convert(BOXES, "xyxy", "xywh", out=on_device)
+
+
+def test_priors_that_cannot_fit_are_refused(backend):
+    with pytest.raises(ValueError, match=r"needs 3,200,000\.0 GB"):
+        PriorBox(30, image_size=300).generate(10**7, device=backend.name)
 
 
 def test_a_matrix_that_cannot_fit_is_refused():

@@ -1,7 +1,9 @@
 """A data set's boxes, whatever file they came from."""
 
+import operator
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +35,21 @@ class Annotations:
     skipped: dict[str, int]
     image_names: tuple[str, ...]
 
-    @property
+    @cached_property
     def offsets(self) -> Array:
         """(B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1]."""
         return np.concatenate([[0], np.cumsum(self.counts)]).astype(np.int64)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, image: int) -> "Annotations":
+        """One image. `skipped` is a count of the whole, so it has none."""
+        image = range(len(self))[operator.index(image)]
+        one, rows = slice(image, image + 1), slice(*self.offsets[image : image + 2])
+        per_image = ("counts", "image_ids", "image_sizes", "image_names")
+        parts = {name: getattr(self, name)[one] for name in per_image}
+        return replace(self, boxes=self.boxes[rows], labels=self.labels[rows], skipped={}, **parts)
 
 
 class Options(NamedTuple):

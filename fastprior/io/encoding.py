@@ -5,7 +5,7 @@ import functools
 import hashlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
         with job.source.open("rb") as file:  # Far quicker than parsing it.
             digest.update(hashlib.file_digest(file, "sha256").digest())
     else:  # Which other files matter is known only from reading.
-        for part in vars(read_once()).values():
+        for part in (getattr(read_once(), field.name) for field in fields(Annotations)):
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
     return digest.hexdigest()
 

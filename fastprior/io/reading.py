@@ -11,7 +11,7 @@ from .coco import read_coco
 from .folders import files_in
 from .voc import read_voc
 from .yolo import read_yolo
-from .yolo_layout import is_label_file
+from .yolo_layout import starts_with_a_row
 
 READERS = {"coco": read_coco, "voc": read_voc, "yolo": read_yolo}
 _SUFFIXES = {".json": "coco", ".xml": "voc", ".txt": "yolo", ".yaml": "yolo", ".yml": "yolo"}
@@ -51,7 +51,7 @@ def identify(path: Path, format: str | None) -> tuple[Path, str]:
     for file in files_in(path) if format in (None, "coco") else ():
         found[file.suffix.lower()].append(file)
     if format is None:
-        has_labels = any(is_label_file(f, False) for f in found[".txt"] if f.stat().st_size)
+        has_labels = any(map(starts_with_a_row, found[".txt"]))
         if has_labels and found[".xml"]:
             raise ValueError(f"{path}: it holds both VOC and YOLO files; pass format (--format)")
         format = "voc" if found[".xml"] else "coco" if found[".json"] and not has_labels else "yolo"

@@ -15,6 +15,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "[!.]*.names")
 _SPLITS = ("train", "val", "valid", "validation", "test")
 _TWIN_NAMES = ("labels", "Labels", "images", "Images", "JPEGImages")
+_BLANK = b"\xef\xbb\xbf \t\r\n"  # with the byte-order mark
 _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?|nan|inf", re.IGNORECASE)
 
 
@@ -75,7 +76,7 @@ def _pair(image_files: Iterable[Path], label_files: Iterable[Path]) -> list[Entr
     labels: dict[Path, Path] = {}
     for file in label_files:
         if (
-            is_label_file(file, _key(file) in images)
+            _is_label_file(file, _key(file) in images)
             and labels.setdefault(_key(file), file) != file
         ):
             raise ValueError(f"{labels[_key(file)]} and {file} both label one image")
@@ -87,21 +88,25 @@ def _pair(image_files: Iterable[Path], label_files: Iterable[Path]) -> list[Entr
     return [Entry(key, labels.get(key), images.get(key)) for key in sorted({*images, *labels})]
 
 
-def is_label_file(file: Path, has_image: bool) -> bool:
+def _is_label_file(file: Path, has_image: bool) -> bool:
     """As against the class lists, image lists and notes that exports leave among them."""
-    if file.suffix.lower() != ".txt" or file.stem.lower() == "classes":
+    name = file.stem.lower()
+    if file.suffix.lower() != ".txt" or name == "classes":
         return False
-    if has_image:
+    if has_image or starts_with_a_row(file):
         return True
+    if name.startswith("readme") or name in (*_SPLITS, "trainval"):
+        return False
+    return "labels" in file.parts[-3:-1] or not file.read_bytes().strip(_BLANK)
+
+
+def starts_with_a_row(file: Path) -> bool:
+    """Loosely, so that a malformed label file is read, and refused, rather than passed over."""
     with file.open("rb") as text:
-        rows = (line.partition(b"#")[0].strip(b"\xef\xbb\xbf \t\r\n") for line in text)
-        first = next(filter(None, rows), b"")
-    if not first:
-        return file.stem.lower() not in (*_SPLITS, "trainval")
+        first = next(filter(None, (line.partition(b"#")[0].strip(_BLANK) for line in text)), b"")
     fields = re.split(rb"[\s,;]+", first.replace(b"\0", b""))
     numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
-    is_row = len(fields) >= 3 and numbers >= len(fields) - 1
-    return is_row or ("labels" in file.parts[-3:-1] and not file.name.lower().startswith("readme"))
+    return len(fields) >= 3 and numbers >= len(fields) - 1
 
 
 def _find_config(folder: Path, label_folders: set[Path]) -> Config:

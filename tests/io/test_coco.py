@@ -54,6 +54,12 @@ def test_everything_left_out_is_counted(tmp_path, change, reason):
     assert (data.skipped, data.counts.tolist()) == ({reason: 1}, [1, 0, 0])
 
 
+def test_indexing_gives_one_image(tmp_path):
+    data = read_annotations(save(tmp_path, coco()))
+    assert [image.labels.tolist() for image in data] == [[1], [], [2, 1]]
+    assert (data[-1].image_names, data[-1].offsets.tolist()) == (("b.jpg",), [0, 2])
+
+
 def test_polygons_stand_in_for_a_missing_box(tmp_path):
     document = coco()
     document["annotations"][1].update(bbox=None, segmentation=[[10, 25, 30, 20], [40, 60, 35, 50]])

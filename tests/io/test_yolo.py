@@ -28,7 +28,7 @@ ULTRALYTICS = {
 }
 ROBOFLOW = {
     "data.yaml": "train: ../train/images\nval: ../valid/images\nnc: 2\n" + NAMES,
-    "README.roboflow.txt": "About 1 2 3 4 5",
+    "README.roboflow.txt": "Exported on May 5, 2024",
     "train/images/a.png": PICTURE,
     "train/labels/a.txt": ROWS,
     "valid/images/z.png": PICTURE,

@@ -239,7 +239,6 @@ def test_bad_settings(changes, message):
         (2, {"device": "gpu"}, "device must be one of cpu, cuda"),
         (1, {"device": "cuda", "out": np.zeros((1, 2, 4), "f4")}, "out is not on device 'cuda'"),
         (1, {"dtype": "f8", "out": np.zeros((1, 2, 4), "f4")}, "out must have dtype float64"),
-        (10**7, {}, r"needs 3,200,000\.0 GB"),
     ],
 )
 def test_bad_generate(feature, keywords, message):
