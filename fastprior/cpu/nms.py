@@ -17,7 +17,7 @@ from ._launch import Kernel, helper, index, read_only
 from .search import put_lane, tile_ious
 from .sort import Sorter, descending_key, new_sorter, sort_items
 
-# Up to here all boxes share one cell.
+# Up to here a grid costs more than it saves.
 _FEW = 256
 _SAMPLES = 32
 _BOXES_PER_CELL = 4
@@ -81,7 +81,7 @@ def _insert(ordered: Array, count: int, value: float) -> None:
 def _choose_cells(boxes: Array, rows: Array, reach: float, sample: Array) -> tuple[_Cells, _Cells]:
     """Bands as high as a typical search, in short cells. A sample keeps strays from ruling."""
     taken = 0
-    for i in range(_SAMPLES if len(rows) > _FEW else 0):
+    for i in range(_SAMPLES):
         box = box_at(boxes, rows[i * len(rows) // _SAMPLES])
         if _interacts(box):
             _insert(sample[0], taken, _middle(box, 0))
@@ -104,9 +104,18 @@ def _choose_cells(boxes: Array, rows: Array, reach: float, sample: Array) -> tup
 
 
 @helper
+def _clear(layout: _Layout, count: int) -> None:
+    used = (count + LANES - 1) // LANES
+    for block in range(used):
+        layout.suppressed[block] = 0
+    for slot in range(count, used * LANES):
+        put_lane(layout.blocks, slot, (0.0, 0.0, 0.0, 0.0), 1.0)
+
+
+@helper
 def _lay_out(boxes: Array, rows: Array, x: _Cells, y: _Cells, layout: _Layout) -> tuple[Real, Real]:
     """Fill the layout, and return the largest width and height."""
-    blocks, suppressed, slots, starts, _ = layout
+    blocks, _, slots, starts, _ = layout
     for cell in range(x.count * y.count + 2):
         starts[cell] = 0
     widest = tallest = 0.0
@@ -118,11 +127,6 @@ def _lay_out(boxes: Array, rows: Array, x: _Cells, y: _Cells, layout: _Layout) -
             widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
     for cell in range(2, x.count * y.count + 2):
         starts[cell] += starts[cell - 1]
-    used = (len(rows) + LANES - 1) // LANES
-    for block in range(used):
-        suppressed[block] = 0
-    for lane in range(LANES):
-        put_lane(blocks, (used - 1) * LANES + lane, (0.0, 0.0, 0.0, 0.0), 1.0)
     for i in range(len(rows)):
         box, cursor = box_at(boxes, index(rows[i])), index(slots[i] + 1)
         slots[i] = starts[cursor]
@@ -147,23 +151,37 @@ def _mark(layout: _Layout, box: Box, floor: Real, first: int, last: int) -> None
 
 
 @helper
+def _is_suppressed(layout: _Layout, slot: int) -> int:
+    return int((layout.suppressed[index(slot) // LANES] >> (slot & (LANES - 1))) & 1)
+
+
+@helper
+def _suppress_few(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
+    """Without a grid: the boxes lie in score order, and a kept one tests all that follow."""
+    for i in range(len(rows)):
+        box = box_at(boxes, index(rows[i]))
+        put_lane(layout.blocks, i, box, area(box, NO_OFFSET))
+    for i in range(len(rows)):
+        if not _is_suppressed(layout, i):
+            keep[index(rows[i])] = True
+            _mark(layout, box_at(boxes, index(rows[i])), floor, i + 1, len(rows))
+
+
+@helper
 def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
     """`rows` are the boxes of one class, best first."""
-    _, suppressed, slots, starts, sample = layout
+    _, _, slots, starts, sample = layout
     # An IoU above t puts centres less than side * (1 - t) / 2t apart. The slack covers rounding.
     threshold = floor * 0.9999
     reach = (1 - threshold) / (2 * threshold) if threshold > 1e-3 else math.inf
     x, y = _choose_cells(boxes, rows, reach, sample)
     widest, tallest = _lay_out(boxes, rows, x, y, layout)
     for i in range(len(rows)):
-        if (suppressed[index(slots[i]) // LANES] >> (slots[i] & (LANES - 1))) & 1:
+        if _is_suppressed(layout, slots[i]):
             continue
         keep[index(rows[i])] = True
         box = box_at(boxes, index(rows[i]))
         if not _interacts(box):
-            continue
-        if x.count * y.count == 1:  # The layout is then in score order, and only later boxes count.
-            _mark(layout, box, floor, i + 1, len(rows))
             continue
         # Areas near underflow round too coarsely for the bound.
         own_reach = reach if area(box, NO_OFFSET) > 1e-30 else math.inf
@@ -200,7 +218,11 @@ def _keep_best(
         last = first + 1 if len(classes) else count
         while last < count and classes[rows[last]] == classes[rows[first]]:
             last += 1
-        _suppress(boxes, rows[first:last], floor, layout, keep)
+        _clear(layout, last - first)
+        if last - first <= _FEW:
+            _suppress_few(boxes, rows[first:last], floor, layout, keep)
+        else:
+            _suppress(boxes, rows[first:last], floor, layout, keep)
         first = last
     kept = 0
     for i in range(count):

@@ -25,7 +25,12 @@ class Sorter(NamedTuple):
 @allocator
 def new_sorter(count: int) -> Sorter:
     items, spare = np.empty(count, np.int32), np.empty(count, np.int32)
-    return Sorter(np.empty(count, np.int64), items, spare, np.empty(BUCKETS, np.int64))
+    return Sorter(
+        np.empty(count, np.int64),
+        items,
+        spare,
+        np.empty(BUCKETS if count > _FEW else count, np.int64),
+    )
 
 
 @helper
