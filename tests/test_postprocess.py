@@ -141,6 +141,17 @@ def test_nms_cases(backend):
     assert nms([], [], 0.5).shape == (0,)
 
 
+@pytest.mark.parametrize("count", [1, 2, 191, 192, 193, 256, 257])
+def test_nms_orders_any_scores_on_each_side_of_its_switches(dtype, count):
+    random = np.random.default_rng(count)
+    apart = np.arange(count, dtype=dtype)[:, None] * 2 + np.array([0, 0, 1, 1], dtype)
+    close = 1 - random.integers(9, size=count) * np.finfo(dtype).eps
+    wide = random.choice([-np.inf, -1e30, -1e-40, 0, 1e-40, 1e30, np.inf], count)
+    for scores in (close, np.append(close[1:], 0), wide, np.arange(count), random.random(count)):
+        scores = scores.astype(dtype)
+        assert nms(apart, scores, 0.5).tolist() == np.argsort(-scores, kind="stable").tolist()
+
+
 def test_nms_of_many_boxes(backend):
     side = 4 if backend.simulated else 250
     corners = np.indices((side, side * 4 // 5)).reshape(2, -1).T * 8

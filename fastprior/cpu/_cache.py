@@ -9,6 +9,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 # Only prange: Numba would also turn every array expression into a launch.
 _NOT_PARALLEL = ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil")
@@ -45,8 +46,11 @@ def compile_variant(function: FunctionType, parallel: bool, args: tuple[Any, ...
     dispatcher = numba.njit(twin, parallel=loops, nogil=True, error_model="numpy")
 
     with contextlib.suppress(OSError, RuntimeError):
+        # load_overload would first import all that Numba can compile, and SciPy's linear algebra,
+        # which doubles the time to start. Finished code needs only the memory runtime.
+        rtsys.initialize(dispatcher.targetctx)
         filled = _IN_CACHE_DIR if numba.config.CACHE_DIR else _IN_PACKAGE
-        if loaded := filled(twin).load_overload(signature, dispatcher.targetctx):
+        if loaded := filled(twin)._load_overload(signature, dispatcher.targetctx):
             return loaded
     # With no writable folder, or a full or unreadable one, every process compiles for itself.
     with contextlib.suppress(OSError, RuntimeError):

@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .._records import LANES, Array
-from ._lanes import lanes_pointer, load_flat
+from ._lanes import lanes_pointer
 from ._launch import helper
 
 STREAM_BYTES = 32 << 20  # of the whole output
@@ -43,15 +43,3 @@ def aligned_part(out: Array) -> tuple[int, int]:
     """The start and stop of the whole vectors of `out` that begin on cache lines."""
     start = min(-types.int64(out.ctypes.data) % _LINE // out.itemsize, len(out))
     return start, start + (len(out) - start) // LANES * LANES
-
-
-@helper
-def stream(source: Array, out: Array) -> None:
-    """out[:] = source[: len(out)], for contiguous vectors."""
-    start, stop = aligned_part(out)
-    for i in range(start):
-        out[i] = source[i]
-    for i in range(start, stop, LANES):
-        stream_lanes(out, i, load_flat(source, i))
-    for i in range(stop, len(out)):
-        out[i] = source[i]

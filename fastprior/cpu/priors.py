@@ -1,12 +1,15 @@
 """Prior boxes of one feature map."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import prange
 
-from .._records import Array, Axis
+from .._records import LANES, Array, Axis
 from .._scalar import centre, edge
-from ._launch import Kernel, helper, share
-from ._stream import STREAM_BYTES, finish_streaming, stream
+from ._lanes import load_flat
+from ._launch import Kernel, helper, index, share
+from ._stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 
 def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:
@@ -14,13 +17,13 @@ def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array)
 
     `half_sides` is flat too: -w/2, -h/2, w/2, h/2 for each prior of a cell.
     """
-    if out.dtype == np.float16:  # Numba has no float16 on the CPU.
+    if out.itemsize == 2:  # Numba has no float16 on the CPU.
         wide = np.empty(out.shape, np.float32)
         prior_box(x, y, half_sides, variances, wide)
         with np.errstate(over="ignore"):
             out[:] = wide
     else:
-        types = x.step.dtype, out.dtype
+        types = x.step.itemsize, out.itemsize
         _prior_box(x, y, half_sides, variances, out, work=out.size, types=types)
 
 
@@ -28,10 +31,21 @@ def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array)
 _RUN = 1024
 
 
+class _Tables(NamedTuple):
+    xs: Array  # of a whole row
+    ys: Array  # of one run
+    variances: Array  # of one run
+
+
 @helper
-def _interleave(xs: Array, ys: Array, out: Array) -> None:
-    for i in range(out.size):
-        # Each table holds -0.0 in the other's places, and x + -0.0 is x, bit for bit.
+def _interleave(xs: Array, ys: Array, streams: bool, out: Array) -> None:
+    """Each table holds -0.0 in the other's places, and x + -0.0 is x, bit for bit."""
+    start, stop = aligned_part(out) if streams else (0, 0)
+    for i in range(start):
+        out[i] = xs[i] + ys[i]
+    for i in range(start, stop, LANES):
+        stream_lanes(out, i, load_flat(xs, i) + load_flat(ys, i))
+    for i in range(index(stop), index(len(out))):
         out[i] = xs[i] + ys[i]
 
 
@@ -41,15 +55,40 @@ def _copy(source: Array, out: Array) -> None:
         out[i] = source[i]
 
 
+@helper
+def _write_rows(
+    y: Axis, half_sides: Array, tables: _Tables, first: int, last: int, out: Array
+) -> None:
+    xs, ys, variances = tables
+    cell, run, line = len(half_sides), len(ys), len(xs)
+    streams = out.size * out.itemsize >= STREAM_BYTES
+    for row in range(first, last):
+        middle = centre(y, row)
+        for i in range(0, cell, 2):
+            ys[i] = -0.0
+            ys[i + 1] = edge(y, middle, half_sides[i + 1])
+        filled = cell
+        while filled < run:
+            _copy(ys, ys[filled : 2 * filled])
+            filled *= 2
+        boxes = out[row * line : (row + 1) * line]
+        # Empty where there are no variances, as `out` then ends with the boxes.
+        tail = out[(y.cells + row) * line : (y.cells + row + 1) * line]
+        for start in range(0, line, run):
+            # Streamed and ordinary stores by turns are quicker than either kind alone.
+            _interleave(xs[start:], ys, streams, boxes[start : start + run])
+            _copy(variances, tail[start : start + run])
+    if streams:
+        finish_streaming()
+
+
 @Kernel
 def _prior_box(
     tasks: int, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
 ) -> None:
     cell = half_sides.size
-    line = x.cells * cell
     run = min(x.cells, max(1, _RUN // cell)) * cell
-    streams = out.size * out.itemsize >= STREAM_BYTES
-    xs = np.empty(line, out.dtype)
+    xs = np.empty(x.cells * cell, out.dtype)
     for column in range(x.cells):
         middle = centre(x, column)
         for i in range(0, cell, 2):
@@ -58,30 +97,7 @@ def _prior_box(
     repeated = np.empty(run if variances.size else 0, out.dtype)
     for i in range(repeated.size):
         repeated[i] = variances[i & 3]
-
     for task in prange(tasks):
-        ys, staged = np.empty(run, out.dtype), np.empty(run, out.dtype)
         first, last = share(task, tasks, y.cells)
-        for row in range(first, last):
-            middle = centre(y, row)
-            for i in range(0, cell, 2):
-                ys[i] = -0.0
-                ys[i + 1] = edge(y, middle, half_sides[i + 1])
-            filled = cell
-            while filled < run:
-                _copy(ys, ys[filled : 2 * filled])
-                filled *= 2
-            boxes = out[row * line : (row + 1) * line]
-            for start in range(0, line, run):
-                part = boxes[start : start + run]
-                _interleave(xs[start:], ys, staged[: len(part)] if streams else part)
-                if streams:
-                    stream(staged, part)
-            # Empty where there are no variances, as `out` then ends with the boxes.
-            tail = out[(y.cells + row) * line : (y.cells + row + 1) * line]
-            for start in range(0, tail.size, run):
-                if streams:
-                    stream(repeated, tail[start : start + run])
-                else:
-                    _copy(repeated, tail[start : start + run])
-        finish_streaming()
+        tables = _Tables(xs, np.empty(run, out.dtype), repeated)
+        _write_rows(y, half_sides, tables, first, last, out)

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._records import NONE, Array, Real
+from .._records import Array, Real
 from ._lanes import float_bits, lowest_bit
 from ._launch import allocator, helper, index
 
-_DIGIT_BITS = 11
-BUCKETS = 1 << _DIGIT_BITS
-_FEW = 192
+BUCKETS = 1 << 11
+_FEW, _FEW_BUCKETS = 192, 128
 
 
 class Sorter(NamedTuple):
@@ -25,12 +24,8 @@ class Sorter(NamedTuple):
 @allocator
 def new_sorter(count: int) -> Sorter:
     items, spare = np.empty(count, np.int32), np.empty(count, np.int32)
-    return Sorter(
-        np.empty(count, np.int64),
-        items,
-        spare,
-        np.empty(BUCKETS if count > _FEW else count, np.int64),
-    )
+    buckets = np.empty(BUCKETS if count > _FEW else _FEW_BUCKETS, np.int32)
+    return Sorter(np.empty(count, np.int64), items, spare, buckets)
 
 
 @helper
@@ -42,57 +37,66 @@ def descending_key(score: Real) -> int:
 
 @helper
 def sort_items(sorter: Sorter, count: int) -> None:
+    keys, items = sorter.keys, sorter.items
+    lowest, varying = keys[items[0]] if count else 0, 0
+    for i in range(count):
+        lowest = min(lowest, keys[index(items[i])])
+    for i in range(count):
+        varying |= keys[index(items[i])] - lowest
     if count <= _FEW:
-        _sort_by_counting(sorter, count)
+        _sort_by_top_digit(sorter, count, lowest, varying)
     else:
-        _sort_by_digits(sorter, count)
+        _sort_by_all_digits(sorter, count, lowest, varying)
 
 
 @helper
-def _sort_by_counting(sorter: Sorter, count: int) -> None:
-    keys, items, spare, in_order = sorter
+def _sort_by_top_digit(sorter: Sorter, count: int, lowest: int, varying: int) -> None:
+    """That leaves little for an insertion sort to do."""
+    keys, items, spare, buckets = sorter
+    shift = 0
+    while np.uint64(varying) >> np.uint64(shift) >= np.uint64(_FEW_BUCKETS):
+        shift += 1
+    _spread(keys, lowest, shift, buckets[:_FEW_BUCKETS], items[:count], spare)
     for i in range(count):
-        spare[i], in_order[i], items[i] = items[i], keys[index(items[i])], NONE
-    for i in range(count):
-        key, place = in_order[i], 0
-        for other in range(count):
-            place += in_order[other] < key
-        while items[index(place)] != NONE:  # Equal keys take the next free places.
-            place += 1
+        key, place = keys[index(spare[i])], i
+        while place > 0 and keys[index(items[index(place - 1)])] > key:
+            items[index(place)] = items[index(place - 1)]
+            place -= 1
         items[index(place)] = spare[i]
 
 
 @helper
-def _sort_by_digits(sorter: Sorter, count: int) -> None:
+def _sort_by_all_digits(sorter: Sorter, count: int, lowest: int, varying: int) -> None:
     keys, items, spare, buckets = sorter
-    lowest = keys[items[0]]
-    for i in range(count):
-        lowest = min(lowest, keys[index(items[i])])
-    varying = 0
-    for i in range(count):
-        varying |= keys[index(items[i])] - lowest
-    source, target = items, spare
-    swapped = False
+    source, target, swapped = items, spare, False
     while varying:
         shift = lowest_bit(varying)
         varying &= ~((BUCKETS - 1) << shift)
-        for bucket in range(BUCKETS):
-            buckets[bucket] = 0
-        for i in range(count):
-            buckets[_digit(keys[index(source[i])] - lowest, shift)] += 1
-        total = 0
-        for bucket in range(BUCKETS):
-            buckets[bucket], total = total, total + buckets[bucket]
-        for i in range(count):
-            digit = _digit(keys[index(source[i])] - lowest, shift)
-            target[index(buckets[digit])] = source[i]
-            buckets[digit] += 1
+        _spread(keys, lowest, shift, buckets[:BUCKETS], source[:count], target)
         source, target, swapped = target, source, not swapped
     for i in range(count if swapped else 0):
         items[i] = spare[i]
 
 
 @helper
-def _digit(key: int, shift: int) -> Real:
+def _spread(
+    keys: Array, lowest: int, shift: int, buckets: Array, source: Array, target: Array
+) -> None:
+    """A stable sort by one digit. The number of buckets is a power of two."""
+    for bucket in range(len(buckets)):
+        buckets[bucket] = 0
+    for i in range(len(source)):
+        buckets[_digit(keys[index(source[i])] - lowest, shift, len(buckets))] += 1
+    total = 0
+    for bucket in range(len(buckets)):
+        buckets[bucket], total = total, total + buckets[bucket]
+    for i in range(len(source)):
+        digit = _digit(keys[index(source[i])] - lowest, shift, len(buckets))
+        target[index(buckets[digit])] = source[i]
+        buckets[digit] += 1
+
+
+@helper
+def _digit(key: int, shift: int, base: int) -> Real:
     # Unsigned: a difference of keys can pass 2^63, and such an index needs no check for wrapping.
-    return (np.uint64(key) >> np.uint64(shift)) & np.uint64(BUCKETS - 1)
+    return (np.uint64(key) >> np.uint64(shift)) & np.uint64(base - 1)

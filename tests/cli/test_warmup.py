@@ -6,9 +6,11 @@ def test_after_warmup_nothing_compiles(tmp_path):
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
     cold = run("-m", "fastprior", "warmup", "--dtype", "float32", NUMBA_NUM_THREADS="1", **cache)
     assert (cold.stderr.count("Compiling kernels"), cold.returncode) == (1, 0)
-    assert "Compiling" not in run("-m", "fastprior", "encode", **cache).stderr
+    for command in (["encode"], ["warmup", "--dtype", "float32"]):
+        warm = run("-m", "fastprior", *command, **cache)
+        assert ("Compiling" in warm.stderr, warm.returncode) == (False, 0)
     script = """
-        import numpy as np, fastprior
+        import sys, numpy as np, fastprior
         from numba.core import event
         with event.install_recorder("numba:compile") as compiled:
             for name in ("ssd300", "retinanet"):
@@ -19,6 +21,6 @@ def test_after_warmup_nothing_compiles(tmp_path):
                     call(boxes.tolist(), np.ones(200, "int32"), [100, 100])
                     call([boxes.copy(), []], [np.ones(200), []])
                 fastprior.box_iou(boxes.copy(), priors.boxes)
-        print(len(compiled.buffer))
+        print(len(compiled.buffer), "numba.np.linalg" in sys.modules)
     """
-    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2", **cache) == "0"
+    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2", **cache) == "0 False"
