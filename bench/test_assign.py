@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import fastprior
+from fastprior import cpu
+from fastprior._arrays import HOST
+from fastprior._batch import Ragged
 
 from . import peers
 from .floor import filler
@@ -40,8 +43,17 @@ def test_other_rules(job, measure, rule):
     measure(job.title, f"fastprior, {rule}, out=", lambda: assigner(*batch, out=out))
 
 
-def test_floor(job, measure):
-    measure(job.title, "floor", filler(*vars(fastprior.Assigner(job.priors)(*job.batch)).values()))
+@pytest.mark.parametrize("side", ["floor", "floor, memset"])
+def test_floor(job, measure, side):
+    out = fastprior.Assigner(job.priors)(*job.batch)
+    measure(job.title, side, filler(*vars(out).values(), memset="memset" in side))
+
+
+def test_matching_alone(job, measure):
+    """The kernel that finds the matches, without checks or output."""
+    assigner = fastprior.Assigner(job.priors)
+    batch = assigner._checked(HOST, Ragged(*job.batch)).batch
+    measure(job.title, "matching alone", lambda: cpu.match(assigner._index, assigner._rule, batch))
 
 
 def test_dali(job, measure, threads):
