@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 from collections import defaultdict
+from statistics import median
 
 import numba
 import pytest
@@ -11,12 +12,18 @@ import pytest
 import fastprior
 from fastprior.io.synthetic import synthetic_annotations
 
-_medians = defaultdict(dict)
+_medians = defaultdict(lambda: defaultdict(list))
 
 
 def pytest_addoption(parser):
     parser.addoption("--annotations", help="a COCO file to use instead of synthetic boxes")
     parser.addoption("--threads", type=int, default=min(2, os.cpu_count()), help="for every side")
+    parser.addoption("--rounds", type=int, default=1, help="repeat everything, for a noisy machine")
+
+
+def pytest_generate_tests(metafunc):
+    if "measure" in metafunc.fixturenames:
+        metafunc.parametrize("nth_round", range(metafunc.config.option.rounds), scope="session")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,26 +51,32 @@ def size(request):
 
 
 @pytest.fixture
-def measure(benchmark):
+def measure(benchmark, nth_round):
     """Check one side's result, then time it. The ratios are to the side measured first."""
 
     def run(job, side, call, check=None, slow=False):
         check = check or (lambda result: None)
         benchmark.group, benchmark.name = job, side
         if slow:  # Seconds a call: it runs once, and that result is checked.
+            if nth_round > 0:
+                pytest.skip("slow")
             check(benchmark.pedantic(call, rounds=1))
         else:
             check(call())
             benchmark(call)
         if benchmark.stats:
-            _medians[job][side] = benchmark.stats.stats.median
+            _medians[job][side].append(benchmark.stats.stats.median)
 
     return run
 
 
 def pytest_terminal_summary(terminalreporter):
     for job, sides in _medians.items():
-        base = next(iter(sides.values()))
+        base = median(next(iter(sides.values())))
         terminalreporter.line(f"\n{job}")
-        for side, seconds in sides.items():
-            terminalreporter.line(f"  {side:<30}{seconds * 1e3:12.4f} ms{seconds / base:10.2f}x")
+        for side, rounds in sides.items():
+            low, middle, high = (f(rounds) * 1e3 for f in (min, median, max))
+            spread = f"   ({low:.4f} to {high:.4f} ms)" if rounds[1:] else ""
+            terminalreporter.line(
+                f"  {side:<30}{middle:12.4f} ms{median(rounds) / base:10.2f}x{spread}"
+            )

@@ -52,6 +52,7 @@ def draw(curves, path):
         axes.loglog(list(points), list(points.values()), "o-", label=["dense, out=", "sparse"])
         axes.set_xticks(list(points), [f"{n / 1000:.0f}k" if n > 9999 else str(n) for n in points])
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+        axes.tick_params(axis="x", labelsize=8)
         axes.set_xlabel(name)
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("milliseconds")

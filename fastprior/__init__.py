@@ -13,7 +13,7 @@ from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
-from .report.figures import coverage
+from .report.coverage import coverage
 from .targets import Detections, SparseTargets, Targets
 
 __all__ = [

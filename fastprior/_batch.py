@@ -10,7 +10,7 @@ from ._arrays import INT32, INT64, DType, Place, box_view, locate, may_be_fracti
 from ._counts import host_offsets
 from ._records import Array, Batch
 
-_MOST_BOXES = 2**31 - 1  # `matched` is int32
+MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 
 
 class Gathered(NamedTuple):
@@ -60,8 +60,8 @@ class Ragged:
                     f"one for each box; got {tuple(part.shape)}"
                 )
         total = sum(lengths)
-        if total > _MOST_BOXES:
-            raise ValueError(f"boxes has {total:,} rows; a batch holds at most {_MOST_BOXES:,}")
+        if total > MOST_BOXES:
+            raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
         if self._counts is None:
             offsets = np.array([0, *itertools.accumulate(lengths)], INT64)
         else:

@@ -23,7 +23,7 @@ def cuda_status() -> CudaStatus:
         return CudaStatus("simulated", "NUMBA_ENABLE_CUDASIM is set: kernels run slowly in Python")
     if importlib.util.find_spec("numba_cuda") is None:
         return CudaStatus("missing", f"numba-cuda is not installed; {_INSTALL}")
-    if not hasattr(np, "row_stack"):
+    if not hasattr(np, "row_stack"):  # numba-cuda calls it, and NumPy 2.5 removed it.
         return CudaStatus("missing", f"numba-cuda fails under NumPy {np.__version__}; {_INSTALL}")
     try:
         return _ask_driver()

@@ -12,8 +12,8 @@ from . import cuda as cuda_kernels
 from ._arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor, numeric, plain_tensor
 from ._records import Array
 from .cuda import _launch
+from .cuda._copy import copy_rows
 from .cuda._runtime import SIMULATED, cuda
-from .cuda.convert import copy_rows
 
 
 class _NumbaDevice(Place):

@@ -176,7 +176,9 @@ def exp_tables(dtype: np.dtype[Any]) -> tuple[Array, Array]:
     """The powers of e at every step, and Taylor's terms from the highest down to the first."""
     steps = range(int(_LEAST_LOG * _STEPS), math.ceil(MOST_LOG * _STEPS) + 1)
     terms = [1 / math.factorial(n) for n in range(4 if dtype == np.float32 else 9, 0, -1)]
-    return np.array([math.exp(step / 8) for step in steps], dtype), np.array(terms, dtype)
+    return np.array([math.exp(step * float(_STEP)) for step in steps], dtype), np.array(
+        terms, dtype
+    )
 
 
 @shared

@@ -97,6 +97,8 @@ class Assigner:
         ragged = Ragged(boxes, labels, counts)
         with ragged.locate(given) as place:
             batch, inputs = self._checked(place, ragged)
+            if given and not len(batch.boxes):
+                batch = self._with_labels_like(place, batch, place.buffer(*given[1]))
             shape: Shape = (len(self._index.boxes),)
             if not ragged.is_one_image:
                 shape = (len(batch.offsets) - 1, *shape)
@@ -141,6 +143,11 @@ class Assigner:
         if place.device not in self._prepared:
             self._prepared[place.device] = place.kernels.prepare(self._index)
         return self._prepared[place.device]
+
+    def _with_labels_like(self, place: Place, empty: Batch, model: Array) -> Batch:
+        """A batch without boxes, such as [[], []], has no label type of its own."""
+        dtype = INT32 if model.dtype == INT32 and not self._too_wide else INT64
+        return empty._replace(labels=place.convert(place.upload(np.empty(0, dtype)), dtype))
 
     def _outputs(
         self,

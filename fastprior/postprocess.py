@@ -23,14 +23,14 @@ from ._arrays import (
     to_host,
     whole_numbers,
 )
+from ._batch import MOST_BOXES
 from ._counts import host_offsets
 from ._records import NONE, Array, Decoding, Detecting, Picks, Real
 from ._scalar import MOST_LOG, exp_tables
 from .cpu.nms import bind_nms
-from .priors.prior_set import PriorSet, checked_priors, variances_for
+from .priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
 from .targets import Detections
 
-_MOST_BOXES = 2**31 - 1
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 
 
@@ -47,7 +47,8 @@ def decode(
         if tuple(given.shape)[-1] != 4:
             raise ValueError(f"deltas must have shape (..., P, 4); got {tuple(given.shape)}")
         result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
-        place.kernels.decode(coding, _flat(place, given, view.dtype), place.flat(view))
+        if view.size:
+            place.kernels.decode(coding, _flat(place, given, view.dtype), place.flat(view))
     return result
 
 
@@ -61,8 +62,9 @@ def decode_points(
         if width == 0 or width % 2:
             raise ValueError(f"deltas must have shape (..., P, 2K); got {tuple(given.shape)}")
         result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
-        flat = _flat(place, given, view.dtype)
-        place.kernels.decode_points(coding, flat, width, place.flat(view))
+        if view.size:
+            flat = _flat(place, given, view.dtype)
+            place.kernels.decode_points(coding, flat, width, place.flat(view))
     return result
 
 
@@ -79,7 +81,7 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, classes: Any = None) -
         and type(boxes) is type(scores) is np.ndarray
         and scores.ndim == 1
         and boxes.shape == (len(scores), 4)
-        and len(scores) <= _MOST_BOXES
+        and len(scores) <= MOST_BOXES
         and boxes.flags.carray
         and scores.flags.carray
         and (direct := _direct_nms(boxes.dtype, scores.dtype, threshold))
@@ -88,8 +90,8 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, classes: Any = None) -
     with locate((("boxes", boxes), ("scores", scores), ("classes", classes))) as place:
         given = box_view(place, "boxes", boxes)
         count, dtype = len(given), precision(given)
-        if count > _MOST_BOXES:
-            raise ValueError(f"boxes has {count:,} rows; nms takes at most {_MOST_BOXES:,}")
+        if count > MOST_BOXES:
+            raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
         values = _one_each(place, "scores", scores, count)
         if classes is None:
             groups = place.upload(_NO_CLASSES)
@@ -150,13 +152,15 @@ def detect(
         most = max(1, min(max_detections, classes * job.top_k))
         layouts = ((images,), INT64), ((images, most), INT32), ((images, most), INT32)
         picks = Picks(*(place.empty(*layout)[1] for layout in layouts))
-        place.kernels.pick(coding, job, picks)
-        offsets = host_offsets(place.download(picks.counts))
+        if count:
+            place.kernels.pick(coding, job, picks)
+        offsets = host_offsets(place.download(picks.counts) if count else np.zeros(images, INT64))
         rows = int(offsets[-1])
         parts = ((rows, 4), dtype), ((rows,), score_type), ((rows,), INT64), ((rows,), INT32)
         results, views = zip(*(place.empty(*part) for part in parts), strict=True)
         out = tuple(map(place.flat, views))
-        place.kernels.write_detections(coding, job, picks, place.upload(offsets), out)
+        if rows:
+            place.kernels.write_detections(coding, job, picks, place.upload(offsets), out)
         return Detections(place.result(offsets), *results)
 
 
@@ -174,17 +178,22 @@ def _decoding(
     if isinstance(priors, PriorSet):
         boxes = place.upload(priors.boxes)
     elif is_on_host("priors", priors):
-        boxes = place.upload(checked_priors("priors", priors))
+        host = box_view(HOST, "priors", priors)
+        checked = HOST.convert(host, precision(host))
+        check_corners("priors", checked)
+        boxes = place.upload(checked)
         if place.kernels is HOST.kernels:
-            inputs.append(place.view("priors", priors))
+            inputs.append(host)
     else:  # Not checked, as that would wait for the device. A NaN prior gives a NaN box.
         boxes = box_view(place, "priors", priors)
         inputs.append(boxes)
-    if given.ndim < 2 or tuple(given.shape)[-2] != len(boxes) or not len(boxes):
+    if given.ndim < 2 or tuple(given.shape)[-2] != len(boxes):
         raise ValueError(
             f"deltas has shape {tuple(given.shape)}, but there are {len(boxes)} priors: "
             "are they this model's, at this image size?"
         )
+    if len(boxes) > MOST_PRIORS:
+        raise ValueError(f"priors must have at most {MOST_PRIORS:,} rows; got {len(boxes):,}")
     dtype = precision(boxes, given)
     tables = map(place.upload, (np.array((*variances, MOST_LOG), dtype), *exp_tables(dtype)))
     return Decoding(place.convert(boxes, dtype), *tables), given, inputs

@@ -257,3 +257,11 @@ def test_memory_follows_boxes_plus_priors(tmp_path):
             print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     """
     assert int(run_script(tmp_path, script)) < 700e6
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_batch_without_boxes_fits_either_label_buffer(backend, assigner, dtype):
+    for labels in ([[], []], [backend.put([], "int32")] * 2):
+        out = backend.targets((2, 3), labels=dtype)
+        result = backend.fetch(assigner([[], []], labels, out=out))
+        assert (result.matched.tolist(), result.labels.tolist()) == ([[-1] * 3] * 2, [[0] * 3] * 2)

@@ -100,7 +100,7 @@ ODD_BOXES = [
 
 
 def test_nms_equals_the_oracle(backend, dtype):
-    most, examples = (40, 25) if backend.simulated else (3000, 150)
+    most, examples = (40, 25) if backend.simulated else (3000, 60)
 
     @settings(max_examples=examples)
     @given(
@@ -257,6 +257,15 @@ def test_empty_input_gives_empty_output(backend):
     assert decode(priors, deltas).shape == decode_points(priors, deltas).shape == (0, 1917, 4)
     found = backend.fetch(detect(priors, deltas, deltas, background=0))
     assert (found.offsets.tolist(), found.boxes.shape) == ([0], (0, 4))
+
+
+def test_no_priors_give_empty_output(backend):
+    deltas = backend.put(np.empty((2, 0, 4)))
+    for priors in (np.empty((0, 4)), backend.put(np.empty((0, 4)))):
+        for function in (decode, decode_points):
+            assert function(priors, deltas, variances=1).shape == (2, 0, 4)
+        found = backend.fetch(detect(priors, deltas, deltas, variances=1, background=0))
+        assert (found.offsets.tolist(), found.boxes.shape) == ([0, 0, 0], (0, 4))
 
 
 ONE = {

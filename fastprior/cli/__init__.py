@@ -8,6 +8,7 @@ from typing import Any
 import typer
 from numba.core import event
 
+from ..io.shards import USER_ERRORS
 from .coverage import coverage
 from .encode import encode
 from .info import info
@@ -47,6 +48,6 @@ def main() -> None:
     event.register("numba:compile", _CompileNotice())
     try:
         app(prog_name="fastprior")
-    except (ImportError, MemoryError, OSError, ValueError) as error:
+    except USER_ERRORS as error:
         report(error)
         sys.exit(1)

@@ -15,8 +15,8 @@ from .._rules import RULES, thresholds
 from ..io.atomic import refuse_same_file, replacing
 from ..io.reading import read
 from ..io.synthetic import demo_annotations
-from ..report import figures
-from ..report.figures import IOU_BINS, OUTCOMES, percent
+from ..report.coverage import IOU_BINS, OUTCOMES, percent
+from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
 from . import options
 from .terminal import note, print_line, print_table
@@ -44,7 +44,7 @@ def coverage(
     as_json: options.AsJson = False,
 ) -> None:
     """Show which objects the priors will fail to learn."""
-    named_place(device)
+    named_place(device)  # Refuses a missing GPU before any file is read.
     thresholds(_checks.choice("rule", rule, RULES), positive, None)
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
@@ -58,7 +58,7 @@ def coverage(
             note(f"warning: {text}")
         reports = []
         for name, prior_set in zip(names, prior_sets, strict=True):
-            result = figures.coverage(data, prior_set, rule=rule, positive=positive, device=device)
+            result = measure(data, prior_set, rule=rule, positive=positive, device=device)
             reports.append(Report(name, result, result.summary()))
         source = annotations.absolute().name if annotations else "the built-in synthetic data"
         if page:

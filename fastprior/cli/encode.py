@@ -58,21 +58,22 @@ def encode(
     _checks.choice("rule", rule, RULES)
     _checks.choice("device", device, ("cpu", "cuda"))
     if not scheduler:
-        named_place(device)
+        named_place(device)  # Refuses a missing GPU before any file is read.
     sources = annotations or []
     for source in sources:
         source.stat()
     folder = _shard_folder(sources, output)
     targets: list[Path | None] = [Path(output) if output else None] * max(len(sources), 1)
     if folder:
-        targets = [folder / name for name in shards.shard_names(sources)]
+        names = shards.shard_names(sources) or ["synthetic.npz"]
+        targets = [folder / name for name in names]
     refuse_same_file([*sources, Path(priors), classes], targets)
     prior_set, reading = load_priors(priors, image_size), reading_options(source_size, classes)
 
     def job(source: Path | None, target: Path | None) -> encoding.Job:
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
-        reuse = bool(folder or scheduler)
+        reuse = bool(source and (folder or scheduler))
         return encoding.Job(source, target, prior_set, rule, device, format, reading, reuse)
 
     if folder:
@@ -95,7 +96,7 @@ def encode(
 
 
 def _shard_folder(sources: list[Path], output: str | None) -> Path | None:
-    if not (output and sources):
+    if not output:
         return None
     path = Path(output)
     if len(sources) > 1 and not path.is_dir() and (path.exists() or path.suffix == ".npz"):

@@ -9,9 +9,9 @@ import numpy as np
 import typer
 
 from ..io.atomic import refuse_same_file, replacing
-from ..io.prior_plot import plot_levels
 from ..priors.levels import Grid
 from ..priors.prior_set import PriorSet
+from ..report.prior_plot import plot_levels
 from .options import PRIORS_HELP, ImageSize, load_priors
 from .terminal import print_facts, print_table
 

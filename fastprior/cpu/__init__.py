@@ -1,5 +1,6 @@
 """The CPU back end. Private: `fastprior.cuda` has the same entry points."""
 
+from . import _lanes  # noqa: F401  It teaches Numba the functions of _scalar, for every kernel.
 from .assign import best_ious, count_rows, match, prepare, write_dense, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .decode import decode, decode_points

@@ -21,7 +21,7 @@ from numba.extending import (
 
 from .. import _scalar
 from .._records import FIELDS, LANES
-from ._launch import HELPER_OPTIONS
+from ._helpers import HELPER_OPTIONS
 
 Build = Callable[[Any, Any, Any], Any]
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
@@ -141,14 +141,6 @@ def store_flat(context: Any, out: Any, start: Any, values: Any) -> Any:
 
 
 @intrinsic
-def float_bits(context: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(value.bitwidth)), ir.IntType(64))
-
-    return types.int64(value), lower
-
-
-@intrinsic
 def at_least(context: Any, values: Any, floor: Any) -> Any:
     """An integer whose bit i says values[i] >= floor."""
 
@@ -182,24 +174,3 @@ def lane_of(context: Any, values: Any, lane: Any) -> Any:
         return builder.extract_element(*args)
 
     return values.dtype(values, types.intp), lower
-
-
-@intrinsic
-def lowest_bit(context: Any, mask: Any) -> Any:
-    """The position of the lowest set bit of a mask that is not 0."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], ir.IntType(1)(1))
-
-    return types.int64(types.int64), lower
-
-
-@intrinsic
-def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
-    """Add to an int64 counter that threads share, and return what it held before."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(counters)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "monotonic")
-
-    return types.int64(counters, types.intp, types.int64), lower

@@ -10,8 +10,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from .._records import LANES, Array
+from ._helpers import helper
 from ._lanes import lanes_pointer
-from ._launch import helper
 
 STREAM_BYTES = 32 << 20  # of the whole output
 _LINE = 64

@@ -7,8 +7,9 @@ from numba import prange
 
 from .._records import BACKGROUND, Array, Batch, Outputs, Priors, Real, Rule
 from .._scalar import ZERO, box_at, encode, put_four
-from ._lanes import fetch_add
-from ._launch import Kernel, helper, share, signed
+from ._bits import fetch_add
+from ._helpers import helper, share, signed
+from ._launch import Kernel
 from .rules import Claims, drain, match_image
 from .search import Hits, best_iou, new_hits
 from .survey import batch_types

@@ -5,8 +5,9 @@ from numba import prange
 
 from .._records import LANES, Array, Box, Real
 from .._scalar import NO_OFFSET, area, area_or_zero, box_at, convert, iou, iou_or, put_four
+from ._helpers import helper, share, signed, unsigned
 from ._lanes import load_flat, store_flat
-from ._launch import Kernel, helper, index, share, signed
+from ._launch import Kernel
 from ._stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 # Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
@@ -34,7 +35,7 @@ def _iou_run(
     box: Box, columns: Array, offset: Real, zero_division: Real, out: Array, start: int, stop: int
 ) -> None:
     box_area = area(box, offset)
-    for i in range(index(start), index(stop)):
+    for i in range(unsigned(start), unsigned(stop)):
         other = columns[0, i], columns[1, i], columns[2, i], columns[3, i]
         out[i] = iou_or(zero_division, box, box_area, other, columns[4, i], offset)
 

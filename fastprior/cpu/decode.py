@@ -4,7 +4,8 @@ from numba import prange
 
 from .._records import Array, Decoding
 from .._scalar import box_at, decode_box, decode_coordinate, four_at, put_four
-from ._launch import Kernel, share
+from ._helpers import share
+from ._launch import Kernel
 
 
 def decode(coding: Decoding, deltas: Array, out: Array) -> None:

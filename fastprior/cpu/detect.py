@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .._records import FIELDS, LANES, NONE, Array, Decoding, Detecting, Picks, Real
+from .._records import FIELDS, LANES, NONE, Array, Box, Decoding, Detecting, Picks, Real
 from .._scalar import NO_OFFSET, area, detection_box, has_nan, put_four, wins
-from ._lanes import at_least, fetch_add, load_flat, lowest_bit
-from ._launch import Kernel, helper
-from .search import put_lane, tile_ious
+from ._bits import fetch_add, lowest_bit
+from ._blocks import clear_lane, put_lane, tile_ious
+from ._helpers import helper
+from ._lanes import at_least, load_flat
+from ._launch import Kernel
 from .sort import Sorter, descending_key, new_sorter, sort_items
 
 _FIRST_ROUND, _LARGEST_ROUND = 512, 16384
@@ -101,6 +103,28 @@ def _select(
 
 
 @helper
+def _is_suppressed(kept: _Kept, label: int, box: Box, least_iou: Real) -> bool:
+    block = kept.last_slot[label] // LANES  # NONE stays NONE.
+    while block != NONE and not at_least(tile_ious(kept.blocks, block, box), least_iou):
+        block = kept.previous[block]
+    return bool(block != NONE)
+
+
+@helper
+def _keep(kept: _Kept, label: int, box: Box, blocks: int) -> int:
+    """Add the box to its class's chain of blocks, and return how many blocks are then in use."""
+    slot = kept.last_slot[label] + 1
+    if slot % LANES == 0:  # The class has no block yet, or its last is full.
+        kept.previous[blocks], slot = kept.last_slot[label] // LANES, blocks * LANES
+        blocks += 1
+        for lane in range(LANES):
+            clear_lane(kept.blocks, slot + lane)
+    kept.last_slot[label] = slot
+    put_lane(kept.blocks, slot, box, area(box, NO_OFFSET))
+    return blocks
+
+
+@helper
 def _pick_image(
     coding: Decoding,
     job: Detecting,
@@ -124,19 +148,9 @@ def _pick_image(
             if pool.seen[label] > job.top_k:
                 continue
             box = detection_box(coding, job, image, prior)
-            slot = kept.last_slot[label]
-            block = slot // LANES
-            while block != NONE and not at_least(tile_ious(kept.blocks, block, box), job.least_iou):
-                block = kept.previous[block]
-            if block != NONE or has_nan(box):
+            if _is_suppressed(kept, label, box, job.least_iou) or has_nan(box):
                 continue
-            if (slot + 1) % LANES == 0:
-                kept.previous[blocks], slot = slot // LANES, blocks * LANES - 1
-                blocks += 1
-                for lane in range(LANES):
-                    put_lane(kept.blocks, slot + 1 + lane, (0.0, 0.0, 0.0, 0.0), 1.0)
-            kept.last_slot[label] = slot + 1
-            put_lane(kept.blocks, slot + 1, box, area(box, NO_OFFSET))
+            blocks = _keep(kept, label, box, blocks)
             picks.labels[image, found], picks.prior[image, found] = label, prior
             found += 1
             if found == picks.prior.shape[1]:

@@ -7,7 +7,8 @@ from numba import prange
 
 from .._records import Array, Axis, Nest
 from .._scalar import NO_OFFSET, ONE, ZERO, area, box_at, corners, greater, iou, lesser, put_four
-from ._launch import Kernel, signed
+from ._helpers import signed
+from ._launch import Kernel
 
 
 def mirror_prior_box(x: Axis, y: Axis, nest: Nest, out: Array) -> None:

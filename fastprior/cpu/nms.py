@@ -12,9 +12,10 @@ import numpy as np
 
 from .._records import FIELDS, LANES, Array, Box, Real
 from .._scalar import NO_OFFSET, area, box_at, greater, has_nan, lesser
+from ._blocks import clear_lane, put_lane, tile_ious
+from ._helpers import helper, unsigned
 from ._lanes import at_least
-from ._launch import Kernel, helper, index, read_only
-from .search import put_lane, tile_ious
+from ._launch import Kernel, read_only
 from .sort import Sorter, descending_key, new_sorter, sort_items
 
 # Up to here a grid costs more than it saves.
@@ -109,7 +110,7 @@ def _clear(layout: _Layout, count: int) -> None:
     for block in range(used):
         layout.suppressed[block] = 0
     for slot in range(count, used * LANES):
-        put_lane(layout.blocks, slot, (0.0, 0.0, 0.0, 0.0), 1.0)
+        clear_lane(layout.blocks, slot)
 
 
 @helper
@@ -120,15 +121,15 @@ def _lay_out(boxes: Array, rows: Array, x: _Cells, y: _Cells, layout: _Layout) -
         starts[cell] = 0
     widest = tallest = 0.0
     for i in range(len(rows)):
-        box = box_at(boxes, index(rows[i]))
+        box = box_at(boxes, unsigned(rows[i]))
         slots[i] = _cell(y, _middle(box, 1)) * x.count + _cell(x, _middle(box, 0))
-        starts[index(slots[i] + 2)] += 1
+        starts[unsigned(slots[i] + 2)] += 1
         if _interacts(box):
             widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
     for cell in range(2, x.count * y.count + 2):
         starts[cell] += starts[cell - 1]
     for i in range(len(rows)):
-        box, cursor = box_at(boxes, index(rows[i])), index(slots[i] + 1)
+        box, cursor = box_at(boxes, unsigned(rows[i])), unsigned(slots[i] + 1)
         slots[i] = starts[cursor]
         starts[cursor] += 1
         put_lane(blocks, slots[i], box, area(box, NO_OFFSET))
@@ -147,24 +148,24 @@ def _span(
 def _mark(layout: _Layout, box: Box, floor: Real, first: int, last: int) -> None:
     """Whole blocks: a mark on a box that is already settled does no harm."""
     for block in range(first // LANES, (last + LANES - 1) // LANES):
-        layout.suppressed[index(block)] |= at_least(tile_ious(layout.blocks, block, box), floor)
+        layout.suppressed[unsigned(block)] |= at_least(tile_ious(layout.blocks, block, box), floor)
 
 
 @helper
 def _is_suppressed(layout: _Layout, slot: int) -> int:
-    return int((layout.suppressed[index(slot) // LANES] >> (slot & (LANES - 1))) & 1)
+    return int((layout.suppressed[unsigned(slot) // LANES] >> (slot & (LANES - 1))) & 1)
 
 
 @helper
 def _suppress_few(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
     """Without a grid: the boxes lie in score order, and a kept one tests all that follow."""
     for i in range(len(rows)):
-        box = box_at(boxes, index(rows[i]))
+        box = box_at(boxes, unsigned(rows[i]))
         put_lane(layout.blocks, i, box, area(box, NO_OFFSET))
     for i in range(len(rows)):
         if not _is_suppressed(layout, i):
-            keep[index(rows[i])] = True
-            _mark(layout, box_at(boxes, index(rows[i])), floor, i + 1, len(rows))
+            keep[unsigned(rows[i])] = True
+            _mark(layout, box_at(boxes, unsigned(rows[i])), floor, i + 1, len(rows))
 
 
 @helper
@@ -179,8 +180,8 @@ def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Arr
     for i in range(len(rows)):
         if _is_suppressed(layout, slots[i]):
             continue
-        keep[index(rows[i])] = True
-        box = box_at(boxes, index(rows[i]))
+        keep[unsigned(rows[i])] = True
+        box = box_at(boxes, unsigned(rows[i]))
         if not _interacts(box):
             continue
         # Areas near underflow round too coarsely for the bound.
@@ -188,7 +189,13 @@ def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Arr
         left, right = _span(x, _middle(box, 0), box[2] - box[0], widest, own_reach)
         top, bottom = _span(y, _middle(box, 1), box[3] - box[1], tallest, own_reach)
         for band in range(top * x.count, (bottom + 1) * x.count, x.count):
-            _mark(layout, box, floor, starts[index(band + left)], starts[index(band + right + 1)])
+            _mark(
+                layout,
+                box,
+                floor,
+                starts[unsigned(band + left)],
+                starts[unsigned(band + right + 1)],
+            )
 
 
 @helper
@@ -227,7 +234,7 @@ def _keep_best(
     kept = 0
     for i in range(count):
         ranked[kept] = ranked[i]
-        kept += keep[index(ranked[i])]
+        kept += keep[unsigned(ranked[i])]
     return kept
 
 

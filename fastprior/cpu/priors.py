@@ -7,8 +7,9 @@ from numba import prange
 
 from .._records import LANES, Array, Axis
 from .._scalar import centre, edge
+from ._helpers import helper, share, unsigned
 from ._lanes import load_flat
-from ._launch import Kernel, helper, index, share
+from ._launch import Kernel
 from ._stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 
@@ -45,7 +46,7 @@ def _interleave(xs: Array, ys: Array, streams: bool, out: Array) -> None:
         out[i] = xs[i] + ys[i]
     for i in range(start, stop, LANES):
         stream_lanes(out, i, load_flat(xs, i) + load_flat(ys, i))
-    for i in range(index(stop), index(len(out))):
+    for i in range(unsigned(stop), unsigned(len(out))):
         out[i] = xs[i] + ys[i]
 
 

@@ -16,8 +16,8 @@ from .._scalar import (
     overlap_sides,
     wins,
 )
-from ._lanes import lowest_bit
-from ._launch import helper
+from ._bits import lowest_bit
+from ._helpers import helper
 from .search import Hits, collect, probe
 
 
@@ -65,7 +65,8 @@ def match_image(priors: Priors, rule: Rule, image: Batch, hits: Hits, claims: Cl
         if found == 0:
             continue
         if rule.rescue == ALL_TIED:
-            rows += _rescue_tied(priors, rule, image, best_iou, found, hits, claims)
+            if best_iou < rule.positive:  # Or else the tied priors have their own best box already.
+                rows += _rescue_tied(priors, rule, image, best_iou, found, hits, claims)
         elif rule.rescue == BIPARTITE:
             rows += _settle(priors, rule, image, row, best_prior, best_iou, hits, claims)
         else:

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._records import AREA, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Priors, Real
-from .._scalar import NO_OFFSET, ONE, ZERO, area, greater, iou, iou_bound, lesser
-from ._lanes import at_least, highest, lane_of, load, lowest_bit
-from ._launch import allocator, helper, index
+from .._records import AREA, HEIGHT, WIDTH, Array, Box, Priors, Real
+from .._scalar import NO_OFFSET, ONE, ZERO, area, greater, iou_bound, lesser
+from ._bits import lowest_bit
+from ._blocks import block_corners, tile_ious
+from ._helpers import allocator, helper, unsigned
+from ._lanes import at_least, highest, lane_of, load
 
 
 class Hits(NamedTuple):
@@ -27,33 +29,9 @@ def new_hits(priors: Priors) -> Hits:
 
 
 @helper
-def _corners(blocks: Array, block: int) -> Box:
-    return (
-        load(blocks, block, X1),
-        load(blocks, block, Y1),
-        load(blocks, block, X2),
-        load(blocks, block, Y2),
-    )
-
-
-@helper
-def tile_ious(blocks: Array, tile: int, box: Box) -> Real:
-    return iou(box, area(box, NO_OFFSET), _corners(blocks, tile), load(blocks, tile, AREA))
-
-
-@helper
-def put_lane(blocks: Array, slot: int, box: Box, box_area: Real) -> None:
-    """Store a box for `tile_ious`, in lane slot % LANES of block slot // LANES."""
-    block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
-    blocks[block, X1, lane], blocks[block, Y1, lane] = box[0], box[1]
-    blocks[block, X2, lane], blocks[block, Y2, lane] = box[2], box[3]
-    blocks[block, AREA, lane] = box_area
-
-
-@helper
 def _bounds(blocks: Array, block: int, box: Box) -> Real:
     widest, tallest = load(blocks, block, WIDTH), load(blocks, block, HEIGHT)
-    hull, least_area = _corners(blocks, block), load(blocks, block, AREA)
+    hull, least_area = block_corners(blocks, block), load(blocks, block, AREA)
     return iou_bound(box, area(box, NO_OFFSET), hull, widest, tallest, least_area)
 
 
@@ -85,36 +63,36 @@ def collect(priors: Priors, box: Box, floor: Real, enough: Real, hits: Hits) -> 
     tiles = levels[1]
     head, tail, found = 0, 0, 0
     for top in range(levels[len(levels) - 2], levels[len(levels) - 1]):
-        queue[index(tail)] = top
+        queue[unsigned(tail)] = top
         tail += 1
     # Breadth first, so that neighbouring steps are independent and the tiles come last.
-    while head < tail and queue[index(head)] >= tiles:
-        block = queue[index(head)]
+    while head < tail and queue[unsigned(head)] >= tiles:
+        block = queue[unsigned(head)]
         head += 1
         mask = at_least(_bounds(blocks, block, box), floor)
         while mask:
-            queue[index(tail)] = children[index(block), index(lowest_bit(mask))]
+            queue[unsigned(tail)] = children[unsigned(block), unsigned(lowest_bit(mask))]
             tail += 1
             mask &= mask - 1
     if floor < enough:
         # A pass without branches finds the true floor, which spares most tiles the slow one.
         best = floor
         for place in range(head, tail):
-            hits.peaks[index(place)] = highest(tile_ious(blocks, queue[index(place)], box))
-            best = greater(best, hits.peaks[index(place)])
+            hits.peaks[unsigned(place)] = highest(tile_ious(blocks, queue[unsigned(place)], box))
+            best = greater(best, hits.peaks[unsigned(place)])
         floor, last = lesser(best, enough), tail
         tail = head
         for place in range(head, last):
-            queue[index(tail)] = queue[index(place)]
-            tail += hits.peaks[index(place)] >= floor
+            queue[unsigned(tail)] = queue[unsigned(place)]
+            tail += hits.peaks[unsigned(place)] >= floor
     for place in range(head, tail):
-        tile = queue[index(place)]
+        tile = queue[unsigned(place)]
         ious = tile_ious(blocks, tile, box)
         mask = at_least(ious, floor)
         while mask:
             lane = lowest_bit(mask)
-            hits.prior[index(found)] = children[index(tile), index(lane)]
-            hits.iou[index(found)] = lane_of(ious, lane)
+            hits.prior[unsigned(found)] = children[unsigned(tile), unsigned(lane)]
+            hits.iou[unsigned(found)] = lane_of(ious, lane)
             found += 1
             mask &= mask - 1
     return found

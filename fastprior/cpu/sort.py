@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._records import Array, Real
-from ._lanes import float_bits, lowest_bit
-from ._launch import allocator, helper, index
+from ._bits import float_bits, lowest_bit
+from ._helpers import allocator, helper, unsigned
 
 BUCKETS = 1 << 11
 _FEW, _FEW_BUCKETS = 192, 128
@@ -40,9 +40,9 @@ def sort_items(sorter: Sorter, count: int) -> None:
     keys, items = sorter.keys, sorter.items
     lowest, varying = keys[items[0]] if count else 0, 0
     for i in range(count):
-        lowest = min(lowest, keys[index(items[i])])
+        lowest = min(lowest, keys[unsigned(items[i])])
     for i in range(count):
-        varying |= keys[index(items[i])] - lowest
+        varying |= keys[unsigned(items[i])] - lowest
     if count <= _FEW:
         _sort_by_top_digit(sorter, count, lowest, varying)
     else:
@@ -58,11 +58,11 @@ def _sort_by_top_digit(sorter: Sorter, count: int, lowest: int, varying: int) ->
         shift += 1
     _spread(keys, lowest, shift, buckets[:_FEW_BUCKETS], items[:count], spare)
     for i in range(count):
-        key, place = keys[index(spare[i])], i
-        while place > 0 and keys[index(items[index(place - 1)])] > key:
-            items[index(place)] = items[index(place - 1)]
+        key, place = keys[unsigned(spare[i])], i
+        while place > 0 and keys[unsigned(items[unsigned(place - 1)])] > key:
+            items[unsigned(place)] = items[unsigned(place - 1)]
             place -= 1
-        items[index(place)] = spare[i]
+        items[unsigned(place)] = spare[i]
 
 
 @helper
@@ -86,13 +86,13 @@ def _spread(
     for bucket in range(len(buckets)):
         buckets[bucket] = 0
     for i in range(len(source)):
-        buckets[_digit(keys[index(source[i])] - lowest, shift, len(buckets))] += 1
+        buckets[_digit(keys[unsigned(source[i])] - lowest, shift, len(buckets))] += 1
     total = 0
     for bucket in range(len(buckets)):
         buckets[bucket], total = total, total + buckets[bucket]
     for i in range(len(source)):
-        digit = _digit(keys[index(source[i])] - lowest, shift, len(buckets))
-        target[index(buckets[digit])] = source[i]
+        digit = _digit(keys[unsigned(source[i])] - lowest, shift, len(buckets))
+        target[unsigned(buckets[digit])] = source[i]
         buckets[digit] += 1
 
 

@@ -8,8 +8,9 @@ groups. The order decides only how much is pruned, never a result.
 import numpy as np
 
 from .._records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X2, Y2, Array, Priors
-from .._scalar import NO_OFFSET, area, box_at
-from ._launch import Kernel, helper
+from .._scalar import NO_OFFSET, area, box_at, four_at
+from ._helpers import helper
+from ._launch import Kernel
 
 # A search scans the whole top level. Keeping it wide keeps shapes apart, and so bounds tight.
 _TOP_ENTRIES = 8 * LANES
@@ -24,7 +25,7 @@ def build_index(boxes: Array, variances: Array) -> Priors:
     entries = np.empty((len(boxes), FIELDS), boxes.dtype)
     keys = np.empty(len(boxes), np.int64)
     _describe(boxes, entries, keys)
-    members = np.argsort(keys)
+    members = np.argsort(keys, kind="stable")  # On grids, quicker than the default.
     if keys[members[0]] < 0:
         members = members[keys[members] >= 0]
     shapes = keys[members] >> 2 * _POSITION_BITS
@@ -90,7 +91,7 @@ def _quarter_octave(side: float) -> int:
 @Kernel
 def _describe(tasks: int, boxes: Array, entries: Array, keys: Array) -> None:
     """Each prior's fields and sort key. Priors without area get key -1 and stay out."""
-    low, high = np.inf, -np.inf
+    flat, low, high = boxes.reshape(-1), np.inf, -np.inf
     for prior in range(len(boxes)):
         x1, y1, x2, y2 = box_at(boxes, prior)
         low, high = min(low, x1 + x2, y1 + y2), max(high, x1 + x2, y1 + y2)
@@ -100,9 +101,12 @@ def _describe(tasks: int, boxes: Array, entries: Array, keys: Array) -> None:
         fields = x1, y1, x2, y2, x2 - x1, y2 - y1, area((x1, y1, x2, y2), NO_OFFSET)
         for field in range(FIELDS):
             entries[prior, field] = fields[field]
+    for prior in range(len(boxes)):  # A loop of its own, which vectorises.
+        x1, y1, x2, y2 = four_at(flat, prior)
         shape = _hilbert(_quarter_octave(x2 - x1), _quarter_octave(y2 - y1), _SHAPE_BITS)
-        place = _hilbert(int((x1 + x2 - low) * scale), int((y1 + y2 - low) * scale), _POSITION_BITS)
-        keys[prior] = (shape << 2 * _POSITION_BITS | place) if fields[AREA] > 0 else -1
+        x, y = np.int32((x1 + x2 - low) * scale), np.int32((y1 + y2 - low) * scale)
+        key = shape << 2 * _POSITION_BITS | _hilbert(int(x), int(y), _POSITION_BITS)
+        keys[prior] = key if area((x1, y1, x2, y2), NO_OFFSET) > 0 else -1
 
 
 @Kernel

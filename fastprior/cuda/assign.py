@@ -36,9 +36,9 @@ from .._scalar import (
     put_four,
     wins,
 )
-from ._launch import download, launch, scratch, upload
+from ._launch import download, launch, scratch, upload, wait
 from ._runtime import cuda, memory
-from .search import Matches, best_priors
+from .search import BestPriors, best_priors
 
 _CHUNK = 512  # priors
 _STAGE = 256  # boxes
@@ -60,11 +60,11 @@ def prepare(priors: Priors) -> DevicePriors:
         np.minimum.reduceat(sides[:, 0] * sides[:, 1], starts),
     ]
     on_device = DevicePriors(Priors(*map(upload, priors)), upload(np.column_stack(fields)))
-    download(on_device.priors.variances)  # Waits for the copies.
+    wait()
     return on_device
 
 
-def match(on_device: DevicePriors, rule: Rule, batch: Batch) -> Matches:
+def match(on_device: DevicePriors, rule: Rule, batch: Batch) -> BestPriors:
     return best_priors(on_device.priors, rule, batch)
 
 
@@ -73,13 +73,13 @@ def best_ious(on_device: DevicePriors, rule: Rule, batch: Batch) -> Array:
 
 
 def write_dense(
-    on_device: DevicePriors, rule: Rule, batch: Batch, found: Matches, out: Outputs
+    on_device: DevicePriors, rule: Rule, batch: Batch, found: BestPriors, out: Outputs
 ) -> None:
     tasks = (len(batch.offsets) - 1) * len(on_device.chunks)
     launch(_write_dense, tasks, *on_device, rule, batch, found, out)
 
 
-def count_rows(on_device: DevicePriors, rule: Rule, batch: Batch, found: Matches) -> Array:
+def count_rows(on_device: DevicePriors, rule: Rule, batch: Batch, found: BestPriors) -> Array:
     """Rows of the sparse form, on the host, for each image and each of its parts."""
     images, chunks = len(batch.offsets) - 1, len(on_device.chunks)
     counts = scratch((images * chunks,), np.int32)
@@ -91,7 +91,7 @@ def write_sparse(
     on_device: DevicePriors,
     rule: Rule,
     batch: Batch,
-    found: Matches,
+    found: BestPriors,
     starts: Array,
     prior_out: Array,
     out: Outputs,
@@ -104,7 +104,7 @@ def write_sparse(
 
 @cuda.jit(device=True)
 def _can_matter(
-    chunks: Array, chunk: int, rule: Rule, batch: Batch, found: Matches, row: int
+    chunks: Array, chunk: int, rule: Rule, batch: Batch, found: BestPriors, row: int
 ) -> bool:
     box = box_at(batch.boxes, row)
     if not is_usable(box, batch.labels[row], rule):
@@ -122,7 +122,7 @@ def _match_chunk(
     chunks: Array,
     rule: Rule,
     batch: Batch,
-    found: Matches,
+    found: BestPriors,
     image: int,
     chunk: int,
     matched: Array,
@@ -181,7 +181,7 @@ def _match_chunk(
 
 
 @cuda.jit(device=True)
-def _write_row(
+def _write_match(
     priors: Priors,
     rule: Rule,
     batch: Batch,
@@ -204,7 +204,7 @@ def _write_row(
 
 @cuda.jit
 def _write_dense(
-    priors: Priors, chunks: Array, rule: Rule, batch: Batch, found: Matches, out: Outputs
+    priors: Priors, chunks: Array, rule: Rule, batch: Batch, found: BestPriors, out: Outputs
 ) -> None:
     matched = memory.shared.array(_CHUNK, np.int32)
     for task in range(cuda.blockIdx.x, (len(batch.offsets) - 1) * len(chunks), cuda.gridDim.x):
@@ -213,7 +213,7 @@ def _write_dense(
         first = image * len(priors.boxes) + chunk * _CHUNK
         for slot in range(cuda.threadIdx.x, size, cuda.blockDim.x):
             prior = chunk * _CHUNK + slot
-            _write_row(priors, rule, batch, image, prior, matched[slot], out, first + slot)
+            _write_match(priors, rule, batch, image, prior, matched[slot], out, first + slot)
         # A thread per value, so that a warp's stores are adjacent.
         for i in range(cuda.threadIdx.x, 4 * size, cuda.blockDim.x):
             if matched[i >> 2] < 0:
@@ -230,7 +230,7 @@ def _rows_before(matched: Array, slot: int) -> int:
 
 @cuda.jit
 def _count_rows(
-    priors: Priors, chunks: Array, rule: Rule, batch: Batch, found: Matches, counts: Array
+    priors: Priors, chunks: Array, rule: Rule, batch: Batch, found: BestPriors, counts: Array
 ) -> None:
     matched = memory.shared.array(_CHUNK, np.int32)
     for task in range(cuda.blockIdx.x, len(counts), cuda.gridDim.x):
@@ -249,7 +249,7 @@ def _write_sparse(
     chunks: Array,
     rule: Rule,
     batch: Batch,
-    found: Matches,
+    found: BestPriors,
     starts: Array,
     prior_out: Array,
     out: Outputs,
@@ -264,6 +264,6 @@ def _write_sparse(
             if matched[slot] != BACKGROUND:
                 prior, row = chunk * _CHUNK + slot, starts[task] + _rows_before(matched, slot)
                 prior_out[row] = prior
-                _write_row(priors, rule, batch, image, prior, matched[slot], out, row)
+                _write_match(priors, rule, batch, image, prior, matched[slot], out, row)
                 if matched[slot] == IGNORED:
                     put_four(out.deltas, row, (ZERO, ZERO, ZERO, ZERO))

@@ -35,16 +35,16 @@ _THREADS = 64
 _SETTLING = 32
 
 
-class Matches(NamedTuple):
+class BestPriors(NamedTuple):
     """For each box, the prior that it is given (or NONE) and their IoU (or 0)."""
 
     prior: Array
     iou: Array
 
 
-def best_priors(priors: Priors, rule: Rule, batch: Batch) -> Matches:
+def best_priors(priors: Priors, rule: Rule, batch: Batch) -> BestPriors:
     boxes = len(batch.boxes)
-    found = Matches(scratch((boxes,), np.int32), scratch((boxes,), priors.boxes.dtype))
+    found = BestPriors(scratch((boxes,), np.int32), scratch((boxes,), priors.boxes.dtype))
     launch(_best_priors, boxes, priors, rule, batch, found, threads=_THREADS)
     if rule.rescue == BIPARTITE and boxes > 1:
         holders = scratch((min(len(batch.offsets) - 1, _SETTLING), len(priors.boxes)), np.int32)
@@ -70,7 +70,7 @@ def _bound(blocks: Array, block: int, lane: int, box: Box) -> Real:
 
 
 @cuda.jit(device=True)
-def _can_take(holders: Array, found: Matches, row: int, prior: int, score: Real) -> bool:
+def _can_take(holders: Array, found: BestPriors, row: int, prior: int, score: Real) -> bool:
     if len(holders) == 0 or holders[prior] == NONE:
         return True
     return bool(wins(score, row, found.iou[holders[prior]], holders[prior], False))
@@ -78,7 +78,7 @@ def _can_take(holders: Array, found: Matches, row: int, prior: int, score: Real)
 
 @cuda.jit(device=True)
 def _best_of_tile(
-    priors: Priors, rule: Rule, box: Box, row: int, tile: int, holders: Array, found: Matches
+    priors: Priors, rule: Rule, box: Box, row: int, tile: int, holders: Array, found: BestPriors
 ) -> tuple[int, Real]:
     best_prior, best_iou = NONE, ZERO
     for lane in range(LANES):
@@ -127,7 +127,7 @@ def _probe(priors: Priors, box: Box) -> int:
 
 @cuda.jit(device=True)
 def _search(
-    priors: Priors, rule: Rule, box: Box, row: int, holders: Array, found: Matches
+    priors: Priors, rule: Rule, box: Box, row: int, holders: Array, found: BestPriors
 ) -> tuple[int, Real]:
     """The best prior that the box can take. Every thread of the block must call it."""
     blocks, children, levels = priors.blocks, priors.children, priors.levels
@@ -150,7 +150,7 @@ def _search(
 
 
 @cuda.jit
-def _best_priors(priors: Priors, rule: Rule, batch: Batch, found: Matches) -> None:
+def _best_priors(priors: Priors, rule: Rule, batch: Batch, found: BestPriors) -> None:
     for row in range(cuda.blockIdx.x, len(batch.boxes), cuda.gridDim.x):
         box = box_at(batch.boxes, row)
         prior, score = NONE, ZERO
@@ -161,7 +161,7 @@ def _best_priors(priors: Priors, rule: Rule, batch: Batch, found: Matches) -> No
 
 
 @cuda.jit
-def _settle(priors: Priors, rule: Rule, batch: Batch, found: Matches, tables: Array) -> None:
+def _settle(priors: Priors, rule: Rule, batch: Batch, found: BestPriors, tables: Array) -> None:
     """Deferred acceptance, as in cpu/rules.py. All threads of a block take the same branches."""
     blocks = min(cuda.gridDim.x, len(tables))
     if cuda.blockIdx.x >= blocks:

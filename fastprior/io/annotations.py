@@ -20,7 +20,7 @@ class Annotations:
     boxes: (N, 4) float64 x1, y1, x2, y2 in pixels.
     labels: (N,) int64 from 1 to K; label k is class_names[k - 1].
     counts: (B,) int64 boxes per image.
-    image_ids: (B,). COCO's ids, as int64 if all are numbers; else the files' names without suffix.
+    image_ids: (B,). COCO's ids, as int64 if all are numbers; else relative paths without suffix.
     image_sizes: (B, 2) int64 height, width.
     skipped: how many annotations were left out, by reason.
     image_names: each image's file name, or its id.

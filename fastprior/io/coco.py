@@ -195,7 +195,7 @@ def _annotation(record: Record) -> tuple[Id, Id, tuple[float, ...]] | str:
 def _categories(document: Record, used: set[Id]) -> dict[Id, str]:
     """Names by id, in the order of the ids. Without a list, the ids in use name themselves."""
     names = {} if document.get("categories") else {key: str(key) for key in used}
-    if not names and document.get("categories"):
+    if document.get("categories"):
         for key, name in _each(document, "categories", _category):
             if names.setdefault(key, name) != name:
                 raise ValueError(f"categories {names[key]!r} and {name!r} both have id {key!r}")

@@ -51,7 +51,9 @@ def identify(path: Path, format: str | None) -> tuple[Path, str]:
     for file in files_in(path) if format in (None, "coco") else ():
         found[file.suffix.lower()].append(file)
     if format is None:
-        has_labels = any(map(starts_with_a_row, found[".txt"]))
+        # VOC's own lists have rows such as "2011_003279 1 -1".
+        texts = [file for file in found[".txt"] if "imagesets" not in _folders(file, path)]
+        has_labels = any(map(starts_with_a_row, texts))
         if has_labels and found[".xml"]:
             raise ValueError(f"{path}: it holds both VOC and YOLO files; pass format (--format)")
         format = "voc" if found[".xml"] else "coco" if found[".json"] and not has_labels else "yolo"
@@ -61,6 +63,10 @@ def identify(path: Path, format: str | None) -> tuple[Path, str]:
         listed = ", ".join(str(file.relative_to(path)) for file in found[".json"][:5])
         raise ValueError(f"{path}: it holds {len(found['.json'])} JSON files; name one ({listed})")
     return found[".json"][0], format
+
+
+def _folders(file: Path, top: Path) -> list[str]:
+    return [part.lower() for part in file.parent.relative_to(top).parts]
 
 
 def _sniff(path: Path) -> str:

@@ -9,17 +9,22 @@ from .._extras import require
 from .atomic import remove_partials
 from .encoding import Job, run
 
+# What a command reports in one line, without a traceback.
+USER_ERRORS = (ImportError, MemoryError, OSError, ValueError)
 _CONNECT_SECONDS = 10
 Outcome = tuple[Job, dict[str, Any] | Exception]
 
 
 def shard_names(sources: Sequence[Path]) -> list[str]:
-    """Each source's stem. Where stems repeat, its path below the folder that all share."""
+    """A file's stem or a folder's name; where those repeat, its path below their common folder."""
     paths = [Path(os.path.abspath(source)) for source in sources]
-    names = [path.stem for path in paths]
+    names = [path.name if path.is_dir() else path.stem for path in paths]
     if len({name.casefold() for name in names}) < len(names):
         common = os.path.commonpath([path.parent for path in paths])
-        names = ["-".join([*path.parent.relative_to(common).parts, path.stem]) for path in paths]
+        names = [
+            "-".join([*path.parent.relative_to(common).parts, name])
+            for path, name in zip(paths, names, strict=True)
+        ]
     owners: dict[str, Path] = {}
     for name, source in zip(names, sources, strict=True):
         if name.casefold() in owners:
@@ -32,7 +37,7 @@ def _attempt(job: Job) -> dict[str, Any] | Exception:
     """One bad file does not stop the others."""
     try:
         return run(job)
-    except (ImportError, MemoryError, OSError, ValueError) as error:
+    except USER_ERRORS as error:
         return error
 
 

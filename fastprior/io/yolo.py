@@ -25,6 +25,8 @@ def read_yolo(path: Path, options: Options) -> Annotations:
     related = {name.casefold() for name in own or ()} & {name.casefold() for name in given or ()}
     names = own if given is None or related else given
     common = Path(os.path.commonpath([entry.key.parent for entry in entries]))
+    pictures = [entry.image.parent for entry in entries if entry.image]
+    common_to_images = os.path.commonpath(pictures or [common])
     images, assumed = [], 0
     for entry in entries:
         size = header_size(entry.image) or options.image_size
@@ -36,7 +38,8 @@ def read_yolo(path: Path, options: Options) -> Annotations:
             )
         rows = _rows(entry.labels, size, names, config.keypoints) if entry.labels else []
         key = entry.key.relative_to(common).as_posix()
-        images.append(Image(key, key + (entry.image.suffix if entry.image else ""), size, rows))
+        name = entry.image.relative_to(common_to_images).as_posix() if entry.image else key
+        images.append(Image(key, name, size, rows))
     if assumed:
         warnings.warn(
             f"{assumed:,} images of {path} could not be read, and count as "

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _checks
 from .._arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
-from .._records import Array
+from .._records import Array, Axis
 from . import dialects
 from .dialects import DIALECTS
 from .levels import Grid, Level
@@ -122,15 +122,15 @@ class PriorBox:
                 dtype = FLOAT32 if out is None else place.buffer("out", out).dtype
             if dtype is not FLOAT32:
                 dtype = _output_dtype("dtype" if out is None else "out's dtype", dtype)
-            shape, tables = _plan(self, feature, dtype)
+            shape, x, y, half_sides, variances = _plan(self, feature, dtype)
             result, view = place.output(out, shape, dtype)
-            place.kernels.prior_box(*tables, place.flat(view))
+            place.kernels.prior_box(x, y, half_sides, variances, place.flat(view))
         return result
 
     def _level(self, feature: tuple[int, int]) -> Level:
         def write(out: Array) -> None:
-            tables = _plan(self, feature, FLOAT32)[1][:-1]
-            HOST.kernels.prior_box(*tables, np.empty(0, FLOAT32), out.ravel())
+            _, x, y, half_sides, _ = _plan(self, feature, FLOAT32)
+            HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
 
         step_y, step_x = map(float, dialects.steps(self, feature))
         return Level(Grid(feature, (step_y, step_x), self._sides, self.offset), write)
@@ -162,14 +162,14 @@ class PriorBox:
 
 
 @lru_cache(256)
-def _plan(layer: PriorBox, feature: tuple[int, int], dtype: DType) -> tuple[Shape, tuple[Any, ...]]:
+def _plan(
+    layer: PriorBox, feature: tuple[int, int], dtype: DType
+) -> tuple[Shape, Axis, Axis, Array, Array]:
     """The output's shape and the kernel's tables, which take longer to make than a small map."""
     sides = dialects.cell_sides(layer, dtype) if dtype == FLOAT64 else layer._sides
-    half_sides, variances = (
-        dialects.half_sides(layer, sides, feature),
-        np.array(layer.variances, FLOAT32),
-    )
-    return layer._shape(*feature), (*dialects.axes(layer, feature, dtype), half_sides, variances)
+    x, y = dialects.axes(layer, feature, dtype)
+    half_sides = dialects.half_sides(layer, sides, feature)
+    return layer._shape(*feature), x, y, half_sides, np.array(layer.variances, FLOAT32)
 
 
 def _output_dtype(name: str, value: Any) -> DType:

@@ -128,13 +128,17 @@ def checked_priors(name: str, value: Any) -> Array:
     if not 0 < len(view) <= MOST_PRIORS:
         raise ValueError(f"{name} must have from 1 to {MOST_PRIORS:,} rows; got {len(view):,}")
     boxes = np.array(view, precision(view), order="C")
+    boxes.flags.writeable = False
+    check_corners(name, boxes)
+    return boxes
+
+
+def check_corners(name: str, boxes: Array) -> None:
     if (row := first_bad_prior(boxes)) >= 0:
         raise ValueError(
             f"{name}: row {row} is {boxes[row].tolist()}; a prior must be finite "
             f"(within {COORDINATE_LIMIT:.0e}) with x2 >= x1 and y2 >= y1"
         )
-    boxes.flags.writeable = False
-    return boxes
 
 
 def _level(index: int, pair: Any) -> tuple[PriorBox, tuple[int, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .figures import IOU_BINS, OUTCOMES, Coverage
+from .coverage import IOU_BINS, OUTCOMES, Coverage
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 460, 58, 20, 12, 42
 _CELLS = 56  # of the density plot, along each axis

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..io.text import visible
 from .charts import iou_chart, shape_chart, share_bar, small_bars
-from .figures import OUTCOMES, Coverage, percent
+from .coverage import OUTCOMES, Coverage, percent
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 24px auto;

@@ -123,3 +123,16 @@ def test_no_scheduler_at_the_address(tmp_path, scheme):
         done = command("encode", "--scheduler", address, cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert f"cannot reach a Dask scheduler at {address}" in done.stderr
+
+
+def test_a_folder_keeps_its_whole_name(tmp_path):
+    for name in ("set.2023", "set.2024"):
+        (tmp_path / name).mkdir()
+        save(tmp_path / name, coco())
+    shards = encode(tmp_path, "set.2023", "set.2024", "-o", "out")["shards"]
+    assert shards == ["out/set.2023.npz", "out/set.2024.npz"]
+
+
+def test_the_synthetic_data_goes_into_a_folder_too(tmp_path):
+    assert encode(tmp_path, "-o", "out/")["shards"] == ["out/synthetic.npz"]
+    assert (tmp_path / "out/synthetic.npz").is_file()

@@ -19,7 +19,7 @@ from numba.cuda.typing.typeof import typeof
 
 import fastprior
 from fastprior import _arrays, _scalar
-from fastprior.cuda import convert
+from fastprior.cuda import _copy
 
 CAPABILITY = (7, 5)
 dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
@@ -55,7 +55,7 @@ def call_everything(dtype):
         out = layer.generate(2, dtype=dtype)
         if dialect == "bigdl" and dtype != "float16":
             fastprior.mirror.prior_box(layer, 2, out)
-    convert.copy_rows(
+    _copy.copy_rows(
         boxes[:, ::2], np.empty((2, 2), "float64" if dtype == "float64" else "float32"), 0
     )
     if dtype == "float16":
@@ -64,7 +64,7 @@ def call_everything(dtype):
     fastprior.box_area(boxes)
     fastprior.box_convert(boxes, "xyxy", "xywh")
     fastprior.offsets_from_counts([1, 2])
-    convert.copy_rows(np.ones(4, "uint8")[::2], np.empty(2, "int64"), 0)
+    _copy.copy_rows(np.ones(4, "uint8")[::2], np.empty(2, "int64"), 0)
     fastprior.decode(boxes, boxes, variances=1)
     fastprior.decode_points(boxes, boxes, variances=1)
     fastprior.nms(boxes, boxes[:, 0], 0.5)
@@ -82,7 +82,11 @@ if __name__ == "__main__":
     for found in pkgutil.iter_modules(fastprior.cuda.__path__):
         module = importlib.import_module(f"fastprior.cuda.{found.name}")
         vars(module).update(
-            launch=compile_launch, scratch=np.ones, upload=np.array, download=np.array
+            launch=compile_launch,
+            scratch=np.ones,
+            upload=np.array,
+            download=np.array,
+            wait=lambda: None,
         )
         for value in vars(module).values():
             if isinstance(value, dispatcher.CUDADispatcher) and not value.targetoptions.get(

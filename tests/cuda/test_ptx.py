@@ -37,7 +37,7 @@ def test_every_kernel_compiles_for_every_dtype(reports):
         dtype: kernels - {entry["kernel"] for entry in compiled if entry["dtype"] == dtype}
         for dtype in ("float32", "float64")
     }
-    integers_only = {"boxes._offsets_from_counts", "convert._copy_vector"}
+    integers_only = {"boxes._offsets_from_counts", "_copy._copy_vector"}
     assert missing["float32"] == {"mirror._double_priors"}
     assert missing["float64"] == {"mirror._float_priors", *integers_only}
     assert "priors._prior_box" in {e["kernel"] for e in compiled if e["dtype"] == "float16"}

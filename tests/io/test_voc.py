@@ -129,3 +129,8 @@ ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(12))
 def test_errors_name_the_file_and_the_line(tmp_path, content, message):
     with pytest.raises(ValueError, match=r"a\.xml: " + message):
         read(tmp_path, content, class_names=["a", "zebra", "\u00e9lan"])
+
+
+def test_the_lists_of_a_voc_release_are_no_yolo_labels(tmp_path):
+    files = {"Annotations/a.xml": CLEAN, "ImageSets/Action/jumping_val.txt": "2011_003279  1 -1\n"}
+    assert read_annotations(write(tmp_path, files)).counts.tolist() == [2]

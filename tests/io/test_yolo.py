@@ -210,3 +210,8 @@ def test_telling_the_format(tmp_path):
     with pytest.raises(ValueError, match="both VOC and YOLO files; pass format"):
         read_annotations(write(tmp_path, {"a.txt": ROWS, "b.xml": "<annotation/>"}))
     assert len(read_annotations(tmp_path, format="yolo").boxes) == 2
+
+
+def test_image_names_lead_to_the_images(tmp_path):
+    data = read_annotations(write(tmp_path, ROBOFLOW))
+    assert data.image_names == ("train/images/a.png", "valid/images/z.png")

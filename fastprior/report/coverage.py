@@ -140,8 +140,10 @@ def coverage(
             levels = np.searchsorted(priors.level_offsets, batch.prior, side="right") - 1
             np.add.at(positives, (batch.labels - 1, levels), 1)
     rows = used.labels - 1
-    outcome = np.where(positives[rows].any(axis=1), best_iou < assigner._rule.positive, 2)
-    figures = rows, best_iou, positives[rows], np.array(OUTCOMES)[outcome]
+    reached, rescued, unmatched = OUTCOMES
+    has_no_prior, falls_short = ~positives[rows].any(axis=1), best_iou < assigner._rule.positive
+    outcome = np.select([has_no_prior, falls_short], [unmatched, rescued], reached)
+    figures = rows, best_iou, positives[rows], outcome
     return Coverage(*figures, annotations, priors, rule, float(positive), used)
 
 

@@ -1,0 +1,36 @@
+"""Single instructions on integers that Numba does not offer."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic
+def float_bits(context: Any, value: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(value.bitwidth)), ir.IntType(64))
+
+    return types.int64(value), lower
+
+
+@intrinsic
+def lowest_bit(context: Any, mask: Any) -> Any:
+    """The position of the lowest set bit of a mask that is not 0."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.IntType(1)(1))
+
+    return types.int64(types.int64), lower
+
+
+@intrinsic
+def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add to an int64 counter that threads share, and return what it held before."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counters)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "monotonic")
+
+    return types.int64(counters, types.intp, types.int64), lower
