@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import numpy as np
@@ -76,7 +77,6 @@ def test_a_file_without_images(tmp_path):
         (["--device", "tpu"], "device must be one of"),
         (["--device", "cuda"], "device 'cuda' is not available"),
         (["-o", "no/such/folder.npz"], "cannot write no/such/folder.npz"),
-        (["-o", "."], "not a regular file"),
         (["cut.json", "results.json"], "-o must be a folder"),
         (["cut.json", "cut.json", "-o", "new"], "would both write cut.npz"),
         (["--classes", "none.txt"], "none.txt: No such file"),
@@ -91,3 +91,11 @@ def test_an_error_is_one_line_and_changes_nothing(tmp_path, args, cause):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert cause in done.stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files
+
+
+def test_an_output_that_is_no_regular_file_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    done = command("encode", "-o", "pipe", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "not a regular file" in done.stderr
+    assert (tmp_path / "pipe").is_fifo()
