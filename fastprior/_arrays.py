@@ -96,18 +96,13 @@ class Place:
         return flags.writeable, flags.c_contiguous and flags.aligned
 
     def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
-        if not others:
-            return False
-        if view.base is None:
-            # Only itself, its views and memory from elsewhere can reach into what an array owns.
-            others = [
-                other
-                for other in others
-                if (base := other.base if other.base is not None else other) is view
-                or type(base) is not np.ndarray
-                or base.base is not None
-            ]
-        return any(np.may_share_memory(view, other) for other in others)
+        for other in others:
+            base = other if other.base is None else other.base
+            # Two arrays that each own their memory cannot share any.
+            both_own = view.base is None and type(base) is np.ndarray and base.base is None
+            if (base is view or not both_own) and np.may_share_memory(view, other):
+                return True
+        return False
 
     def output(
         self, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array] = ()

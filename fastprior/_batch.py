@@ -32,6 +32,7 @@ class Ragged:
         elif labels is not None:
             _check_label_lists(labels, len(boxes))
         self._boxes, self._labels = boxes, labels or []
+        self._plain = _are_plain(self._boxes, self._labels)
 
     def _named(self, name: str, parts: Sequence[Any]) -> list[tuple[str, Any]]:
         if self._per_image:
@@ -39,18 +40,16 @@ class Ragged:
         return [(name, part) for part in parts]
 
     def locate(self, outputs: list[tuple[str, Any]]) -> Place:
-        boxes, labels = self._boxes, self._labels
-        if _all_numpy(boxes) and _all_numpy(labels):
-            boxes, labels = boxes[:1], []
-        return locate([*self._named("boxes", boxes), *self._named("labels", labels), *outputs])
+        if self._plain:
+            return locate([("boxes", self._boxes[0]), *outputs])
+        inputs = *self._named("boxes", self._boxes), *self._named("labels", self._labels)
+        return locate([*inputs, *outputs])
 
     def gather(self, place: Place, dtype: DType, skipped_label: int | None) -> Gathered:
         """A label that is no whole number becomes `skipped_label`, or without one is an error."""
         boxes, labels = self._boxes, self._labels
-        # Plain arrays are their own views. Checking them in bulk is several times quicker.
-        if not (_all_numpy(boxes, "fiu") and {part.shape[1:] for part in boxes} == {(4,)}):
+        if not self._plain:
             boxes = [_boxes(place, *named) for named in self._named("boxes", boxes)]
-        if not _all_numpy(labels, "fiub"):
             labels = [place.view(*named) for named in self._named("labels", labels)]
         lengths = list(map(len, boxes))
         for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
@@ -78,6 +77,8 @@ class Ragged:
 def _join_labels(
     place: Place, views: Sequence[Array], offsets: Array, skipped: int | None
 ) -> Array:
+    if len(views) == 1 and views[0].dtype in (INT32, INT64):
+        return place.convert(views[0], views[0].dtype)
     # An empty image's dtype is often an accident, as with np.array([]).
     dtypes = {view.dtype for view in views if view.size}
     dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
@@ -92,10 +93,12 @@ def _join_labels(
     return _join(place, views, INT32 if dtypes == {INT32} else INT64)
 
 
-def _all_numpy(parts: Sequence[Any], kinds: str = "") -> bool:
-    if not set(map(type, parts)) <= {np.ndarray}:
-        return False
-    return not kinds or {part.dtype.kind for part in parts}.issubset(kinds)
+def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
+    """Whether all are NumPy arrays that serve as their own views, which spares naming each."""
+    for part in boxes:
+        if type(part) is not np.ndarray or part.shape[1:] != (4,) or part.dtype.kind not in "fiu":
+            return False
+    return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
 
 
 def _join(place: Place, views: Sequence[Array], dtype: DType) -> Array:
