@@ -55,13 +55,15 @@ def write_coco(path, images, mask_points=0):
 
 
 def run(code, *args):
-    """Seconds and peak megabytes of a second run, when the kernels are in the cache."""
-    for _ in range(2):
+    """Median seconds and peak megabytes of three runs, after one that fills the kernel cache."""
+    seconds = []
+    for _ in range(4):
         start = time.perf_counter()
         done = subprocess.run(
             [sys.executable, "-c", PEAK + code, *args], capture_output=True, check=True
         )
-    return time.perf_counter() - start, int(done.stdout.split(b"VmHWM:")[1].split()[0]) * 1024 / 1e6
+        seconds.append(time.perf_counter() - start)
+    return np.median(seconds[1:]), int(done.stdout.split(b"VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 def measure(files=((5000, 0), (50_000, 0), (118_287, 30))):
