@@ -116,3 +116,12 @@ class Picks(NamedTuple):
     counts: Array
     labels: Array
     prior: Array
+
+
+class DetectionRows(NamedTuple):
+    """The parts of a Detections, all flat."""
+
+    boxes: Array
+    scores: Array
+    labels: Array
+    prior: Array

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._records import CXCYWH, XYWH, Array, Axis, Box, Decoding, Detecting, Real, Rule
+from ._records import CXCYWH, XYWH, Array, Axis, Box, Decoding, Detecting, DetectionRows, Real, Rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -221,6 +221,21 @@ def detection_box(coding: Decoding, job: Detecting, image: int, prior: int) -> B
         lesser(right, greater(low, x2)),
         lesser(bottom, greater(low, y2)),
     )
+
+
+@shared
+def put_detection(
+    coding: Decoding,
+    job: Detecting,
+    image: int,
+    label: int,
+    prior: int,
+    out: DetectionRows,
+    row: int,
+) -> None:
+    put_four(out.boxes, row, detection_box(coding, job, image, prior))
+    out.scores[row] = job.scores[(image * len(coding.priors) + prior) * job.classes + label]
+    out.labels[row], out.prior[row] = label, prior
 
 
 @shared

@@ -25,7 +25,7 @@ from ._arrays import (
 )
 from ._batch import MOST_BOXES
 from ._counts import host_offsets
-from ._records import NONE, Array, Decoding, Detecting, Picks, Real
+from ._records import NONE, Array, Decoding, Detecting, DetectionRows, Picks, Real
 from ._scalar import MOST_LOG, exp_tables
 from .cpu.nms import bind_nms
 from .priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
@@ -158,7 +158,7 @@ def detect(
         rows = int(offsets[-1])
         parts = ((rows, 4), dtype), ((rows,), score_type), ((rows,), INT64), ((rows,), INT32)
         results, views = zip(*(place.empty(*part) for part in parts), strict=True)
-        out = tuple(map(place.flat, views))
+        out = DetectionRows(*map(place.flat, views))
         if rows:
             place.kernels.write_detections(coding, job, picks, place.upload(offsets), out)
         return Detections(place.result(offsets), *results)

@@ -95,8 +95,7 @@ def _print(source: str, reports: list[Report]) -> None:
             for i in pairs
         ],
     )
-    whole = [{"name": "all"}, *(report.summary for report in reports)]
-    _print_groups("size", [*groups_side_by_side(reports, "by_size"), whole], reports)
+    _print_groups("size", groups_side_by_side(reports, "by_size"), reports)
     by_class = groups_side_by_side(reports, "by_class")
     title = (
         f"worst {_CLASSES_SHOWN} of {len(by_class)} classes"

@@ -10,8 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .._records import FIELDS, LANES, NONE, Array, Box, Decoding, Detecting, Picks, Real
-from .._scalar import NO_OFFSET, area, detection_box, has_nan, put_four, wins
+from .._records import (
+    FIELDS,
+    LANES,
+    NONE,
+    Array,
+    Box,
+    Decoding,
+    Detecting,
+    DetectionRows,
+    Picks,
+    Real,
+)
+from .._scalar import NO_OFFSET, area, detection_box, has_nan, put_detection, wins
 from ._bits import fetch_add, lowest_bit
 from ._blocks import clear_lane, put_lane, tile_ious
 from ._helpers import helper
@@ -45,10 +56,9 @@ def pick(coding: Decoding, job: Detecting, picks: Picks) -> None:
 
 
 def write_detections(
-    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: tuple[Array, ...]
+    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
-    """`out` is the flat boxes, the scores, the labels and the priors."""
-    _write_detections(coding, job, picks, offsets, *out)
+    _write_detections(coding, job, picks, offsets, out)
 
 
 @helper
@@ -202,19 +212,9 @@ def _pick_images(
 
 @Kernel
 def _write_detections(
-    tasks: int,
-    coding: Decoding,
-    job: Detecting,
-    picks: Picks,
-    offsets: Array,
-    boxes: Array,
-    scores: Array,
-    labels: Array,
-    priors: Array,
+    tasks: int, coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
     for image in range(len(picks.counts)):
         for i in range(picks.counts[image]):
-            row, label, prior = offsets[image] + i, picks.labels[image, i], picks.prior[image, i]
-            put_four(boxes, row, detection_box(coding, job, image, prior))
-            scores[row] = job.scores[(image * len(coding.priors) + prior) * job.classes + label]
-            labels[row], priors[row] = label, prior
+            label, prior = picks.labels[image, i], picks.prior[image, i]
+            put_detection(coding, job, image, label, prior, out, offsets[image] + i)

@@ -2,8 +2,18 @@
 
 import numpy as np
 
-from .._records import NONE, Array, Decoding, Detecting, Picks, Real
-from .._scalar import NO_OFFSET, area, detection_box, four_at, has_nan, iou, put_four, wins
+from .._records import NONE, Array, Decoding, Detecting, DetectionRows, Picks, Real
+from .._scalar import (
+    NO_OFFSET,
+    area,
+    detection_box,
+    four_at,
+    has_nan,
+    iou,
+    put_detection,
+    put_four,
+    wins,
+)
 from ._launch import launch, scratch
 from ._runtime import cuda, memory
 
@@ -20,10 +30,9 @@ def pick(coding: Decoding, job: Detecting, picks: Picks) -> None:
 
 
 def write_detections(
-    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: tuple[Array, ...]
+    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
-    """`out` is the flat boxes, the scores, the labels and the priors."""
-    launch(_write_detections, len(picks.counts), coding, job, picks, offsets, *out)
+    launch(_write_detections, len(picks.counts), coding, job, picks, offsets, out)
 
 
 @cuda.jit(device=True)
@@ -140,18 +149,9 @@ def _pick(coding: Decoding, job: Detecting, picks: Picks, all_seen: Array, kept:
 
 @cuda.jit
 def _write_detections(
-    coding: Decoding,
-    job: Detecting,
-    picks: Picks,
-    offsets: Array,
-    boxes: Array,
-    scores: Array,
-    labels: Array,
-    priors: Array,
+    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
     for image in range(cuda.blockIdx.x, len(picks.counts), cuda.gridDim.x):
         for i in range(cuda.threadIdx.x, picks.counts[image], cuda.blockDim.x):
-            row, label, prior = offsets[image] + i, picks.labels[image, i], picks.prior[image, i]
-            put_four(boxes, row, detection_box(coding, job, image, prior))
-            scores[row] = job.scores[(image * len(coding.priors) + prior) * job.classes + label]
-            labels[row], priors[row] = label, prior
+            label, prior = picks.labels[image, i], picks.prior[image, i]
+            put_detection(coding, job, image, label, prior, out, offsets[image] + i)

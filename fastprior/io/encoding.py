@@ -43,7 +43,7 @@ class Job:
 def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
     """Do the job and return its figures."""
     read_once = functools.cache(lambda: _read(job))
-    fingerprint = _fingerprint(job, read_once)
+    fingerprint = _fingerprint(job, read_once) if job.output else ""
     if job.reuse and job.output:
         with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
             earlier = load_targets(job.output)

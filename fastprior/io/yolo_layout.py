@@ -75,11 +75,9 @@ def _pair(image_files: Iterable[Path], label_files: Iterable[Path]) -> list[Entr
     images = {_key(file): file for file in image_files if file.suffix.lower() in IMAGE_SUFFIXES}
     labels: dict[Path, Path] = {}
     for file in label_files:
-        if (
-            _is_label_file(file, _key(file) in images)
-            and labels.setdefault(_key(file), file) != file
-        ):
-            raise ValueError(f"{labels[_key(file)]} and {file} both label one image")
+        key = _key(file)
+        if _is_label_file(file, key in images) and labels.setdefault(key, file) != file:
+            raise ValueError(f"{labels[key]} and {file} both label one image")
     if images and labels and images.keys().isdisjoint(labels):
         raise ValueError(
             f"no image, such as {min(images.values())}, belongs to a label file, such as "

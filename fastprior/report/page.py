@@ -1,6 +1,7 @@
 """The report as one HTML page that loads nothing and runs no script."""
 
 import html
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -66,18 +67,26 @@ def data_facts(summary: dict[str, Any]) -> str:
 
 
 def groups_side_by_side(reports: Sequence[Report], key: str) -> list[list[dict[str, Any] | None]]:
-    """A row for each group, with each report's figures for it. Classes come worst first."""
+    """A row for each group, with each report's figures for it.
+
+    Classes come worst first, and sizes end with a row for all boxes.
+    """
     tables = []
     for report in reports:
         table: dict[tuple[str, int], dict[str, Any]] = {}
-        for group in report.summary[key]:  # Two classes may have one name.
-            table[group["name"], sum(name == group["name"] for name, _ in table)] = group
+        seen: Counter[str] = Counter()  # Two classes may have one name.
+        for group in report.summary[key]:
+            seen[group["name"]] += 1
+            table[group["name"], seen[group["name"]]] = group
         tables.append(table)
     merged = {name: group for table in reversed(tables) for name, group in table.items()}
     names = list(dict.fromkeys(name for table in tables for name in table))
     if key == "by_class":
         names.sort(key=lambda n: (merged[n]["reached"] / merged[n]["boxes"], -merged[n]["boxes"]))
-    return [[merged[name], *(table.get(name) for table in tables)] for name in names]
+    rows = [[merged[name], *(table.get(name) for table in tables)] for name in names]
+    if key == "by_size":
+        rows.append([{**reports[0].summary, "name": "all"}, *(r.summary for r in reports)])
+    return rows
 
 
 def render_page(source: str, reports: Sequence[Report], notes: Sequence[str]) -> str:
@@ -168,16 +177,13 @@ def _cells(group: dict[str, Any] | None) -> list[str]:
 
 
 def _group_table(reports: Sequence[Report], key: str, title: str) -> str:
-    groups = groups_side_by_side(reports, key)
-    if key == "by_size":
-        groups.append([{**reports[0].summary, "name": "all"}, *(r.summary for r in reports)])
     rows = (
         [
             _text(first["name"]),
             f"{first['boxes']:,}",
             *(cell for one in each for cell in _cells(one)),
         ]
-        for first, *each in groups
+        for first, *each in groups_side_by_side(reports, key)
         if first
     )
     names = "".join(f'<th colspan="{len(_COLUMNS)}">{_text(r.name)}</th>' for r in reports)
