@@ -15,14 +15,14 @@ lint: .venv/.dev
 	.venv/bin/mypy --strict
 
 test-peers: .venv-peers/.installed
-	.venv-peers/bin/pytest peer_tests $(ARGS)
+	.venv-peers/bin/pytest tests/peers $(ARGS)
 
 bench: .venv-peers/.installed
 	.venv-peers/bin/pytest bench -q --benchmark-quiet $(ARGS)
 
 bench-gpu: .venv-peers/.installed
 	.venv-peers/bin/pip install -q -e '.[cuda]'
-	.venv-peers/bin/pytest peer_tests -q
+	.venv-peers/bin/pytest tests/peers -q
 	.venv-peers/bin/pytest bench/test_gpu.py -q --benchmark-quiet $(ARGS)
 
 clean:

@@ -5,8 +5,8 @@ import pytest
 
 import fastprior
 from fastprior import cpu
-from fastprior._arrays import HOST
-from fastprior._batch import Ragged
+from fastprior._inputs.arrays import HOST
+from fastprior._inputs.batch import Ragged
 
 from . import peers
 from .floor import filler

@@ -2,13 +2,15 @@
 
 from . import mirror
 from ._version import __version__ as __version__
-from .assign import Assigner
+from .assign.assigner import Assigner
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .io.annotations import Annotations
 from .io.prototxt import read_prototxt
 from .io.reading import read_annotations
 from .io.target_file import load_targets
-from .postprocess import decode, decode_points, detect, nms
+from .postprocess.decoding import decode, decode_points
+from .postprocess.detection import detect
+from .postprocess.suppression import nms
 from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
 from .priors.presets import preset, preset_names

@@ -2,18 +2,12 @@
 
 from typing import Any
 
-from . import _checks
-from ._arrays import (
-    INT64,
-    Place,
-    box_view,
-    is_on_host,
-    locate,
-    precision,
-)
-from ._counts import checked_counts
-from ._records import CXCYWH, XYWH, XYXY, Array, Real
-from ._scalar import NO_OFFSET, ONE
+from ._core.arithmetic import ONE
+from ._core.geometry import NO_OFFSET
+from ._core.records import CXCYWH, XYWH, XYXY, Array, Real
+from ._inputs import checks
+from ._inputs.arrays import INT64, Place, box_view, is_on_host, locate, precision
+from ._inputs.counts import checked_counts
 
 _FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
@@ -30,7 +24,7 @@ def box_iou(
 
     `pixel_offset` adds 1 to every side. There is no epsilon: 0 / 0 gives `zero_division`.
     """
-    offset, fallback = _offset(pixel_offset), _checks.number("zero_division", zero_division)
+    offset, fallback = _offset(pixel_offset), checks.number("zero_division", zero_division)
     with locate([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as place:
         first, second, result, view = _matrix_arguments(place, boxes1, boxes2, out)
         place.kernels.box_iou(first, second, offset, view.dtype.type(fallback), view)
@@ -49,8 +43,8 @@ def box_area(boxes: Any, *, pixel_offset: bool = False, out: Any = None) -> Any:
 
 def box_convert(boxes: Any, in_fmt: str, out_fmt: str, *, out: Any = None) -> Any:
     """(N, 4) boxes in another of the formats "xyxy", "xywh" and "cxcywh"."""
-    source = _FORMATS[_checks.choice("in_fmt", in_fmt, _FORMATS)]
-    target = _FORMATS[_checks.choice("out_fmt", out_fmt, _FORMATS)]
+    source = _FORMATS[checks.choice("in_fmt", in_fmt, _FORMATS)]
+    target = _FORMATS[checks.choice("out_fmt", out_fmt, _FORMATS)]
     with locate([("boxes", boxes), ("out", out)]) as place:
         given = box_view(place, "boxes", boxes)
         result, view = place.output(out, (len(given), 4), precision(given), [given])
@@ -74,7 +68,7 @@ def offsets_from_counts(counts: Any, *, out: Any = None) -> Any:
 
 
 def _offset(pixel_offset: bool) -> Real:
-    return ONE if _checks.flag("pixel_offset", pixel_offset) else NO_OFFSET
+    return ONE if checks.flag("pixel_offset", pixel_offset) else NO_OFFSET
 
 
 def _matrix_arguments(

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
-from ._arrays import FLOAT32, FLOAT64, locate
-from ._records import Nest
+from ._core.records import Nest
+from ._inputs import checks
+from ._inputs.arrays import FLOAT32, FLOAT64, locate
 from .boxes import _matrix_arguments
 from .priors import dialects
 from .priors.layer import PriorBox
@@ -17,11 +17,11 @@ from .priors.layer import PriorBox
 __all__ = ["box_iou", "prior_box"]
 
 
-def prior_box(layer: PriorBox, feature_size: _checks.Size, out: Any) -> Any:
+def prior_box(layer: PriorBox, feature_size: checks.Size, out: Any) -> Any:
     """BigDL's float or double loop nest, by `out`'s dtype. The layer's dialect is "bigdl"."""
     if not isinstance(layer, PriorBox) or layer.dialect != "bigdl":
         raise ValueError(f"layer must be a PriorBox of dialect 'bigdl'; got {layer!r}")
-    feature = _checks.size("feature_size", feature_size)
+    feature = checks.size("feature_size", feature_size)
     with locate([("out", out)]) as place:
         dtype = place.buffer("out", out).dtype
         if dtype not in (FLOAT32, FLOAT64):

@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from ._arrays import INT64, locate, named_place, to_host
+from ._inputs.arrays import INT64, locate, named_place, to_host
 
 
 class _Result:

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from numba.core import event
 
-from ..io.shards import USER_ERRORS
+from ..jobs.shards import USER_ERRORS
 from .coverage import coverage
 from .encode import encode
 from .info import info

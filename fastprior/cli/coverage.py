@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import _checks
-from .._arrays import named_place
-from .._rules import RULES, thresholds
+from .._inputs import checks
+from .._inputs.arrays import named_place
+from ..assign.rules import RULES, thresholds
 from ..io.atomic import refuse_same_file, replacing
 from ..io.reading import read
 from ..io.synthetic import demo_annotations
@@ -45,7 +45,7 @@ def coverage(
 ) -> None:
     """Show which objects the priors will fail to learn."""
     named_place(device)  # Refuses a missing GPU before any file is read.
-    thresholds(_checks.choice("rule", rule, RULES), positive, None)
+    thresholds(checks.choice("rule", rule, RULES), positive, None)
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
     prior_sets = [options.load_priors(name, image_size) for name in names]

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from .. import _checks
-from .._arrays import named_place
-from .._rules import RULES
-from ..io import encoding, shards
+from .._inputs import checks
+from .._inputs.arrays import named_place
+from ..assign.rules import RULES
 from ..io.atomic import refuse_same_file
+from ..jobs import encoding, shards
 from .options import (
     ANNOTATIONS_HELP,
     PRIORS_HELP,
@@ -55,8 +55,8 @@ def encode(
     as_json: AsJson = False,
 ) -> None:
     """Match every image's boxes to the priors and write the sparse targets."""
-    _checks.choice("rule", rule, RULES)
-    _checks.choice("device", device, ("cpu", "cuda"))
+    checks.choice("rule", rule, RULES)
+    checks.choice("device", device, ("cpu", "cuda"))
     if not scheduler:
         named_place(device)  # Refuses a missing GPU before any file is read.
     sources = annotations or []

@@ -5,7 +5,7 @@ from importlib import metadata
 
 import numba
 
-from .._cuda_status import cuda_status
+from .._inputs.cuda_status import cuda_status
 from .._version import __version__
 from .terminal import print_facts
 

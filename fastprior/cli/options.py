@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from .. import _checks
-from .._rules import RULES
+from .._inputs import checks
+from ..assign.rules import RULES
 from ..io.annotations import Options
 from ..io.prototxt import read_prototxt
 from ..io.reading import READERS, checked_class_names
@@ -49,7 +49,7 @@ def reading_options(source_size: str | None, classes: Path | None) -> Options:
     size = (
         None
         if source_size is None
-        else _checks.size("--source-size", _parse_size("--source-size", source_size))
+        else checks.size("--source-size", _parse_size("--source-size", source_size))
     )
     names = None if classes is None else checked_class_names(read_class_names(classes))
     return Options(size, names, may_assume_size=True)

@@ -8,9 +8,9 @@ import typer
 
 import fastprior
 
-from .. import _checks
-from .._arrays import HOST
-from ..cpu._launch import compiling_both_twins
+from .._inputs import checks
+from .._inputs.arrays import HOST
+from ..cpu.runtime.launch import compiling_both_twins
 from .terminal import print_facts
 
 _DTYPES = ("float32", "float64")
@@ -22,7 +22,7 @@ def warmup(
     ] = None,
 ) -> None:
     """Compile the CPU kernels into the disk cache, as when building a container."""
-    dtypes = _DTYPES if dtype is None else [_checks.choice("--dtype", dtype, _DTYPES)]
+    dtypes = _DTYPES if dtype is None else [checks.choice("--dtype", dtype, _DTYPES)]
     start = time.perf_counter()
     with compiling_both_twins():
         fastprior.preset("ssd300")

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .._records import BACKGROUND, Array, Batch, Outputs, Priors, Real, Rule
-from .._scalar import ZERO, box_at, encode, put_four
-from ._bits import fetch_add
-from ._helpers import helper, share, signed
-from ._launch import Kernel
+from .._core.arithmetic import ZERO
+from .._core.coding import encode
+from .._core.geometry import box_at, put_four
+from .._core.records import BACKGROUND, Array, Batch, Outputs, Priors, Real, Rule
 from .rules import Claims, drain, match_image
+from .runtime.bits import fetch_add
+from .runtime.helpers import helper, share, signed
+from .runtime.launch import Kernel
 from .search import Hits, best_iou, new_hits
 from .survey import batch_types
 

@@ -3,12 +3,12 @@
 import numpy as np
 from numba import prange
 
-from .._records import LANES, Array, Box, Real
-from .._scalar import NO_OFFSET, area, area_or_zero, box_at, convert, iou, iou_or, put_four
-from ._helpers import helper, share, signed, unsigned
-from ._lanes import load_flat, store_flat
-from ._launch import Kernel
-from ._stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
+from .._core.geometry import NO_OFFSET, area, area_or_zero, box_at, convert, iou, iou_or, put_four
+from .._core.records import LANES, Array, Box, Real
+from .runtime.helpers import helper, share, signed, unsigned
+from .runtime.lanes import load_flat, store_flat
+from .runtime.launch import Kernel
+from .runtime.stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 # Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
 _COLUMNS = 1024

@@ -5,10 +5,12 @@ import math
 import numpy as np
 from numba import prange
 
-from .._records import Array, Axis, Nest
-from .._scalar import NO_OFFSET, ONE, ZERO, area, box_at, corners, greater, iou, lesser, put_four
-from ._helpers import signed
-from ._launch import Kernel
+from .._core.arithmetic import ONE, ZERO, greater, lesser
+from .._core.geometry import NO_OFFSET, area, box_at, iou, put_four
+from .._core.grids import corners
+from .._core.records import Array, Axis, Nest
+from .runtime.helpers import signed
+from .runtime.launch import Kernel
 
 
 def mirror_prior_box(x: Axis, y: Axis, nest: Nest, out: Array) -> None:

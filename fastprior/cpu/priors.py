@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .._records import LANES, Array, Axis
-from .._scalar import centre, edge
-from ._helpers import helper, share, unsigned
-from ._lanes import load_flat
-from ._launch import Kernel
-from ._stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
+from .._core.grids import centre, edge
+from .._core.records import LANES, Array, Axis
+from .runtime.helpers import helper, share, unsigned
+from .runtime.lanes import load_flat
+from .runtime.launch import Kernel
+from .runtime.stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 
 def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:

@@ -2,22 +2,12 @@
 
 from typing import NamedTuple
 
-from .._records import ALL_TIED, BIPARTITE, IGNORED, NONE, Array, Batch, Priors, Real, Rule
-from .._scalar import (
-    HALF,
-    NO_OFFSET,
-    ZERO,
-    area,
-    box_at,
-    greater,
-    iou,
-    is_usable,
-    lesser,
-    overlap_sides,
-    wins,
-)
-from ._bits import lowest_bit
-from ._helpers import helper
+from .._core.arithmetic import HALF, ZERO, greater, lesser
+from .._core.geometry import NO_OFFSET, area, box_at, iou, overlap_sides
+from .._core.matching import is_usable, wins
+from .._core.records import ALL_TIED, BIPARTITE, IGNORED, NONE, Array, Batch, Priors, Real, Rule
+from .runtime.bits import lowest_bit
+from .runtime.helpers import helper
 from .search import Hits, collect, probe
 
 

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._records import AREA, HEIGHT, WIDTH, Array, Box, Priors, Real
-from .._scalar import NO_OFFSET, ONE, ZERO, area, greater, iou_bound, lesser
-from ._bits import lowest_bit
-from ._blocks import block_corners, tile_ious
-from ._helpers import allocator, helper, unsigned
-from ._lanes import at_least, highest, lane_of, load
+from .._core.arithmetic import ONE, ZERO, greater, lesser
+from .._core.geometry import NO_OFFSET, area, iou_bound
+from .._core.records import AREA, HEIGHT, WIDTH, Array, Box, Priors, Real
+from .blocks import block_corners, tile_ious
+from .runtime.bits import lowest_bit
+from .runtime.helpers import allocator, helper, unsigned
+from .runtime.lanes import at_least, highest, lane_of, load
 
 
 class Hits(NamedTuple):

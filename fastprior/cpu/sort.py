@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._records import Array, Real
-from ._bits import float_bits, lowest_bit
-from ._helpers import allocator, helper, unsigned
+from .._core.records import Array, Real
+from .runtime.bits import float_bits, lowest_bit
+from .runtime.helpers import allocator, helper, unsigned
 
 BUCKETS = 1 << 11
 _FEW, _FEW_BUCKETS = 192, 128

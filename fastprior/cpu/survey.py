@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from .._records import Array, Batch, Rule
-from .._scalar import COORDINATE_LIMIT, box_at, is_usable
-from ._launch import Kernel
+from .._core.geometry import COORDINATE_LIMIT, box_at
+from .._core.matching import is_usable
+from .._core.records import Array, Batch, Rule
+from .runtime.launch import Kernel
 
 
 def batch_types(batch: Batch) -> tuple[Any, Any]:

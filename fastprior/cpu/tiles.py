@@ -7,10 +7,10 @@ groups. The order decides only how much is pruned, never a result.
 
 import numpy as np
 
-from .._records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X2, Y2, Array, Priors
-from .._scalar import NO_OFFSET, area, box_at, four_at
-from ._helpers import helper
-from ._launch import Kernel
+from .._core.geometry import NO_OFFSET, area, box_at, four_at
+from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X2, Y2, Array, Priors
+from .runtime.helpers import helper
+from .runtime.launch import Kernel
 
 # A search scans the whole top level. Keeping it wide keeps shapes apart, and so bounds tight.
 _TOP_ENTRIES = 8 * LANES

@@ -2,11 +2,11 @@
 
 from .assign import best_ious, count_rows, match, prepare, write_dense, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
-from .decode import decode, decode_points
-from .detect import pick, write_detections
+from .decoding import decode, decode_points
+from .detection import pick, write_detections
 from .mirror import mirror_box_iou, mirror_prior_box
-from .nms import nms
 from .priors import prior_box
+from .suppression import nms
 
 __all__ = [
     "best_ious",

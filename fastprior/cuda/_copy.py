@@ -1,6 +1,6 @@
 """Copies a device array of any dtype and strides into a contiguous one."""
 
-from .._records import Array
+from .._core.records import Array
 from ._launch import blocks_for, launch
 from ._runtime import cuda
 

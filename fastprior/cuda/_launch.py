@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._records import Array
+from .._core.records import Array
 from ._runtime import SIMULATED, simulated_launch
 
 THREADS = 256

@@ -1,4 +1,4 @@
-"""The only import of Numba's CUDA target, and `_scalar`'s arithmetic for it."""
+"""The only import of Numba's CUDA target, and `_core`'s arithmetic for it."""
 
 import contextlib
 import sys
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numba import config, cuda
 
-from .. import _scalar
-from .._records import Array, Real
+from .._core import arithmetic
+from .._core.records import Array, Real
 
 __all__ = ["SIMULATED", "cuda", "memory", "simulated_launch"]
 
@@ -21,8 +21,8 @@ SIMULATED = bool(config.ENABLE_CUDASIM)
 
 def _divide(a: Real, b: Real) -> Real:
     # A numerator of 0 sends the whole warp through the slow path of IEEE division.
-    trivial = (a == _scalar.ZERO) & (b > _scalar.ZERO)
-    quotient = (_scalar.ONE if trivial else a) / b
+    trivial = (a == arithmetic.ZERO) & (b > arithmetic.ZERO)
+    quotient = (arithmetic.ONE if trivial else a) / b
     return a if trivial else quotient
 
 
@@ -31,14 +31,14 @@ def _register() -> None:
     from numba.cuda.extending import overload
 
     # The assembler fuses a plain product into a following sum, but never these.
-    @overload(_scalar.mul, target="cuda")
+    @overload(arithmetic.mul, target="cuda")
     def mul(a, b):  # type: ignore[no-untyped-def]
         rounded: Any = libdevice.dmul_rn if types.float64 in (a, b) else libdevice.fmul_rn
         return lambda a, b: rounded(a, b)
 
-    _scalar.register(overload, _scalar.divide, _divide, target="cuda")
-    for function in (_scalar.greater, _scalar.lesser, *_scalar.SHARED):
-        _scalar.register(overload, function, function, target="cuda")
+    arithmetic.register(overload, arithmetic.divide, _divide, target="cuda")
+    for function in (arithmetic.greater, arithmetic.lesser, *arithmetic._shared):
+        arithmetic.register(overload, function, function, target="cuda")
 
 
 _simulator_lock = threading.Lock()

@@ -10,7 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._records import (
+from .._core.arithmetic import ZERO
+from .._core.coding import encode
+from .._core.geometry import NO_OFFSET, area, box_at, iou, iou_bound, put_four
+from .._core.matching import is_usable, wins
+from .._core.records import (
     ALL_TIED,
     AREA,
     BACKGROUND,
@@ -23,18 +27,6 @@ from .._records import (
     Outputs,
     Priors,
     Rule,
-)
-from .._scalar import (
-    NO_OFFSET,
-    ZERO,
-    area,
-    box_at,
-    encode,
-    iou,
-    iou_bound,
-    is_usable,
-    put_four,
-    wins,
 )
 from ._launch import download, launch, scratch, upload, wait
 from ._runtime import cuda, memory

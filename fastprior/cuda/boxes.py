@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._records import Array, Real
-from .._scalar import area, area_or_zero, box_at, convert, iou_or, put_four
+from .._core.geometry import area, area_or_zero, box_at, convert, iou_or, put_four
+from .._core.records import Array, Real
 from ._launch import THREADS, blocks_for, launch
 from ._runtime import cuda, memory
 

@@ -4,20 +4,10 @@ import math
 
 import numpy as np
 
-from .._records import Array, Axis, Nest
-from .._scalar import (
-    NO_OFFSET,
-    ONE,
-    ZERO,
-    area,
-    box_at,
-    corners,
-    greater,
-    iou,
-    lesser,
-    mul,
-    put_four,
-)
+from .._core.arithmetic import ONE, ZERO, greater, lesser, mul
+from .._core.geometry import NO_OFFSET, area, box_at, iou, put_four
+from .._core.grids import corners
+from .._core.records import Array, Axis, Nest
 from ._launch import blocks_for, launch, upload
 from ._runtime import cuda
 

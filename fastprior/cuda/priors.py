@@ -1,7 +1,7 @@
 """Prior boxes of one feature map."""
 
-from .._records import Array, Axis
-from .._scalar import centre, edge
+from .._core.grids import centre, edge
+from .._core.records import Array, Axis
 from ._launch import blocks_for, launch, upload
 from ._runtime import cuda
 

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._records import (
+from .._core.arithmetic import ZERO, greater
+from .._core.geometry import NO_OFFSET, area, box_at, iou, iou_bound
+from .._core.matching import is_usable, wins
+from .._core.records import (
     AREA,
     BIPARTITE,
     HEIGHT,
@@ -26,7 +29,6 @@ from .._records import (
     Real,
     Rule,
 )
-from .._scalar import NO_OFFSET, ZERO, area, box_at, greater, iou, iou_bound, is_usable, wins
 from ._launch import launch, scratch
 from ._runtime import cuda, memory
 

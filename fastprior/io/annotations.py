@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._records import Array
-from .._scalar import is_valid_box
+from .._core.geometry import is_valid_box
+from .._core.records import Array
 from ..priors.prior_set import PriorSet
 
 

@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from .._extras import require
+from .._inputs.extras import require
 
 _WINDOW = "kernel_h kernel_w stride_h stride_w pad_h pad_w"
 # For each message, the fields of each type. A star marks a repeated type.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import _checks
+from .._inputs import checks
 from .annotations import Annotations, Options
 
 Id = int | str
@@ -157,7 +157,7 @@ def _image(image: Record, default: tuple[int, int] | None) -> tuple[Id, tuple[in
         size = default
     else:
         sides = _numbers("height and width", [image["height"], image["width"]])
-        size = _checks.size("height and width", sides)
+        size = checks.size("height and width", sides)
     return _id(image, "id"), size, image["id"]
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._extras import require
+from .._inputs.extras import require
 
 IMAGE_SUFFIXES = {
     ".avif",

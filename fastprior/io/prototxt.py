@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .. import _checks
+from .._inputs import checks
 from ..priors.dialects import DIALECTS
 from ..priors.layer import PriorBox
 from ..priors.prior_set import PriorSet
@@ -19,15 +19,15 @@ _MOST_BRANCHES = 10_000
 
 
 def read_prototxt(
-    path: str | os.PathLike[str], image_size: _checks.Size | None = None, *, dialect: str = "caffe"
+    path: str | os.PathLike[str], image_size: checks.Size | None = None, *, dialect: str = "caffe"
 ) -> PriorSet:
     """The normalized priors of a deploy or training file, in the order that the model uses them.
 
     `image_size` replaces the input size that the file states. If the box head predicts another
     number of boxes, the model needs a modified PriorBox layer, and a warning says so.
     """
-    size = None if image_size is None else _checks.size("image_size", image_size)
-    _checks.choice("dialect", dialect, DIALECTS)
+    size = None if image_size is None else checks.size("image_size", image_size)
+    checks.choice("dialect", dialect, DIALECTS)
     try:
         net, doubtful = parse_net(Path(path))
         blobs = trace(net, size)

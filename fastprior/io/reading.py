@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from .. import _checks
+from .._inputs import checks
 from .annotations import Annotations, Options, without_invalid_boxes
 from .coco import read_coco
 from .folders import files_in
@@ -21,7 +21,7 @@ def read_annotations(
     path: str | os.PathLike[str],
     *,
     format: str | None = None,
-    image_size: _checks.Size | None = None,
+    image_size: checks.Size | None = None,
     class_names: Iterable[str] | None = None,
 ) -> Annotations:
     """Boxes in pixels, from COCO JSON, Pascal VOC (a file or a folder) or YOLO (a folder or yaml).
@@ -30,7 +30,7 @@ def read_annotations(
     stay. Labels follow the file's class ids, or the order of `class_names`. `image_size` stands in
     where none is to be found. A malformed file is a ValueError that names it and the place.
     """
-    size = None if image_size is None else _checks.size("image_size", image_size)
+    size = None if image_size is None else checks.size("image_size", image_size)
     names = None if class_names is None else checked_class_names(class_names)
     return read(Path(path), format, Options(size, names))
 
@@ -43,7 +43,7 @@ def read(path: Path, format: str | None, options: Options) -> Annotations:
 def identify(path: Path, format: str | None) -> tuple[Path, str]:
     """The format, and for a folder that holds one COCO file, that file."""
     if format is not None:
-        _checks.choice("format", format, READERS)
+        checks.choice("format", format, READERS)
     path.stat()
     if not path.is_dir():
         return path, format or _SUFFIXES.get(path.suffix.lower()) or _sniff(path)
@@ -80,7 +80,7 @@ def _sniff(path: Path) -> str:
 
 
 def checked_class_names(given: Iterable[str]) -> tuple[str, ...]:
-    names = tuple(given) if _checks.is_list(given) else ()
+    names = tuple(given) if checks.is_list(given) else ()
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError(f"class_names must be a list of strings; got {given!r}")
     seen = set()

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._arrays import check_fits
-from .._records import BACKGROUND, IGNORED, Array
+from .._core.records import BACKGROUND, IGNORED, Array
+from .._inputs.arrays import check_fits
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets, Targets
 

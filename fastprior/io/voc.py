@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from .. import _checks
+from .._inputs import checks
 from .annotations import Annotations, Image, Options, from_images
 from .folders import files_in, header_size
 
@@ -134,7 +134,7 @@ def _size(root: Element, file: Path, name: str, options: Options) -> tuple[int, 
     if size is not None and _text(size, "height") and _text(size, "width"):
         sides = _field(size, "height"), _field(size, "width")
         if all(sides):  # labelImg writes zeros when it cannot read the image.
-            return _checks.size(f"line {size.get('line')}: <size>", sides)
+            return checks.size(f"line {size.get('line')}: <size>", sides)
     for folder in (file.parent, file.parent.parent / "JPEGImages"):
         if found := header_size(folder / Path(name).name):
             return found

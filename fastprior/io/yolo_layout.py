@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._extras import require
+from .._inputs.extras import require
 from .folders import IMAGE_SUFFIXES, files_in
 from .text import read_class_names, read_text
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from .._arrays import FLOAT32, FLOAT64, DType
-from .._records import Array, Axis, Real
+from .._core.records import Array, Axis, Real
+from .._inputs.arrays import FLOAT32, FLOAT64, DType
 
 if TYPE_CHECKING:
     from .layer import PriorBox

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import FLOAT32, HOST
-from .._records import Array, Axis
+from .._core.records import Array, Axis
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32, HOST
 from .dialects import f32, signed_halves
 from .levels import Grid, Level, write_centred
 from .prior_set import PriorSet, assemble
@@ -19,20 +19,20 @@ Pair = tuple[int, int]
 
 
 def anchor_grid(
-    sizes: Iterable[_checks.Numbers],
-    aspect_ratios: Iterable[_checks.Numbers],
+    sizes: Iterable[checks.Numbers],
+    aspect_ratios: Iterable[checks.Numbers],
     *,
-    image_size: _checks.Size,
-    feature_sizes: Iterable[_checks.Size],
+    image_size: checks.Size,
+    feature_sizes: Iterable[checks.Size],
 ) -> PriorSet:
     """torchvision's AnchorGenerator, in pixels, with variances of 1.
 
     `sizes` has a size or a list of sizes for each feature map. `aspect_ratios` (height / width) is
     one list for all maps, or a list for each. A cell lists ratio by ratio, then size by size.
     """
-    image, features = _checks.size("image_size", image_size), _feature_sizes(feature_sizes)
+    image, features = checks.size("image_size", image_size), _feature_sizes(feature_sizes)
     ratios = _as_list("aspect_ratios", aspect_ratios)
-    if not any(map(_checks.is_list, ratios)):
+    if not any(map(checks.is_list, ratios)):
         ratios = [ratios] * len(features)
     per_level = zip(
         _per_level("sizes", sizes, features),
@@ -65,10 +65,10 @@ def _anchor_level(
 
 
 def default_boxes(
-    aspect_ratios: Iterable[_checks.Numbers],
+    aspect_ratios: Iterable[checks.Numbers],
     *,
-    image_size: _checks.Size,
-    feature_sizes: Iterable[_checks.Size],
+    image_size: checks.Size,
+    feature_sizes: Iterable[checks.Size],
     min_ratio: float = 0.15,
     max_ratio: float = 0.9,
     scales: Iterable[float] | None = None,
@@ -81,21 +81,21 @@ def default_boxes(
     not given run evenly from `min_ratio` to `max_ratio`, then 1. `clip` limits width and height to
     the image's; corners still leave it.
     """
-    image, features = _checks.size("image_size", image_size), _feature_sizes(feature_sizes)
+    image, features = checks.size("image_size", image_size), _feature_sizes(feature_sizes)
     ratios, count = _per_level("aspect_ratios", aspect_ratios, features), len(features)
-    limit = 1 if _checks.flag("clip", clip) else math.inf
+    limit = 1 if checks.flag("clip", clip) else math.inf
     if scales is None:
         (low,), (high,) = (
-            _checks.positive("min_ratio", [min_ratio]),
-            _checks.positive("max_ratio", [max_ratio]),
+            checks.positive("min_ratio", [min_ratio]),
+            checks.positive("max_ratio", [max_ratio]),
         )
         evenly = (low + (high - low) * k / (count - 1) for k in range(count))
         scales = [*evenly, 1.0] if count > 1 else [low, high]
-    scales = _checks.positive("scales", scales)
+    scales = checks.positive("scales", scales)
     if len(scales) <= count:
         raise ValueError(f"scales must have {count + 1} values for {count} maps; got {len(scales)}")
     if steps is not None:
-        steps = _checks.positive("steps", steps)
+        steps = checks.positive("steps", steps)
         _per_level("steps", steps, features)
 
     levels = []
@@ -150,13 +150,13 @@ def maps_at(image: Pair, strides: Iterable[int]) -> list[Pair]:
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
-    if not _checks.is_list(values):
+    if not checks.is_list(values):
         raise TypeError(f"{name} must be a list; got {values!r}")
     return list(values)
 
 
 def _feature_sizes(sizes: Any) -> list[Pair]:
-    features = [_checks.size("feature_sizes", size) for size in _as_list("feature_sizes", sizes)]
+    features = [checks.size("feature_sizes", size) for size in _as_list("feature_sizes", sizes)]
     if not features:
         raise ValueError("feature_sizes must have at least one size")
     return features
@@ -166,4 +166,4 @@ def _per_level(name: str, values: Any, features: list[Pair]) -> list[tuple[float
     levels = _as_list(name, values)
     if len(levels) != len(features):
         raise ValueError(f"{name} has {len(levels)} levels, but feature_sizes has {len(features)}")
-    return [_checks.positive(name, level) for level in levels]
+    return [checks.positive(name, level) for level in levels]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
-from .._records import Array, Axis
+from .._core.records import Array, Axis
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
 from . import dialects
 from .dialects import DIALECTS
 from .levels import Grid, Level
@@ -43,27 +43,27 @@ class PriorBox:
 
     def __init__(
         self,
-        min_sizes: _checks.Numbers,
-        max_sizes: _checks.Numbers = (),
-        aspect_ratios: _checks.Numbers = (),
+        min_sizes: checks.Numbers,
+        max_sizes: checks.Numbers = (),
+        aspect_ratios: checks.Numbers = (),
         *,
-        image_size: _checks.Size,
+        image_size: checks.Size,
         flip: bool = True,
         clip: bool = False,
-        variances: _checks.Numbers = 0.1,
+        variances: checks.Numbers = 0.1,
         offset: float = 0.5,
         step: float | Sequence[float] | None = None,
         dialect: str = "opencv",
     ) -> None:
-        row = DIALECTS[_checks.choice("dialect", dialect, DIALECTS)]
+        row = DIALECTS[checks.choice("dialect", dialect, DIALECTS)]
         lists = {"min_sizes": min_sizes, "max_sizes": max_sizes, "aspect_ratios": aspect_ratios}
         settings: dict[str, Any] = {
             **{name: _positive_list(name, values, row) for name, values in lists.items()},
-            "image_size": _checks.size("image_size", image_size),
-            "flip": _checks.flag("flip", flip),
-            "clip": _checks.flag("clip", clip),
-            "variances": _checks.four_variances(variances),
-            "offset": _checks.finite("offset", offset),
+            "image_size": checks.size("image_size", image_size),
+            "flip": checks.flag("flip", flip),
+            "clip": checks.flag("clip", clip),
+            "variances": checks.four_variances(variances),
+            "offset": checks.finite("offset", offset),
             "step": None if step is None else _step(step, row),
             "dialect": dialect,
         }
@@ -87,9 +87,9 @@ class PriorBox:
     def priors_per_cell(self) -> int:
         return len(self._sides)
 
-    def output_shape(self, feature_size: _checks.Size) -> Shape:
+    def output_shape(self, feature_size: checks.Size) -> Shape:
         """The shape that `generate` writes. `reshape(2, -1, 4)` gives boxes and variances."""
-        return self._shape(*_checks.size("feature_size", feature_size))
+        return self._shape(*checks.size("feature_size", feature_size))
 
     def _shape(self, rows: int, columns: int) -> Shape:
         values = 4 * rows * columns * self.priors_per_cell
@@ -101,7 +101,7 @@ class PriorBox:
 
     def generate(
         self,
-        feature_size: _checks.Size,
+        feature_size: checks.Size,
         *,
         dtype: Any = None,
         device: str | None = None,
@@ -111,7 +111,7 @@ class PriorBox:
 
         `dtype` and `device` come from `out`, or else are float32 and "cpu".
         """
-        feature = _checks.size("feature_size", feature_size)
+        feature = checks.size("feature_size", feature_size)
         place = HOST if device is None else named_place(device)
         if out is not None:
             named, place = place, locate([("out", out)])
@@ -145,9 +145,9 @@ class PriorBox:
         """
         row = DIALECTS[self.dialect]
         shape = [
-            _checks.integer("input_shape", s) for s in _checks.floats("input_shape", input_shape)
+            checks.integer("input_shape", s) for s in checks.floats("input_shape", input_shape)
         ]
-        dtype = _checks.dtype("input_dtype", input_dtype)
+        dtype = checks.dtype("input_dtype", input_dtype)
         if row.layout == "mindspore":
             if len(shape) < 2 or min(shape) < 1:
                 raise ValueError(f"input_shape must be 2 or more positive sides; got {shape}")
@@ -157,7 +157,7 @@ class PriorBox:
             raise ValueError(f"input_shape must be (N, C, H, W); got {shape}")
         if row.int8_gives_float16 and dtype == np.int8:
             dtype = _FLOAT16
-        feature = _checks.size("input_shape's H and W", shape[2:])
+        feature = checks.size("input_shape's H and W", shape[2:])
         return self._shape(*feature), _output_dtype("input_dtype", dtype)
 
 
@@ -173,22 +173,22 @@ def _plan(
 
 
 def _output_dtype(name: str, value: Any) -> DType:
-    dtype = _checks.dtype(name, value)
+    dtype = checks.dtype(name, value)
     if dtype not in _DTYPES:
         raise TypeError(f"{name} must be float16, float32 or float64; got {dtype}")
     return dtype
 
 
 def _positive_list(name: str, values: Any, row: dialects.Dialect) -> tuple[float, ...]:
-    numbers = _checks.floats(name, () if values is None else values)
-    return _checks.positive(
+    numbers = checks.floats(name, () if values is None else values)
+    return checks.positive(
         name, itertools.takewhile(bool, numbers) if row.zero_ends_list else numbers
     )
 
 
 def _step(value: Any, row: dialects.Dialect) -> tuple[float, float]:
-    step = _checks.pair("step", value)
-    if min(_checks.finite("step", side) for side in step) < 0 and row.derived_step != "each":
+    step = checks.pair("step", value)
+    if min(checks.finite("step", side) for side in step) < 0 and row.derived_step != "each":
         raise ValueError(f"step must not be negative; got {value!r}")
     return step
 

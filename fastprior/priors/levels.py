@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import FLOAT32
-from .._records import Array
+from .._core.records import Array
+from .._inputs.arrays import FLOAT32
 
 
 class Grid(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from .. import _checks
+from .._inputs import checks
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
 from .layer import PriorBox
 from .prior_set import PriorSet
@@ -87,10 +87,10 @@ def preset_names() -> list[str]:
     return list(PRESETS)
 
 
-def preset(name: str, image_size: _checks.Size | None = None) -> PriorSet:
+def preset(name: str, image_size: checks.Size | None = None) -> PriorSet:
     """A model's priors. The SSD models have one image size; the others take any."""
-    side, fixed, build = PRESETS[_checks.choice("preset", name, PRESETS)]
-    size = _checks.size("image_size", side if image_size is None else image_size)
+    side, fixed, build = PRESETS[checks.choice("preset", name, PRESETS)]
+    size = checks.size("image_size", side if image_size is None else image_size)
     if fixed and size != (side, side):
         raise ValueError(
             f"preset {name!r} has a fixed image_size of {side}; got {image_size!r}. For another "

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _checks
-from .._arrays import FLOAT32, HOST, box_view, precision, to_host
-from .._records import Array
-from .._scalar import COORDINATE_LIMIT
+from .._core.geometry import COORDINATE_LIMIT
+from .._core.records import Array
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32, HOST, box_view, precision, to_host
 from ..cpu.survey import first_bad_prior
 from .layer import PriorBox
 from .levels import Grid, Level
@@ -39,24 +39,24 @@ class PriorSet:
         self,
         boxes: Any,
         *,
-        image_size: _checks.Size,
+        image_size: checks.Size,
         normalized: bool,
-        variances: _checks.Numbers,
+        variances: checks.Numbers,
         level_offsets: Iterable[int] | None = None,
     ) -> None:
         boxes = checked_priors("boxes", boxes)
         settings = {
             "boxes": boxes,
-            "image_size": _checks.size("image_size", image_size),
-            "normalized": _checks.flag("normalized", normalized),
-            "variances": _checks.four_variances(variances),
+            "image_size": checks.size("image_size", image_size),
+            "normalized": checks.flag("normalized", normalized),
+            "variances": checks.four_variances(variances),
             "level_offsets": _level_offsets(level_offsets, len(boxes)),
         }
         for name, value in settings.items():
             object.__setattr__(self, name, value)
 
     @classmethod
-    def from_layers(cls, layers: Iterable[tuple[PriorBox, _checks.Size]]) -> "PriorSet":
+    def from_layers(cls, layers: Iterable[tuple[PriorBox, checks.Size]]) -> "PriorSet":
         """The float32, normalized priors of (layer, feature_size) pairs, one level each."""
         levels = [_level(i, pair) for i, pair in enumerate(layers)]
         if not levels:
@@ -113,7 +113,7 @@ def in_pixels(priors: PriorSet, boxes: Array) -> Array:
 
 def variances_for(priors: Any, given: Any) -> tuple[float, float, float, float]:
     if given is not None:
-        return _checks.four_variances(given)
+        return checks.four_variances(given)
     if isinstance(priors, PriorSet):
         return priors.variances
     raise ValueError(
@@ -144,13 +144,13 @@ def check_corners(name: str, boxes: Array) -> None:
 def _level(index: int, pair: Any) -> tuple[PriorBox, tuple[int, int]]:
     if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], PriorBox)):
         raise TypeError(f"layers[{index}] must be a (PriorBox, feature_size) pair; got {pair!r}")
-    return pair[0], _checks.size(f"feature_size of layer {index}", pair[1])
+    return pair[0], checks.size(f"feature_size of layer {index}", pair[1])
 
 
 def _level_offsets(given: Any, count: int) -> tuple[int, ...]:
     if given is None:
         return 0, count
-    offsets = [_checks.integer("level_offsets", x) for x in _checks.floats("level_offsets", given)]
+    offsets = [checks.integer("level_offsets", x) for x in checks.floats("level_offsets", given)]
     if offsets[:1] != [0] or offsets[-1] != count or offsets != sorted(offsets):
         raise ValueError(f"level_offsets must rise from 0 to {count}; got {offsets}")
     return tuple(offsets)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import named_place
-from .._records import Array
-from ..assign import Assigner
+from .._core.records import Array
+from .._inputs.arrays import named_place
+from ..assign.assigner import Assigner
 from ..io.annotations import Annotations, stretched
-from ..io.batches import sparse_batches
+from ..jobs.batches import sparse_batches
 from ..priors.prior_set import PriorSet, in_pixels
 
 OUTCOMES = ("reached", "rescued", "unmatched")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior.cpu._launch import Kernel
+from fastprior.cpu.runtime.launch import Kernel
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
 from fastprior.priors.dialects import DIALECTS
@@ -132,7 +132,7 @@ def test_editing_a_helper_does_not_leave_stale_code(tmp_path):
     )
     script = "import fastprior; print(fastprior.box_area([[1, 1, 0, 0]])[0])"
     assert run_script(tmp_path, script) == "0.0"
-    scalar = tmp_path / "fastprior" / "_scalar.py"
+    scalar = tmp_path / "fastprior" / "_core" / "geometry.py"
     scalar.write_text(scalar.read_text().replace("return ZERO if box[2]", "return HALF if box[2]"))
     assert run_script(tmp_path, script) == "0.5"
 

@@ -18,7 +18,8 @@ from numba.cuda.extending import overload
 from numba.cuda.typing.typeof import typeof
 
 import fastprior
-from fastprior import _arrays, _scalar
+from fastprior._core import coding
+from fastprior._inputs import arrays
 from fastprior.cuda import _copy
 
 CAPABILITY = (7, 5)
@@ -44,8 +45,8 @@ def without_log():
         return x
 
     overload(stand_in, target="cuda")(lambda x: lambda x: -x)
-    _scalar.math = ModuleType("math_without_log")
-    vars(_scalar.math).update(vars(math), __name__="math_without_log", log=stand_in)
+    coding.math = ModuleType("math_without_log")
+    vars(coding.math).update(vars(math), __name__="math_without_log", log=stand_in)
 
 
 def call_everything(dtype):
@@ -93,8 +94,8 @@ if __name__ == "__main__":
                 "device"
             ):
                 kernels.add(name_of(value))
-    _arrays.Place.kernels = fastprior.cuda
-    _arrays.Place.empty = lambda place, *layout: (np.ones(*layout),) * 2  # Nothing fills them.
+    arrays.Place.kernels = fastprior.cuda
+    arrays.Place.empty = lambda place, *layout: (np.ones(*layout),) * 2  # Nothing fills them.
     for label in ("float32", "float64", "float16"):
         call_everything(label)
     print(json.dumps({"kernels": sorted(kernels), "compiled": list(compiled.values())}))

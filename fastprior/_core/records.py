@@ -1,0 +1,127 @@
+"""What the public modules hand to the kernels: the same records on both back ends."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+# A NumPy array or a Numba device array. Kernels are generic over their dtypes.
+Array: TypeAlias = Any
+# A float32 or float64 scalar, or on the CPU a vector of them.
+Real: TypeAlias = Any
+Box: TypeAlias = tuple[Real, Real, Real, Real]
+
+# Values of `matched` that are no box.
+BACKGROUND = -1
+IGNORED = -2
+# No box, or no prior.
+NONE = -1
+
+# Values of Rule.rescue: how a box gets its own best prior.
+LAST_BOX = 0
+ALL_TIED = 1
+BIPARTITE = 2
+
+# Box formats.
+XYXY = 0
+XYWH = 1
+CXCYWH = 2
+
+# Entries in one block of the tile index.
+LANES = 16
+# Rows of a block. For one prior: its corners, sides and area. For a group of priors: their
+# bounding box, largest sides and least area.
+FIELDS = 7
+X1, Y1, X2, Y2, WIDTH, HEIGHT, AREA = range(FIELDS)
+
+
+class Axis(NamedTuple):
+    """A coordinate is ((index + offset) * step -/+ half side) / divisor, held to [low, high]."""
+
+    cells: int
+    offset: Real
+    step: Real
+    divisor: Real
+    low: Real
+    high: Real
+
+
+class Nest(NamedTuple):
+    """A BigDL layer's fields, all float32, for the mirror kernels."""
+
+    min_sizes: Array
+    max_sizes: Array
+    ratios: Array
+    variances: Array
+    per_cell: int
+    clip: bool
+
+
+class Priors(NamedTuple):
+    """The priors in their own order, and the tile index over them (see cpu/tiles.py)."""
+
+    boxes: Array  # (P, 4)
+    variances: Array  # (4,)
+    blocks: Array  # (blocks, FIELDS, LANES)
+    children: Array  # (blocks, LANES): a prior in a tile, else a block; -1 in unused lanes
+    levels: Array  # first block of each level, tiles first, then the number of blocks
+
+
+class Rule(NamedTuple):
+    """A matching rule. Every threshold is inclusive and in the priors' precision."""
+
+    positive: Real
+    negative: Real
+    least: Real  # anything lower is no overlap
+    last_wins: bool  # on ties between boxes, and between priors
+    rescue: int
+    background: int
+    ignore: int
+
+
+class Batch(NamedTuple):
+    boxes: Array  # (N, 4)
+    labels: Array  # (N,)
+    offsets: Array  # (B + 1,)
+
+
+class Outputs(NamedTuple):
+    """Flat buffers with one entry (four for deltas) per dense or sparse row."""
+
+    matched: Array
+    labels: Array
+    deltas: Array
+
+
+class Decoding(NamedTuple):
+    priors: Array  # (P, 4)
+    variances: Array  # four, then the cap on log sides
+    powers: Array  # with `terms`, the tables of coding.capped_exp
+    terms: Array
+
+
+class Detecting(NamedTuple):
+    """A batch of network outputs. Both thresholds are inclusive."""
+
+    deltas: Array  # (B, P, 4), flat
+    scores: Array  # (B, P, classes), flat
+    limits: Array  # (B, 3): the least coordinate, the largest y, the largest x
+    classes: int
+    background: int
+    top_k: int
+    least_score: Real
+    least_iou: Real
+
+
+class Picks(NamedTuple):
+    """Each image's detections, best first, in rows as long as the most allowed."""
+
+    counts: Array
+    labels: Array
+    prior: Array
+
+
+class DetectionRows(NamedTuple):
+    """The parts of a Detections, all flat."""
+
+    boxes: Array
+    scores: Array
+    labels: Array
+    prior: Array

@@ -1,0 +1,1 @@
+"""What users pass: checks, arrays, batches, devices and optional dependencies."""

@@ -1,0 +1,301 @@
+"""Any array that a user passes becomes a host or device view, and results are of the same kind."""
+
+import functools
+import math
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .. import cpu
+from .._core.records import Array
+from ..cpu.runtime.launch import read_only
+from . import checks
+from .cuda_status import require_cuda
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+
+class Place:
+    """Where a call runs, and the kind of array that it returns. This one is NumPy on the host.
+
+    Use it in a `with` block. A *view* is an array as the place's kernels take it.
+    """
+
+    kernels: ModuleType = cpu
+    device = "cpu"
+
+    def __enter__(self) -> "Place":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def view(self, name: str, value: Any) -> Array:
+        """The value with its own dtype and strides, copied only if it is no array."""
+        if type(value) is np.ndarray:
+            array = value
+        elif is_tensor(value):
+            array = plain_tensor(name, value).numpy()
+        elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries; fill them or leave them out")
+        else:
+            try:
+                array = np.asarray(value)
+            except (ValueError, TypeError, RuntimeError) as error:
+                raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
+        return numeric(name, array)
+
+    def convert(self, view: Array, dtype: DType) -> Array:
+        """A kernel input: contiguous and of `dtype`. It is copied only if it is not."""
+        flags = view.flags
+        if view.dtype == dtype and flags.c_contiguous and flags.aligned:
+            return read_only(view)
+        with np.errstate(over="ignore"):  # Callers refuse or skip what became infinite.
+            return read_only(np.array(view, dtype, order="C"))
+
+    def concatenate(self, views: Sequence[Array], dtype: DType) -> Array:
+        with np.errstate(over="ignore"):
+            joined = np.concatenate(views, dtype=dtype, casting="unsafe")
+        return read_only(np.ascontiguousarray(joined))
+
+    def upload(self, host: Array) -> Array:
+        return host
+
+    def download(self, view: Array) -> Array:
+        return view
+
+    def result(self, host: Array) -> Any:
+        """A result with the values of a host array."""
+        result, view = self.empty(host.shape, host.dtype)
+        view[...] = host
+        return result
+
+    def result_of(self, view: Array) -> Any:
+        """A result with the values of a vector that a kernel returned."""
+        return view
+
+    def flat(self, view: Array) -> Array:
+        return view.ravel()
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+        """A new result, and its view."""
+        check_fits(shape, dtype)
+        result = np.empty(shape, dtype)
+        return result, result
+
+    def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
+        """Whether a buffer is writable, and whether it is C-contiguous."""
+        flags = view.flags
+        return flags.writeable, flags.c_contiguous and flags.aligned
+
+    def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
+        for other in others:
+            base = other if other.base is None else other.base
+            # Two arrays that each own their memory cannot share any.
+            both_own = view.base is None and type(base) is np.ndarray and base.base is None
+            if (base is view or not both_own) and np.may_share_memory(view, other):
+                return True
+        return False
+
+    def output(
+        self, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array] = ()
+    ) -> tuple[Any, Array]:
+        """The result and its view: `out` once it has passed every check, or a new array."""
+        if out is None:
+            return self.empty(shape, dtype)
+        return self.checked_output("out", out, shape, dtype, inputs)
+
+    def checked_output(
+        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
+    ) -> tuple[Any, Array]:
+        view = self.buffer(name, out)
+        if view.shape != shape:
+            raise ValueError(f"{name} must have shape {shape}; got {tuple(view.shape)}")
+        if view.dtype != dtype:
+            raise TypeError(f"{name} must have dtype {dtype}; got {view.dtype}")
+        writable, contiguous = self.is_writable_block(out, view)
+        if not writable:
+            raise ValueError(f"{name} is read-only")
+        if not contiguous:
+            raise ValueError(f"{name} must be C-contiguous and aligned; got strides {view.strides}")
+        if self.overlaps(view, inputs):
+            raise ValueError(f"{name} overlaps an input or another output")
+        if out is not view and is_tensor(out):
+            # So that autograd refuses a graph that saved the buffer's old values.
+            sys.modules["torch"].autograd.graph.increment_version(out)
+        return out, view
+
+    def buffer(self, name: str, out: Any) -> Array:
+        """The view of an array that will be written, so never a copy."""
+        if not isinstance(out, np.ndarray):
+            if is_tensor(out):
+                if out.requires_grad:
+                    raise ValueError(f"{name} requires a gradient, and results carry none")
+                if out.dtype == sys.modules["torch"].bfloat16:
+                    raise TypeError(f"{name} cannot have dtype bfloat16")
+            elif _origin(out)[0] == "numpy":
+                raise TypeError(f"{name} must be an array; got {type(out).__name__}")
+        return self.view(name, out)
+
+
+class _TorchHost(Place):
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+        check_fits(shape, dtype)
+        torch = sys.modules["torch"]
+        result = torch.empty(shape, dtype=getattr(torch, dtype.name), device="cpu")
+        return result, result.numpy()
+
+    def result_of(self, view: Array) -> Any:
+        return sys.modules["torch"].from_numpy(view)
+
+
+HOST, _TORCH_HOST = Place(), _TorchHost()
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def plain_tensor(name: str, tensor: Any) -> Any:
+    torch = sys.modules["torch"]
+    if tensor.layout != torch.strided or tensor.is_complex():
+        raise TypeError(f"{name} must be a dense, real tensor; got {tensor.layout}, {tensor.dtype}")
+    tensor = tensor.detach()
+    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+
+
+def numeric(name: str, view: Array) -> Array:
+    if view.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
+    return view
+
+
+@functools.cache
+def _memory() -> float:
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def check_fits(shape: Shape, dtype: DType) -> None:
+    """The system may grant more than it has, and then kill the process that writes to it."""
+    size = math.prod(shape) * dtype.itemsize
+    if size > _memory():
+        raise ValueError(
+            f"an array of shape {shape} needs {size / 1e9:,.1f} GB, "
+            f"and this machine has {_memory() / 1e9:,.1f} GB"
+        )
+
+
+def _origin(value: Any) -> tuple[str, str]:
+    """The library and the device of an array. Sequences count as NumPy's."""
+    if isinstance(value, (np.ndarray, list, tuple)):
+        return "numpy", "cpu"
+    if is_tensor(value):
+        return "torch", str(value.device)
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(value, cupy.ndarray):
+        return "cupy", f"cuda:{value.device.id}"
+    if hasattr(value, "__cuda_ndarray__") or hasattr(value, "__cuda_array_interface__"):
+        return "numba", "cuda"  # These do not say which GPU: it is the current one.
+    return "numpy", "cpu"
+
+
+def goes_anywhere(value: Any) -> bool:
+    """An empty list or a PriorSet, which says nothing about where a call runs."""
+    return not value if isinstance(value, (list, tuple)) else hasattr(value, "level_offsets")
+
+
+def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
+    """The place of a call with these arrays. The first that is not NumPy's sets the kind."""
+    first_name = device = ""
+    library, leader = "numpy", None
+    for name, value in named_arrays:
+        if type(value) is np.ndarray:
+            if device == "cpu":
+                continue
+        elif value is None or goes_anywhere(value):
+            continue
+        kind, where = _origin(value)
+        if where != "cpu" and not where.startswith("cuda"):
+            raise ValueError(f"{name} is on {where}; fastprior runs on cpu and cuda")
+        if not device or (device == "cuda" and where != "cpu"):
+            first_name, device = name, where
+        elif where != device and not (where == "cuda" and device != "cpu"):
+            raise ValueError(f"{name} is on {where}, but {first_name} is on {device}")
+        if library == "numpy":
+            library, leader = kind, value
+    if device in ("", "cpu"):
+        return _TORCH_HOST if library == "torch" else HOST
+    return _device_place(library, leader)
+
+
+def is_on_host(name: str, value: Any) -> bool:
+    return locate([(name, value)]).kernels is HOST.kernels
+
+
+def named_place(device: Any) -> Place:
+    """The place of a call without arrays."""
+    if checks.choice("device", device, ("cpu", "cuda")) == "cpu":
+        return HOST
+    return _device_place("numba", None)
+
+
+def _device_place(library: str, leader: Any) -> Place:
+    require_cuda()
+    from .devices import PLACES
+
+    return PLACES[library](leader)
+
+
+def to_host(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return numeric(name, value)
+    with locate([(name, value)]) as place:
+        return place.download(place.view(name, value))
+
+
+def box_view(place: Place, name: str, value: Any) -> Array:
+    view = place.view(name, value)
+    if view.ndim != 2 or view.shape[1] != 4:
+        if view.shape != (0,):
+            raise ValueError(f"{name} must have shape (N, 4); got {tuple(view.shape)}")
+        view = place.upload(np.empty((0, 4), FLOAT32 if isinstance(value, list) else view.dtype))
+    if view.dtype.kind == "b":
+        raise TypeError(f"{name} must hold real numbers; got dtype bool")
+    return view
+
+
+def precision(*views: Array) -> DType:
+    """float32 if every array is float32 or narrower, else float64."""
+    narrow = all(view.dtype.kind == "f" and view.dtype.itemsize <= 4 for view in views)
+    return FLOAT32 if narrow else FLOAT64
+
+
+def whole_numbers(name: str, host: Array, otherwise: int | None = None) -> Array:
+    """Labels or counts as int64. Floats pass if they are whole, as in a column of a table."""
+    if not may_be_fractional(host.dtype):
+        return HOST.convert(host, INT64)
+    with np.errstate(invalid="ignore"):
+        whole = host.astype(INT64)
+    wrong = np.flatnonzero((whole != host) | ((whole < 0) & (host > 0)))
+    if len(wrong) and otherwise is None:
+        raise ValueError(
+            f"{name} must be whole numbers within int64; got {host[wrong[0]]} in row {wrong[0]}"
+        )
+    whole[wrong] = otherwise or 0
+    return read_only(whole)
+
+
+def may_be_fractional(dtype: DType) -> bool:
+    """Or too large for int64."""
+    return dtype.kind == "f" or dtype == UINT64

@@ -1,0 +1,217 @@
+"""Target assignment: a box, a label and deltas for every prior, without an IoU matrix."""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .. import cpu
+from .._core.geometry import COORDINATE_LIMIT, is_valid_box
+from .._core.records import Array, Batch, Outputs
+from .._inputs import checks
+from .._inputs.arrays import HOST, INT32, INT64, Place, Shape
+from .._inputs.batch import Gathered, Ragged
+from ..cpu.survey import batch_types, survey_boxes
+from ..cpu.tiles import build_index
+from ..priors.prior_set import PriorSet, checked_priors, variances_for
+from ..targets import SparseTargets, Targets
+from .rules import RULES, kernel_rule, thresholds
+
+_PARTS = ("matched", "labels", "deltas")
+
+
+class Assigner:
+    """Matches batches of boxes to one set of priors. Build it once; threads may share it.
+
+    Every prior takes its best box if their IoU passes `positive`, and is ignored if the IoU lies
+    from `negative` up to `positive`. Then each box is given its own best prior:
+
+        rule       passes  boxes tied on a prior  priors tied for a box  two boxes want one prior
+        ssd        >=      first                  first                  the last box
+        retinanet  >=      first                  all                    it keeps its own best box
+        dali       >       last                   last                   the last box
+        caffe      >=      first                  first                  the higher IoU; the loser
+                                                                         takes its next free prior
+
+    A box that overlaps no prior matches nothing. `negative` defaults to `positive`, or under
+    "retinanet" to min(0.4, positive).
+
+    `priors` is a PriorSet or a (P, 4) array; an array needs `variances`. Boxes are in the priors'
+    units and take their precision. A box that is not finite, has no positive width and height, or
+    is labelled `background` or `ignore` is an error, or with `invalid="skip"` matches nothing.
+    """
+
+    def __init__(
+        self,
+        priors: Any,
+        *,
+        rule: str = "ssd",
+        positive: float = 0.5,
+        negative: float | None = None,
+        variances: checks.Numbers | None = None,
+        background: int = 0,
+        ignore: int = -1,
+        invalid: str = "raise",
+    ) -> None:
+        rule = checks.choice("rule", rule, RULES)
+        positive, negative = thresholds(rule, positive, negative)
+        background, ignore = _label("background", background), _label("ignore", ignore)
+        self._raises = checks.choice("invalid", invalid, ("raise", "skip")) == "raise"
+        variances = variances_for(priors, variances)
+        if isinstance(priors, PriorSet):
+            boxes, self._normalized = priors.boxes, priors.normalized
+        else:
+            priors = boxes = checked_priors("priors", priors)
+            self._normalized = False
+        self._priors = priors
+        self._settings: dict[str, Any] = {
+            "rule": rule,
+            "positive": positive,
+            "negative": negative,
+            "variances": variances,
+            "background": background,
+            "ignore": ignore,
+            "invalid": invalid,
+        }
+        self._rule = kernel_rule(rule, positive, negative, background, ignore, boxes.dtype)
+        self._index = build_index(boxes, np.array(variances, boxes.dtype))
+        self._too_wide = [
+            f"{name}={label}"
+            for name, label in (("background", background), ("ignore", ignore))
+            if not -(2**31) <= label < 2**31
+        ]
+        self._prepared: dict[str, Any] = {}
+
+    def __call__(
+        self, boxes: Any, labels: Any = None, counts: Any = None, *, out: Targets | None = None
+    ) -> Targets:
+        """The dense targets of a batch.
+
+        Pass lists with one array per image, or concatenated arrays with `counts`. One (N, 4) array
+        without `counts` is one image, whose results have no batch axis. Without labels every box
+        is 1. `out` is an earlier result, or a Targets of your own buffers.
+        """
+        if out is not None and not isinstance(out, Targets):
+            raise TypeError(f"out must be a Targets; got {type(out).__name__}")
+        given = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
+        ragged = Ragged(boxes, labels, counts)
+        with ragged.locate(given) as place:
+            batch, inputs = self._checked(place, ragged)
+            if given and not len(batch.boxes):
+                batch = self._with_labels_like(place, batch, place.buffer(*given[1]))
+            shape: Shape = (len(self._index.boxes),)
+            if not ragged.is_one_image:
+                shape = (len(batch.offsets) - 1, *shape)
+            results, views = self._outputs(place, shape, batch, given, inputs)
+            job = self._on(place), self._rule, batch
+            place.kernels.write_dense(*job, place.kernels.match(*job), views)
+        return Targets(*results) if out is None else out
+
+    def sparse(self, boxes: Any, labels: Any = None, counts: Any = None) -> SparseTargets:
+        """Only the priors that are not background. The arguments are those of a call."""
+        ragged = Ragged(boxes, labels, counts)
+        with ragged.locate([]) as place:
+            batch, _ = self._checked(place, ragged)
+            job = self._on(place), self._rule, batch
+            found = place.kernels.match(*job)
+            parts = place.kernels.count_rows(*job, found)
+            starts = np.empty(parts.size + 1, INT64)
+            cpu.offsets_from_counts(HOST.convert(parts.ravel(), INT64), starts)
+            shape = (int(starts[-1]),)
+            prior, prior_view = place.empty(shape, INT32)
+            results, views = self._outputs(place, shape, batch, [], [])
+            place.kernels.write_sparse(*job, found, starts, prior_view, views)
+            offsets = place.result(starts[:: parts.shape[1]])
+        return SparseTargets(offsets, prior, *results)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The index is quicker to build than to send, and device copies cannot be sent.
+        return functools.partial(type(self), **self._settings), (self._priors,)
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
+        return f"Assigner(<{len(self._index.boxes)} priors>, {settings})"
+
+    def _best_ious(self, place: Place, boxes: Array) -> Array:
+        """Each valid host box's highest IoU with a prior, whoever is given that prior."""
+        ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
+        batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
+        rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype)
+        return place.download(place.kernels.best_ious(self._on(place), rule, batch))
+
+    def _on(self, place: Place) -> Any:
+        if place.device not in self._prepared:
+            self._prepared[place.device] = place.kernels.prepare(self._index)
+        return self._prepared[place.device]
+
+    def _with_labels_like(self, place: Place, empty: Batch, model: Array) -> Batch:
+        """A batch without boxes, such as [[], []], has no label type of its own."""
+        dtype = INT32 if model.dtype == INT32 and not self._too_wide else INT64
+        return empty._replace(labels=place.convert(place.upload(np.empty(0, dtype)), dtype))
+
+    def _outputs(
+        self,
+        place: Place,
+        shape: Shape,
+        batch: Batch,
+        given: list[tuple[str, Any]],
+        inputs: list[Array],
+    ) -> tuple[list[Any], Outputs]:
+        layouts = (shape, INT32), (shape, batch.labels.dtype), ((*shape, 4), batch.boxes.dtype)
+        results: list[Any] = []
+        views: list[Array] = []
+        for i, layout in enumerate(layouts):
+            if given:
+                result, view = place.checked_output(*given[i], *layout, inputs + views)
+            else:
+                result, view = place.empty(*layout)
+            results.append(result)
+            views.append(view)
+        return results, Outputs(*map(place.flat, views))
+
+    def _checked(self, place: Place, ragged: Ragged) -> Gathered:
+        if not ragged.has_labels and 1 in (self._rule.background, self._rule.ignore):
+            raise ValueError(
+                "without labels every box is 1, which is background or ignore here; pass labels"
+            )
+        skipped = None if self._raises else self._rule.ignore
+        (boxes, labels, offsets), inputs = ragged.gather(place, self._index.boxes.dtype, skipped)
+        if self._too_wide and labels.dtype == INT32:
+            raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
+        on_host = place.kernels is HOST.kernels
+        if self._raises or (on_host and self._normalized):
+            host = Batch(place.download(boxes), place.download(labels), offsets)
+            row, looks_like_pixels = survey_boxes(host, self._rule, types=batch_types(host))
+            if self._raises and row >= 0:
+                raise ValueError(self._complaint(host, row))
+            if looks_like_pixels and on_host and self._normalized:
+                warnings.warn(
+                    "no box lies inside [-1, 2], but the priors are normalized: "
+                    "boxes must be in the priors' units, so divide pixels by the image size",
+                    stacklevel=3,
+                )
+        return Gathered(Batch(boxes, labels, place.upload(offsets)), inputs)
+
+    def _complaint(self, host: Batch, row: int) -> str:
+        image = int(np.searchsorted(host.offsets, row, side="right")) - 1
+        where = f"image {image}, row {row - host.offsets[image]}"
+        box, label = host.boxes[row], host.labels[row]
+        if not is_valid_box(box):
+            return (
+                f"boxes: {where} is [{', '.join(map(str, box))}] in {box.dtype}; a box must be "
+                f"finite (within {COORDINATE_LIMIT:.0e}) with x2 > x1 and y2 > y1. "
+                "Pass invalid='skip' to leave such boxes out"
+            )
+        return (
+            f"labels: {where} is {label}, which stands for "
+            f"{'background' if label == self._rule.background else 'ignore'}. "
+            "For K classes counted from 0, pass background=K"
+        )
+
+
+def _label(name: str, value: Any) -> int:
+    label = checks.integer(name, value)
+    if not -(2**63) <= label < 2**63:
+        raise ValueError(f"{name} must fit int64; got {value!r}")
+    return label

@@ -1,0 +1,38 @@
+"""Boxes stored LANES to a block, field by field, so that one vector gives all their IoUs."""
+
+import numpy as np
+
+from .._core.geometry import NO_OFFSET, area, iou
+from .._core.records import AREA, LANES, X1, X2, Y1, Y2, Array, Box, Real
+from .runtime.helpers import helper
+from .runtime.lanes import load
+
+
+@helper
+def block_corners(blocks: Array, block: int) -> Box:
+    return (
+        load(blocks, block, X1),
+        load(blocks, block, Y1),
+        load(blocks, block, X2),
+        load(blocks, block, Y2),
+    )
+
+
+@helper
+def tile_ious(blocks: Array, tile: int, box: Box) -> Real:
+    return iou(box, area(box, NO_OFFSET), block_corners(blocks, tile), load(blocks, tile, AREA))
+
+
+@helper
+def put_lane(blocks: Array, slot: int, box: Box, box_area: Real) -> None:
+    """Store a box for `tile_ious`, in lane slot % LANES of block slot // LANES."""
+    block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
+    blocks[block, X1, lane], blocks[block, Y1, lane] = box[0], box[1]
+    blocks[block, X2, lane], blocks[block, Y2, lane] = box[2], box[3]
+    blocks[block, AREA, lane] = box_area
+
+
+@helper
+def clear_lane(blocks: Array, slot: int) -> None:
+    """No sides and some area: the IoU is 0, never 0 / 0."""
+    put_lane(blocks, slot, (0.0, 0.0, 0.0, 0.0), 1.0)

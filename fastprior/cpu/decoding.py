@@ -1,0 +1,44 @@
+"""Boxes and landmarks from a network's deltas."""
+
+from numba import prange
+
+from .._core.coding import decode_box, decode_coordinate
+from .._core.geometry import box_at, four_at, put_four
+from .._core.records import Array, Decoding
+from .runtime.helpers import share
+from .runtime.launch import Kernel
+
+
+def decode(coding: Decoding, deltas: Array, out: Array) -> None:
+    """`deltas` and `out` are flat."""
+    _decode(coding, deltas, out, work=4 * out.size)
+
+
+def decode_points(coding: Decoding, deltas: Array, width: int, out: Array) -> None:
+    """`width` is the number of values for each prior."""
+    _decode_points(coding, deltas, width, out, work=2 * out.size)
+
+
+@Kernel
+def _decode(tasks: int, coding: Decoding, deltas: Array, out: Array) -> None:
+    count = len(coding.priors)
+    for task in prange(tasks):
+        first, last = share(task, tasks, out.size // 4)
+        prior = first % count
+        for row in range(first, last):
+            put_four(out, row, decode_box(coding, prior, four_at(deltas, row)))
+            prior = prior + 1 if prior + 1 < count else 0
+
+
+@Kernel
+def _decode_points(tasks: int, coding: Decoding, deltas: Array, width: int, out: Array) -> None:
+    count = len(coding.priors)
+    for task in prange(tasks):
+        first, last = share(task, tasks, out.size // width)
+        prior = first % count
+        for row in range(first, last):
+            x1, y1, x2, y2 = box_at(coding.priors, prior)
+            for i in range(row * width, (row + 1) * width, 2):
+                out[i] = decode_coordinate(x1, x2, deltas[i], coding.variances[0])
+                out[i + 1] = decode_coordinate(y1, y2, deltas[i + 1], coding.variances[1])
+            prior = prior + 1 if prior + 1 < count else 0

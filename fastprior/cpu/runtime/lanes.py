@@ -1,0 +1,177 @@
+"""Explicit SIMD for Numba: `Lanes` is a vector of LANES floats that `_core`'s functions accept.
+
+LLVM vectorises long plain loops by itself, but not the search's steps: sixteen values, then a
+bit mask or a maximum. The vector types are LLVM's own, so they suit any processor.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    overload,
+    register_model,
+    type_callable,
+)
+
+from ..._core import arithmetic
+from ..._core.records import FIELDS, LANES
+from .helpers import HELPER_OPTIONS
+
+Build = Callable[[Any, Any, Any], Any]
+_INDICES = ir.VectorType(ir.IntType(32), LANES)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Lanes({dtype})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+
+
+def _common_type(a: Any, b: Any) -> Any:
+    if isinstance(a, Lanes) or isinstance(b, Lanes):
+        return a if isinstance(a, Lanes) else b
+    return types.float64 if types.float64 in (a, b) else types.float32
+
+
+def _widen(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    if source == target or not isinstance(target, Lanes):
+        return context.cast(builder, value, source, target)
+    blank = ir.Constant(context.get_value_type(target), ir.Undefined)
+    scalar = context.cast(builder, value, source, target.dtype)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(_INDICES, [0] * LANES))
+
+
+def _elementwise(build: Build) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        common = _common_type(*signature.args)
+        a, b = (
+            _widen(context, builder, value, source, common)
+            for value, source in zip(args, signature.args, strict=True)
+        )
+        return build(builder, a, b)
+
+    return lower
+
+
+def _define_operator(function: Callable[..., Any], build: Build) -> None:
+    def result_type(a: Any, b: Any) -> Any:
+        return _common_type(a, b) if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+
+    type_callable(function)(lambda context: result_type)
+    for operands in ((Lanes, Lanes), (Lanes, types.Float), (types.Float, Lanes)):
+        lower_builtin(function, *operands)(_elementwise(build))
+
+
+def _define_primitive(function: Callable[..., Any], build: Build) -> None:
+    @intrinsic
+    def instruction(context: Any, a: Any, b: Any) -> Any:
+        return _common_type(a, b)(a, b), _elementwise(build)
+
+    overload(function, target="cpu", jit_options=_INLINED)(
+        lambda a, b: lambda a, b: instruction(a, b)
+    )
+
+
+def _select(comparison: str) -> Build:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+_INLINED = {**HELPER_OPTIONS, "forceinline": True}
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_primitive(arithmetic.mul, ir.IRBuilder.fmul)
+_define_primitive(arithmetic.divide, ir.IRBuilder.fdiv)
+_define_primitive(arithmetic.greater, _select(">"))
+_define_primitive(arithmetic.lesser, _select("<"))
+arithmetic.for_each_shared(
+    lambda shared: arithmetic.register(overload, shared, shared, target="cpu", jit_options=_INLINED)
+)
+
+
+def lanes_pointer(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
+    first = builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
+    return builder.bitcast(first, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
+
+
+@intrinsic
+def load(context: Any, blocks: Any, block: Any, field: Any) -> Any:
+    """blocks[block, field, :] as Lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Constant strides, where indexing would multiply by the array's shape.
+        word = args[1].type
+        row = builder.add(builder.mul(args[1], word(FIELDS)), args[2])
+        start = builder.mul(row, word(LANES))
+        return builder.load(lanes_pointer(context, builder, blocks, args[0], start), align=4)
+
+    return Lanes(blocks.dtype)(blocks, types.intp, types.intp), lower
+
+
+@intrinsic
+def load_flat(context: Any, values: Any, start: Any) -> Any:
+    """values[start : start + LANES] as Lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(lanes_pointer(context, builder, values, *args), align=4)
+
+    return Lanes(values.dtype)(values, types.intp), lower
+
+
+@intrinsic
+def store_flat(context: Any, out: Any, start: Any, values: Any) -> Any:
+    """out[start : start + LANES] = values"""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], lanes_pointer(context, builder, out, *args[:2]), align=4)
+
+    return types.void(out, types.intp, values), lower
+
+
+@intrinsic
+def at_least(context: Any, values: Any, floor: Any) -> Any:
+    """An integer whose bit i says values[i] >= floor."""
+
+    def mask(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(LANES))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(values, floor), _elementwise(mask)
+
+
+@intrinsic
+def highest(context: Any, values: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, count = args[0], LANES
+        while count > 1:
+            count //= 2
+            indices = ir.VectorType(ir.IntType(32), count)
+            halves = [
+                builder.shuffle_vector(vector, vector, ir.Constant(indices, list(part)))
+                for part in (range(count), range(count, 2 * count))
+            ]
+            vector = _select(">")(builder, *halves)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return values.dtype(values), lower
+
+
+@intrinsic
+def lane_of(context: Any, values: Any, lane: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return values.dtype(values, types.intp), lower

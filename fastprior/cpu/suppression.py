@@ -1,0 +1,255 @@
+"""Non-maximum suppression, pruned by position.
+
+Boxes are laid out by the grid cell of their centre, in blocks of LANES. An IoU above the
+threshold needs nearby centres, so a kept box tests only a few short runs of blocks.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.arithmetic import greater, lesser
+from .._core.geometry import NO_OFFSET, area, box_at, has_nan
+from .._core.records import FIELDS, LANES, Array, Box, Real
+from .blocks import clear_lane, put_lane, tile_ious
+from .runtime.helpers import helper, unsigned
+from .runtime.lanes import at_least
+from .runtime.launch import Kernel, read_only
+from .sort import Sorter, descending_key, new_sorter, sort_items
+
+# Up to here a grid costs more than it saves.
+_FEW = 256
+_SAMPLES = 32
+_BOXES_PER_CELL = 4
+
+
+class _Layout(NamedTuple):
+    blocks: Array
+    suppressed: Array  # a bit for each lane of each block
+    slots: Array  # for each box, in score order: its cell, then its place in the blocks
+    starts: Array  # each cell's first place
+    sample: Array
+
+
+class _Cells(NamedTuple):
+    """Along one axis. The outer cells reach to infinity."""
+
+    origin: float
+    scale: float
+    count: int  # type: ignore[assignment]
+
+
+def nms(boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
+    """The kept rows, best first. An IoU of `floor` or more suppresses. `classes` may be empty."""
+    return _nms(boxes, scores, classes, floor)
+
+
+def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Array], Array]:
+    """`nms` without classes or any check, for contiguous arrays of these dtypes."""
+    empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, np.int64)
+    boxes, scores, classes = map(read_only, empty)
+    run = _nms.entry((boxes, scores, classes, floor))
+    return lambda boxes, scores: run(1, boxes, scores, classes, floor)
+
+
+@helper
+def _interacts(box: Box) -> bool:
+    """With no positive, finite area, every IoU is 0 or NaN."""
+    return bool((box[2] > box[0]) & (box[3] > box[1]) & (area(box, NO_OFFSET) < math.inf))
+
+
+@helper
+def _middle(box: Box, axis: int) -> float:
+    low, high = (box[0], box[2]) if axis == 0 else (box[1], box[3])
+    return float(np.float64(low) * 0.5 + np.float64(high) * 0.5)
+
+
+@helper
+def _cell(cells: _Cells, position: float) -> int:
+    return int(lesser(greater((position - cells.origin) * cells.scale, 0.0), cells.count - 1.0))
+
+
+@helper
+def _insert(ordered: Array, count: int, value: float) -> None:
+    while count > 0 and ordered[count - 1] > value:
+        ordered[count] = ordered[count - 1]
+        count -= 1
+    ordered[count] = value
+
+
+@helper
+def _choose_cells(boxes: Array, rows: Array, reach: float, sample: Array) -> tuple[_Cells, _Cells]:
+    """Bands as high as a typical search, in short cells. A sample keeps strays from ruling."""
+    taken = 0
+    for i in range(_SAMPLES):
+        box = box_at(boxes, rows[i * len(rows) // _SAMPLES])
+        if _interacts(box):
+            _insert(sample[0], taken, _middle(box, 0))
+            _insert(sample[1], taken, _middle(box, 1))
+            _insert(sample[2], taken, box[3] - box[1])
+            taken += 1
+    if taken < 8:
+        return _Cells(0.0, 0.0, 1), _Cells(0.0, 0.0, 1)
+    width, height = sample[0, taken - 2] - sample[0, 1], sample[1, taken - 2] - sample[1, 1]
+    cells = len(rows) // _BOXES_PER_CELL
+    search = 2 * min(reach, 1.0) * sample[2, taken * 3 // 4]
+    # Thinner bands than this would hold less than a block in a search's width.
+    band = max(search, math.sqrt(width * height * LANES / len(rows)))
+    bands = int(lesser(greater(height / band, 1.0), float(cells)))
+    across = cells // bands
+    return (
+        _Cells(sample[0, 1] - width / 16, across / (width * 1.125), across),
+        _Cells(sample[1, 1] - height / 16, bands / (height * 1.125), bands),
+    )
+
+
+@helper
+def _clear(layout: _Layout, count: int) -> None:
+    used = (count + LANES - 1) // LANES
+    for block in range(used):
+        layout.suppressed[block] = 0
+    for slot in range(count, used * LANES):
+        clear_lane(layout.blocks, slot)
+
+
+@helper
+def _lay_out(boxes: Array, rows: Array, x: _Cells, y: _Cells, layout: _Layout) -> tuple[Real, Real]:
+    """Fill the layout, and return the largest width and height."""
+    blocks, _, slots, starts, _ = layout
+    for cell in range(x.count * y.count + 2):
+        starts[cell] = 0
+    widest = tallest = 0.0
+    for i in range(len(rows)):
+        box = box_at(boxes, unsigned(rows[i]))
+        slots[i] = _cell(y, _middle(box, 1)) * x.count + _cell(x, _middle(box, 0))
+        starts[unsigned(slots[i] + 2)] += 1
+        if _interacts(box):
+            widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
+    for cell in range(2, x.count * y.count + 2):
+        starts[cell] += starts[cell - 1]
+    for i in range(len(rows)):
+        box, cursor = box_at(boxes, unsigned(rows[i])), unsigned(slots[i] + 1)
+        slots[i] = starts[cursor]
+        starts[cursor] += 1
+        put_lane(blocks, slots[i], box, area(box, NO_OFFSET))
+    return widest, tallest
+
+
+@helper
+def _span(
+    cells: _Cells, middle: float, side: float, largest: float, reach: float
+) -> tuple[int, int]:
+    radius = lesser(side * reach, (side + largest) * 0.5) * 1.001 + abs(middle) * 1e-15
+    return _cell(cells, middle - radius), _cell(cells, middle + radius)
+
+
+@helper
+def _mark(layout: _Layout, box: Box, floor: Real, first: int, last: int) -> None:
+    """Whole blocks: a mark on a box that is already settled does no harm."""
+    for block in range(first // LANES, (last + LANES - 1) // LANES):
+        layout.suppressed[unsigned(block)] |= at_least(tile_ious(layout.blocks, block, box), floor)
+
+
+@helper
+def _is_suppressed(layout: _Layout, slot: int) -> int:
+    return int((layout.suppressed[unsigned(slot) // LANES] >> (slot & (LANES - 1))) & 1)
+
+
+@helper
+def _suppress_few(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
+    """Without a grid: the boxes lie in score order, and a kept one tests all that follow."""
+    for i in range(len(rows)):
+        box = box_at(boxes, unsigned(rows[i]))
+        put_lane(layout.blocks, i, box, area(box, NO_OFFSET))
+    for i in range(len(rows)):
+        if not _is_suppressed(layout, i):
+            keep[unsigned(rows[i])] = True
+            _mark(layout, box_at(boxes, unsigned(rows[i])), floor, i + 1, len(rows))
+
+
+@helper
+def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
+    """`rows` are the boxes of one class, best first."""
+    _, _, slots, starts, sample = layout
+    # An IoU above t puts centres less than side * (1 - t) / 2t apart. The slack covers rounding.
+    threshold = floor * 0.9999
+    reach = (1 - threshold) / (2 * threshold) if threshold > 1e-3 else math.inf
+    x, y = _choose_cells(boxes, rows, reach, sample)
+    widest, tallest = _lay_out(boxes, rows, x, y, layout)
+    for i in range(len(rows)):
+        if _is_suppressed(layout, slots[i]):
+            continue
+        keep[unsigned(rows[i])] = True
+        box = box_at(boxes, unsigned(rows[i]))
+        if not _interacts(box):
+            continue
+        # Areas near underflow round too coarsely for the bound.
+        own_reach = reach if area(box, NO_OFFSET) > 1e-30 else math.inf
+        left, right = _span(x, _middle(box, 0), box[2] - box[0], widest, own_reach)
+        top, bottom = _span(y, _middle(box, 1), box[3] - box[1], tallest, own_reach)
+        for band in range(top * x.count, (bottom + 1) * x.count, x.count):
+            _mark(
+                layout,
+                box,
+                floor,
+                starts[unsigned(band + left)],
+                starts[unsigned(band + right + 1)],
+            )
+
+
+@helper
+def _keep_best(
+    boxes: Array,
+    scores: Array,
+    classes: Array,
+    floor: Real,
+    sorter: Sorter,
+    layout: _Layout,
+    keep: Array,
+    ranked: Array,
+) -> int:
+    count, rows = 0, sorter.items
+    for row in range(len(boxes)):
+        keep[row], sorter.keys[row], rows[count] = False, descending_key(scores[row]), row
+        count += not (has_nan(box_at(boxes, row)) | (scores[row] != scores[row]))
+    sort_items(sorter, count)
+    for i in range(count):
+        ranked[i] = rows[i]
+    if len(classes):
+        for row in range(len(classes)):
+            sorter.keys[row] = classes[row]
+        sort_items(sorter, count)
+    first = 0
+    while first < count:
+        last = first + 1 if len(classes) else count
+        while last < count and classes[rows[last]] == classes[rows[first]]:
+            last += 1
+        _clear(layout, last - first)
+        if last - first <= _FEW:
+            _suppress_few(boxes, rows[first:last], floor, layout, keep)
+        else:
+            _suppress(boxes, rows[first:last], floor, layout, keep)
+        first = last
+    kept = 0
+    for i in range(count):
+        ranked[kept] = ranked[i]
+        kept += keep[unsigned(ranked[i])]
+    return kept
+
+
+@Kernel
+def _nms(tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
+    count = len(boxes)
+    blocks = (count + LANES - 1) // LANES
+    sorter = new_sorter(count)
+    layout = _Layout(
+        np.empty((blocks, FIELDS, LANES), boxes.dtype),
+        np.empty(blocks, np.int32),
+        sorter.spare,
+        np.empty(count // _BOXES_PER_CELL + 3, np.int32),
+        np.empty((3, _SAMPLES)),
+    )
+    keep, ranked = np.empty(count, np.bool_), np.empty(count, np.int64)
+    return ranked[: _keep_best(boxes, scores, classes, floor, sorter, layout, keep, ranked)]

@@ -1,0 +1,1 @@
+"""Work on whole data sets: batches, encoding and shards."""

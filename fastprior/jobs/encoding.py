@@ -1,0 +1,123 @@
+"""One annotation file to one target file: the unit of work of `fastprior encode`."""
+
+import contextlib
+import functools
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba.core import event
+
+from .._inputs.arrays import Place, named_place
+from .._version import __version__
+from ..assign.assigner import Assigner
+from ..io.annotations import Annotations, Options, stretched
+from ..io.atomic import replacing
+from ..io.reading import identify, read
+from ..io.synthetic import demo_annotations
+from ..io.target_file import TargetFile, load_targets, write_targets
+from ..priors.prior_set import PriorSet
+from ..targets import SparseTargets
+from .batches import sparse_batches
+
+# Called with the images done and the images in all.
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path | None  # None for the synthetic data
+    output: Path | None
+    priors: PriorSet
+    rule: str
+    device: str
+    format: str | None
+    reading: Options
+    reuse: bool  # keep an output that was written from the same input and settings
+
+
+def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
+    """Do the job and return its figures."""
+    read_once = functools.cache(lambda: _read(job))
+    fingerprint = _fingerprint(job, read_once) if job.output else ""
+    if job.reuse and job.output:
+        with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
+            earlier = load_targets(job.output)
+            if earlier._fingerprint == fingerprint:
+                return {**_figures(earlier), "seconds": 0.0, "reused": True}
+    with replacing(job.output) if job.output else contextlib.nullcontext() as file:
+        data = stretched(read_once(), job.priors)
+        assigner = Assigner(job.priors, rule=job.rule)
+        sparse, seconds = _match_all(assigner, data, named_place(job.device), progress)
+        targets = TargetFile(
+            sparse=sparse,
+            priors=job.priors,
+            settings=assigner._settings,
+            image_ids=data.image_ids,
+            image_sizes=data.image_sizes,
+            class_names=data.class_names,
+            boxes=data.boxes,
+            box_labels=data.labels,
+            box_counts=data.counts,
+            skipped=data.skipped,
+            _fingerprint=fingerprint,
+        )
+        if file:
+            write_targets(file, targets)
+    return {**_figures(targets), "seconds": seconds, "reused": False}
+
+
+def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
+    """Of all that decides the targets. The device does not."""
+    digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.reading)).encode())
+    digest.update(job.priors.boxes)
+    if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
+        with job.source.open("rb") as file:  # Far quicker than parsing it.
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    else:  # Which other files matter is known only from reading.
+        for part in (getattr(read_once(), field.name) for field in fields(Annotations)):
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
+    return digest.hexdigest()
+
+
+def _read(job: Job) -> Annotations:
+    if job.source is None:
+        return demo_annotations(job.device)
+    return read(job.source, job.format, job.reading)
+
+
+def _match_all(
+    assigner: Assigner, data: Annotations, place: Place, progress: Progress
+) -> tuple[SparseTargets, float]:
+    """The targets of all images, and the seconds that took once the kernels were loaded."""
+    batches, loading = [], event.TimingListener()
+    # Numba holds this lock while it compiles a kernel or loads one from its cache.
+    with place, event.install_listener("numba:compiler_lock", loading):
+        start = time.perf_counter()
+        for done, batch in sparse_batches(assigner, data, place):
+            batches.append(vars(batch).values())
+            progress(done, len(data.counts))
+        seconds = time.perf_counter() - start - (loading.duration if loading.done else 0)
+    batch_offsets, *parts = zip(*batches, strict=True)
+    counts = np.concatenate([[0], *map(np.diff, batch_offsets)])
+    return SparseTargets(np.cumsum(counts, dtype=np.int64), *map(np.concatenate, parts)), seconds
+
+
+def _figures(targets: TargetFile) -> dict[str, Any]:
+    sparse, counts = targets.sparse, targets.box_counts
+    positive = sparse.matched >= 0
+    box_rows = (np.repeat(np.cumsum(counts) - counts, sparse.counts) + sparse.matched)[positive]
+    return {
+        "images": len(targets),
+        "boxes": len(targets.boxes),
+        "skipped": sum(targets.skipped.values()),
+        "positives": int(positive.sum()),
+        "ignored": int((~positive).sum()),
+        "unmatched": int((np.bincount(box_rows, minlength=len(targets.boxes)) == 0).sum()),
+        "skipped_by_reason": targets.skipped,
+        "class_names": targets.class_names,
+    }

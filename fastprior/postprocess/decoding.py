@@ -1,0 +1,84 @@
+"""From a network's deltas to boxes and landmarks."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.coding import MOST_LOG, exp_tables
+from .._core.records import Array, Decoding
+from .._inputs import checks
+from .._inputs.arrays import HOST, DType, Place, box_view, is_on_host, locate, precision
+from ..priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
+
+
+def decode(
+    priors: Any, deltas: Any, *, variances: checks.Numbers | None = None, out: Any = None
+) -> Any:
+    """(..., P, 4) boxes in the priors' units: the inverse of an Assigner's deltas.
+
+    Log sides, after the variances, are capped at log(1000 / 16). `variances` default to a
+    PriorSet's, and are required with a plain array.
+    """
+    with locate_with_priors(priors, deltas=deltas, out=out) as place:
+        coding, given, inputs = decoding_inputs(place, priors, deltas, variances)
+        if tuple(given.shape)[-1] != 4:
+            raise ValueError(f"deltas must have shape (..., P, 4); got {tuple(given.shape)}")
+        result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
+        if view.size:
+            place.kernels.decode(coding, flattened(place, given, view.dtype), place.flat(view))
+    return result
+
+
+def decode_points(
+    priors: Any, deltas: Any, *, variances: checks.Numbers | None = None, out: Any = None
+) -> Any:
+    """(..., P, 2K) landmarks x, y, x, y, ...: the prior's centre + delta * variance * its side."""
+    with locate_with_priors(priors, deltas=deltas, out=out) as place:
+        coding, given, inputs = decoding_inputs(place, priors, deltas, variances)
+        width = tuple(given.shape)[-1]
+        if width == 0 or width % 2:
+            raise ValueError(f"deltas must have shape (..., P, 2K); got {tuple(given.shape)}")
+        result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
+        if view.size:
+            flat = flattened(place, given, view.dtype)
+            place.kernels.decode_points(coding, flat, width, place.flat(view))
+    return result
+
+
+def locate_with_priors(priors: Any, **arrays: Any) -> Place:
+    return locate([*arrays.items(), ("priors", None if is_on_host("priors", priors) else priors)])
+
+
+def decoding_inputs(
+    place: Place, priors: Any, deltas: Any, variances: Any
+) -> tuple[Decoding, Array, list[Array]]:
+    """The priors in the call's precision, the deltas' view, and what `out` may not overlap."""
+    variances = variances_for(priors, variances)
+    given = place.view("deltas", deltas)
+    inputs = [given]
+    if isinstance(priors, PriorSet):
+        boxes = place.upload(priors.boxes)
+    elif is_on_host("priors", priors):
+        host = box_view(HOST, "priors", priors)
+        checked = HOST.convert(host, precision(host))
+        check_corners("priors", checked)
+        boxes = place.upload(checked)
+        if place.kernels is HOST.kernels:
+            inputs.append(host)
+    else:  # Not checked, as that would wait for the device. A NaN prior gives a NaN box.
+        boxes = box_view(place, "priors", priors)
+        inputs.append(boxes)
+    if given.ndim < 2 or tuple(given.shape)[-2] != len(boxes):
+        raise ValueError(
+            f"deltas has shape {tuple(given.shape)}, but there are {len(boxes)} priors: "
+            "are they this model's, at this image size?"
+        )
+    if len(boxes) > MOST_PRIORS:
+        raise ValueError(f"priors must have at most {MOST_PRIORS:,} rows; got {len(boxes):,}")
+    dtype = precision(boxes, given)
+    tables = map(place.upload, (np.array((*variances, MOST_LOG), dtype), *exp_tables(dtype)))
+    return Decoding(place.convert(boxes, dtype), *tables), given, inputs
+
+
+def flattened(place: Place, view: Array, dtype: DType) -> Array:
+    return place.flat(place.convert(view, dtype))
