@@ -80,7 +80,7 @@ def check_recorded_model(priors, name):
     model, boxes = MODELS[name], priors.boxes.astype(float)
     assert list(priors.image_size) == model["params"]["image_size"]
     levels = np.split(boxes, priors.level_offsets[1:-1])
-    for level, grid, layer in zip(levels, priors._grids, model["layers"], strict=True):
+    for level, grid, layer in zip(levels, priors.levels, model["layers"], strict=True):
         assert (list(grid.cells), len(level)) == (layer["feature_size"], layer["count"])
         assert level.sum() == pytest.approx(layer["sum"], rel=1e-13)
     assert (boxes**2).sum() == pytest.approx(model["sum_of_squares"], rel=1e-13)

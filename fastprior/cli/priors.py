@@ -51,7 +51,7 @@ def _print_levels(source: str, priors: PriorSet) -> None:
     print()
     print_table(
         ["level", "grid", "step", "per cell", "count", "box shapes (height x width, pixels)"],
-        [_row(level, grid) for level, grid in enumerate(priors._grids)],
+        [_row(level, grid) for level, grid in enumerate(priors.levels)],
     )
 
 

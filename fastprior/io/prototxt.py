@@ -50,7 +50,7 @@ def _maps(layers: list[Blob]) -> list[Pair | str]:
 
 
 def _off_the_image(layers: list[Blob], priors: PriorSet) -> str | None:
-    for blob, grid in zip(layers, priors._grids, strict=True):
+    for blob, grid in zip(layers, priors.levels, strict=True):
         for cells, step, side in zip(grid.cells, grid.step, priors.image_size, strict=True):
             if (cells - 1) * step > side:
                 return (
@@ -139,7 +139,7 @@ def _contradiction(blobs: list[Blob], priors: PriorSet) -> str | None:
     channels = [h.layer.convolution_param.num_output for h in heads]
     cells = [h.known_size()[0] * h.known_size()[1] for h in heads]
     predicted = sum(count * cell for count, cell in zip(channels, cells, strict=True)) // per_box
-    wanted = [per_box * len(grid.sides) for grid in priors._grids]
+    wanted = [per_box * len(grid.sides) for grid in priors.levels]
     differing = [
         f" Layer {h.layer.name!r} has {found} channels, for {found / per_box:g} priors per cell; "
         f"its PriorBox gives {needed // per_box}, which take {needed}."

@@ -10,10 +10,10 @@ from .._inputs.arrays import FLOAT32
 
 
 class Grid(NamedTuple):
-    """How a level is laid out, for showing to people. Lengths are pixels."""
+    """How a level is laid out: row by row, cell by cell. Lengths are pixels."""
 
-    cells: tuple[int, int]
-    step: tuple[float, float]
+    cells: tuple[int, int]  # rows, columns
+    step: tuple[float, float]  # down, across
     sides: Array  # (priors per cell, 2): width, height, before corners are clipped
     offset: float = 0.5  # of a cell's centre, in steps
 

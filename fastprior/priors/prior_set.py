@@ -4,14 +4,14 @@ import functools
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import Array
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, HOST, box_view, precision, to_host
+from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision, to_host
 from ..cpu.survey import first_bad_prior
 from .layer import PriorBox
 from .levels import Grid, Level
@@ -32,8 +32,6 @@ class PriorSet:
     normalized: bool
     variances: tuple[float, float, float, float]
     level_offsets: tuple[int, ...]
-    # Known where fastprior laid the levels out itself. No field, so `replace` forgets it.
-    _grids: ClassVar[tuple[Grid, ...]] = ()
 
     def __init__(
         self,
@@ -74,6 +72,12 @@ class PriorSet:
             variances=first.variances,
         )
 
+    # No field: `dataclasses.replace` must forget it, since it may replace the boxes.
+    @functools.cached_property
+    def levels(self) -> tuple[Grid, ...]:
+        """How each level is laid out. Empty for a set that was made from an array."""
+        return ()
+
     def __len__(self) -> int:
         return len(self.boxes)
 
@@ -83,7 +87,10 @@ class PriorSet:
     def __reduce__(self) -> tuple[Any, ...]:
         # Through the constructor, since pickle would give back a writable array.
         settings = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return functools.partial(type(self), **settings), (self.boxes,)
+        return functools.partial(type(self), **settings), (self.boxes,), self.levels
+
+    def __setstate__(self, levels: Iterable[Grid]) -> None:
+        vars(self)["levels"] = tuple(grid._replace(sides=_frozen(grid.sides)) for grid in levels)
 
     def __repr__(self) -> str:
         return (
@@ -101,7 +108,7 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     for i, level in enumerate(levels):
         level.write(boxes[offsets[i] : offsets[i + 1]])
     priors = PriorSet(boxes, level_offsets=offsets, **settings)
-    object.__setattr__(priors, "_grids", tuple(level.grid for level in levels))
+    priors.__setstate__(level.grid for level in levels)
     return priors
 
 
@@ -127,10 +134,15 @@ def checked_priors(name: str, value: Any) -> Array:
     view = box_view(HOST, name, to_host(name, value))
     if not 0 < len(view) <= MOST_PRIORS:
         raise ValueError(f"{name} must have from 1 to {MOST_PRIORS:,} rows; got {len(view):,}")
-    boxes = np.array(view, precision(view), order="C")
-    boxes.flags.writeable = False
+    boxes = _frozen(view, precision(view))
     check_corners(name, boxes)
     return boxes
+
+
+def _frozen(array: Array, dtype: DType | None = None) -> Array:
+    copy = np.array(array, dtype, order="C")
+    copy.flags.writeable = False
+    return copy
 
 
 def check_corners(name: str, boxes: Array) -> None:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._core.records import Array
+from ..priors.prior_set import PriorSet, in_pixels
 from .coverage import IOU_BINS, OUTCOMES, Coverage
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 460, 58, 20, 12, 42
@@ -84,8 +86,7 @@ def iou_chart(result: Coverage) -> str:
 
 def shape_chart(result: Coverage) -> str:
     """Boxes as a density, since they may be millions, in the colour of a cell's commonest fate."""
-    priors = result.priors
-    shapes = np.log2(np.unique(np.vstack([grid.sides for grid in priors._grids]), axis=0).clip(1))
+    shapes = np.log2(_prior_shapes(result.priors).clip(1))
     sides = np.log2(result._sides().clip(1))
     both = np.vstack([shapes, sides])
     low, high = math.floor(both.min() - 0.01), math.ceil(both.max() + 0.01)
@@ -104,11 +105,20 @@ def shape_chart(result: Coverage) -> str:
         strength = 0.25 + 0.75 * math.log1p(totals[column, row]) / math.log1p(totals.max())
         style, cell = OUTCOMES[counts[:, column, row].argmax()], 1 / _CELLS
         plot.box(column * cell, row * cell, cell, cell, style, f'opacity="{strength:.2f}"')
-    for x, y in (shapes[:_MOST_SHAPES] - low) / (high - low):
+    for x, y in (shapes[:: math.ceil(len(shapes) / _MOST_SHAPES)] - low) / (high - low):
         plot.parts.append(
             f'<circle cx="{plot.x(x):.1f}" cy="{plot.y(y):.1f}" r="3.2" class="prior"/>'
         )
     return plot.svg()
+
+
+def _prior_shapes(priors: PriorSet) -> Array:
+    """The distinct widths and heights, in pixels."""
+    if priors.levels:
+        return np.unique(np.vstack([grid.sides for grid in priors.levels]), axis=0)
+    boxes = in_pixels(priors, priors.boxes)
+    # One shape's corners round differently in each cell.
+    return np.unique((boxes[:, 2:] - boxes[:, :2]).round(), axis=0)
 
 
 def share_bar(counts: Sequence[int]) -> str:

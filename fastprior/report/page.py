@@ -1,6 +1,7 @@
 """The report as one HTML page that loads nothing and runs no script."""
 
 import html
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -146,19 +147,16 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[object]], above: str =
 
 
 def _levels(report: Report) -> str:
-    rows = zip(report.result.priors._grids, report.summary["positives_per_level"], strict=True)
+    priors = report.result.priors
+    sizes = [stop - start for start, stop in itertools.pairwise(priors.level_offsets)]
+    grids = ["{}x{}".format(*grid.cells) for grid in priors.levels] or ["unknown"] * len(sizes)
+    rows = zip(grids, sizes, report.summary["positives_per_level"], strict=True)
     boxes = max(report.summary["boxes"], 1)
     return _table(
         ("level", "grid", "priors", "positives", "per box"),
         (
-            (
-                level,
-                "{}x{}".format(*grid.cells),
-                f"{grid.size:,}",
-                f"{count:,}",
-                f"{count / boxes:.2f}",
-            )
-            for level, (grid, count) in enumerate(rows)
+            (level, grid, f"{size:,}", f"{count:,}", f"{count / boxes:.2f}")
+            for level, (grid, size, count) in enumerate(rows)
         ),
     )
 

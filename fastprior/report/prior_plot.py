@@ -13,7 +13,9 @@ _MOST_DOTS = 64  # along an axis; more would be a grey wash
 
 
 def plot_levels(priors: PriorSet, title: str, file: BinaryIO, kind: str) -> None:
-    levels = len(priors._grids)
+    levels = len(priors.levels)
+    if not levels:
+        raise ValueError(f"{title} cannot be plotted: the grids of its levels are not known")
     rows = -(-levels // _COLUMNS)
     columns = -(-levels // rows)
     figure = require("matplotlib.figure", "plot").Figure(
@@ -25,7 +27,7 @@ def plot_levels(priors: PriorSet, title: str, file: BinaryIO, kind: str) -> None
         "the boxes of each level's middle cell; dots are cell centres",
         parse_math=False,
     )
-    for level, grid in enumerate(priors._grids):
+    for level, grid in enumerate(priors.levels):
         boxes = in_pixels(priors, priors.boxes[slice(*priors.level_offsets[level : level + 2])])
         axes = figure.add_subplot(rows, columns, level + 1)
         axes.set_title("level {}: {}x{} cells, {} each".format(level, *grid.cells, len(grid.sides)))

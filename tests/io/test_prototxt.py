@@ -41,7 +41,7 @@ def read(tmp_path):
 
 
 def grids(priors):
-    return [grid.cells for grid in priors._grids]
+    return [grid.cells for grid in priors.levels]
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,3 +1,5 @@
+import copy
+import dataclasses
 import pickle
 
 import numpy as np
@@ -39,6 +41,28 @@ def test_keeps_a_read_only_copy_through_pickle(backend):
         assert kept.boxes.tolist() == [[0, 0, 1, 1]]
         assert not kept.boxes.flags.writeable
         assert repr(kept) == repr(priors)
+
+
+@pytest.mark.parametrize(
+    "through", [lambda same: same, copy.deepcopy, lambda kept: pickle.loads(pickle.dumps(kept))]
+)
+def test_levels_are_kept_and_read_only(through):
+    layer = PriorBox(30, 120, image_size=(200, 300), offset=0.25)
+    levels = through(PriorSet.from_layers([(layer, (2, 5)), (layer, 1)])).levels
+    assert [(grid.cells, grid.step, grid.offset, grid.size) for grid in levels] == [
+        ((2, 5), (100, 60), 0.25, 20),
+        ((1, 1), (200, 300), 0.25, 2),
+    ]
+    assert levels[0].sides.tolist() == [[30, 30], [60, 60]]
+    assert not levels[0].sides.flags.writeable
+    assert through(PriorSet([[0, 0, 1, 1]], **SETTINGS)).levels == ()
+
+
+def test_other_boxes_do_not_inherit_the_levels():
+    priors = PriorSet.from_layers([(PriorBox(30, image_size=300), 2)])
+    assert dataclasses.replace(priors, boxes=priors.boxes[::-1]).levels == ()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        priors.levels = ()
 
 
 @pytest.mark.parametrize(

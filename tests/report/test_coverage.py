@@ -7,6 +7,7 @@ import pytest
 from fastprior import PriorSet, coverage, preset, read_annotations
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
+from fastprior.report.page import Report, render_page
 
 from .. import oracles
 from ..io.samples import save
@@ -108,6 +109,13 @@ def test_equals_a_plain_calculation_over_several_batches(rule):
         levels = np.split(oracles.match(priors.boxes, image, rule), priors.level_offsets[1:-1])
         expected += [[(level == row).sum() for level in levels] for row in range(len(image))]
     np.testing.assert_array_equal(result.positives, expected)
+
+
+def test_the_page_of_priors_without_levels(data):
+    result = coverage(data, PRIORS)
+    page = render_page("data", [Report("mine", result, result.summary())], [])
+    assert "<td>0</td><td>unknown</td><td>2</td><td>2</td><td>0.40</td>" in page
+    assert page.count('class="prior"') == 2  # 10 x 10 and 40 x 40
 
 
 def test_wrong_arguments(data):
