@@ -3,21 +3,23 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-Size: TypeAlias = int | Sequence[int]
-Numbers: TypeAlias = float | Iterable[float]
+from .kinds import Numbers as Numbers
+from .kinds import Size as Size
+
+Choice = TypeVar("Choice", bound=str)
 
 _FLOAT32_TINY, _FLOAT32_MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
-def choice(name: str, value: Any, options: Collection[str]) -> str:
+def choice(name: str, value: Any, options: Collection[Choice]) -> Choice:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(options)}; got {value!r}")
-    return value
+    return cast(Choice, value)
 
 
 def flag(name: str, value: Any) -> bool:

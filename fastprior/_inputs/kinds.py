@@ -1,0 +1,45 @@
+"""The types of public arguments and results.
+
+A call has two overloads: `HostData` gives a `NumPyArray`, and a `Kind` gives that `Kind`.
+"""
+
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+NumPyArray: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+
+
+class DeviceCapable(Protocol):
+    """A PyTorch tensor, wherever it lies, a CuPy array or a Numba device array."""
+
+    @property
+    def __cuda_array_interface__(self) -> object: ...
+
+
+class _PriorSet(Protocol):
+    @property
+    def level_offsets(self) -> tuple[int, ...]: ...
+
+
+AnyArray: TypeAlias = NumPyArray | DeviceCapable
+HostData: TypeAlias = NumPyArray | _PriorSet | Sequence["HostData | float | np.number[Any]"]
+ArrayLike: TypeAlias = HostData | DeviceCapable
+BatchLike: TypeAlias = ArrayLike | Sequence[ArrayLike]  # one array, or one for each image
+
+Kind = TypeVar("Kind", bound=DeviceCapable)
+# Of the fields of a result. A bare `Targets` holds arrays of any kind.
+if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13, and only checkers read them.
+    import typing_extensions
+
+    Part = typing_extensions.TypeVar("Part", bound=AnyArray, default=Any, covariant=True)
+else:
+    Part = TypeVar("Part", bound=AnyArray, covariant=True)
+
+Size: TypeAlias = int | Sequence[int]  # (height, width), or one number for both
+Numbers: TypeAlias = float | Iterable[float]
+FilePath: TypeAlias = str | PathLike[str]
+Device: TypeAlias = Literal["cpu", "cuda"]
+BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
