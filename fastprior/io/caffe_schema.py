@@ -1,6 +1,9 @@
 """The parts of Caffe's protobuf schema that decide priors, and the parser for its text format."""
 
 import functools
+import itertools
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +68,8 @@ _ENUMS = {
     "Rounding": {"CEIL": 0, "FLOOR": FLOOR},
     "ResizeMode": {"WARP": 1, "FIT_SMALL_SIZE": FIT_SMALL_SIZE, "FIT_LARGE_SIZE_AND_PAD": 3},
 }
+_TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|(?P<word>[\w.+-]+)|\S""")
+_UNREADABLE = "not a prototxt that fastprior can read"
 
 
 @functools.cache
@@ -92,25 +97,43 @@ def parse_net(path: Path) -> tuple[Any, list[str]]:
     net, doubtful = _net_class()(), set()
     from google.protobuf import text_format
 
-    class Parser(text_format._Parser):
-        def _MergeField(self, tokenizer: Any, message: Any) -> None:
-            # Forks add fields everywhere. Skipping one in prior_box_param would change the priors.
-            kind, field = message.DESCRIPTOR, tokenizer.token
-            self.allow_unknown_field = kind.name != "PriorBox"
-            if kind.name in ("Convolution", "Pooling") and field not in kind.fields_by_name:
-                doubtful.add(field)
-            super()._MergeField(tokenizer, message)
-
     # Comments may be in any encoding.
     text = path.read_text("utf-8-sig", "replace")
     if "\0" in text:
         raise ValueError("not UTF-8 text, so no prototxt (weights and .npy files are not read)")
     try:
-        return Parser().ParseLines(text.split("\n"), net), sorted(doubtful - _HARMLESS)
+        text_format.Parse(text, net, allow_unknown_field=True)  # Forks add fields everywhere.
     except text_format.ParseError as error:
-        raise ValueError(f"not a prototxt that fastprior can read: {str(error)[:300]}") from None
+        raise ValueError(f"{_UNREADABLE}: {str(error)[:300]}") from None
     except RecursionError:
         raise ValueError("its blocks are nested too deeply") from None
+    for kind, field, start in _unknown_fields(text, net.DESCRIPTOR):
+        if kind == "PriorBox":  # Skipping it would change the priors.
+            line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
+            raise ValueError(
+                f'{_UNREADABLE}: {line}:{column} : prior_box_param has no field named "{field}"'
+            )
+        if kind in ("Convolution", "Pooling"):
+            doubtful.add(field)
+    return net, sorted(doubtful - _HARMLESS)
+
+
+def _unknown_fields(text: str, root: Any) -> Iterator[tuple[str, str, int]]:
+    """The message, name and position of each field that the parser skipped without a word."""
+    tokens = (token for token in _TOKEN.finditer(text) if token[0][0] != "#")
+    # The type of the block that we are in, and of the one that a brace would open; None if unknown.
+    kind, inner, outer = root, None, []
+    for token, following in itertools.pairwise(tokens):
+        if token[0] in "{<":
+            outer.append((kind, inner))
+            kind, inner = inner, None
+        elif token[0] in "}>":
+            kind, inner = outer.pop()
+        elif kind and token["word"] and following[0] in ":{<[":
+            field = kind.fields_by_name.get(token[0])
+            inner = field and field.message_type
+            if not field:
+                yield kind.name, token[0], token.start()
 
 
 def given(message: Any, field: str, default: Any) -> Any:

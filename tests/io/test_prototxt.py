@@ -205,6 +205,16 @@ def test_a_forks_field_that_may_change_a_size_draws_a_warning(read):
         read(INPUT + conv("x", "data", "kernel_size: 3 hole: 6 group: 2") + prior("p", "x"))
 
 
+@pytest.mark.filterwarnings("error")
+def test_unknown_fields_are_found_in_any_syntax_and_nowhere_else(read):
+    decoys = r"""note: "\" prior_box_param { a: 1" tag: '} >' own { prior_box_param { b: 1 } }"""
+    text = INPUT + layer("ReLU", "x", "data", decoys) + prior("p", "x", "min_size: 9 # c: 1 }\n")
+    assert grids(read(text)) == [(75, 100)]
+    listed = 'layer: [{ name: "a" }, < prior_box_param: < clip: true\n  density # why\n { } > >]'
+    with pytest.raises(ValueError, match='6:3 : prior_box_param has no field named "density"'):
+        read(text + listed)
+
+
 def test_a_fixed_step_at_another_size_draws_a_warning(read):
     text = INPUT + conv("x", "data", "kernel_size: 75") + prior("p", "x", "min_size: 9 step: 50")
     with pytest.warns(UserWarning, match="'p' has 6 cells at its fixed step of 50"):
