@@ -80,7 +80,7 @@ def test_eight_threads_share_an_assigner(tmp_path, layer):
 def test_one_thread_never_runs_a_parallel_twin(tmp_path):
     script = """
         from fastprior.cpu.boxes import _box_area
-        print(job(), [parallel for parallel, _ in _box_area._compiled])
+        print(job(), list(_box_area._twins))
     """
     assert run_script(tmp_path, JOB + script, NUMBA_NUM_THREADS="1") == "True [False]"
 
@@ -182,6 +182,50 @@ def test_processes_race_for_a_cold_cache(tmp_path):
             assert out.endswith("[6.]\n")
             assert "data loaded" in out
             assert "saved" not in out
+
+
+AREA = """
+        import fastprior
+        from numba.core import event
+        with event.install_recorder("numba:compile") as compiled:
+            print(fastprior.box_area([[0, 0, 2, 3]]), bool(compiled.buffer))
+"""
+
+
+def zero_the_code(data):
+    """Within the machine code, where pickle notices nothing."""
+    start = max(data.find(b"\x7fELF"), 0) + 64
+    return data[:start] + bytes(len(data[start : start + 512])) + data[start + 512 :]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_file_is_compiled_again(tmp_path, suffix):
+    def area():
+        return run_script(tmp_path, AREA, NUMBA_CACHE_DIR=str(tmp_path))
+
+    assert area() == "[6.] True"
+    for damage in (lambda data: b"", lambda data: data[: len(data) // 2], zero_the_code):
+        (file,) = tmp_path.rglob(f"*.{suffix}")
+        file.write_bytes(damage(file.read_bytes()))
+        assert area() == "[6.] True"
+    assert area() == "[6.] False"
+
+
+def test_a_numba_without_the_private_names(tmp_path):
+    script = """
+        from numba.core import caching, event
+        del caching.CompileResultCacheImpl
+        import numpy as np, fastprior
+        assert not fastprior.cpu.runtime.twins.HAS_PRIVATE_NUMBA
+        boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 6, 6]])
+        with event.install_recorder("numba:compile") as compiled:
+            matched = fastprior.Assigner(boxes, variances=1)(boxes[1:2]).matched
+            areas = fastprior.box_area(np.tile(boxes, (50_000, 1)))
+        print(matched, int(areas.sum()), bool(compiled.buffer))
+    """
+    for compiles in (True, False):
+        printed = run_script(tmp_path, script, NUMBA_CACHE_DIR=str(tmp_path))
+        assert printed == f"[ 0  0 -1] 1450000 {compiles}"
 
 
 @pytest.fixture(scope="module")

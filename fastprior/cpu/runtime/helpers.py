@@ -5,10 +5,9 @@ from typing import Any, cast
 import numba
 
 from ..._core.arithmetic import Function
+from .twins import LEAN_OPTIONS
 
-# Helpers allocate nothing, so they can drop reference counting, whose atomic operations on
-# shared arrays would make the threads wait for each other.
-HELPER_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+HELPER_OPTIONS = {"error_model": "numpy", "forceinline": True, **LEAN_OPTIONS}
 
 
 def helper(function: Function) -> Function:
@@ -17,8 +16,7 @@ def helper(function: Function) -> Function:
     One that returns an array may be called by helpers alone: a kernel would release a
     reference that the helper never took.
     """
-    options = {**HELPER_OPTIONS, "no_cpython_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(function, **options))
+    return cast(Function, numba.njit(function, **HELPER_OPTIONS))
 
 
 def allocator(function: Function) -> Function:

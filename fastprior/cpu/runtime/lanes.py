@@ -81,7 +81,7 @@ def _define_primitive(function: Callable[..., Any], build: Build) -> None:
     def instruction(context: Any, a: Any, b: Any) -> Any:
         return _common_type(a, b)(a, b), _elementwise(build)
 
-    overload(function, target="cpu", jit_options=_INLINED)(
+    overload(function, target="cpu", jit_options=HELPER_OPTIONS)(
         lambda a, b: lambda a, b: instruction(a, b)
     )
 
@@ -90,7 +90,6 @@ def _select(comparison: str) -> Build:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
 
-_INLINED = {**HELPER_OPTIONS, "forceinline": True}
 _define_operator(operator.add, ir.IRBuilder.fadd)
 _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_primitive(arithmetic.mul, ir.IRBuilder.fmul)
@@ -98,7 +97,9 @@ _define_primitive(arithmetic.divide, ir.IRBuilder.fdiv)
 _define_primitive(arithmetic.greater, _select(">"))
 _define_primitive(arithmetic.lesser, _select("<"))
 arithmetic.for_each_shared(
-    lambda shared: arithmetic.register(overload, shared, shared, target="cpu", jit_options=_INLINED)
+    lambda shared: arithmetic.register(
+        overload, shared, shared, target="cpu", jit_options=HELPER_OPTIONS
+    )
 )
 
 

@@ -15,11 +15,9 @@ from types import FunctionType
 from typing import Any, cast
 
 import numba
-from numba._dispatcher import compute_fingerprint
-from numba.core.compiler_lock import global_compiler_lock
 
 from ..._core.records import Array
-from .cache import compile_variant
+from .twins import compiler_lock, new_twin
 
 # `work` counts output values, or their equivalent in time. Below this, threads cost more
 # than they save.
@@ -34,14 +32,14 @@ _both_twins = False
 def _mark_forked() -> None:
     global _forked
     _forked = True
-    global_compiler_lock.release()
+    compiler_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for that lock for ever.
     os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
         after_in_child=_mark_forked,
     )
 
@@ -69,7 +67,7 @@ def _claim_pool() -> bool:
 def _pool_size() -> int:
     if not _pool_started:
         # Under the compiler's lock, so that no fork lands in the middle.
-        with global_compiler_lock:
+        with compiler_lock:
             _start_pool()
     return int(numba.get_num_threads())
 
@@ -91,7 +89,8 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = cast(FunctionType, function)
-        self._compiled: dict[tuple[bool, Hashable], Any] = {}
+        self._twins: dict[bool, Any] = {}
+        self._entries: dict[tuple[bool, Hashable], Any] = {}
 
     def __call__(self, *args: Any, work: int | None = None, types: Hashable = None) -> Any:
         """Without `work` the kernel is always serial.
@@ -105,19 +104,25 @@ class Kernel:
             elif work >= PARALLEL_WORK and _claim_pool():
                 try:
                     if (threads := _pool_size()) > 1:
-                        return self.entry(args, True, types)(threads, *args)
+                        run = self.entry(args, True, types) if types else self._twin(True)
+                        return run(threads, *args)
                 finally:
                     _pool_lock.release()
-        return self.entry(args, False, types)(1, *args)
+        run = self.entry(args, False, types) if types else self._twin(False)
+        return run(1, *args)
 
     def entry(self, args: tuple[Any, ...], parallel: bool = False, types: Hashable = None) -> Any:
         """A twin's machine code for arguments of exactly these types. It does not check them."""
-        key = parallel, types or compute_fingerprint(args)
-        if key not in self._compiled:
-            with global_compiler_lock:  # Threads that arrive together compile once.
-                if key not in self._compiled:
-                    self._compiled[key] = compile_variant(self._function, parallel, (1, *args))
-        return self._compiled[key].entry_point
+        key = parallel, types or numba.typeof(args)
+        if key not in self._entries:
+            self._entries[key] = self._twin(parallel).compile(tuple(map(numba.typeof, (1, *args))))
+        return self._entries[key]
+
+    def _twin(self, parallel: bool) -> Any:
+        if parallel not in self._twins:
+            with compiler_lock:  # Threads that arrive together get one twin, and compile once.
+                self._twins.setdefault(parallel, new_twin(self._function, parallel))
+        return self._twins[parallel]
 
 
 def read_only(array: Array) -> Array:
