@@ -7,24 +7,28 @@ from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .io.annotations import Annotations
 from .io.prototxt import read_prototxt
 from .io.reading import read_annotations
-from .io.target_file import load_targets
+from .io.target_file import TargetFile, load_targets
 from .postprocess.decoding import decode, decode_points
 from .postprocess.detection import detect
 from .postprocess.suppression import nms
 from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
+from .priors.levels import Grid
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
-from .report.coverage import coverage
+from .report.coverage import Coverage, coverage
 from .targets import Detections, SparseTargets, Targets
 
 __all__ = [
     "Annotations",
     "Assigner",
+    "Coverage",
     "Detections",
+    "Grid",
     "PriorBox",
     "PriorSet",
     "SparseTargets",
+    "TargetFile",
     "Targets",
     "anchor_grid",
     "box_area",

@@ -19,6 +19,23 @@ class DeviceCapable(Protocol):
     def __cuda_array_interface__(self) -> object: ...
 
 
+class NumbaArray(DeviceCapable, Protocol):
+    """What `device="cuda"` gives."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def copy_to_host(self) -> NumPyArray: ...
+
+
+class TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
+
 class _PriorSet(Protocol):
     @property
     def level_offsets(self) -> tuple[int, ...]: ...
@@ -38,8 +55,10 @@ if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13, and only check
 else:
     Part = TypeVar("Part", bound=AnyArray, covariant=True)
 
+DTypeLike: TypeAlias = str | type | np.dtype[Any] | TorchDType
 Size: TypeAlias = int | Sequence[int]  # (height, width), or one number for both
 Numbers: TypeAlias = float | Iterable[float]
 FilePath: TypeAlias = str | PathLike[str]
 Device: TypeAlias = Literal["cpu", "cuda"]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
+RuleName: TypeAlias = Literal["ssd", "retinanet", "dali", "caffe"]

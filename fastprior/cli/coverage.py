@@ -9,13 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs import checks
 from .._inputs.arrays import named_place
-from ..assign.rules import RULES, thresholds
+from ..assign.rules import thresholds
 from ..io.atomic import refuse_same_file, replacing
 from ..io.reading import read
 from ..io.synthetic import demo_annotations
-from ..report.coverage import IOU_BINS, OUTCOMES, percent
+from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent
 from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
 from . import options
@@ -44,8 +43,9 @@ def coverage(
     as_json: options.AsJson = False,
 ) -> None:
     """Show which objects the priors will fail to learn."""
-    named_place(device)  # Refuses a missing GPU before any file is read.
-    thresholds(checks.choice("rule", rule, RULES), positive, None)
+    rule_name, where = options.rule_and_device(rule, device)
+    named_place(where)  # Refuses a missing GPU before any file is read.
+    thresholds(rule_name, positive, None)
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
     prior_sets = [options.load_priors(name, image_size) for name in names]
@@ -58,7 +58,7 @@ def coverage(
             note(f"warning: {text}")
         reports = []
         for name, prior_set in zip(names, prior_sets, strict=True):
-            result = measure(data, prior_set, rule=rule, positive=positive, device=device)
+            result = measure(data, prior_set, rule=rule_name, positive=positive, device=where)
             reports.append(Report(name, result, result.summary()))
         source = annotations.absolute().name if annotations else "the built-in synthetic data"
         if page:
@@ -130,7 +130,7 @@ def _print_groups(title: str, groups: list[Any], reports: list[Report]) -> None:
     print_table(table[0], table[1:])
 
 
-def _cells(group: dict[str, Any]) -> list[str]:
+def _cells(group: Figures) -> list[str]:
     return [
         f"{group['boxes']:,}",
         *(percent(group, name) for name in OUTCOMES),

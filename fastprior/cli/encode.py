@@ -8,9 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs import checks
 from .._inputs.arrays import named_place
-from ..assign.rules import RULES
 from ..io.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from .options import (
@@ -25,6 +23,7 @@ from .options import (
     SourceSize,
     load_priors,
     reading_options,
+    rule_and_device,
 )
 from .terminal import note, print_facts, progress_bar, report
 
@@ -55,8 +54,7 @@ def encode(
     as_json: AsJson = False,
 ) -> None:
     """Match every image's boxes to the priors and write the sparse targets."""
-    checks.choice("rule", rule, RULES)
-    checks.choice("device", device, ("cpu", "cuda"))
+    rule_name, where = rule_and_device(rule, device)
     if not scheduler:
         named_place(device)  # Refuses a missing GPU before any file is read.
     sources = annotations or []
@@ -74,7 +72,7 @@ def encode(
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
         reuse = bool(source and (folder or scheduler))
-        return encoding.Job(source, target, prior_set, rule, device, format, reading, reuse)
+        return encoding.Job(source, target, prior_set, rule_name, where, format, reading, reuse)
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)

@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
-from .._inputs import checks
+from .._inputs import checks, kinds
 from ..assign.rules import RULES
 from ..io.annotations import Options
 from ..io.prototxt import read_prototxt
@@ -37,12 +37,17 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 PRIORS_HELP = f"A Caffe prototxt, or a preset: {', '.join(PRESETS)}."
 
 
+def rule_and_device(rule: str, device: str) -> tuple[kinds.RuleName, kinds.Device]:
+    rules, devices = get_args(kinds.RuleName), get_args(kinds.Device)
+    return checks.choice("rule", rule, rules), checks.choice("device", device, devices)
+
+
 def load_priors(source: str, image_size: str | None) -> PriorSet:
     size = None if image_size is None else _parse_size("--image-size", image_size)
     path = Path(source)
     if source.lower() not in PRESETS and (path.suffix or path.name != source or path.is_file()):
         return read_prototxt(path, size)
-    return preset(source.lower(), size)
+    return preset(checks.choice("preset", source.lower(), PRESETS), size)
 
 
 def reading_options(source_size: str | None, classes: Path | None) -> Options:

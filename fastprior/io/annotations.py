@@ -9,34 +9,41 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.geometry import is_valid_box
-from .._core.records import Array
+from .._inputs.kinds import NumPyArray
 from ..priors.prior_set import PriorSet
 
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
-    """The boxes of all images, concatenated in image order.
+    """The boxes of all images, concatenated in image order. `data[i]` is image i.
 
-    boxes: (N, 4) float64 x1, y1, x2, y2 in pixels.
-    labels: (N,) int64 from 1 to K; label k is class_names[k - 1].
-    counts: (B,) int64 boxes per image.
-    image_ids: (B,). COCO's ids, as int64 if all are numbers; else relative paths without suffix.
-    image_sizes: (B, 2) int64 height, width.
-    skipped: how many annotations were left out, by reason.
-    image_names: each image's file name, or its id.
+    Attributes:
+        boxes: (N, 4) float64 x1, y1, x2, y2 in pixels.
+        labels: (N,) int64 from 1 to K.
+        counts: (B,) int64 boxes per image.
+        image_ids: (B,). COCO's ids, as int64 if all are numbers; else relative paths without
+            suffix.
+        image_sizes: (B, 2) int64 height, width.
+        class_names: Label k is class_names[k - 1].
+        skipped: How many annotations were left out, by reason.
+        image_names: Each image's file name, or its id.
+
+    >>> data = read_annotations("instances.json")
+    >>> len(data), data[0].boxes.shape
+    (3, (2, 4))
     """
 
-    boxes: Array
-    labels: Array
-    counts: Array
-    image_ids: Array
-    image_sizes: Array
+    boxes: NumPyArray
+    labels: NumPyArray
+    counts: NumPyArray
+    image_ids: NumPyArray
+    image_sizes: NumPyArray
     class_names: tuple[str, ...]
     skipped: dict[str, int]
     image_names: tuple[str, ...]
 
     @cached_property
-    def offsets(self) -> Array:
+    def offsets(self) -> NumPyArray:
         """(B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1]."""
         return np.concatenate([[0], np.cumsum(self.counts)]).astype(np.int64)
 

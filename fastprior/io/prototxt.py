@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from .._inputs import checks
-from ..priors.dialects import DIALECTS
+from .._inputs.kinds import FilePath
+from ..priors.dialects import DIALECTS, DialectName
 from ..priors.layer import PriorBox
 from ..priors.prior_set import PriorSet
 from .caffe_net import CONVOLUTIONS, KEEP_SIZE, Blob, Pair, trace
@@ -19,12 +20,24 @@ _MOST_BRANCHES = 10_000
 
 
 def read_prototxt(
-    path: str | os.PathLike[str], image_size: checks.Size | None = None, *, dialect: str = "caffe"
+    path: FilePath, image_size: checks.Size | None = None, *, dialect: DialectName = "caffe"
 ) -> PriorSet:
-    """The normalized priors of a deploy or training file, in the order that the model uses them.
+    """The priors of a Caffe model. It needs the `formats` extra.
 
-    `image_size` replaces the input size that the file states. If the box head predicts another
-    number of boxes, the model needs a modified PriorBox layer, and a warning says so.
+    If the box head predicts another number of boxes, the model needs a modified PriorBox layer,
+    and a warning says so.
+
+    Args:
+        path: A deploy or training prototxt.
+        image_size: (height, width) or one number, in place of the input size that the file states.
+        dialect: The framework that runs the model.
+
+    Returns:
+        The normalized priors, in the order that the model uses them.
+
+    >>> priors = read_prototxt("deploy.prototxt")
+    >>> priors.image_size, priors.levels[0].cells
+    ((300, 300), (19, 19))
     """
     size = None if image_size is None else checks.size("image_size", image_size)
     checks.choice("dialect", dialect, DIALECTS)
@@ -96,7 +109,7 @@ def _prior_layers(blobs: list[Blob]) -> list[Blob]:
     return layers
 
 
-def _level(blob: Blob, dialect: str) -> tuple[PriorBox, Pair]:
+def _level(blob: Blob, dialect: DialectName) -> tuple[PriorBox, Pair]:
     param = blob.layer.prior_box_param
     try:
         image = _both(param, "img", "img_size")

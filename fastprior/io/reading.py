@@ -1,11 +1,12 @@
 """Reads annotations of any supported format."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from .._inputs import checks
+from .._inputs.kinds import FilePath
 from .annotations import Annotations, Options, without_invalid_boxes
 from .coco import read_coco
 from .folders import files_in
@@ -13,22 +14,33 @@ from .voc import read_voc
 from .yolo import read_yolo
 from .yolo_layout import starts_with_a_row
 
+AnnotationFormat: TypeAlias = Literal["coco", "voc", "yolo"]
 READERS = {"coco": read_coco, "voc": read_voc, "yolo": read_yolo}
 _SUFFIXES = {".json": "coco", ".xml": "voc", ".txt": "yolo", ".yaml": "yolo", ".yml": "yolo"}
 
 
 def read_annotations(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
-    format: str | None = None,
+    format: AnnotationFormat | None = None,
     image_size: checks.Size | None = None,
     class_names: Iterable[str] | None = None,
 ) -> Annotations:
-    """Boxes in pixels, from COCO JSON, Pascal VOC (a file or a folder) or YOLO (a folder or yaml).
+    """A data set's boxes. A malformed file is a ValueError that names it and the place.
 
-    Crowd regions and invalid boxes are left out and counted in `skipped`; images without boxes
-    stay. Labels follow the file's class ids, or the order of `class_names`. `image_size` stands in
-    where none is to be found. A malformed file is a ValueError that names it and the place.
+    Args:
+        path: COCO JSON, Pascal VOC (a file or a folder) or YOLO (a folder or a yaml file).
+        format: Needed only where the files leave a doubt.
+        image_size: (height, width) of the images for which none is to be found.
+        class_names: The order of the labels. By default they follow the file's class ids.
+
+    Returns:
+        The boxes in pixels. Crowd regions and invalid boxes are left out and counted in
+        `skipped`; images without boxes stay.
+
+    >>> data = read_annotations("instances.json")
+    >>> data.counts.tolist(), data.class_names
+    ([2, 0, 1], ('cat', 'dog'))
     """
     size = None if image_size is None else checks.size("image_size", image_size)
     names = None if class_names is None else checked_class_names(class_names)

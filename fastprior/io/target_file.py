@@ -6,45 +6,81 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, BinaryIO
+from typing import BinaryIO, SupportsIndex, TypedDict, cast
 
 import numpy as np
 
 from .._core.records import BACKGROUND, IGNORED, Array
 from .._inputs.arrays import check_fits
+from .._inputs.kinds import FilePath, HostData, NumPyArray, RuleName
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets, Targets
 
 FORMAT_VERSION = 1
-_SETTINGS = ("rule", "positive", "negative", "variances", "background", "ignore")
 _PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
+
+
+class Settings(TypedDict):
+    """Keywords of an Assigner."""
+
+    rule: RuleName
+    positive: float
+    negative: float
+    variances: tuple[float, float, float, float]
+    background: int
+    ignore: int
 
 
 @dataclass(frozen=True, eq=False)
 class TargetFile:
-    """What `fastprior encode` wrote.
+    """What `fastprior encode` wrote, as `load_targets` returns it. `len` counts the images.
 
-    `boxes`, `box_labels` and `box_counts` are the boxes that were used, in the priors' units:
-    `sparse.matched` counts among an image's rows there. `settings` are the Assigner's keywords.
+    Attributes:
+        sparse: The targets of all images. `matched` counts among an image's rows of `boxes`.
+        priors: The priors that were matched.
+        settings: `Assigner(priors, **settings)` is what matched them.
+        image_ids: (B,), from the annotations.
+        image_sizes: (B, 2) height and width, before the images were stretched.
+        class_names: Label k is class_names[k - 1].
+        boxes: (N, 4). The boxes that were used, in the priors' units.
+        box_labels: (N,).
+        box_counts: (B,) boxes per image.
+        skipped: How many annotations were left out, by reason.
+        fingerprint: A hash of the input and the settings; empty if unknown.
+
+    >>> file = load_targets("targets.npz")
+    >>> len(file), file.settings["rule"]
+    (3, 'ssd')
     """
 
     sparse: SparseTargets
     priors: PriorSet
-    settings: dict[str, Any]
-    image_ids: Array
-    image_sizes: Array
+    settings: Settings
+    image_ids: NumPyArray
+    image_sizes: NumPyArray
     class_names: tuple[str, ...]
-    boxes: Array
-    box_labels: Array
-    box_counts: Array
+    boxes: NumPyArray
+    box_labels: NumPyArray
+    box_counts: NumPyArray
     skipped: dict[str, int]
-    _fingerprint: str  # of the input and the settings; empty if unknown
+    fingerprint: str
 
     def __len__(self) -> int:
         return len(self.sparse)
 
-    def dense(self, image_indices: Any) -> Targets:
-        """The targets of the images at these positions. One index gives no batch axis."""
+    def __setstate__(self, state: dict[str, object]) -> None:
+        # Release 0.1.0 pickled `_fingerprint`.
+        vars(self).update({name.lstrip("_"): value for name, value in state.items()})
+
+    def dense(self, image_indices: SupportsIndex | slice | HostData) -> Targets:
+        """The targets of the images at the positions `image_indices`.
+
+        Returns:
+            (B, P) targets. One index gives no batch axis.
+
+        >>> load_targets("targets.npz").dense([0, 2]).deltas.shape
+        (2, 8732, 4)
+        """
         if isinstance(image_indices, slice):
             image_indices = range(len(self))[image_indices]
         indices = np.asarray(image_indices)
@@ -72,17 +108,25 @@ def write_targets(file: BinaryIO, targets: TargetFile) -> None:
         "image_size": targets.priors.image_size,
         "normalized": targets.priors.normalized,
         "level_offsets": targets.priors.level_offsets,
-        **{name: targets.settings[name] for name in _SETTINGS},
+        **{
+            name: value
+            for name, value in targets.settings.items()
+            if name in Settings.__annotations__
+        },
         **{name: getattr(targets, name) for name in _PLAIN_ARRAYS},
         "class_names": np.array(targets.class_names, str),
         "skipped": json.dumps(targets.skipped, sort_keys=True),
-        "fingerprint": targets._fingerprint,
+        "fingerprint": targets.fingerprint,
     }
     np.savez(file, **arrays)
 
 
-def load_targets(path: str | os.PathLike[str]) -> TargetFile:
-    """Read a file that `fastprior encode` wrote. Any other is a ValueError that says why."""
+def load_targets(path: FilePath) -> TargetFile:
+    """Read the file at `path` that `fastprior encode` wrote. Any other is a ValueError.
+
+    >>> load_targets("targets.npz").box_counts.tolist()
+    [2, 0, 1]
+    """
     with open(path, "rb") as file:
         try:
             if not zipfile.is_zipfile(file):
@@ -112,7 +156,7 @@ def _parse(archive: Mapping[str, Array]) -> TargetFile:
             f"it has format version {version!r}, and this fastprior reads version "
             f"{FORMAT_VERSION}; upgrade fastprior"
         )
-    settings = {name: archive[name].tolist() for name in _SETTINGS}
+    settings = {name: archive[name].tolist() for name in Settings.__annotations__}
     priors = PriorSet(
         archive["priors"],
         image_size=archive["image_size"],
@@ -123,10 +167,10 @@ def _parse(archive: Mapping[str, Array]) -> TargetFile:
     loaded = TargetFile(
         sparse=SparseTargets(*(archive[field.name] for field in fields(SparseTargets))),
         priors=priors,
-        settings={**settings, "variances": priors.variances},
+        settings=cast(Settings, {**settings, "variances": priors.variances}),
         class_names=tuple(archive["class_names"].tolist()),
         skipped=json.loads(archive["skipped"].item()),
-        _fingerprint=str(archive.get("fingerprint", "")),
+        fingerprint=str(archive.get("fingerprint", "")),
         **{name: archive[name] for name in _PLAIN_ARRAYS},
     )
     _check_consistent(loaded)

@@ -7,19 +7,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba.core import event
 
 from .._inputs.arrays import Place, named_place
+from .._inputs.kinds import Device, RuleName
 from .._version import __version__
 from ..assign.assigner import Assigner
 from ..io.annotations import Annotations, Options, stretched
 from ..io.atomic import replacing
 from ..io.reading import identify, read
 from ..io.synthetic import demo_annotations
-from ..io.target_file import TargetFile, load_targets, write_targets
+from ..io.target_file import Settings, TargetFile, load_targets, write_targets
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets
 from .batches import sparse_batches
@@ -33,8 +34,8 @@ class Job:
     source: Path | None  # None for the synthetic data
     output: Path | None
     priors: PriorSet
-    rule: str
-    device: str
+    rule: RuleName
+    device: Device
     format: str | None
     reading: Options
     reuse: bool  # keep an output that was written from the same input and settings
@@ -47,7 +48,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
     if job.reuse and job.output:
         with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
             earlier = load_targets(job.output)
-            if earlier._fingerprint == fingerprint:
+            if earlier.fingerprint == fingerprint:
                 return {**_figures(earlier), "seconds": 0.0, "reused": True}
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
         data = stretched(read_once(), job.priors)
@@ -56,7 +57,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
         targets = TargetFile(
             sparse=sparse,
             priors=job.priors,
-            settings=assigner._settings,
+            settings=cast(Settings, assigner._settings),
             image_ids=data.image_ids,
             image_sizes=data.image_sizes,
             class_names=data.class_names,
@@ -64,7 +65,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             box_labels=data.labels,
             box_counts=data.counts,
             skipped=data.skipped,
-            _fingerprint=fingerprint,
+            fingerprint=fingerprint,
         )
         if file:
             write_targets(file, targets)
@@ -74,7 +75,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
 def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets. The device does not."""
     digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.reading)).encode())
-    digest.update(job.priors.boxes)
+    digest.update(job.priors.boxes.data)
     if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
         with job.source.open("rb") as file:  # Far quicker than parsing it.
             digest.update(hashlib.file_digest(file, "sha256").digest())

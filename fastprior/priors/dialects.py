@@ -4,15 +4,17 @@ All arithmetic here is on NumPy float32 scalars, in the originals' order.
 """
 
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._core.records import Array, Axis, Real
 from .._inputs.arrays import FLOAT32, FLOAT64, DType
 
-if TYPE_CHECKING:
-    from .layer import PriorBox
+DialectName: TypeAlias = Literal[
+    "opencv", "caffe", "bigdl", "mindspore", "bolt", "paddle", "paddle-minmax"
+]
 
 f32 = np.float32
 _SAME_RATIO = 1e-6
@@ -35,7 +37,7 @@ class Dialect(NamedTuple):
     int8_gives_float16: bool = False
 
 
-DIALECTS = {
+DIALECTS: dict[DialectName, Dialect] = {
     "opencv": Dialect(),
     "caffe": Dialect(sizes="cut", max_exceeds_min=True),
     "bigdl": Dialect(sizes="cut-float32", max_exceeds_min=True, repeats="still-flipped"),
@@ -53,11 +55,27 @@ DIALECTS = {
 }
 
 
+@dataclass(frozen=True)
+class LayerSettings:
+    """The fields of a PriorBox."""
+
+    min_sizes: tuple[float, ...]
+    max_sizes: tuple[float, ...]
+    aspect_ratios: tuple[float, ...]
+    image_size: tuple[int, int]
+    flip: bool
+    clip: bool
+    variances: tuple[float, float, float, float]
+    offset: float
+    step: tuple[float, float] | None
+    dialect: DialectName
+
+
 def is_same_ratio(a: Real, b: Real) -> bool:
     return bool(abs(f32(a) - f32(b)) < _SAME_RATIO)
 
 
-def expand_ratios(layer: "PriorBox") -> list[Real]:
+def expand_ratios(layer: LayerSettings) -> list[Real]:
     """1, then the layer's ratios and their flips, less what the dialect calls a repeat."""
     repeats = DIALECTS[layer.dialect].repeats
     ratios = [f32(1)]
@@ -70,7 +88,7 @@ def expand_ratios(layer: "PriorBox") -> list[Real]:
     return ratios
 
 
-def cell_sides(layer: "PriorBox", dtype: DType) -> Array:
+def cell_sides(layer: LayerSettings, dtype: DType) -> Array:
     """The float32 width and height, in pixels, of each prior of a cell."""
     dialect = DIALECTS[layer.dialect]
     exact_product = dialect.sizes == "cut-float32" and dtype != FLOAT64
@@ -96,7 +114,7 @@ def cell_sides(layer: "PriorBox", dtype: DType) -> Array:
     return np.array(sides, FLOAT32)
 
 
-def steps(layer: "PriorBox", feature: tuple[int, int], dtype: DType = FLOAT32) -> list[Real]:
+def steps(layer: LayerSettings, feature: tuple[int, int], dtype: DType = FLOAT32) -> list[Real]:
     """The step in y and in x, in the precision of the arithmetic."""
     dialect = DIALECTS[layer.dialect]
     real = FLOAT64.type if dialect.true_float64 and dtype == FLOAT64 else f32
@@ -112,7 +130,7 @@ def steps(layer: "PriorBox", feature: tuple[int, int], dtype: DType = FLOAT32) -
     return given if all(given) else derived
 
 
-def axes(layer: "PriorBox", feature: tuple[int, int], dtype: DType) -> tuple[Axis, Axis]:
+def axes(layer: LayerSettings, feature: tuple[int, int], dtype: DType) -> tuple[Axis, Axis]:
     """The x axis, then the y axis."""
     dialect = DIALECTS[layer.dialect]
     low, high = (0, 1) if layer.clip and dialect.clips else (-math.inf, math.inf)
@@ -126,7 +144,7 @@ def axes(layer: "PriorBox", feature: tuple[int, int], dtype: DType) -> tuple[Axi
     return result[1], result[0]
 
 
-def half_sides(layer: "PriorBox", sides: Array, feature: tuple[int, int]) -> Array:
+def half_sides(layer: LayerSettings, sides: Array, feature: tuple[int, int]) -> Array:
     """-w/2, -h/2, w/2, h/2 for each prior of a cell, in the units of the dialect's axes."""
     if DIALECTS[layer.dialect].in_cells:
         sides = sides / np.array(steps(layer, feature)[::-1])

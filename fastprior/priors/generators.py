@@ -25,10 +25,20 @@ def anchor_grid(
     image_size: checks.Size,
     feature_sizes: Iterable[checks.Size],
 ) -> PriorSet:
-    """torchvision's AnchorGenerator, in pixels, with variances of 1.
+    """The anchors of torchvision's AnchorGenerator.
 
-    `sizes` has a size or a list of sizes for each feature map. `aspect_ratios` (height / width) is
-    one list for all maps, or a list for each. A cell lists ratio by ratio, then size by size.
+    Args:
+        sizes: For each feature map a size in pixels, or a list of sizes.
+        aspect_ratios: Height / width. One list for all maps, or a list for each.
+        image_size: (height, width) or one number, after any padding.
+        feature_sizes: Each map's (rows, columns) or one number.
+
+    Returns:
+        Priors in pixels, with variances of 1. A cell lists ratio by ratio, then size by size.
+
+    >>> anchors = anchor_grid([32, 64], [0.5, 1, 2], image_size=64, feature_sizes=[8, 4])
+    >>> len(anchors), anchors.boxes[1].tolist()
+    (240, [-16.0, -16.0, 16.0, 16.0])
     """
     image, features = checks.size("image_size", image_size), _feature_sizes(feature_sizes)
     ratios = _as_list("aspect_ratios", aspect_ratios)
@@ -75,11 +85,23 @@ def default_boxes(
     steps: Iterable[float] | None = None,
     clip: bool = True,
 ) -> PriorSet:
-    """torchvision's DefaultBoxGenerator, in pixels, with variances of (0.1, 0.1, 0.2, 0.2).
+    """The priors of torchvision's DefaultBoxGenerator.
 
-    `aspect_ratios` and `steps` have an entry for each feature map, and `scales` one more. Scales
-    not given run evenly from `min_ratio` to `max_ratio`, then 1. `clip` limits width and height to
-    the image's; corners still leave it.
+    Args:
+        aspect_ratios: Width / height, as a list for each feature map. Each is also flipped.
+        image_size: (height, width) or one number.
+        feature_sizes: Each map's (rows, columns) or one number.
+        min_ratio: The first map's scale, if `scales` is not given.
+        max_ratio: The last map's. Those between run evenly.
+        scales: Sides as fractions of the image's: one for each map, and one more.
+        steps: Pixels from cell to cell on each map. By default the image over the map.
+        clip: Limit width and height to the image's. Corners still leave it.
+
+    Returns:
+        Priors in pixels, with variances of (0.1, 0.1, 0.2, 0.2).
+
+    >>> default_boxes([[2], [2, 3]], image_size=300, feature_sizes=[10, 5]).level_offsets
+    (0, 400, 550)
     """
     image, features = checks.size("image_size", image_size), _feature_sizes(feature_sizes)
     ratios, count = _per_level("aspect_ratios", aspect_ratios, features), len(features)

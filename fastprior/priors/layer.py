@@ -5,15 +5,16 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from .._core.records import Array, Axis
 from .._inputs import checks
 from .._inputs.arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
+from .._inputs.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, NumPyArray
 from . import dialects
-from .dialects import DIALECTS
+from .dialects import DIALECTS, DialectName, LayerSettings
 from .levels import Grid, Level
 
 _FLOAT16 = np.dtype(np.float16)
@@ -21,25 +22,28 @@ _DTYPES = (FLOAT32, FLOAT64, _FLOAT16)
 
 
 @dataclass(frozen=True, init=False)
-class PriorBox:
+class PriorBox(LayerSettings):
     """The priors of one feature map, as the framework named by `dialect` makes them.
 
     For each cell and each min size: the min square, the sqrt(min * max) square, and for each
-    ratio r a box min * sqrt(r) wide and min / sqrt(r) high. Sizes are in pixels; `image_size` and
-    `step` are (height, width) or one number. A missing step is the image over the feature map.
-    To change a setting use `dataclasses.replace`.
-    """
+    ratio r a box min * sqrt(r) wide and min / sqrt(r) high. The arguments are its attributes;
+    to change one use `dataclasses.replace`.
 
-    min_sizes: tuple[float, ...]
-    max_sizes: tuple[float, ...]
-    aspect_ratios: tuple[float, ...]
-    image_size: tuple[int, int]
-    flip: bool
-    clip: bool
-    variances: tuple[float, float, float, float]
-    offset: float
-    step: tuple[float, float] | None
-    dialect: str
+    Args:
+        min_sizes: One or more sides, in pixels.
+        max_sizes: None, or one for each min size.
+        aspect_ratios: Width / height. 1 is implied.
+        image_size: (height, width) or one number. Coordinates are divided by it.
+        flip: Also make each ratio's inverse.
+        clip: Hold coordinates to [0, 1].
+        variances: One or four values.
+        offset: Of a prior's centre within its cell, in steps.
+        step: Pixels from cell to cell, like `image_size`. By default the image over the map.
+        dialect: Whose rounding, order and output shape to reproduce.
+
+    >>> PriorBox(30, 60, [2, 3], image_size=300).priors_per_cell
+    6
+    """
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class PriorBox:
         variances: checks.Numbers = 0.1,
         offset: float = 0.5,
         step: float | Sequence[float] | None = None,
-        dialect: str = "opencv",
+        dialect: DialectName = "opencv",
     ) -> None:
         row = DIALECTS[checks.choice("dialect", dialect, DIALECTS)]
         lists = {"min_sizes": min_sizes, "max_sizes": max_sizes, "aspect_ratios": aspect_ratios}
@@ -85,10 +89,15 @@ class PriorBox:
 
     @property
     def priors_per_cell(self) -> int:
+        """How many priors each cell of the feature map has."""
         return len(self._sides)
 
     def output_shape(self, feature_size: checks.Size) -> Shape:
-        """The shape that `generate` writes. `reshape(2, -1, 4)` gives boxes and variances."""
+        """The shape that `generate` writes for a map of `feature_size`: (rows, columns).
+
+        >>> PriorBox(30, 60, 2, image_size=300, dialect="paddle").output_shape((5, 7))
+        (2, 5, 7, 4, 4)
+        """
         return self._shape(*checks.size("feature_size", feature_size))
 
     def _shape(self, rows: int, columns: int) -> Shape:
@@ -99,17 +108,56 @@ class PriorBox:
             "paddle": (2, rows, columns, self.priors_per_cell, 4),
         }[DIALECTS[self.dialect].layout]
 
+    @overload
     def generate(
         self,
         feature_size: checks.Size,
         *,
-        dtype: Any = None,
-        device: str | None = None,
-        out: Any = None,
-    ) -> Any:
-        """All boxes (x1, y1, x2, y2 over the image size), then as many variances.
+        dtype: DTypeLike | None = None,
+        device: Literal["cpu"] | None = None,
+        out: NumPyArray | None = None,
+    ) -> NumPyArray: ...
+    @overload
+    def generate(
+        self,
+        feature_size: checks.Size,
+        *,
+        dtype: DTypeLike | None = None,
+        device: Literal["cuda"],
+        out: None = None,
+    ) -> NumbaArray: ...
+    @overload
+    def generate(
+        self,
+        feature_size: checks.Size,
+        *,
+        dtype: DTypeLike | None = None,
+        device: Device | None = None,
+        out: Kind,
+    ) -> Kind: ...
+    def generate(
+        self,
+        feature_size: checks.Size,
+        *,
+        dtype: DTypeLike | None = None,
+        device: Device | None = None,
+        out: AnyArray | None = None,
+    ) -> object:
+        """The layer's output for one feature map.
 
-        `dtype` and `device` come from `out`, or else are float32 and "cpu".
+        Args:
+            feature_size: (rows, columns) or one number.
+            dtype: float16, float32 or float64. By default that of `out`, or else float32.
+            device: By default that of `out`, or else "cpu". "cuda" gives a Numba device array.
+            out: A buffer of `output_shape(feature_size)` to write to.
+
+        Returns:
+            All boxes (x1, y1, x2, y2 over the image size), then as many variances, in the
+            dialect's shape. `reshape(2, -1, 4)` reads any dialect's.
+
+        >>> boxes, variances = PriorBox(50, image_size=200).generate(2).reshape(2, -1, 4)
+        >>> boxes[0].tolist()
+        [0.125, 0.125, 0.375, 0.375]
         """
         feature = checks.size("feature_size", feature_size)
         place = HOST if device is None else named_place(device)
@@ -127,21 +175,21 @@ class PriorBox:
             place.kernels.prior_box(x, y, half_sides, variances, place.flat(view))
         return result
 
-    def _level(self, feature: tuple[int, int]) -> Level:
-        def write(out: Array) -> None:
-            _, x, y, half_sides, _ = _plan(self, feature, FLOAT32)
-            HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
-
-        step_y, step_x = map(float, dialects.steps(self, feature))
-        return Level(Grid(feature, (step_y, step_x), self._sides, self.offset), write)
-
     def infer_output(
-        self, input_shape: Iterable[int], input_dtype: Any = "float32"
+        self, input_shape: Iterable[int], input_dtype: DTypeLike = "float32"
     ) -> tuple[Shape, DType]:
-        """The shape and dtype that the framework's graph declares for an NCHW input.
+        """What the framework's graph declares for the layer's output.
 
-        MindSpore's rule reads the first two sides and always counts max sizes, so it can differ
-        from `output_shape`.
+        Args:
+            input_shape: The feature map's N, C, H, W.
+            input_dtype: The feature map's dtype.
+
+        Returns:
+            The shape and the dtype. MindSpore's rule reads the first two sides and always counts
+            max sizes, so it can differ from `output_shape`.
+
+        >>> PriorBox(30, 60, 2, image_size=300).infer_output((1, 512, 38, 38))
+        ((1, 2, 23104), dtype('float32'))
         """
         row = DIALECTS[self.dialect]
         shape = [
@@ -159,6 +207,15 @@ class PriorBox:
             dtype = _FLOAT16
         feature = checks.size("input_shape's H and W", shape[2:])
         return self._shape(*feature), _output_dtype("input_dtype", dtype)
+
+
+def level_of(layer: PriorBox, feature: tuple[int, int]) -> Level:
+    def write(out: Array) -> None:
+        _, x, y, half_sides, _ = _plan(layer, feature, FLOAT32)
+        HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
+
+    step_y, step_x = map(float, dialects.steps(layer, feature))
+    return Level(Grid(feature, (step_y, step_x), layer._sides, layer.offset), write)
 
 
 @lru_cache(256)

@@ -7,18 +7,31 @@ import numpy as np
 
 from .._core.records import Array
 from .._inputs.arrays import FLOAT32
+from .._inputs.kinds import NumPyArray
 
 
 class Grid(NamedTuple):
-    """How a level is laid out: row by row, cell by cell. Lengths are pixels."""
+    """How one level of a PriorSet is laid out: row by row, then cell by cell. In pixels.
 
-    cells: tuple[int, int]  # rows, columns
-    step: tuple[float, float]  # down, across
-    sides: Array  # (priors per cell, 2): width, height, before corners are clipped
-    offset: float = 0.5  # of a cell's centre, in steps
+    Attributes:
+        cells: Rows and columns.
+        step: From cell to cell, down and across.
+        sides: (priors per cell, 2). Width and height, before corners are clipped.
+        offset: Of a cell's centre, in steps.
+
+    >>> level = preset("ssd300").levels[0]
+    >>> level.cells, level.step, len(level.sides), level.size
+    ((38, 38), (8.0, 8.0), 4, 5776)
+    """
+
+    cells: tuple[int, int]
+    step: tuple[float, float]
+    sides: NumPyArray
+    offset: float = 0.5
 
     @property
     def size(self) -> int:
+        """The number of priors."""
         return self.cells[0] * self.cells[1] * len(self.sides)
 
 

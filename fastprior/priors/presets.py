@@ -2,12 +2,24 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._inputs import checks
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
 from .layer import PriorBox
 from .prior_set import PriorSet
+
+PresetName: TypeAlias = Literal[
+    "ssd300",
+    "ssd512",
+    "mobilenet-ssd",
+    "ssd300-torchvision",
+    "ssdlite320",
+    "retinanet",
+    "faster-rcnn",
+    "retinaface",
+    "faceboxes",
+]
 
 
 class _Preset(NamedTuple):
@@ -16,8 +28,8 @@ class _Preset(NamedTuple):
     build: Callable[..., PriorSet]
 
 
-def _caffe(layers: list[tuple[Any, ...]], *, image_size: Pair, dialect: str = "caffe") -> PriorSet:
-    layer = partial(PriorBox, image_size=image_size, variances=SSD_VARIANCES, dialect=dialect)
+def _caffe(layers: list[tuple[Any, ...]], *, image_size: Pair) -> PriorSet:
+    layer = partial(PriorBox, image_size=image_size, variances=SSD_VARIANCES, dialect="caffe")
     return PriorSet.from_layers(
         (layer(low, high, ratios, step=step), cells) for cells, low, high, ratios, step in layers
     )
@@ -69,7 +81,7 @@ _THIRDS = [[int(size * 2 ** (third / 3)) for third in range(3)] for size in _OCT
 _RETINAFACE = [(8, {16: 1, 32: 1}), (16, {64: 1, 128: 1}), (32, {256: 1, 512: 1})]
 _FACEBOXES = [(32, {32: 4, 64: 2, 128: 1}), (64, {256: 1}), (128, {512: 1})]
 
-PRESETS = {
+PRESETS: dict[PresetName, _Preset] = {
     "ssd300": _Preset(300, True, partial(_caffe, _SSD300)),
     "ssd512": _Preset(512, True, partial(_caffe, _SSD512)),
     "mobilenet-ssd": _Preset(300, True, partial(_caffe, _MOBILENET_SSD)),
@@ -82,13 +94,28 @@ PRESETS = {
 }
 
 
-def preset_names() -> list[str]:
-    """The names that `preset` takes."""
+def preset_names() -> list[PresetName]:
+    """The names that `preset` takes.
+
+    >>> preset_names()[:2]
+    ['ssd300', 'ssd512']
+    """
     return list(PRESETS)
 
 
-def preset(name: str, image_size: checks.Size | None = None) -> PriorSet:
-    """A model's priors. The SSD models have one image size; the others take any."""
+def preset(name: PresetName, image_size: checks.Size | None = None) -> PriorSet:
+    """A well-known model's priors.
+
+    Args:
+        name: One of `preset_names()`.
+        image_size: (height, width) or one number. The SSD models take only their own.
+
+    Returns:
+        The float32 priors, in the model's own order, units and variances.
+
+    >>> len(preset("ssd300")), len(preset("retinanet", (800, 1216)))
+    (8732, 182403)
+    """
     side, fixed, build = PRESETS[checks.choice("preset", name, PRESETS)]
     size = checks.size("image_size", side if image_size is None else image_size)
     if fixed and size != (side, side):

@@ -12,8 +12,9 @@ from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import Array
 from .._inputs import checks
 from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision, to_host
+from .._inputs.kinds import ArrayLike, NumPyArray
 from ..cpu.survey import first_bad_prior
-from .layer import PriorBox
+from .layer import PriorBox, level_of
 from .levels import Grid, Level
 
 MOST_PRIORS = 2**31 - 1  # their indices are int32
@@ -21,13 +22,22 @@ MOST_PRIORS = 2**31 - 1  # their indices are int32
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class PriorSet:
-    """`boxes` is a read-only (P, 4) host copy of x1, y1, x2, y2; `np.asarray` gives it too.
+    """All the priors of a model. The arguments are its attributes; `len` counts the priors.
 
-    The boxes are fractions of `image_size` if `normalized`, else pixels. Level i of the model has
-    priors level_offsets[i] to level_offsets[i + 1].
+    Args:
+        boxes: (P, 4) x1, y1, x2, y2. The set keeps a read-only host copy, which `np.asarray`
+            gives too.
+        image_size: (height, width) or one number.
+        normalized: Whether the boxes are fractions of the image, not pixels.
+        variances: One or four values, by which deltas are divided.
+        level_offsets: Level i has priors level_offsets[i] to level_offsets[i + 1].
+
+    >>> priors = PriorSet([[0, 0, 8, 8]], image_size=64, normalized=False, variances=1)
+    >>> len(priors), priors.level_offsets
+    (1, (0, 1))
     """
 
-    boxes: Array
+    boxes: NumPyArray
     image_size: tuple[int, int]
     normalized: bool
     variances: tuple[float, float, float, float]
@@ -35,27 +45,34 @@ class PriorSet:
 
     def __init__(
         self,
-        boxes: Any,
+        boxes: ArrayLike,
         *,
         image_size: checks.Size,
         normalized: bool,
         variances: checks.Numbers,
         level_offsets: Iterable[int] | None = None,
     ) -> None:
-        boxes = checked_priors("boxes", boxes)
+        kept = checked_priors("boxes", boxes)
         settings = {
-            "boxes": boxes,
+            "boxes": kept,
             "image_size": checks.size("image_size", image_size),
             "normalized": checks.flag("normalized", normalized),
             "variances": checks.four_variances(variances),
-            "level_offsets": _level_offsets(level_offsets, len(boxes)),
+            "level_offsets": _level_offsets(level_offsets, len(kept)),
         }
         for name, value in settings.items():
             object.__setattr__(self, name, value)
 
     @classmethod
     def from_layers(cls, layers: Iterable[tuple[PriorBox, checks.Size]]) -> "PriorSet":
-        """The float32, normalized priors of (layer, feature_size) pairs, one level each."""
+        """The float32, normalized priors of `layers`: a (layer, feature_size) pair a level.
+
+        The layers must agree on variances and image size.
+
+        >>> fine, coarse = PriorBox(30, image_size=300), PriorBox(90, image_size=300)
+        >>> PriorSet.from_layers([(fine, 10), (coarse, 5)]).level_offsets
+        (0, 100, 125)
+        """
         levels = [_level(i, pair) for i, pair in enumerate(layers)]
         if not levels:
             raise ValueError("layers must have at least one (layer, feature_size) pair")
@@ -66,7 +83,7 @@ class PriorSet:
                 if ours != theirs and not np.array_equal(np.float32(ours), np.float32(theirs)):
                     raise ValueError(f"layer {i} has {name} {ours}, but layer 0 has {theirs}")
         return assemble(
-            [layer._level(feature) for layer, feature in levels],
+            [level_of(layer, feature) for layer, feature in levels],
             image_size=first.image_size,
             normalized=True,
             variances=first.variances,
@@ -81,7 +98,7 @@ class PriorSet:
     def __len__(self) -> int:
         return len(self.boxes)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> NumPyArray:
         return np.array(self.boxes, dtype=dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.records import Array
 from ..priors.prior_set import PriorSet, in_pixels
-from .coverage import IOU_BINS, OUTCOMES, Coverage
+from .coverage import IOU_BINS, OUTCOMES, Coverage, box_sides, iou_histogram
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 460, 58, 20, 12, 42
 _CELLS = 56  # of the density plot, along each axis
@@ -62,12 +62,7 @@ class _Plot:
 
 
 def iou_chart(result: Coverage) -> str:
-    counts = np.array(
-        [
-            result._group(np.flatnonzero(result.outcome == name))["iou_histogram"]
-            for name in OUTCOMES
-        ]
-    )
+    counts = np.array([iou_histogram(result.best_iou[result.outcome == name]) for name in OUTCOMES])
     tallest = max(int(counts.sum(axis=0).max()), 1)
     step = next(
         s for power in range(20) for s in np.array([1, 2, 5]) * 10**power if 5 * s >= tallest
@@ -87,7 +82,7 @@ def iou_chart(result: Coverage) -> str:
 def shape_chart(result: Coverage) -> str:
     """Boxes as a density, since they may be millions, in the colour of a cell's commonest fate."""
     shapes = np.log2(_prior_shapes(result.priors).clip(1))
-    sides = np.log2(result._sides().clip(1))
+    sides = np.log2(box_sides(result).clip(1))
     both = np.vstack([shapes, sides])
     low, high = math.floor(both.min() - 0.01), math.ceil(both.max() + 0.01)
     plot = _Plot(440, "Box widths and heights, and the priors' shapes")

@@ -1,19 +1,21 @@
 """How well a set of priors covers a data set's boxes, box by box and in groups."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final, TypedDict
 
 import numpy as np
 
 from .._core.records import Array
 from .._inputs.arrays import named_place
+from .._inputs.kinds import Device, NumPyArray, RuleName
 from ..assign.assigner import Assigner
 from ..io.annotations import Annotations, stretched
 from ..jobs.batches import sparse_batches
 from ..priors.prior_set import PriorSet, in_pixels
 
-OUTCOMES = ("reached", "rescued", "unmatched")
+OUTCOMES: Final = ("reached", "rescued", "unmatched")
 IOU_BINS = 20
 # Of the root of a box's area, in its own image. 32 and 96 are COCO's small, medium and large.
 SIZE_EDGES = (16, 32, 96, 256)
@@ -25,29 +27,76 @@ _SIZE_NAMES = (
 _WORST_IMAGES = 10
 
 
+class Figures(TypedDict):
+    boxes: int
+    reached: int
+    rescued: int
+    unmatched: int
+    median_iou: float
+    iou_histogram: list[int]
+    positives: int
+    positives_per_box: float
+    positives_per_level: list[int]
+
+
+class Group(Figures):
+    name: str
+
+
+class WorstImage(TypedDict):
+    name: str
+    boxes: int
+    rescued: int
+    unmatched: int
+
+
+class Summary(Figures):
+    finding: str
+    images: int
+    skipped: int
+    skipped_by_reason: dict[str, int]
+    priors: int
+    rule: RuleName
+    positive: float
+    by_size: list[Group]
+    by_class: list[Group]
+    worst_images: list[WorstImage]
+
+
 @dataclass(frozen=True, eq=False)
 class Coverage:
-    """One entry for each box that was used. `summary()` has the report's figures.
+    """What `coverage` found: one entry for each of the N boxes that were used.
 
-    rows: (N,). The box's row in `annotations.boxes`.
-    best_iou: (N,). Its highest IoU with any prior.
-    positives: (N, levels). How many priors of each level it was given.
-    outcome: (N,). "reached" if it has priors and its best IoU passes the threshold, "rescued" if
-        it has some all the same, "unmatched" if it has none, as when a rival took them.
+    Attributes:
+        rows: (N,). The box's row in `annotations.boxes`.
+        best_iou: (N,). Its highest IoU with any prior.
+        positives: (N, levels). How many priors of each level it was given.
+        outcome: (N,). "reached" if it has priors and its best IoU passes the threshold,
+            "rescued" if it has some all the same, "unmatched" if it has none, as when a rival
+            took them.
+        annotations, priors, rule, positive: The arguments of `coverage`.
+
+    >>> coverage(read_annotations("instances.json"), preset("ssd300")).positives.shape
+    (3, 6)
     """
 
-    rows: Array
-    best_iou: Array
-    positives: Array
-    outcome: Array
+    rows: NumPyArray
+    best_iou: NumPyArray
+    positives: NumPyArray
+    outcome: NumPyArray
     annotations: Annotations
     priors: PriorSet
-    rule: str
+    rule: RuleName
     positive: float
     _used: Annotations  # in the priors' units
 
-    def summary(self) -> dict[str, Any]:
-        """Plain data: the figures of all boxes, `by_size`, `by_class` and `worst_images`."""
+    def summary(self) -> Summary:
+        """Plain data: the figures of all boxes, `by_size`, `by_class` and `worst_images`.
+
+        >>> summary = coverage(read_annotations("instances.json"), preset("ssd300")).summary()
+        >>> [(group["name"], group["reached"], group["boxes"]) for group in summary["by_class"]]
+        [('cat', 2, 2), ('dog', 0, 1)]
+        """
         data = self.annotations
         sides = data.boxes[self.rows, 2:] - data.boxes[self.rows, :2]
         sizes = np.digitize(sides.prod(axis=1), np.square(SIZE_EDGES))
@@ -68,12 +117,7 @@ class Coverage:
             "worst_images": self._worst_images(),
         }
 
-    def _sides(self) -> Array:
-        """Widths and heights in pixels of the priors' image."""
-        boxes = in_pixels(self.priors, self._used.boxes)
-        return boxes[:, 2:] - boxes[:, :2]
-
-    def _groups(self, members: Array, names: tuple[str, ...]) -> list[dict[str, Any]]:
+    def _groups(self, members: Array, names: tuple[str, ...]) -> list[Group]:
         order = np.argsort(members, kind="stable")
         parts = np.split(order, np.searchsorted(members[order], range(1, len(names))))
         return [
@@ -82,21 +126,22 @@ class Coverage:
             if len(part)
         ]
 
-    def _group(self, members: Array) -> dict[str, Any]:
+    def _group(self, members: Array) -> Figures:
         ious, per_level = self.best_iou[members], self.positives[members].sum(axis=0)
-        # In the IoUs' precision, so that a box at a threshold falls on the matcher's side of it.
-        edges = (np.arange(1, IOU_BINS) / IOU_BINS).astype(ious.dtype)
+        reached, rescued, unmatched = (int((self.outcome[members] == o).sum()) for o in OUTCOMES)
         return {
             "boxes": len(members),
-            **{name: int((self.outcome[members] == name).sum()) for name in OUTCOMES},
+            "reached": reached,
+            "rescued": rescued,
+            "unmatched": unmatched,
             "median_iou": float(np.median(ious)) if len(ious) else 0.0,
-            "iou_histogram": np.bincount(np.digitize(ious, edges), minlength=IOU_BINS).tolist(),
+            "iou_histogram": iou_histogram(ious),
             "positives": int(per_level.sum()),
             "positives_per_box": float(per_level.sum() / max(len(members), 1)),
             "positives_per_level": per_level.tolist(),
         }
 
-    def _worst_images(self) -> list[dict[str, Any]]:
+    def _worst_images(self) -> list[WorstImage]:
         counts = self._used.counts
         images = np.repeat(np.arange(len(counts)), counts)
         rescued, unmatched = (
@@ -119,11 +164,25 @@ def coverage(
     annotations: Annotations,
     priors: PriorSet,
     *,
-    rule: str = "ssd",
+    rule: RuleName = "ssd",
     positive: float = 0.5,
-    device: str = "cpu",
+    device: Device = "cpu",
 ) -> Coverage:
-    """Match every image, stretched to the priors' image, and record how each box fared."""
+    """Match every image, stretched to the priors' image, and record how each box fared.
+
+    Args:
+        annotations: From `read_annotations`.
+        priors: The priors to judge.
+        rule: The matching rule, as in `Assigner`.
+        positive: The IoU that a box should reach.
+        device: Where to match.
+
+    Returns:
+        Each box's best IoU, priors and outcome, on the host.
+
+    >>> coverage(read_annotations("instances.json"), preset("ssd300")).outcome.tolist()
+    ['reached', 'rescued', 'reached']
+    """
     for name, value, kind in (
         ("annotations", annotations, Annotations),
         ("priors", priors, PriorSet),
@@ -147,7 +206,19 @@ def coverage(
     return Coverage(*figures, annotations, priors, rule, float(positive), used)
 
 
-def percent(group: dict[str, Any], outcome: str) -> str:
+def iou_histogram(ious: Array) -> list[int]:
+    # In the IoUs' precision, so that a box at a threshold falls on the matcher's side of it.
+    edges = (np.arange(1, IOU_BINS) / IOU_BINS).astype(ious.dtype)
+    return list(map(int, np.bincount(np.digitize(ious, edges), minlength=IOU_BINS)))
+
+
+def box_sides(result: Coverage) -> Array:
+    """Widths and heights in pixels of the priors' image."""
+    boxes = in_pixels(result.priors, result._used.boxes)
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def percent(group: Mapping[str, Any], outcome: str) -> str:
     """Never 0% or 100% unless it is so."""
     count, boxes = group[outcome], group["boxes"]
     if count in (0, boxes):
@@ -155,7 +226,7 @@ def percent(group: dict[str, Any], outcome: str) -> str:
     return f"{min(max(100 * count / boxes, 0.1), 99.9):.1f}%"
 
 
-def _finding(whole: dict[str, Any], by_size: list[dict[str, Any]], positive: float) -> str:
+def _finding(whole: Figures, by_size: list[Group], positive: float) -> str:
     if not whole["boxes"]:
         return "There are no boxes to cover."
     overall = (

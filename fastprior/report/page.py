@@ -4,11 +4,13 @@ import html
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..io.text import visible
 from .charts import iou_chart, shape_chart, share_bar, small_bars
-from .coverage import OUTCOMES, Coverage, percent
+from .coverage import OUTCOMES, Coverage, Figures, Group, Summary, percent
+
+Grouping = Literal["by_size", "by_class"]
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 24px auto;
@@ -53,28 +55,28 @@ _COLUMNS = (
 class Report(NamedTuple):
     name: str
     result: Coverage
-    summary: dict[str, Any]
+    summary: Summary
 
 
 def _text(value: object) -> str:
     return html.escape(visible(str(value)))
 
 
-def data_facts(summary: dict[str, Any]) -> str:
+def data_facts(summary: Summary) -> str:
     reasons = ", ".join(f"{n:,} {why}" for why, n in summary["skipped_by_reason"].items())
     skipped = f"{summary['skipped']:,} skipped" + (f" ({reasons})" if reasons else "")
     used = f"{summary['images']:,} images, {summary['boxes']:,} boxes"
     return f"{used}, {skipped}; rule {summary['rule']}"
 
 
-def groups_side_by_side(reports: Sequence[Report], key: str) -> list[list[dict[str, Any] | None]]:
+def groups_side_by_side(reports: Sequence[Report], key: Grouping) -> list[list[Any]]:
     """A row for each group, with each report's figures for it.
 
     Classes come worst first, and sizes end with a row for all boxes.
     """
     tables = []
     for report in reports:
-        table: dict[tuple[str, int], dict[str, Any]] = {}
+        table: dict[tuple[str, int], Group] = {}
         seen: Counter[str] = Counter()  # Two classes may have one name.
         for group in report.summary[key]:
             seen[group["name"]] += 1
@@ -84,7 +86,9 @@ def groups_side_by_side(reports: Sequence[Report], key: str) -> list[list[dict[s
     names = list(dict.fromkeys(name for table in tables for name in table))
     if key == "by_class":
         names.sort(key=lambda n: (merged[n]["reached"] / merged[n]["boxes"], -merged[n]["boxes"]))
-    rows = [[merged[name], *(table.get(name) for table in tables)] for name in names]
+    rows: list[list[Any]] = [
+        [merged[name], *(table.get(name) for table in tables)] for name in names
+    ]
     if key == "by_size":
         rows.append([{**reports[0].summary, "name": "all"}, *(r.summary for r in reports)])
     return rows
@@ -161,7 +165,7 @@ def _levels(report: Report) -> str:
     )
 
 
-def _cells(group: dict[str, Any] | None) -> list[str]:
+def _cells(group: Figures | None) -> list[str]:
     if group is None:
         return [""] * len(_COLUMNS)
     return [
@@ -174,7 +178,7 @@ def _cells(group: dict[str, Any] | None) -> list[str]:
     ]
 
 
-def _group_table(reports: Sequence[Report], key: str, title: str) -> str:
+def _group_table(reports: Sequence[Report], key: Grouping, title: str) -> str:
     rows = (
         [
             _text(first["name"]),
