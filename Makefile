@@ -13,6 +13,7 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict
+	.venv/bin/lint-imports --no-cache
 
 test-peers: .venv-peers/.installed
 	.venv-peers/bin/pytest tests/peers $(ARGS)
