@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._inputs import checks
+from .dialects import DialectName
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
 from .layer import PriorBox
 from .prior_set import PriorSet
@@ -28,8 +29,10 @@ class _Preset(NamedTuple):
     build: Callable[..., PriorSet]
 
 
-def _caffe(layers: list[tuple[Any, ...]], *, image_size: Pair) -> PriorSet:
-    layer = partial(PriorBox, image_size=image_size, variances=SSD_VARIANCES, dialect="caffe")
+def _caffe(
+    layers: list[tuple[Any, ...]], *, image_size: Pair, dialect: DialectName = "caffe"
+) -> PriorSet:
+    layer = partial(PriorBox, image_size=image_size, variances=SSD_VARIANCES, dialect=dialect)
     return PriorSet.from_layers(
         (layer(low, high, ratios, step=step), cells) for cells, low, high, ratios, step in layers
     )
