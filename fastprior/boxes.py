@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from ._core.arithmetic import ONE
 from ._core.geometry import NO_OFFSET
 from ._core.records import CXCYWH, XYWH, XYXY, Array, Real
 from ._inputs import checks
 from ._inputs.arrays import INT64, Place, box_view, is_on_host, locate, precision
-from ._inputs.counts import checked_counts
+from ._inputs.counts import host_offsets
 
 _FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
@@ -58,7 +60,7 @@ def offsets_from_counts(counts: Any, *, out: Any = None) -> Any:
 
     Counts on a GPU are read back once, to refuse a negative one before anything is written.
     """
-    checked = checked_counts(counts)
+    checked = np.diff(host_offsets(counts))
     moves = is_on_host("counts", counts) and not is_on_host("out", out)
     with locate([("counts", None if moves else counts), ("out", out)]) as place:
         given = place.upload(checked) if moves else place.view("counts", counts)

@@ -23,7 +23,7 @@ class _Result:
     def __setstate__(self, state: dict[str, tuple[Any, bool]]) -> None:
         for name, (value, on_device) in state.items():
             with named_place("cuda" if on_device else "cpu") as place:
-                object.__setattr__(self, name, place.upload(value))
+                object.__setattr__(self, name, place.result(value) if on_device else value)
 
 
 class _Ragged(_Result):

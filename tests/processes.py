@@ -11,7 +11,9 @@ ROOT = Path(__file__).parent.parent
 
 def run(*args, cwd=None, timeout=600, **environment):
     """The simulator is off unless it is asked for."""
-    env = {**os.environ, "NUMBA_ENABLE_CUDASIM": "0", "PYTHONPATH": str(ROOT), **environment}
+    env = {**os.environ, "NUMBA_ENABLE_CUDASIM": "0", **environment}
+    paths = environment.get("PYTHONPATH", str(ROOT)), os.environ.get("PYTHONPATH")
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     command = [sys.executable, *map(str, args)]
     return subprocess.run(
         command, cwd=cwd, env=env, capture_output=True, text=True, timeout=timeout

@@ -7,12 +7,30 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numba import cuda
 
 from fastprior import Targets
-from fastprior.cuda._runtime import SIMULATED, cuda
+from fastprior.cuda.runtime.language import SIMULATED
 
 DATA = Path(__file__).parent / "data"
 POISON, GUARD = 0xA5, 64
+
+
+class Foreign:
+    """Another library's view of a Numba device array."""
+
+    def __init__(self, owner, shape=None, strides=None, offset=0, **more):
+        described = owner.__cuda_array_interface__
+        self.owner, self.__cuda_array_interface__ = (
+            owner,
+            {
+                **described,
+                "shape": owner.shape if shape is None else shape,
+                "strides": strides,
+                "data": (described["data"][0] + offset, False),
+                **more,
+            },
+        )
 
 
 class Backend:
@@ -24,6 +42,18 @@ class Backend:
     def put(self, array, dtype=None):
         array = np.array(array, dtype, order="C")
         return cuda.to_device(array) if self.name == "cuda" else array
+
+    def strided(self, array, view):
+        """`view(array)`, with its strides, whatever they are. Numba's slicing would spoil them."""
+        array = np.array(array, order="C")
+        wanted = view(array)
+        if self.name == "cpu":
+            return wanted
+        whole = cuda.to_device(array)
+        if SIMULATED:
+            return type(whole)(view(whole._ary))
+        offset = wanted.ctypes.data - array.ctypes.data
+        return Foreign(whole, wanted.shape, wanted.strides, offset)
 
     def get(self, array):
         assert isinstance(array, np.ndarray) == (self.name == "cpu")

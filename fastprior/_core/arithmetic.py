@@ -41,7 +41,7 @@ def register(overload: Any, function: Function, body: Function, **options: Any) 
     overload(function, strict=False, **options)(lambda *argument_types: body)
 
 
-# Each back end has its own implementation of these four.
+# Each back end has its own implementation of these.
 
 
 def mul(a: Real, b: Real) -> Real:
@@ -59,4 +59,13 @@ def greater(a: Real, b: Real) -> Real:
 
 
 def lesser(a: Real, b: Real) -> Real:
+    return a if a < b else b
+
+
+def quick_max(a: Real, b: Real) -> Real:
+    """`greater` in one instruction on a GPU. With a NaN `b`, or two zeros, it may give either."""
+    return a if a > b else b
+
+
+def quick_min(a: Real, b: Real) -> Real:
     return a if a < b else b

@@ -15,10 +15,8 @@ from .arithmetic import (
 )
 from .geometry import (
     box_at,
-    four_at,
-    put_four,
 )
-from .records import Array, Box, Decoding, Detecting, DetectionRows, Real
+from .records import Array, Box, Decoding, Real
 
 # Log sides are held to this range. Below it a side is nothing beside its centre.
 _LEAST_LOG, MOST_LOG = np.float32(-80), math.log(1000 / 16)
@@ -79,28 +77,12 @@ def decode_box(coding: Decoding, prior: int, deltas: Box) -> Box:
 
 
 @shared
-def detection_box(coding: Decoding, job: Detecting, image: int, prior: int) -> Box:
-    deltas = four_at(job.deltas, image * len(coding.priors) + prior)
+def clipped_box(coding: Decoding, limits: Array, image: int, prior: int, deltas: Box) -> Box:
     x1, y1, x2, y2 = decode_box(coding, prior, deltas)
-    low, bottom, right = job.limits[image, 0], job.limits[image, 1], job.limits[image, 2]
+    low, bottom, right = limits[image, 0], limits[image, 1], limits[image, 2]
     return (
         lesser(right, greater(low, x1)),
         lesser(bottom, greater(low, y1)),
         lesser(right, greater(low, x2)),
         lesser(bottom, greater(low, y2)),
     )
-
-
-@shared
-def put_detection(
-    coding: Decoding,
-    job: Detecting,
-    image: int,
-    label: int,
-    prior: int,
-    out: DetectionRows,
-    row: int,
-) -> None:
-    put_four(out.boxes, row, detection_box(coding, job, image, prior))
-    out.scores[row] = job.scores[(image * len(coding.priors) + prior) * job.classes + label]
-    out.labels[row], out.prior[row] = label, prior

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import HALF, ZERO, divide, greater, lesser, mul, shared
+from .arithmetic import HALF, ZERO, divide, mul, quick_max, quick_min, shared
 from .records import CXCYWH, XYWH, Array, Box, Real
 
 # Adding -0.0 changes no bit of any number; adding +0.0 would turn -0.0 into +0.0.
@@ -45,9 +45,10 @@ def area_or_zero(box: Box, offset: Real) -> Real:
 
 @shared
 def overlap_sides(a: Box, b: Box, offset: Real) -> tuple[Real, Real]:
-    width = lesser(a[2], b[2]) - greater(a[0], b[0]) + offset
-    height = lesser(a[3], b[3]) - greater(a[1], b[1]) + offset
-    return greater(width, ZERO), greater(height, ZERO)
+    # Which side of a NaN is taken does not show in an IoU: the box's area is NaN too.
+    width = quick_min(a[2], b[2]) - quick_max(a[0], b[0]) + offset
+    height = quick_min(a[3], b[3]) - quick_max(a[1], b[1]) + offset
+    return quick_max(width, ZERO), quick_max(height, ZERO)
 
 
 @shared
@@ -78,8 +79,8 @@ def iou_bound(
 ) -> Real:
     """No prior of a group has a higher rounded IoU with the box than this."""
     width, height = overlap_sides(box, hull, NO_OFFSET)
-    overlap = mul(lesser(width, widest), lesser(height, tallest))
-    union = (box_area + greater(least_area, overlap)) - overlap
+    overlap = mul(quick_min(width, widest), quick_min(height, tallest))
+    union = (box_area + quick_max(least_area, overlap)) - overlap
     # The slack goes into the divisor, where it survives a subnormal quotient.
     return divide(overlap, mul(union, _SLACK))
 

@@ -2,11 +2,17 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
-# A NumPy array or a Numba device array. Kernels are generic over their dtypes.
+import numpy as np
+
+# A NumPy array, or a view of device memory. Kernels are generic over their dtypes.
 Array: TypeAlias = Any
 # A float32 or float64 scalar, or on the CPU a vector of them.
 Real: TypeAlias = Any
 Box: TypeAlias = tuple[Real, Real, Real, Real]
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+# NumPy has none. Device views carry this in its place.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 # Values of `matched` that are no box.
 BACKGROUND = -1
@@ -82,6 +88,34 @@ class Batch(NamedTuple):
     offsets: Array  # (B + 1,)
 
 
+class Survey(NamedTuple):
+    is_flawed: bool  # a box is unusable, or the offsets do not end at the last box
+    looks_like_pixels: bool  # there are usable boxes, but none within [-1, 2]; known on the host
+
+
+# Room in a Matches on the first try. A matcher that finds more rows starts again.
+ROWS_PER_BOX = 512
+
+
+class Matches(NamedTuple):
+    """The priors that are not background, in parts that lie in the order they were finished.
+
+    A part is an image on the CPU, and a chunk of an image's priors on CUDA.
+    """
+
+    starts: Array
+    counts: Array
+    prior: Array
+    matched: Array
+
+
+class Matched(NamedTuple):
+    found: Matches
+    places: Array  # each part's first row in the sparse form, then the total
+    rows: int
+    survey: Survey  # On CUDA it shares the read-back of `rows`.
+
+
 class Outputs(NamedTuple):
     """Flat buffers with one entry (four for deltas) per dense or sparse row."""
 
@@ -100,8 +134,8 @@ class Decoding(NamedTuple):
 class Detecting(NamedTuple):
     """A batch of network outputs. Both thresholds are inclusive."""
 
-    deltas: Array  # (B, P, 4), flat
-    scores: Array  # (B, P, classes), flat
+    deltas: Array  # (B, P, 4), as a place's `by_prior` gives it
+    scores: Array  # (B, P, classes), likewise
     limits: Array  # (B, 3): the least coordinate, the largest y, the largest x
     classes: int
     background: int

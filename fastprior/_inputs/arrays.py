@@ -4,14 +4,14 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from types import ModuleType
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import cpu
-from .._core.records import Array
+from .._core.kernels import Kernels
+from .._core.records import BFLOAT16, Array
 from ..cpu.runtime.launch import read_only
 from . import checks
 from .cuda_status import require_cuda
@@ -29,8 +29,8 @@ class Place:
     Use it in a `with` block. A *view* is an array as the place's kernels take it.
     """
 
-    kernels: ModuleType = cpu
-    device = "cpu"
+    kernels: Kernels = cpu
+    is_host = True
 
     def __enter__(self) -> "Place":
         return self
@@ -53,20 +53,45 @@ class Place:
                 raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
         return numeric(name, array)
 
-    def convert(self, view: Array, dtype: DType) -> Array:
-        """A kernel input: contiguous and of `dtype`. It is copied only if it is not."""
+    def convert(self, view: Array, dtype: DType, otherwise: int = 0) -> Array:
+        """A kernel input: contiguous and of `dtype`. It is copied only if it is not.
+
+        On a GPU, a number that an integer `dtype` cannot hold becomes `otherwise`. On the host the
+        caller has seen to those, with `whole_numbers`.
+        """
         flags = view.flags
         if view.dtype == dtype and flags.c_contiguous and flags.aligned:
             return read_only(view)
         with np.errstate(over="ignore"):  # Callers refuse or skip what became infinite.
             return read_only(np.array(view, dtype, order="C"))
 
-    def concatenate(self, views: Sequence[Array], dtype: DType) -> Array:
+    def concatenate(self, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
         with np.errstate(over="ignore"):
             joined = np.concatenate(views, dtype=dtype, casting="unsafe")
         return read_only(np.ascontiguousarray(joined))
 
+    def by_prior(self, view: Array, dtype: DType) -> Array:
+        """A (..., P, C) input as the kernels read it: here flat, and on a GPU where it lies."""
+        return self.convert(view, dtype).ravel()
+
+    def ones(self, count: int) -> Array:
+        return read_only(np.ones(count, INT64))
+
+    def offsets_of(self, counts: Array, rows: int) -> Array:
+        """Of counts on a GPU, without waiting. All are NONE if the counts do not fit `rows`."""
+        raise NotImplementedError
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        """Memory until the call ends."""
+        check_fits(shape, dtype)
+        return np.empty(shape, dtype)
+
     def upload(self, host: Array) -> Array:
+        """A view of a host array, until the call ends."""
+        return host
+
+    def resident(self, host: Array) -> Array:
+        """A view of a host array that never changes. A GPU keeps its copy while the array lives."""
         return host
 
     def download(self, view: Array) -> Array:
@@ -74,9 +99,12 @@ class Place:
 
     def result(self, host: Array) -> Any:
         """A result with the values of a host array."""
+        return self.filled(host)[0]
+
+    def filled(self, host: Array) -> tuple[Any, Array]:
         result, view = self.empty(host.shape, host.dtype)
         view[...] = host
-        return result
+        return result, view
 
     def result_of(self, view: Array) -> Any:
         """A result with the values of a vector that a kernel returned."""
@@ -200,13 +228,15 @@ def _origin(value: Any) -> tuple[str, str]:
     """The library and the device of an array. Sequences count as NumPy's."""
     if isinstance(value, (np.ndarray, list, tuple)):
         return "numpy", "cpu"
+    if hasattr(value, "__cuda_ndarray__"):
+        return "numba", "cuda"  # It does not say which GPU: that is the current one.
     if is_tensor(value):
         return "torch", str(value.device)
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(value, cupy.ndarray):
         return "cupy", f"cuda:{value.device.id}"
-    if hasattr(value, "__cuda_ndarray__") or hasattr(value, "__cuda_array_interface__"):
-        return "numba", "cuda"  # These do not say which GPU: it is the current one.
+    if hasattr(value, "__cuda_array_interface__"):
+        return "numba", "cuda"
     return "numpy", "cpu"
 
 
@@ -220,6 +250,8 @@ def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
     first_name = device = ""
     library, leader = "numpy", None
     for name, value in named_arrays:
+        if type(value) is type(leader) and device == "cuda":
+            continue
         if type(value) is np.ndarray:
             if device == "cpu":
                 continue
@@ -240,7 +272,7 @@ def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
 
 
 def is_on_host(name: str, value: Any) -> bool:
-    return locate([(name, value)]).kernels is HOST.kernels
+    return type(value) in (np.ndarray, list) or locate([(name, value)]).is_host
 
 
 def named_place(device: Any) -> Place:
@@ -251,10 +283,15 @@ def named_place(device: Any) -> Place:
 
 
 def _device_place(library: str, leader: Any) -> Place:
+    return _device_places()[library](leader)
+
+
+@functools.cache
+def _device_places() -> dict[str, Callable[[Any], Place]]:
     require_cuda()
     from .devices import PLACES
 
-    return PLACES[library](leader)
+    return PLACES
 
 
 def to_host(name: str, value: Any) -> Array:
@@ -266,7 +303,7 @@ def to_host(name: str, value: Any) -> Array:
 
 def box_view(place: Place, name: str, value: Any) -> Array:
     view = place.view(name, value)
-    if view.ndim != 2 or view.shape[1] != 4:
+    if view.shape[1:] != (4,):
         if view.shape != (0,):
             raise ValueError(f"{name} must have shape (N, 4); got {tuple(view.shape)}")
         view = place.upload(np.empty((0, 4), FLOAT32 if isinstance(value, list) else view.dtype))
@@ -277,8 +314,11 @@ def box_view(place: Place, name: str, value: Any) -> Array:
 
 def precision(*views: Array) -> DType:
     """float32 if every array is float32 or narrower, else float64."""
-    narrow = all(view.dtype.kind == "f" and view.dtype.itemsize <= 4 for view in views)
-    return FLOAT32 if narrow else FLOAT64
+    for view in views:
+        dtype = view.dtype
+        if not ((dtype.kind == "f" and dtype.itemsize <= 4) or dtype == BFLOAT16):
+            return FLOAT64
+    return FLOAT32
 
 
 def whole_numbers(name: str, host: Array, otherwise: int | None = None) -> Array:
@@ -298,4 +338,4 @@ def whole_numbers(name: str, host: Array, otherwise: int | None = None) -> Array
 
 def may_be_fractional(dtype: DType) -> bool:
     """Or too large for int64."""
-    return dtype.kind == "f" or dtype == UINT64
+    return dtype.kind == "f" or dtype in (UINT64, BFLOAT16)

@@ -1,20 +1,32 @@
 """The ways to pass a ragged batch, brought to one: concatenated arrays and offsets."""
 
+import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.records import Array, Batch
-from .arrays import INT32, INT64, DType, Place, box_view, locate, may_be_fractional, whole_numbers
-from .counts import host_offsets
+from .arrays import (
+    INT32,
+    INT64,
+    DType,
+    Place,
+    box_view,
+    is_on_host,
+    locate,
+    may_be_fractional,
+    to_host,
+    whole_numbers,
+)
+from .counts import check_count_layout, host_offsets
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 
 
 class Gathered(NamedTuple):
-    batch: Batch  # on the call's device, but for the offsets
+    batch: Batch
     views: list[Array]  # the caller's own arrays, which no output may overlap
 
 
@@ -39,58 +51,91 @@ class Ragged:
             return [(f"{name} of image {image}", part) for image, part in enumerate(parts)]
         return [(name, part) for part in parts]
 
-    def locate(self, outputs: list[tuple[str, Any]]) -> Place:
-        if self._plain:
-            return locate([("boxes", self._boxes[0]), *outputs])
-        inputs = *self._named("boxes", self._boxes), *self._named("labels", self._labels)
-        return locate([*inputs, *outputs])
+    def _all_named(self) -> list[tuple[str, Any]]:
+        return [*self._named("boxes", self._boxes), *self._named("labels", self._labels)]
 
-    def gather(self, place: Place, dtype: DType, skipped_label: int | None) -> Gathered:
-        """A label that is no whole number becomes `skipped_label`, or without one is an error."""
+    def locate(self, outputs: list[tuple[str, Any]]) -> Place:
+        first, name = self._boxes[0], "boxes of image 0" if self._per_image else "boxes"
+        # The first of many arrays of one type stands for all. `gather` notices one that strays.
+        is_uniform = self._plain or (
+            hasattr(first, "shape")
+            and len({*map(type, self._boxes), *map(type, self._labels)}) == 1
+        )
+        return locate([(name, first), *outputs] if is_uniform else [*self._all_named(), *outputs])
+
+    def on_host(self) -> "Ragged":
+        """A copy, in which to find what a GPU has flagged."""
+        host = copy.copy(self)
+        host._boxes = [to_host("boxes", part) for part in self._boxes]
+        host._labels = [to_host("labels", part) for part in self._labels]
+        return host
+
+    def _views(
+        self,
+        place: Place,
+        name: str,
+        parts: Sequence[Any],
+        view: Callable[[Place, str, Any], Array],
+    ) -> list[Array]:
+        try:
+            return [view(place, name, part) for part in parts]
+        except (TypeError, ValueError):
+            pass  # Naming every image takes as long as viewing it, so only a failure does.
+        locate(self._all_named())
+        return [view(place, *named) for named in self._named(name, parts)]
+
+    def gather(self, place: Place, dtype: DType, unusable_label: int, raises: bool) -> Gathered:
+        """Nothing is read from a GPU, unless the counts are there and the boxes are not.
+
+        A label that is no whole number becomes `unusable_label`; on the host, if `raises`, it is
+        an error. Counts on a GPU that do not fit the boxes show in the last offset.
+        """
         boxes, labels = self._boxes, self._labels
         if not self._plain:
-            boxes = [_boxes(place, *named) for named in self._named("boxes", boxes)]
-            labels = [place.view(*named) for named in self._named("labels", labels)]
-        lengths = list(map(len, boxes))
+            boxes = self._views(place, "boxes", boxes, _boxes)
+            labels = self._views(place, "labels", labels, type(place).view)
+        lengths = [part.shape[0] for part in boxes]
         for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
             if part.shape != (length,):
                 raise ValueError(
                     f"{self._named('labels', labels)[image][0]} must have shape ({length},), "
                     f"one for each box; got {tuple(part.shape)}"
                 )
-        total = sum(lengths)
+        total, views = sum(lengths), [*boxes, *labels]
         if total > MOST_BOXES:
             raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
         if self._counts is None:
-            offsets = np.array([0, *itertools.accumulate(lengths)], INT64)
-        else:
+            offsets = place.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
+        elif place.is_host or is_on_host("counts", self._counts):
             offsets = host_offsets(self._counts)
             if offsets[-1] != total:
                 raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
-        if not labels:
-            joined = place.convert(place.upload(np.ones(total, INT64)), INT64)
+            offsets = place.upload(offsets)
         else:
-            joined = _join_labels(place, labels, offsets, skipped_label)
-        return Gathered(Batch(_join(place, boxes, dtype), joined, offsets), [*boxes, *labels])
+            views.append(place.view("counts", self._counts))
+            check_count_layout(views[-1])
+            offsets = place.offsets_of(views[-1], total)
+        if not labels:
+            joined = place.ones(total)
+        else:
+            if place.is_host:
+                labels = _whole(labels, offsets, None if raises else unusable_label)
+            joined = _join(place, labels, _label_type(labels), unusable_label)
+        return Gathered(Batch(_join(place, boxes, dtype), joined, offsets), views)
 
 
-def _join_labels(
-    place: Place, views: Sequence[Array], offsets: Array, skipped: int | None
-) -> Array:
-    if len(views) == 1 and views[0].dtype in (INT32, INT64):
-        return place.convert(views[0], views[0].dtype)
+def _label_type(views: Sequence[Array]) -> DType:
     # An empty image's dtype is often an accident, as with np.array([]).
     dtypes = {view.dtype for view in views if view.size}
     dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
-    if any(map(may_be_fractional, dtypes)):
-        images = [place.download(view) for view in views]
-        if len(images) == 1:
-            images = np.split(images[0], offsets[1:-1])
-        whole = [
-            whole_numbers(f"labels of image {i}", part, skipped) for i, part in enumerate(images)
-        ]
-        views = [place.upload(np.concatenate(whole))]
-    return _join(place, views, INT32 if dtypes == {INT32} else INT64)
+    return INT32 if dtypes == {INT32} else INT64
+
+
+def _whole(labels: Sequence[Array], offsets: Array, otherwise: int | None) -> Sequence[Array]:
+    if not any(map(may_be_fractional, {part.dtype for part in labels if part.size})):
+        return labels
+    images = np.split(labels[0], offsets[1:-1]) if len(labels) == 1 else labels
+    return [whole_numbers(f"labels of image {i}", part, otherwise) for i, part in enumerate(images)]
 
 
 def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
@@ -101,17 +146,22 @@ def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
     return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
 
 
-def _join(place: Place, views: Sequence[Array], dtype: DType) -> Array:
-    return place.convert(views[0], dtype) if len(views) == 1 else place.concatenate(views, dtype)
+def _join(place: Place, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
+    if len(views) == 1:
+        return place.convert(views[0], dtype, otherwise)
+    return place.concatenate(views, dtype, otherwise)
 
 
 def _boxes(place: Place, name: str, value: Any) -> Array:
-    if getattr(value, "ndim", None) == 3:
-        raise ValueError(
-            f"{name} is a padded array of shape {tuple(value.shape)}; pass a list with one (N, 4) "
-            "array per image, or the real rows concatenated with counts="
-        )
-    return box_view(place, name, value)
+    try:
+        return box_view(place, name, value)
+    except ValueError:
+        if getattr(value, "ndim", None) != 3:
+            raise
+    raise ValueError(
+        f"{name} is a padded array of shape {tuple(value.shape)}; pass a list with one (N, 4) "
+        "array per image, or the real rows concatenated with counts="
+    )
 
 
 def _is_list_of_images(boxes: Any) -> bool:

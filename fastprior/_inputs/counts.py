@@ -1,30 +1,26 @@
-"""Boxes per image: checked on the host, wherever they came from."""
+"""Boxes per image: their checks, and their offsets on the host."""
 
 from typing import Any
 
 import numpy as np
 
-from .. import cpu
 from .._core.records import Array
-from ..cpu.survey import first_bad_count
+from ..cpu.survey import fill_offsets
 from .arrays import INT64, to_host, whole_numbers
 
 
-def checked_counts(counts: Any) -> Array:
-    host = to_host("counts", counts)
-    if host.ndim != 1:
-        raise ValueError(f"counts must have one entry per image; got shape {host.shape}")
-    if host.dtype.kind not in "iu" and host.size:
-        raise TypeError(f"counts must be integers; got dtype {host.dtype}")
-    whole = whole_numbers("counts", host)
-    if (image := first_bad_count(whole)) >= 0:
-        problem = "must not be negative" if whole[image] < 0 else "must sum to less than 2**63"
-        raise ValueError(f"counts {problem}; got {whole[image]} for image {image}")
-    return whole
+def check_count_layout(view: Array) -> None:
+    if view.ndim != 1:
+        raise ValueError(f"counts must have one entry per image; got shape {view.shape}")
+    if view.dtype.kind not in "iu" and view.size:
+        raise TypeError(f"counts must be integers; got dtype {view.dtype}")
 
 
 def host_offsets(counts: Any) -> Array:
-    checked = checked_counts(counts)
-    offsets = np.empty(len(checked) + 1, INT64)
-    cpu.offsets_from_counts(checked, offsets)
+    host = to_host("counts", counts)
+    check_count_layout(host)
+    whole, offsets = whole_numbers("counts", host), np.empty(len(host) + 1, INT64)
+    if (image := fill_offsets(whole, offsets, types=INT64)) >= 0:
+        problem = "must not be negative" if whole[image] < 0 else "must sum to less than 2**63"
+        raise ValueError(f"counts {problem}; got {whole[image]} for image {image}")
     return offsets

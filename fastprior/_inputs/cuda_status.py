@@ -5,11 +5,10 @@ import importlib.util
 from typing import Literal, NamedTuple
 
 import numba
-import numpy as np
 
 from .extras import install_hint
 
-_INSTALL = install_hint("cuda")
+_INSTALL = install_hint("cuda13") + " (or cuda12, to match your PyTorch)"
 
 
 class CudaStatus(NamedTuple):
@@ -23,8 +22,6 @@ def cuda_status() -> CudaStatus:
         return CudaStatus("simulated", "NUMBA_ENABLE_CUDASIM is set: kernels run slowly in Python")
     if importlib.util.find_spec("numba_cuda") is None:
         return CudaStatus("missing", f"numba-cuda is not installed; {_INSTALL}")
-    if not hasattr(np, "row_stack"):  # numba-cuda calls it, and NumPy 2.5 removed it.
-        return CudaStatus("missing", f"numba-cuda fails under NumPy {np.__version__}; {_INSTALL}")
     try:
         return _ask_driver()
     except Exception as error:  # A broken driver or toolkit raises many kinds.
@@ -32,7 +29,7 @@ def cuda_status() -> CudaStatus:
 
 
 def _ask_driver() -> CudaStatus:
-    from ..cuda._runtime import cuda
+    from numba import cuda
 
     if not cuda.is_available():
         if error := cuda.cuda_error():

@@ -1,6 +1,6 @@
 """The places on a GPU: Numba's, PyTorch's and CuPy's arrays, allocators and streams."""
 
-import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -8,98 +8,159 @@ from typing import Any
 
 import numpy as np
 
-from .. import cuda as cuda_kernels
-from .._core.records import Array
-from ..cuda import _launch
-from ..cuda._copy import copy_rows
-from ..cuda._runtime import SIMULATED, cuda
-from .arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor, numeric, plain_tensor
+from .._core.records import BFLOAT16, INT32, INT64, Array
+from ..cuda import CudaKernels, boxes, copy
+from ..cuda.runtime.driver import LEGACY_STREAM
+from ..cuda.runtime.launcher import Allocate, Launcher, driver_for
+from ..cuda.runtime.views import Strided, View
+from .arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor
+
+_ONE = np.ones(1, INT64)
 
 
 class _NumbaDevice(Place):
-    """`leader` is the input whose device and stream the call uses."""
+    """`leader` is the input whose device and stream the call uses. Its views are `View`s."""
 
-    kernels = cuda_kernels
+    is_host = False
+    _launcher: Launcher
 
     def __init__(self, leader: Any) -> None:
         self._leader = leader
 
     def __enter__(self) -> Place:
-        with contextlib.ExitStack() as stack:
-            gpu = self._gpu()
-            if gpu is not None:
-                stack.enter_context(cuda.gpus[gpu])
-            self.device = "cuda" if SIMULATED else f"cuda:{cuda.get_current_device().id}"
-            self._own_stream = self._stream()
-            # Given the number 0 for a stream, Numba's copies wait for the device.
-            stream = self._own_stream or (0 if SIMULATED else self._default_stream())
-            self._queue = _launch.Queue(stream, lambda *layout: self.empty(*layout)[1])
-            stack.callback(_launch.current.reset, _launch.current.set(self._queue))
-            self._leave = stack.pop_all()
+        self._index = self._device_index()
+        self._driver = driver = driver_for(self._index)
+        self._other_streams: set[int] = set()
+        settings = self._stream(), self._allocator(), self._is_capturing()
+        self.kernels = self._launcher = CudaKernels.borrow(driver, *settings)
+        self._must_leave = driver.enter()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._leave.close()
+        try:
+            for stream in self._other_streams:
+                self._driver.order(self._launcher.stream, stream)
+            self._launcher.release()
+        finally:
+            if self._must_leave:
+                self._driver.leave()
 
-    def _gpu(self) -> int | None:
+    def _device_index(self) -> int | None:
         return None
 
-    def _stream(self) -> Any:
+    def _stream(self) -> int:
+        return self._driver.stream_of(self._numba_stream())
+
+    def _numba_stream(self) -> Any:
         return self._leader.stream if hasattr(self._leader, "__cuda_ndarray__") else 0
 
-    def _default_stream(self) -> Any:
-        # PyTorch's and CuPy's default is the legacy stream, whatever Numba's is set to be.
-        return cuda.default_stream() if type(self) is _NumbaDevice else cuda.legacy_default_stream()
+    def _allocator(self) -> Allocate:
+        return self._driver.allocate
+
+    def _is_capturing(self) -> bool:
+        return False
 
     def view(self, name: str, value: Any) -> Array:
-        if goes_anywhere(value):
-            return self.upload(HOST.view(name, value))
         if hasattr(value, "__cuda_ndarray__"):
-            both = value.stream and self._own_stream and not SIMULATED
-            if both and int(value.stream) != int(self._own_stream):
-                raise ValueError(f"{name} is on another stream than the first array; bind() it")
+            view = self._driver.view_of(value)
+            if value.stream:
+                self._follow(self._driver.stream_of(value.stream))
+        elif goes_anywhere(value):
+            host = HOST.view(name, value)
+            return self.resident(value.boxes) if host.size else self.upload(host)
+        elif not self._driver.takes_other_libraries:
+            raise TypeError(
+                f"{name} must be a Numba device array while NUMBA_ENABLE_CUDASIM is set"
+            )
         else:
-            plain = plain_tensor(name, value) if is_tensor(value) else value
-            # The leader's library has queued its work on the stream that this call uses.
-            foreign = type(self) is _NumbaDevice or type(value) is not type(self._leader)
-            value = cuda.as_cuda_array(plain, sync=foreign)
-        return numeric(name, value)
+            view = self._foreign_view(name, value)
+        if view.dtype not in copy.KINDS:
+            raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
+        if not view.is_aligned:
+            raise ValueError(f"{name} is not aligned to its dtype, so a GPU cannot read it")
+        return view
 
-    def convert(self, view: Array, dtype: DType) -> Array:
-        if view.dtype == dtype and view.is_c_contiguous():
+    def _foreign_view(self, name: str, value: Any) -> View:
+        if is_tensor(value):
+            self._follow(_torch_stream(value.get_device()))
+            return _tensor_view(name, value)
+        described = value.__cuda_array_interface__
+        if described.get("mask") is not None:
+            raise ValueError(f"{name} has masked entries; fill them or leave them out")
+        if described.get("stream"):
+            self._follow(described["stream"])
+        strides, dtype = described.get("strides"), np.dtype(described["typestr"])
+        address, shape = described["data"][0] or 0, tuple(described["shape"])
+        return View(address, shape, strides and tuple(strides), dtype, value)
+
+    def _follow(self, stream: int) -> None:
+        """The call runs after what another stream has queued, and that stream then after it."""
+        if stream != self._launcher.stream and stream not in self._other_streams:
+            self._other_streams.add(stream)
+            self._driver.order(stream, self._launcher.stream)
+
+    def convert(self, view: Array, dtype: DType, otherwise: int = 0) -> Array:
+        if view.dtype == dtype and view.is_contiguous:
             return view
-        return self.concatenate([view], dtype)
+        converted = self.scratch(view.shape, dtype)
+        copy.copy(self._launcher, view, converted, otherwise)
+        return converted
 
-    def concatenate(self, views: Sequence[Array], dtype: DType) -> Array:
-        _, joined = self.empty((sum(map(len, views)), *views[0].shape[1:]), dtype)
-        first_row = 0
-        for view in views:
-            copy_rows(view, joined, first_row)
-            first_row += len(view)
+    def concatenate(self, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
+        joined = self.scratch((sum([view.shape[0] for view in views]), *views[0].shape[1:]), dtype)
+        copy.join(self._launcher, views, joined, otherwise)
         return joined
 
+    def by_prior(self, view: Array, dtype: DType) -> Array:
+        images = view.merged_axes(slice(-2))
+        if view.dtype != dtype or len(images) > 1:
+            view = self.convert(view, dtype)
+            images = view.merged_axes(slice(-2))
+        image, (prior, column), size = (
+            images[0][1] if images else 0,
+            view.strides[-2:],
+            dtype.itemsize,
+        )
+        return Strided(view, image // size, prior // size, column // size)
+
+    def ones(self, count: int) -> Array:
+        return self.convert(View(self.resident(_ONE).address, (count,), (0,), INT64), INT64)
+
+    def offsets_of(self, counts: Array, rows: int) -> Array:
+        offsets = self.scratch((len(counts) + 1,), INT64)
+        given = self.convert(counts, INT32 if counts.dtype == INT32 else INT64, otherwise=-1)
+        boxes.offsets_from_counts(self._launcher, given, offsets, rows)
+        return offsets
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        return self._launcher.scratch(shape, dtype)
+
     def upload(self, host: Array) -> Array:
-        return _launch.upload(host)
+        return self._launcher.upload(host)
+
+    def resident(self, host: Array) -> Array:
+        return self._launcher.resident(host)
 
     def download(self, view: Array) -> Array:
-        return _launch.download(self.convert(view, view.dtype) if view.ndim else view)
+        return self._launcher.download(view)
 
-    def result(self, host: Array) -> Any:
+    def filled(self, host: Array) -> tuple[Any, Array]:
         result, view = self.empty(host.shape, host.dtype)
-        view.copy_to_device(np.ascontiguousarray(host), stream=self._queue.stream)
-        return result
+        return result, self._launcher.write(view, host)
 
     def result_of(self, view: Array) -> Any:
         result, target = self.empty(view.shape, view.dtype)
-        copy_rows(view, target, 0)
+        if view.size:
+            size = view.stop - view.start
+            self._driver.copy(self._launcher.stream, target.address, view.address, size)
         return result
 
     def flat(self, view: Array) -> Array:
-        return view.reshape(view.size) if view.size else self.empty((0,), view.dtype)[1]
+        return view  # A kernel can index any contiguous view flat.
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
         try:
-            result = cuda.device_array(shape, dtype, stream=self._own_stream)
+            result = self._driver.new_array(shape, dtype, self._numba_stream())
         except Exception as error:  # The driver's errors have no public class.
             if not (isinstance(error, MemoryError) or "OUT_OF_MEMORY" in str(error)):
                 raise
@@ -107,62 +168,114 @@ class _NumbaDevice(Place):
             raise ValueError(
                 f"an array of shape {shape} needs {size:,.1f} GB, more than the GPU has free"
             ) from None
-        return result, result
+        return result, self._driver.view_of(result)
+
+    def buffer(self, name: str, out: Any) -> Array:
+        return (
+            self.view(name, out) if hasattr(out, "__cuda_ndarray__") else super().buffer(name, out)
+        )
 
     def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
-        read_only = _interface(view if SIMULATED else value)["data"][1]
-        return not read_only, view.size == 0 or view.is_c_contiguous()
+        can_refuse = not (hasattr(value, "__cuda_ndarray__") or is_tensor(value))
+        return not (can_refuse and value.__cuda_array_interface__["data"][1]), view.is_contiguous
 
     def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
-        start, stop = _extent(view)
-        extents = (_extent(other) for other in others if other.size and view.size)
-        return any(start < other_stop and other_start < stop for other_start, other_stop in extents)
+        start, stop = view.start, view.stop
+        for other in others:
+            if start < other.stop and other.start < stop and view.size and other.size:
+                return True
+        return False
 
 
-def _interface(array: Any) -> Any:
-    return array.__array_interface__ if SIMULATED else array.__cuda_array_interface__
+@functools.cache
+def _torch_dtypes() -> dict[Any, DType]:
+    torch = sys.modules["torch"]
+    names = {dtype: "bfloat16" if dtype == BFLOAT16 else dtype.name for dtype in copy.KINDS}
+    return {getattr(torch, name): dtype for dtype, name in names.items() if hasattr(torch, name)}
 
 
-def _extent(view: Array) -> tuple[int, int]:
-    start = _interface(view)["data"][0]
-    spans = [(side - 1) * stride for side, stride in zip(view.shape, view.strides, strict=True)]
-    below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
-    return start + below, start + above + view.dtype.itemsize
+def _tensor_view(name: str, tensor: Any) -> View:
+    dtype = _torch_dtypes().get(tensor.dtype)
+    if dtype is None or tensor.layout is not sys.modules["torch"].strided:
+        raise TypeError(f"{name} must be a dense, real tensor; got {tensor.layout}, {tensor.dtype}")
+    strides = None
+    if not tensor.is_contiguous():
+        strides = tuple([step * dtype.itemsize for step in tensor.stride()])
+    return View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor)
 
 
-def _external_stream(pointer: int) -> Any:
-    return cuda.external_stream(pointer) if pointer else 0
+def _torch_stream(index: int) -> int:
+    return int(sys.modules["torch"].cuda.current_stream(index).cuda_stream or LEGACY_STREAM)
+
+
+@functools.cache
+def _torch_allocator(index: int) -> Allocate:
+    def allocate(size: int) -> tuple[int, Any]:
+        torch = sys.modules["torch"]
+        owner = torch.empty(size, dtype=torch.uint8, device=index)
+        return owner.data_ptr(), owner
+
+    return allocate
 
 
 class _TorchDevice(_NumbaDevice):
-    def _gpu(self) -> int:
-        return int(self._leader.device.index)
+    def _device_index(self) -> int:
+        return int(self._leader.get_device())
 
-    def _stream(self) -> Any:
-        torch = sys.modules["torch"]
-        if torch.cuda.is_current_stream_capturing():
-            # A replay would copy small tables from host memory that has been freed.
-            raise ValueError("fastprior cannot be called while a CUDA graph is being captured")
-        return _external_stream(torch.cuda.current_stream(self._leader.device).cuda_stream)
+    def _stream(self) -> int:
+        return _torch_stream(self._leader.get_device())
+
+    def _allocator(self) -> Allocate:
+        return _torch_allocator(self._index)
+
+    def _is_capturing(self) -> bool:
+        return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+
+    def _foreign_view(self, name: str, value: Any) -> View:
+        if not is_tensor(value):
+            return super()._foreign_view(name, value)
+        if value.get_device() != self._index:
+            raise ValueError(f"{name} is on {value.device}, not on {self._leader.device}")
+        return _tensor_view(name, value)
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
         torch = sys.modules["torch"]
-        result = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._leader.device)
-        return result, cuda.as_cuda_array(result, sync=False)
+        result = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._index)
+        return result, View(result.data_ptr(), shape, None, dtype, result)
+
+
+def _cupy_allocate(size: int) -> tuple[int, Any]:
+    owner = sys.modules["cupy"].empty(size, np.uint8)
+    return owner.data.ptr, owner
 
 
 class _CupyDevice(_NumbaDevice):
-    def _gpu(self) -> int:
+    """CuPy allocates on the driver's current device, which the place has made the leader's."""
+
+    def _device_index(self) -> int:
         return int(self._leader.device.id)
 
-    def _stream(self) -> Any:
-        with self._leader.device:
-            return _external_stream(sys.modules["cupy"].cuda.get_current_stream().ptr)
+    def _current_stream(self) -> Any:
+        return sys.modules["cupy"].cuda.get_current_stream(self._index)
+
+    def _stream(self) -> int:
+        return int(self._current_stream().ptr or LEGACY_STREAM)
+
+    def _allocator(self) -> Allocate:
+        return _cupy_allocate
+
+    def _is_capturing(self) -> bool:
+        stream = self._current_stream()
+        return bool(stream.ptr and stream.is_capturing())
+
+    def _foreign_view(self, name: str, value: Any) -> View:
+        if type(value) is type(self._leader) and value.device.id != self._index:
+            raise ValueError(f"{name} is on cuda:{value.device.id}, not on cuda:{self._index}")
+        return super()._foreign_view(name, value)
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
-        with self._leader.device:
-            result = sys.modules["cupy"].empty(shape, np.dtype(dtype))
-            return result, cuda.as_cuda_array(result, sync=False)
+        result = sys.modules["cupy"].empty(shape, dtype)
+        return result, View(result.data.ptr, shape, None, dtype, result)
 
 
 PLACES: dict[str, Callable[[Any], Place]] = {

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT, is_valid_box
-from .._core.records import Array, Batch, Outputs
+from .._core.records import Array, Batch, Outputs, Survey
 from .._inputs import checks
 from .._inputs.arrays import HOST, INT32, INT64, Place, Shape
 from .._inputs.batch import Gathered, Ragged
-from ..cpu.survey import batch_types, survey_boxes
+from ..cpu.survey import first_bad_box
 from ..cpu.tiles import build_index
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
@@ -81,7 +80,6 @@ class Assigner:
             for name, label in (("background", background), ("ignore", ignore))
             if not -(2**31) <= label < 2**31
         ]
-        self._prepared: dict[str, Any] = {}
 
     def __call__(
         self, boxes: Any, labels: Any = None, counts: Any = None, *, out: Targets | None = None
@@ -97,32 +95,30 @@ class Assigner:
         given = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
         ragged = Ragged(boxes, labels, counts)
         with ragged.locate(given) as place:
-            batch, inputs = self._checked(place, ragged)
+            batch, inputs = self._gathered(place, ragged)
+            if self._raises or (place.is_host and self._normalized):
+                self._judge(ragged, place.kernels.survey_batch(batch, self._rule))
             if given and not len(batch.boxes):
                 batch = self._with_labels_like(place, batch, place.buffer(*given[1]))
             shape: Shape = (len(self._index.boxes),)
             if not ragged.is_one_image:
                 shape = (len(batch.offsets) - 1, *shape)
             results, views = self._outputs(place, shape, batch, given, inputs)
-            job = self._on(place), self._rule, batch
-            place.kernels.write_dense(*job, place.kernels.match(*job), views)
+            place.kernels.assign_dense(self._index, self._rule, batch, views)
         return Targets(*results) if out is None else out
 
     def sparse(self, boxes: Any, labels: Any = None, counts: Any = None) -> SparseTargets:
         """Only the priors that are not background. The arguments are those of a call."""
         ragged = Ragged(boxes, labels, counts)
         with ragged.locate([]) as place:
-            batch, _ = self._checked(place, ragged)
-            job = self._on(place), self._rule, batch
-            found = place.kernels.match(*job)
-            parts = place.kernels.count_rows(*job, found)
-            starts = np.empty(parts.size + 1, INT64)
-            cpu.offsets_from_counts(HOST.convert(parts.ravel(), INT64), starts)
-            shape = (int(starts[-1]),)
-            prior, prior_view = place.empty(shape, INT32)
-            results, views = self._outputs(place, shape, batch, [], [])
-            place.kernels.write_sparse(*job, found, starts, prior_view, views)
-            offsets = place.result(starts[:: parts.shape[1]])
+            batch, _ = self._gathered(place, ragged)
+            job = self._index, self._rule, batch
+            matched = place.kernels.match(*job)
+            self._judge(ragged, matched.survey)
+            offsets, offsets_view = place.empty((len(batch.offsets),), INT64)
+            prior, prior_view = place.empty((matched.rows,), INT32)
+            results, views = self._outputs(place, (matched.rows,), batch, [], [])
+            place.kernels.write_sparse(*job, matched, offsets_view, prior_view, views)
         return SparseTargets(offsets, prior, *results)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -138,12 +134,7 @@ class Assigner:
         ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
         batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
         rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype)
-        return place.download(place.kernels.best_ious(self._on(place), rule, batch))
-
-    def _on(self, place: Place) -> Any:
-        if place.device not in self._prepared:
-            self._prepared[place.device] = place.kernels.prepare(self._index)
-        return self._prepared[place.device]
+        return place.download(place.kernels.best_ious(self._index, rule, batch))
 
     def _with_labels_like(self, place: Place, empty: Batch, model: Array) -> Batch:
         """A batch without boxes, such as [[], []], has no label type of its own."""
@@ -170,28 +161,26 @@ class Assigner:
             views.append(view)
         return results, Outputs(*map(place.flat, views))
 
-    def _checked(self, place: Place, ragged: Ragged) -> Gathered:
+    def _gathered(self, place: Place, ragged: Ragged) -> Gathered:
         if not ragged.has_labels and 1 in (self._rule.background, self._rule.ignore):
             raise ValueError(
                 "without labels every box is 1, which is background or ignore here; pass labels"
             )
-        skipped = None if self._raises else self._rule.ignore
-        (boxes, labels, offsets), inputs = ragged.gather(place, self._index.boxes.dtype, skipped)
-        if self._too_wide and labels.dtype == INT32:
+        gathered = ragged.gather(place, self._index.boxes.dtype, self._rule.ignore, self._raises)
+        if self._too_wide and gathered.batch.labels.dtype == INT32:
             raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
-        on_host = place.kernels is HOST.kernels
-        if self._raises or (on_host and self._normalized):
-            host = Batch(place.download(boxes), place.download(labels), offsets)
-            row, looks_like_pixels = survey_boxes(host, self._rule, types=batch_types(host))
-            if self._raises and row >= 0:
-                raise ValueError(self._complaint(host, row))
-            if looks_like_pixels and on_host and self._normalized:
-                warnings.warn(
-                    "no box lies inside [-1, 2], but the priors are normalized: "
-                    "boxes must be in the priors' units, so divide pixels by the image size",
-                    stacklevel=3,
-                )
-        return Gathered(Batch(boxes, labels, place.upload(offsets)), inputs)
+        return gathered
+
+    def _judge(self, ragged: Ragged, survey: Survey) -> None:
+        if self._raises and survey.is_flawed:
+            host, _ = self._gathered(HOST, ragged.on_host())
+            raise ValueError(self._complaint(host, first_bad_box(host, self._rule)))
+        if survey.looks_like_pixels and self._normalized:
+            warnings.warn(
+                "no box lies inside [-1, 2], but the priors are normalized: "
+                "boxes must be in the priors' units, so divide pixels by the image size",
+                stacklevel=3,
+            )
 
     def _complaint(self, host: Batch, row: int) -> str:
         image = int(np.searchsorted(host.offsets, row, side="right")) - 1

@@ -1,6 +1,6 @@
 """The CPU back end. Private: `fastprior.cuda` has the same entry points."""
 
-from .assign import best_ious, count_rows, match, prepare, write_dense, write_sparse
+from .assign import assign_dense, best_ious, match, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .decoding import decode, decode_points
 from .detection import pick, write_detections
@@ -8,13 +8,14 @@ from .mirror import mirror_box_iou, mirror_prior_box
 from .priors import prior_box
 from .runtime import lanes  # noqa: F401  It teaches Numba the functions of _core, for every kernel.
 from .suppression import nms
+from .survey import survey_batch
 
 __all__ = [
+    "assign_dense",
     "best_ious",
     "box_area",
     "box_convert",
     "box_iou",
-    "count_rows",
     "decode",
     "decode_points",
     "match",
@@ -23,9 +24,8 @@ __all__ = [
     "nms",
     "offsets_from_counts",
     "pick",
-    "prepare",
     "prior_box",
-    "write_dense",
+    "survey_batch",
     "write_detections",
     "write_sparse",
 ]

@@ -1,6 +1,4 @@
-"""Target assignment: `match` a batch, then write the dense or the sparse form."""
-
-from typing import NamedTuple
+"""Target assignment: match a batch into rows, then write the dense or the sparse form."""
 
 import numpy as np
 from numba import prange
@@ -8,38 +6,47 @@ from numba import prange
 from .._core.arithmetic import ZERO
 from .._core.coding import encode
 from .._core.geometry import box_at, put_four
-from .._core.records import BACKGROUND, Array, Batch, Outputs, Priors, Real, Rule
+from .._core.records import (
+    BACKGROUND,
+    ROWS_PER_BOX,
+    Array,
+    Batch,
+    Matched,
+    Matches,
+    Outputs,
+    Priors,
+    Real,
+    Rule,
+)
+from .boxes import offsets_from_counts
 from .rules import Claims, drain, match_image
 from .runtime.bits import fetch_add
 from .runtime.helpers import helper, share, signed
-from .runtime.launch import Kernel
+from .runtime.launch import Kernel, read_only
 from .search import Hits, best_iou, new_hits
-from .survey import batch_types
+from .survey import batch_types, survey_batch
 
 # What a box, and a row of output, cost beside writing one value.
 _BOX_WORK = 3000
 _ROW_WORK = 100
-# Room for rows on the first try. Pages that stay unused are never touched.
-_ROWS_PER_BOX = 512
 _NEXT_IMAGE, _NEXT_ROW = 0, 8  # counters, a cache line apart
 
 
-class Matches(NamedTuple):
-    """The priors that are not background. Images lie in the order that threads finished them."""
-
-    starts: Array
-    counts: Array
-    prior: Array
-    matched: Array
+def assign_dense(priors: Priors, rule: Rule, batch: Batch, out: Outputs) -> None:
+    found = _find(priors, rule, batch)
+    work = 7 * out.matched.size if len(found.counts) > 1 else 0
+    _write_dense(priors, rule, batch, found, out, work=work, types=batch_types(batch))
 
 
-def prepare(priors: Priors) -> Priors:
-    return priors
+def match(priors: Priors, rule: Rule, batch: Batch) -> Matched:
+    found, places = _find(priors, rule, batch), np.empty(len(batch.offsets), np.int64)
+    offsets_from_counts(read_only(found.counts), places)
+    return Matched(found, places, int(places[-1]), survey_batch(batch, rule))
 
 
-def match(priors: Priors, rule: Rule, batch: Batch) -> Matches:
+def _find(priors: Priors, rule: Rule, batch: Batch) -> Matches:
     images, boxes = len(batch.offsets) - 1, len(batch.boxes)
-    room = min(images * len(priors.boxes), boxes * _ROWS_PER_BOX)
+    room = min(images * len(priors.boxes), boxes * ROWS_PER_BOX)
     starts, counts = np.empty(images, np.int64), np.empty(images, np.int64)
     work = boxes * _BOX_WORK if images > 1 else 0
     while True:
@@ -56,30 +63,18 @@ def best_ious(priors: Priors, rule: Rule, batch: Batch) -> Array:
     return best
 
 
-def write_dense(priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs) -> None:
-    work = 7 * out.matched.size if len(found.counts) > 1 else 0
-    _write_dense(priors, rule, batch, found, out, work=work, types=batch_types(batch))
-
-
-def count_rows(priors: Priors, rule: Rule, batch: Batch, found: Matches) -> Array:
-    """Rows of the sparse form, on the host, for each image and each of its parts."""
-    return found.counts[:, None]
-
-
 def write_sparse(
     priors: Priors,
     rule: Rule,
     batch: Batch,
-    found: Matches,
-    starts: Array,
+    matched: Matched,
+    offsets: Array,
     prior_out: Array,
     out: Outputs,
 ) -> None:
-    """`starts` is the first row of each part that `count_rows` counted, then the total."""
-    work = prior_out.size * _ROW_WORK
-    _write_sparse(
-        priors, rule, batch, found, starts, prior_out, out, work=work, types=batch_types(batch)
-    )
+    offsets[:] = matched.places
+    args = priors, rule, batch, matched.found, matched.places, prior_out, out
+    _write_sparse(*args, work=prior_out.size * _ROW_WORK, types=batch_types(batch))
 
 
 @helper

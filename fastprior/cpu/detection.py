@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import prange
 
-from .._core.coding import detection_box, put_detection
-from .._core.geometry import NO_OFFSET, area, has_nan
+from .._core.coding import clipped_box
+from .._core.geometry import NO_OFFSET, area, four_at, has_nan, put_four
 from .._core.matching import wins
 from .._core.records import (
     FIELDS,
@@ -61,6 +61,12 @@ def write_detections(
     coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
     _write_detections(coding, job, picks, offsets, out)
+
+
+@helper
+def _box(coding: Decoding, job: Detecting, image: int, prior: int) -> Box:
+    deltas = four_at(job.deltas, image * len(coding.priors) + prior)
+    return clipped_box(coding, job.limits, image, prior, deltas)
 
 
 @helper
@@ -159,7 +165,7 @@ def _pick_image(
             pool.seen[label] += 1
             if pool.seen[label] > job.top_k:
                 continue
-            box = detection_box(coding, job, image, prior)
+            box = _box(coding, job, image, prior)
             if _is_suppressed(kept, label, box, job.least_iou) or has_nan(box):
                 continue
             blocks = _keep(kept, label, box, blocks)
@@ -218,5 +224,7 @@ def _write_detections(
 ) -> None:
     for image in range(len(picks.counts)):
         for i in range(picks.counts[image]):
-            label, prior = picks.labels[image, i], picks.prior[image, i]
-            put_detection(coding, job, image, label, prior, out, offsets[image] + i)
+            label, prior, row = picks.labels[image, i], picks.prior[image, i], offsets[image] + i
+            put_four(out.boxes, row, _box(coding, job, image, prior))
+            out.scores[row] = job.scores[(image * len(coding.priors) + prior) * job.classes + label]
+            out.labels[row], out.prior[row] = label, prior

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._core.geometry import COORDINATE_LIMIT, box_at
 from .._core.matching import is_usable
-from .._core.records import Array, Batch, Rule
+from .._core.records import Array, Batch, Rule, Survey
 from .runtime.launch import Kernel
 
 
@@ -13,19 +13,28 @@ def batch_types(batch: Batch) -> tuple[Any, Any]:
     return batch.boxes.dtype, batch.labels.dtype
 
 
+def survey_batch(batch: Batch, rule: Rule) -> Survey:
+    row, looks_like_pixels = _survey_boxes(batch, rule, types=batch_types(batch))
+    return Survey(row >= 0, looks_like_pixels)
+
+
+def first_bad_box(batch: Batch, rule: Rule) -> int:
+    return int(_survey_boxes(batch, rule, types=batch_types(batch))[0])
+
+
 @Kernel
-def first_bad_count(tasks: int, counts: Array) -> int:
-    """The first count that is negative or overflows the int64 sum, or -1."""
-    total = 0
+def fill_offsets(tasks: int, counts: Array, offsets: Array) -> int:
+    """Returns the first count that is negative or overflows the int64 sum, or -1."""
+    offsets[0] = 0
     for image in range(len(counts)):
-        if counts[image] < 0 or counts[image] > 0x7FFF_FFFF_FFFF_FFFF - total:
+        if counts[image] < 0 or counts[image] > 0x7FFF_FFFF_FFFF_FFFF - offsets[image]:
             return image
-        total += counts[image]
+        offsets[image + 1] = offsets[image] + counts[image]
     return -1
 
 
 @Kernel
-def survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
+def _survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
     """The first unusable row or -1, and whether there are usable boxes but none within [-1, 2]."""
     first_bad, usable, normalized = -1, False, False
     for row in range(len(batch.boxes)):

@@ -1,30 +1,24 @@
-"""The CUDA back end. Private: `fastprior.cpu` has the same entry points."""
+"""The CUDA back end. Its entry points are those of `fastprior.cpu`, bound to a launcher."""
 
-from .assign import best_ious, count_rows, match, prepare, write_dense, write_sparse
-from .boxes import box_area, box_convert, box_iou, offsets_from_counts
-from .decoding import decode, decode_points
-from .detection import pick, write_detections
-from .mirror import mirror_box_iou, mirror_prior_box
-from .priors import prior_box
-from .suppression import nms
+from . import assign, boxes, decoding, detection, mirror, priors, suppression, survey
+from .runtime.launcher import Launcher
 
-__all__ = [
-    "best_ious",
-    "box_area",
-    "box_convert",
-    "box_iou",
-    "count_rows",
-    "decode",
-    "decode_points",
-    "match",
-    "mirror_box_iou",
-    "mirror_prior_box",
-    "nms",
-    "offsets_from_counts",
-    "pick",
-    "prepare",
-    "prior_box",
-    "write_dense",
-    "write_detections",
-    "write_sparse",
-]
+
+class CudaKernels(Launcher):
+    assign_dense = assign.assign_dense
+    best_ious = assign.best_ious
+    box_area = boxes.box_area
+    box_convert = boxes.box_convert
+    box_iou = boxes.box_iou
+    decode = decoding.decode
+    decode_points = decoding.decode_points
+    match = assign.match
+    mirror_box_iou = mirror.mirror_box_iou
+    mirror_prior_box = mirror.mirror_prior_box
+    nms = suppression.nms
+    offsets_from_counts = boxes.offsets_from_counts
+    pick = detection.pick
+    prior_box = priors.prior_box
+    survey_batch = survey.survey_batch
+    write_detections = detection.write_detections
+    write_sparse = assign.write_sparse

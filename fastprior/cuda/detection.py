@@ -1,149 +1,253 @@
-"""Detections: a block walks one image's candidates, best first, as in cpu/detect.py."""
+"""Detections: a block for each class of each image does NMS, and the survivors are merged.
+
+Most candidates never reach the best `max_detections`. So a histogram of the scores gives each image
+a cut that leaves a few times as many, and only an image that keeps too few of those takes a second
+pass over the rest. The cut decides how much work is done, never a result.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.coding import detection_box, put_detection
-from .._core.geometry import NO_OFFSET, area, four_at, has_nan, iou, put_four
+from .._core.coding import clipped_box
+from .._core.geometry import NO_OFFSET, area, has_nan, iou
 from .._core.matching import wins
-from .._core.records import NONE, Array, Decoding, Detecting, DetectionRows, Picks, Real
-from ._launch import launch, scratch
-from ._runtime import cuda, memory
+from .._core.records import (
+    INT32,
+    NONE,
+    Array,
+    Box,
+    Decoding,
+    Detecting,
+    DetectionRows,
+    Picks,
+    Real,
+)
+from .decoding import deltas_at, value_at
+from .runtime.blocks import (
+    each_block,
+    each_in_block,
+    each_in_warp,
+    lane,
+    split,
+    warp,
+    warp_sum,
+    warps,
+    write_four,
+)
+from .runtime.language import (
+    atomic_add,
+    barrier,
+    block_memory,
+    block_size,
+    device,
+    int32,
+    kernel,
+    load_four,
+    steps,
+    store_four,
+    thread,
+)
+from .runtime.launcher import Launcher
+from .screening import Candidates, collect, is_in_pass, new_candidates, wants_pass
+from .sort import Ranking, sort_in_block
 
-# Candidates of a round, and scores that the block reads between two looks at the pool.
-_ROUND = 1024
+_THREADS = 128
+_ROUND = 256  # candidates of a class that are sorted and decoded at a time
 _POOL = 2 * _ROUND
 
 
-def pick(coding: Decoding, job: Detecting, picks: Picks) -> None:
+class _Kept(NamedTuple):
+    """A task is one class of one image, and has `room` rows, best first."""
+
+    room: int
+    counts: Array  # for each task
+    seen: Array  # for each task, how many of its top_k have been met
+    scores: Array
+    prior: Array
+    boxes: Array
+
+
+def pick(launcher: Launcher, coding: Decoding, job: Detecting, picks: Picks) -> None:
     images, most = picks.prior.shape
-    seen = scratch((images, job.classes), np.int64)
-    kept = scratch((images, 4 * most), coding.priors.dtype)
-    launch(_pick, images, coding, job, picks, seen, kept)
+    tasks, room = images * job.classes, min(most, job.top_k)
+    kept = _Kept(
+        room,
+        launcher.scratch((tasks,), INT32),
+        launcher.scratch((tasks,), INT32),
+        launcher.scratch((tasks * room,), job.scores.values.dtype),
+        launcher.scratch((tasks * room,), INT32),
+        launcher.scratch((tasks * room, 4), coding.priors.dtype),
+    )
+    candidates = new_candidates(launcher, job, images, len(coding.priors), most)
+    for is_second in (False, True):
+        collect(launcher, job, candidates, is_second)
+        launcher.launch(_suppress, tasks, coding, job, candidates, is_second, kept)
+    launcher.launch(_merge, tasks, job.classes, most, kept, picks)
 
 
 def write_detections(
-    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
-) -> None:
-    launch(_write_detections, len(picks.counts), coding, job, picks, offsets, out)
-
-
-@cuda.jit(device=True)
-def _sort_best(scores: Array, ids: Array, count: int) -> None:
-    """A bitonic sort whose every exchange points one way, so it needs no padding."""
-    span = 2
-    while span < 2 * count:
-        partner_bits, step = span - 1, span
-        while step > 1:
-            for i in range(cuda.threadIdx.x, count, cuda.blockDim.x):
-                j = i ^ partner_bits
-                if i < j < count and wins(scores[j], ids[j], scores[i], ids[i], False):
-                    scores[i], scores[j], ids[i], ids[j] = scores[j], scores[i], ids[j], ids[i]
-            cuda.syncthreads()
-            step //= 2
-            partner_bits = step // 2
-        span *= 2
-
-
-@cuda.jit(device=True)
-def _select(
-    job: Detecting,
-    priors: int,
-    image: int,
-    after_score: Real,
-    after_id: int,
-    seen: Array,
-    scores: Array,
-    ids: Array,
-) -> int:
-    """Put in order the best _ROUND candidates that come after a given one, if there is one."""
-    filled = memory.shared.array(1, np.int32)
-    size = priors * job.classes
-    floor, floor_id, count = job.least_score, size, 0
-    if cuda.threadIdx.x == 0:
-        filled[0] = 0
-    for start in range(0, size, _ROUND):
-        cuda.syncthreads()
-        for place in range(start + cuda.threadIdx.x, min(start + _ROUND, size), cuda.blockDim.x):
-            score = job.scores[image * size + place]
-            if score >= floor:
-                label = place % job.classes
-                name = label * priors + place // job.classes
-                is_new = after_id == NONE or wins(after_score, after_id, score, name, False)
-                if is_new and seen[label] < job.top_k and wins(score, name, floor, floor_id, False):
-                    slot = cuda.atomic.add(filled, 0, 1)
-                    scores[slot], ids[slot] = score, name
-        cuda.syncthreads()
-        count = filled[0]
-        if count > _ROUND:
-            _sort_best(scores, ids, count)
-            count, floor, floor_id = _ROUND, scores[_ROUND - 1], ids[_ROUND - 1]
-            if cuda.threadIdx.x == 0:
-                filled[0] = _ROUND
-    cuda.syncthreads()
-    _sort_best(scores, ids, count)
-    return int(count)
-
-
-@cuda.jit(device=True)
-def _try_candidate(
+    launcher: Launcher,
     coding: Decoding,
     job: Detecting,
     picks: Picks,
-    image: int,
-    name: int,
-    found: int,
-    seen: Array,
-    kept: Array,
-) -> bool:
-    """Keep a candidate unless a kept box suppresses it. Every thread gets the same answer."""
-    beaten = memory.shared.array(1, np.int32)
-    label, prior = name // len(coding.priors), name % len(coding.priors)
-    box = detection_box(coding, job, image, prior)
-    if cuda.threadIdx.x == 0:
-        seen[label] += 1
-        beaten[0] = 1 if seen[label] > job.top_k or has_nan(box) else 0
-    cuda.syncthreads()
-    for i in range(cuda.threadIdx.x, found, cuda.blockDim.x):
-        if picks.labels[image, i] == label:
-            other = four_at(kept, i)
-            if iou(box, area(box, NO_OFFSET), other, area(other, NO_OFFSET)) >= job.least_iou:
-                cuda.atomic.max(beaten, 0, 1)
-    cuda.syncthreads()
-    keep = beaten[0] == 0
-    if keep and cuda.threadIdx.x == 0:
-        picks.labels[image, found], picks.prior[image, found] = label, prior
-        put_four(kept, found, box)
-    cuda.syncthreads()
-    return bool(keep)
+    offsets: Array,
+    out: DetectionRows,
+) -> None:
+    launcher.launch(_write_detections, len(picks.counts), coding, job, picks, offsets, out)
 
 
-@cuda.jit
-def _pick(coding: Decoding, job: Detecting, picks: Picks, all_seen: Array, kept: Array) -> None:
-    scores = memory.shared.array(_POOL, job.scores.dtype)
-    ids = memory.shared.array(_POOL, np.int64)
-    priors, most = len(coding.priors), picks.prior.shape[1]
-    for image in range(cuda.blockIdx.x, len(picks.counts), cuda.gridDim.x):
-        seen = all_seen[image]
-        for label in range(cuda.threadIdx.x, job.classes, cuda.blockDim.x):
-            seen[label] = job.top_k if label == job.background else 0
-        found, count, after_score, after_id = 0, _ROUND, job.least_score, NONE
-        while count == _ROUND and found < most:
-            count = _select(job, priors, image, after_score, after_id, seen, scores, ids)
-            for i in range(count):
-                after_score, after_id = scores[i], ids[i]
-                if _try_candidate(coding, job, picks, image, after_id, found, seen, kept[image]):
-                    found += 1
-                    if found == most:
-                        break
-        if cuda.threadIdx.x == 0:
-            picks.counts[image] = found
+@device
+def _box(coding: Decoding, job: Detecting, image: int, prior: int) -> Box:
+    return clipped_box(coding, job.limits, image, prior, deltas_at(job.deltas, image, prior))
 
 
-@cuda.jit
+@device
+def _suppresses(job: Detecting, better: Box, box: Box) -> bool:
+    return bool(iou(better, area(better, NO_OFFSET), box, area(box, NO_OFFSET)) >= job.least_iou)
+
+
+@device
+def _select(
+    job: Detecting,
+    candidates: Candidates,
+    task: int,
+    is_second: bool,
+    after: tuple[Real, int],
+    pool: Ranking,
+) -> int:
+    """Put in order the best _ROUND candidates that come after a given one, if there is one."""
+    filled = block_memory(1, 1, np.int32)
+    image, label = split(task, job.classes)
+    # A class with more candidates than its list holds is read from the scores again.
+    is_listed = candidates.counts[task] <= candidates.room
+    size = candidates.counts[task] if is_listed else candidates.priors
+    floor, floor_id, count = job.least_score, candidates.priors, 0
+    if thread() == 0:
+        filled[0] = 0
+    for start in steps(0, size, _ROUND):
+        barrier()
+        for i in steps(start + thread(), min(start + _ROUND, size), block_size()):
+            prior = candidates.lists[task, i] if is_listed else i
+            score = value_at(job.scores, image, prior, label)
+            is_new = after[1] == NONE or wins(after[0], after[1], score, prior, False)
+            is_wanted = is_new and is_in_pass(candidates, image, score, is_second)
+            if is_wanted and wins(score, prior, floor, floor_id, False):
+                slot = atomic_add(filled, 0, 1)
+                pool.scores[slot], pool.ids[slot] = score, prior
+        barrier()
+        count = filled[0]
+        if count > _ROUND or start + _ROUND >= size:
+            sort_in_block(pool, count)
+        if count > _ROUND:
+            count, floor, floor_id = _ROUND, pool.scores[_ROUND - 1], pool.ids[_ROUND - 1]
+            if thread() == 0:
+                filled[0] = _ROUND
+    return count
+
+
+@device
+def _keep_best(
+    coding: Decoding, job: Detecting, task: int, pool: Ranking, count: int, kept: _Kept, found: int
+) -> int:
+    """NMS of the pool, after the `found` boxes that the task has. Returns how many it then has."""
+    boxes, is_alive = block_memory(_ROUND, 4, kept.boxes), block_memory(_ROUND, 1, np.int32)
+    first = task * kept.room
+    for i in each_in_block(count):
+        box = _box(coding, job, split(task, job.classes)[0], pool.ids[i])
+        alive, row = not has_nan(box), first
+        while alive and row < first + found:
+            alive, row = not _suppresses(job, load_four(kept.boxes, row), box), row + 1
+        store_four(boxes, i, box)
+        is_alive[i] = alive
+    barrier()
+    for i in steps(0, count, 1):
+        if is_alive[i] and found < kept.room:
+            box = load_four(boxes, i)
+            if thread() == 0:
+                kept.scores[first + found], kept.prior[first + found] = pool.scores[i], pool.ids[i]
+                store_four(kept.boxes, first + found, box)
+            found += 1
+            for later in steps(i + 1 + thread(), count, block_size()):
+                if is_alive[later] and _suppresses(job, box, load_four(boxes, later)):
+                    is_alive[later] = False
+            barrier()
+    return found
+
+
+@kernel(_THREADS)
+def _suppress(
+    coding: Decoding, job: Detecting, candidates: Candidates, is_second: bool, kept: _Kept
+) -> None:
+    pool = Ranking(block_memory(_POOL, 1, kept.scores), block_memory(_POOL, 1, np.int32))
+    for task in each_block(len(kept.counts)):
+        image = split(task, job.classes)[0]
+        if not wants_pass(candidates, image, is_second):
+            continue
+        found, seen = (kept.counts[task], kept.seen[task]) if is_second else (int32(0), int32(0))
+        count, after_score, after_id = (
+            _ROUND if candidates.counts[task] else 0,
+            job.least_score,
+            NONE,
+        )
+        while count == _ROUND and found < kept.room and seen < job.top_k:
+            count = _select(job, candidates, task, is_second, (after_score, after_id), pool)
+            if count:
+                after_score, after_id = pool.scores[count - 1], pool.ids[count - 1]
+            count = min(count, job.top_k - seen)
+            found, seen = _keep_best(coding, job, task, pool, count, kept, found), seen + count
+        barrier()
+        if thread() == 0:
+            kept.counts[task], kept.seen[task], candidates.counts[task] = found, seen, 0
+            if not is_second:
+                atomic_add(candidates.kept, image, found)
+
+
+@device
+def _count_before(kept: _Kept, task: int, score: Real, wins_ties: bool) -> int:
+    low = first = task * kept.room
+    high = first + kept.counts[task]
+    while low < high:
+        middle = (low + high) >> 1
+        if kept.scores[middle] > score or (wins_ties and kept.scores[middle] == score):
+            low = middle + 1
+        else:
+            high = middle
+    return low - first
+
+
+@kernel(_THREADS)
+def _merge(classes: int, most: int, kept: _Kept, picks: Picks) -> None:
+    """A warp finds a kept box's place in its image: the sum of its places in every class."""
+    for task in each_block(len(kept.counts)):
+        image, label = split(task, classes)
+        if label == 0 and warp() == 0:
+            total = 0
+            for other in each_in_warp(classes):
+                total += kept.counts[task + other]
+            total = warp_sum(total)
+            if lane() == 0:
+                picks.counts[image] = min(total, most)
+        for i in steps(warp(), kept.counts[task], warps()):
+            score, place = kept.scores[task * kept.room + i], 0
+            for other in each_in_warp(classes):
+                if other != label:
+                    place += _count_before(kept, task - label + other, score, other < label)
+            place = warp_sum(place) + i
+            if place >= most:
+                break
+            if lane() == 0:
+                picks.labels[image, place] = label
+                picks.prior[image, place] = kept.prior[task * kept.room + i]
+
+
+@kernel()
 def _write_detections(
     coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
-    for image in range(cuda.blockIdx.x, len(picks.counts), cuda.gridDim.x):
-        for i in range(cuda.threadIdx.x, picks.counts[image], cuda.blockDim.x):
-            label, prior = picks.labels[image, i], picks.prior[image, i]
-            put_detection(coding, job, image, label, prior, out, offsets[image] + i)
+    for image in each_block(len(picks.counts)):
+        for i in each_in_block(picks.counts[image]):
+            label, prior, row = picks.labels[image, i], picks.prior[image, i], offsets[image] + i
+            write_four(out.boxes, row, _box(coding, job, image, prior))
+            out.scores[row] = value_at(job.scores, image, prior, label)
+            out.labels[row], out.prior[row] = label, prior

@@ -8,27 +8,28 @@ from .._core.arithmetic import ONE, ZERO, greater, lesser, mul
 from .._core.geometry import NO_OFFSET, area, box_at, iou, put_four
 from .._core.grids import corners
 from .._core.records import Array, Axis, Nest
-from ._launch import blocks_for, launch, upload
-from ._runtime import cuda
+from .runtime.blocks import each_in_grid, split
+from .runtime.language import kernel
+from .runtime.launcher import Launcher, blocks_for
 
 
-def mirror_prior_box(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
-    kernel = _float_priors if out.dtype == np.float32 else _double_priors
-    nest = Nest(*(upload(field) for field in nest[:4]), *nest[4:])  # type: ignore[call-arg]
-    launch(kernel, blocks_for(x.cells * y.cells), x, y, nest, out)
+def mirror_prior_box(launcher: Launcher, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
+    loops = _float_priors if out.dtype == np.float32 else _double_priors
+    nest = Nest._make([*map(launcher.upload, nest[:4]), *nest[4:]])
+    launcher.launch(loops, blocks_for(x.cells * y.cells), x, y, nest, out)
     if nest.clip:
-        launch(_clip, blocks_for(out.size // 2), out)
-    launch(_repeat, blocks_for(out.size // 2), nest.variances, out)
+        launcher.launch(_clip, blocks_for(out.size // 2), out)
+    launcher.launch(_repeat, blocks_for(out.size // 2), nest.variances, out)
 
 
-def mirror_box_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
-    launch(_box_iou, blocks_for(len(boxes1)), boxes1, boxes2, out)
+def mirror_box_iou(launcher: Launcher, boxes1: Array, boxes2: Array, out: Array) -> None:
+    launcher.launch(_box_iou, blocks_for(len(boxes1)), boxes1, boxes2, out)
 
 
-@cuda.jit
+@kernel()
 def _float_priors(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
-    for cell in range(cuda.grid(1), x.cells * y.cells, cuda.gridsize(1)):
-        row, column = cell // x.cells, cell % x.cells
+    for cell in each_in_grid(x.cells * y.cells):
+        row, column = split(cell, x.cells)
         prior = cell * nest.per_cell
         for size in range(len(nest.min_sizes)):
             whole = np.int64(nest.min_sizes[size])
@@ -47,11 +48,11 @@ def _float_priors(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
                 prior += 1
 
 
-@cuda.jit
+@kernel()
 def _double_priors(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     # The sizes keep their fractions. The arithmetic is still float32, widened on store.
-    for cell in range(cuda.grid(1), x.cells * y.cells, cuda.gridsize(1)):
-        row, column = cell // x.cells, cell % x.cells
+    for cell in each_in_grid(x.cells * y.cells):
+        row, column = split(cell, x.cells)
         prior = cell * nest.per_cell
         for size in range(len(nest.min_sizes)):
             side = nest.min_sizes[size]
@@ -67,21 +68,21 @@ def _double_priors(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
                 prior += 1
 
 
-@cuda.jit
+@kernel()
 def _clip(out: Array) -> None:
-    for i in range(cuda.grid(1), out.size // 2, cuda.gridsize(1)):
+    for i in each_in_grid(out.size // 2):
         out[i] = lesser(ONE, greater(ZERO, out[i]))
 
 
-@cuda.jit
+@kernel()
 def _repeat(variances: Array, out: Array) -> None:
-    for i in range(cuda.grid(1), out.size // 2, cuda.gridsize(1)):
+    for i in each_in_grid(out.size // 2):
         out[out.size // 2 + i] = variances[i & 3]
 
 
-@cuda.jit
+@kernel()
 def _box_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
-    for row in range(cuda.grid(1), len(boxes1), cuda.gridsize(1)):
+    for row in each_in_grid(len(boxes1)):
         for column in range(len(boxes2)):
             a, b = box_at(boxes1, row), box_at(boxes2, column)
             out[row, column] = iou(a, area(a, NO_OFFSET), b, area(b, NO_OFFSET))

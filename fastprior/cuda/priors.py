@@ -1,36 +1,44 @@
 """Prior boxes of one feature map."""
 
+from .._core.arithmetic import ZERO
+from .._core.geometry import four_at
 from .._core.grids import centre, edge
 from .._core.records import Array, Axis
-from ._launch import blocks_for, launch, upload
-from ._runtime import cuda
+from .runtime.blocks import each_in_grid, split, write_four
+from .runtime.language import kernel, steps
+from .runtime.launcher import Launcher, blocks_for
 
-# Rows that a thread writes for one division of its index, and one x coordinate.
-_ROWS = 32
+# Rows that a thread writes for one division of its index, and one pair of x coordinates.
+_ROWS = 4
 
 
-def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:
+def prior_box(
+    launcher: Launcher, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
+) -> None:
     """Fill flat `out` with all boxes, then as many variances if there are any.
 
     `half_sides` is flat too: -w/2, -h/2, w/2, h/2 for each prior of a cell.
     """
-    threads = x.cells * half_sides.size * blocks_for(y.cells, _ROWS)
-    launch(_prior_box, blocks_for(threads), x, y, upload(half_sides), upload(variances), out)
+    tasks = x.cells * half_sides.size // 4 * blocks_for(y.cells, _ROWS)
+    tables = launcher.resident(half_sides), launcher.resident(variances)
+    launcher.launch(_prior_box, blocks_for(tasks), x, y, *tables, tasks, out)
 
 
-@cuda.jit
-def _prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:
-    cell = half_sides.size
-    line = x.cells * cell
-    bands = (y.cells + _ROWS - 1) // _ROWS
-    # A thread per coordinate of a row, so that a warp's stores are adjacent.
-    for task in range(cuda.grid(1), bands * line, cuda.gridsize(1)):
-        band = task // line
-        place = task - band * line
-        column = place // cell
-        half_side = half_sides[place - column * cell]
-        x_value = edge(x, centre(x, column), half_side)
-        for row in range(band * _ROWS, min((band + 1) * _ROWS, y.cells)):
-            out[row * line + place] = edge(y, centre(y, row), half_side) if place & 1 else x_value
-            if variances.size:
-                out[(y.cells + row) * line + place] = variances[place & 3]
+@kernel()
+def _prior_box(
+    x: Axis, y: Axis, half_sides: Array, variances: Array, tasks: int, out: Array
+) -> None:
+    per_cell = len(half_sides) >> 2
+    line = x.cells * per_cell
+    repeated = four_at(variances, 0) if len(variances) else (ZERO, ZERO, ZERO, ZERO)
+    # A thread for each prior of a row, so that a warp's stores are adjacent.
+    for task in each_in_grid(tasks):
+        band, place = split(task, line)
+        column, shape = split(place, per_cell)
+        left, top, right, bottom = four_at(half_sides, shape)
+        x1, x2 = edge(x, centre(x, column), left), edge(x, centre(x, column), right)
+        for row in steps(band * _ROWS, min((band + 1) * _ROWS, y.cells), 1):
+            y1, y2 = edge(y, centre(y, row), top), edge(y, centre(y, row), bottom)
+            write_four(out, row * line + place, (x1, y1, x2, y2))
+            if len(variances):
+                write_four(out, (y.cells + row) * line + place, repeated)

@@ -1,7 +1,7 @@
 """Gives each box its own best prior: a block of threads searches the tile index for one box.
 
-The device functions stay in the kernels' file because the simulator swaps the name `cuda`
-file by file, and its threads race when a call crosses files.
+An *entry* is one lane of one block of the index: a prior, or the summary of a tile or of a twig,
+whose children are tiles.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,9 @@ from .._core.matching import is_usable, wins
 from .._core.records import (
     AREA,
     BIPARTITE,
+    FIELDS,
     HEIGHT,
+    INT32,
     LANES,
     NONE,
     WIDTH,
@@ -29,162 +31,228 @@ from .._core.records import (
     Real,
     Rule,
 )
-from ._launch import launch, scratch
-from ._runtime import cuda, memory
+from .runtime.blocks import block_best, each_block, each_in_block, each_in_warp, lane, warp_best
+from .runtime.language import (
+    WARP,
+    atomic_add,
+    atomic_max,
+    barrier,
+    block,
+    block_memory,
+    block_size,
+    device,
+    int64,
+    kernel,
+    steps,
+    thread,
+)
+from .runtime.launcher import Launcher
+from .runtime.views import empty_view
 
-_THREADS = 64
-# Images that settle their conflicts at once, each with a table of the priors' holders.
-_SETTLING = 32
+UNUSABLE = -2
+_THREADS = 128
+_LANE_BITS = LANES.bit_length() - 1
+_TWIGS = 1024  # that are bounded at a time
+_OPENED = 64  # twigs whose tiles are bounded at a time
+_TILES = _OPENED * LANES
+_HOLDERS = 1 << 23  # entries of all the tables of images that settle their conflicts at once
+_NO_TABLE = empty_view(INT32)
 
 
 class BestPriors(NamedTuple):
-    """For each box, the prior that it is given (or NONE) and their IoU (or 0)."""
+    """For each box, the prior that it is given (or NONE, or UNUSABLE) and their IoU (or 0)."""
 
     prior: Array
     iou: Array
 
 
-def best_priors(priors: Priors, rule: Rule, batch: Batch) -> BestPriors:
-    boxes = len(batch.boxes)
-    found = BestPriors(scratch((boxes,), np.int32), scratch((boxes,), priors.boxes.dtype))
-    launch(_best_priors, boxes, priors, rule, batch, found, threads=_THREADS)
+class _Holders(NamedTuple):
+    """table[first + prior] is the box that holds a prior. With an empty table none is held."""
+
+    table: Array
+    first: int
+    found: BestPriors
+
+
+def best_priors(launcher: Launcher, priors: Priors, rule: Rule, batch: Batch) -> BestPriors:
+    boxes, count = len(batch.boxes), len(priors.boxes)
+    found = BestPriors(
+        launcher.scratch((boxes,), INT32), launcher.scratch((boxes,), priors.boxes.dtype)
+    )
+    launcher.launch(_best_priors, boxes, priors, rule, batch, _Holders(_NO_TABLE, 0, found))
     if rule.rescue == BIPARTITE and boxes > 1:
-        holders = scratch((min(len(batch.offsets) - 1, _SETTLING), len(priors.boxes)), np.int32)
-        launch(_settle, len(holders), priors, rule, batch, found, holders, threads=_THREADS)
+        images = min(len(batch.offsets) - 1, max(1, _HOLDERS // count))
+        tables, waiting = (
+            launcher.scratch((images * count,), INT32),
+            launcher.scratch((boxes,), INT32),
+        )
+        launcher.launch(_settle, images, priors, rule, batch, found, tables, waiting)
     return found
 
 
-@cuda.jit(device=True)
-def _corners(blocks: Array, block: int, lane: int) -> Box:
+@device
+def _field(priors: Priors, entry: int, field: int) -> Real:
+    return priors.blocks[
+        (entry >> _LANE_BITS) * FIELDS * LANES + (entry & (LANES - 1)) + field * LANES
+    ]
+
+
+@device
+def _corners(priors: Priors, entry: int) -> Box:
     return (
-        blocks[block, X1, lane],
-        blocks[block, Y1, lane],
-        blocks[block, X2, lane],
-        blocks[block, Y2, lane],
+        _field(priors, entry, X1),
+        _field(priors, entry, Y1),
+        _field(priors, entry, X2),
+        _field(priors, entry, Y2),
     )
 
 
-@cuda.jit(device=True)
-def _bound(blocks: Array, block: int, lane: int, box: Box) -> Real:
-    widest, tallest = blocks[block, WIDTH, lane], blocks[block, HEIGHT, lane]
-    hull, least_area = _corners(blocks, block, lane), blocks[block, AREA, lane]
+@device
+def _bound(priors: Priors, entry: int, box: Box) -> Real:
+    widest, tallest = _field(priors, entry, WIDTH), _field(priors, entry, HEIGHT)
+    hull, least_area = _corners(priors, entry), _field(priors, entry, AREA)
     return iou_bound(box, area(box, NO_OFFSET), hull, widest, tallest, least_area)
 
 
-@cuda.jit(device=True)
-def _can_take(holders: Array, found: BestPriors, row: int, prior: int, score: Real) -> bool:
-    if len(holders) == 0 or holders[prior] == NONE:
-        return True
-    return bool(wins(score, row, found.iou[holders[prior]], holders[prior], False))
+@device
+def _can_take(holders: _Holders, row: int, prior: int, score: Real) -> bool:
+    holder = holders.table[holders.first + prior] if len(holders.table) else NONE
+    return bool(holder == NONE or wins(score, row, holders.found.iou[holder], holder, False))
 
 
-@cuda.jit(device=True)
-def _best_of_tile(
-    priors: Priors, rule: Rule, box: Box, row: int, tile: int, holders: Array, found: BestPriors
-) -> tuple[int, Real]:
-    best_prior, best_iou = NONE, ZERO
-    for lane in range(LANES):
-        corners, prior_area = _corners(priors.blocks, tile, lane), priors.blocks[tile, AREA, lane]
-        score, prior = (
-            iou(box, area(box, NO_OFFSET), corners, prior_area),
-            priors.children[tile, lane],
-        )
-        better = score >= rule.least and wins(score, prior, best_iou, best_prior, rule.last_wins)
-        if better and _can_take(holders, found, row, prior, score):
-            best_prior, best_iou = prior, score
-    return best_prior, best_iou
+@device
+def _better(
+    priors: Priors,
+    rule: Rule,
+    box: Box,
+    row: int,
+    holders: _Holders,
+    entry: int,
+    best: tuple[Real, int],
+) -> tuple[Real, int]:
+    """The entry's IoU and prior, if they beat `best` and the box can take that prior."""
+    score = iou(box, area(box, NO_OFFSET), _corners(priors, entry), _field(priors, entry, AREA))
+    if score >= greater(best[0], rule.least):
+        prior = int64(priors.children[entry])
+        if wins(score, prior, best[0], best[1], rule.last_wins) and _can_take(
+            holders, row, prior, score
+        ):
+            return score, prior
+    return best
 
 
-@cuda.jit(device=True)
-def _best_of_block(priors: Priors, rule: Rule, prior: int, score: Real) -> tuple[int, Real]:
-    """The best of all threads' candidates, returned to each of them."""
-    candidates = memory.shared.array(_THREADS, np.int32)
-    scores = memory.shared.array(_THREADS, priors.boxes.dtype)
-    candidates[cuda.threadIdx.x], scores[cuda.threadIdx.x] = prior, score
-    cuda.syncthreads()
-    for thread in range(cuda.blockDim.x):
-        if wins(scores[thread], candidates[thread], score, prior, rule.last_wins):
-            prior, score = candidates[thread], scores[thread]
-    cuda.syncthreads()
-    return prior, score
-
-
-@cuda.jit(device=True)
-def _probe(priors: Priors, box: Box) -> int:
-    """The tile that the highest bounds among this thread's twigs lead to, or NONE."""
-    blocks, children, levels = priors.blocks, priors.children, priors.levels
-    best, twig, tile = ZERO, NONE, NONE
-    for entry in range(levels[2] * LANES + cuda.threadIdx.x, levels[3] * LANES, cuda.blockDim.x):
-        bound = _bound(blocks, entry // LANES, entry % LANES, box)
+@device
+def _highest_child(priors: Priors, box: Box, first: int, last: int, step: int) -> int:
+    """The child of the highest bound that the warp's threads meet, or NONE."""
+    best, child = ZERO, NONE
+    for entry in steps(first, last, step):
+        bound = _bound(priors, entry, box)
         if bound > best:
-            best, twig = bound, children[entry // LANES, entry % LANES]
+            best, child = bound, priors.children[entry]
+    return warp_best(best, child, False)[1]
+
+
+@device
+def _probe(priors: Priors, rule: Rule, box: Box, row: int, holders: _Holders) -> tuple[Real, int]:
+    """A good first candidate: each warp follows its highest bounds down to one tile."""
+    first, last = priors.levels[2] * LANES, priors.levels[3] * LANES
+    score, prior = ZERO, NONE
+    twig = _highest_child(priors, box, first + thread(), last, block_size())
     if twig != NONE:
-        best = ZERO
-        for lane in range(LANES):
-            bound = _bound(blocks, twig, lane, box)
-            if bound > best:
-                best, tile = bound, children[twig, lane]
-    return tile
+        tile = _highest_child(priors, box, twig * LANES + lane(), (twig + 1) * LANES, WARP)
+        for i in each_in_warp(LANES if tile != NONE else 0):
+            score, prior = _better(
+                priors, rule, box, row, holders, tile * LANES + i, (score, prior)
+            )
+    return block_best(score, prior, rule.last_wins, priors.blocks)
 
 
-@cuda.jit(device=True)
-def _search(
-    priors: Priors, rule: Rule, box: Box, row: int, holders: Array, found: BestPriors
-) -> tuple[int, Real]:
-    """The best prior that the box can take. Every thread of the block must call it."""
-    blocks, children, levels = priors.blocks, priors.children, priors.levels
-    best_prior, best_iou = NONE, ZERO
-    tile = _probe(priors, box)
-    if tile != NONE:
-        best_prior, best_iou = _best_of_tile(priors, rule, box, row, tile, holders, found)
-    best_prior, best_iou = _best_of_block(priors, rule, best_prior, best_iou)
-    for entry in range(levels[2] * LANES + cuda.threadIdx.x, levels[3] * LANES, cuda.blockDim.x):
-        if _bound(blocks, entry // LANES, entry % LANES, box) >= greater(best_iou, rule.least):
-            twig = children[entry // LANES, entry % LANES]
-            for lane in range(LANES):
-                if _bound(blocks, twig, lane, box) >= greater(best_iou, rule.least):
-                    tile = children[twig, lane]
-                    prior, score = _best_of_tile(priors, rule, box, row, tile, holders, found)
-                    if wins(score, prior, best_iou, best_prior, rule.last_wins):
-                        best_prior, best_iou = prior, score
-    best_prior, best_iou = _best_of_block(priors, rule, best_prior, best_iou)
-    return best_prior, best_iou
+@device
+def _search(priors: Priors, rule: Rule, box: Box, row: int, holders: _Holders) -> tuple[Real, int]:
+    """The best prior that the box can take, and their IoU. A whole block calls it.
+
+    The entries that can match the probe's IoU are queued level by level, so that the threads
+    share them evenly.
+    """
+    twigs, tiles = block_memory(_TWIGS, 1, np.int32), block_memory(_TILES, 1, np.int32)
+    queued = block_memory(2, 1, np.int32)
+    if thread() == 0:
+        queued[0] = queued[1] = 0
+    best = _probe(priors, rule, box, row, holders)
+    floor, last = greater(best[0], rule.least), priors.levels[3] * LANES
+    twigs_before = tiles_before = 0
+    for start in steps(priors.levels[2] * LANES, last, _TWIGS):
+        for entry in steps(start + thread(), min(start + _TWIGS, last), block_size()):
+            if _bound(priors, entry, box) >= floor:
+                twigs[atomic_add(queued, 0, 1) - twigs_before] = priors.children[entry]
+        barrier()
+        twig_lanes, twigs_before = (queued[0] - twigs_before) * LANES, queued[0]
+        for opened in steps(0, max(twig_lanes, 1), _TILES):
+            for i in steps(opened + thread(), min(opened + _TILES, twig_lanes), block_size()):
+                entry = twigs[i >> _LANE_BITS] * LANES + (i & (LANES - 1))
+                if _bound(priors, entry, box) >= greater(best[0], floor):
+                    tiles[atomic_add(queued, 1, 1) - tiles_before] = priors.children[entry]
+            barrier()
+            tile_lanes, tiles_before = (queued[1] - tiles_before) * LANES, queued[1]
+            for i in each_in_block(tile_lanes):
+                entry = tiles[i >> _LANE_BITS] * LANES + (i & (LANES - 1))
+                best = _better(priors, rule, box, row, holders, entry, best)
+            barrier()
+    return block_best(best[0], best[1], rule.last_wins, priors.blocks)
 
 
-@cuda.jit
-def _best_priors(priors: Priors, rule: Rule, batch: Batch, found: BestPriors) -> None:
-    for row in range(cuda.blockIdx.x, len(batch.boxes), cuda.gridDim.x):
+@kernel(_THREADS)
+def _best_priors(priors: Priors, rule: Rule, batch: Batch, holders: _Holders) -> None:
+    for row in each_block(len(batch.boxes)):
         box = box_at(batch.boxes, row)
-        prior, score = NONE, ZERO
+        score, prior = ZERO, UNUSABLE
         if is_usable(box, batch.labels[row], rule):
-            prior, score = _search(priors, rule, box, row, found.prior[:0], found)
-        if cuda.threadIdx.x == 0:
+            score, prior = _search(priors, rule, box, row, holders)
+        if thread() == 0:
+            holders.found.prior[row], holders.found.iou[row] = prior, score
+
+
+@device
+def _propose(priors: Priors, rule: Rule, batch: Batch, holders: _Holders, row: int) -> None:
+    """The box takes the best prior that it can, and one that it ousts looks again."""
+    found = holders.found
+    while row != NONE:
+        score, prior = found.iou[row], found.prior[row]
+        if not _can_take(holders, row, prior, score):
+            score, prior = _search(priors, rule, box_at(batch.boxes, row), row, holders)
+        ousted = holders.table[holders.first + prior] if prior != NONE else NONE
+        barrier()
+        if thread() == 0:
             found.prior[row], found.iou[row] = prior, score
+            if prior != NONE:
+                holders.table[holders.first + prior] = row
+        barrier()
+        row = ousted
 
 
-@cuda.jit
-def _settle(priors: Priors, rule: Rule, batch: Batch, found: BestPriors, tables: Array) -> None:
-    """Deferred acceptance, as in cpu/rules.py. All threads of a block take the same branches."""
-    blocks = min(cuda.gridDim.x, len(tables))
-    if cuda.blockIdx.x >= blocks:
-        return
-    holders = tables[cuda.blockIdx.x]
-    for image in range(cuda.blockIdx.x, len(batch.offsets) - 1, blocks):
-        for prior in range(cuda.threadIdx.x, len(holders), cuda.blockDim.x):
-            holders[prior] = NONE
-        cuda.syncthreads()
-        for first in range(batch.offsets[image], batch.offsets[image + 1]):
-            row = first if found.prior[first] != NONE else NONE
-            while row != NONE:
-                prior, score = found.prior[row], found.iou[row]
-                if not _can_take(holders, found, row, prior, score):
-                    box = box_at(batch.boxes, row)
-                    prior, score = _search(priors, rule, box, row, holders, found)
-                ousted = holders[prior] if prior != NONE else NONE
-                cuda.syncthreads()
-                if cuda.threadIdx.x == 0:
-                    found.prior[row], found.iou[row] = prior, score
-                    if prior != NONE:
-                        holders[prior] = row
-                cuda.syncthreads()
-                row = ousted
+@kernel(_THREADS)
+def _settle(
+    priors: Priors, rule: Rule, batch: Batch, found: BestPriors, tables: Array, waiting: Array
+) -> None:
+    """Deferred acceptance, as in cpu/rules.py. The order of proposals does not change its end.
+
+    So one box of each prior's suitors takes it at once, and only the others go in turn.
+    """
+    holders = _Holders(tables, block() * len(priors.boxes), found)
+    count = block_memory(1, 1, np.int32)
+    for image in each_block(len(batch.offsets) - 1):
+        first, last = batch.offsets[image], batch.offsets[image + 1]
+        for prior in each_in_block(len(priors.boxes)):
+            tables[holders.first + prior] = NONE
+        if thread() == 0:
+            count[0] = 0
+        barrier()
+        for row in steps(first + thread(), last, block_size()):
+            if found.prior[row] >= 0:
+                earlier = atomic_max(tables, holders.first + found.prior[row], row)
+                if earlier != NONE:
+                    waiting[first + atomic_add(count, 0, 1)] = min(earlier, row)
+        barrier()
+        for i in steps(first, first + count[0], 1):
+            _propose(priors, rule, batch, holders, int64(waiting[i]))
+        barrier()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._inputs.arrays import Place
+from .._inputs.arrays import Place, to_host
 from ..assign.assigner import Assigner
 from ..io.annotations import Annotations
 from ..targets import SparseTargets
@@ -18,6 +18,6 @@ def sparse_batches(
     for first in range(0, max(images, 1), _BATCH):
         last = min(first + _BATCH, images)
         rows = slice(offsets[first], offsets[last])
-        boxes, labels = place.upload(data.boxes[rows]), place.upload(data.labels[rows])
+        boxes, labels = place.result(data.boxes[rows]), place.result(data.labels[rows])
         batch = assigner.sparse(boxes, labels, data.counts[first:last])
-        yield last, SparseTargets(*map(place.download, vars(batch).values()))
+        yield last, SparseTargets(*(to_host(*part) for part in vars(batch).items()))

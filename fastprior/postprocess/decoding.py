@@ -1,5 +1,6 @@
 """From a network's deltas to boxes and landmarks."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def decode(
             raise ValueError(f"deltas must have shape (..., P, 4); got {tuple(given.shape)}")
         result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
         if view.size:
-            place.kernels.decode(coding, flattened(place, given, view.dtype), place.flat(view))
+            place.kernels.decode(coding, place.by_prior(given, view.dtype), place.flat(view))
     return result
 
 
@@ -40,13 +41,14 @@ def decode_points(
             raise ValueError(f"deltas must have shape (..., P, 2K); got {tuple(given.shape)}")
         result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
         if view.size:
-            flat = flattened(place, given, view.dtype)
+            flat = place.by_prior(given, view.dtype)
             place.kernels.decode_points(coding, flat, width, place.flat(view))
     return result
 
 
 def locate_with_priors(priors: Any, **arrays: Any) -> Place:
-    return locate([*arrays.items(), ("priors", None if is_on_host("priors", priors) else priors)])
+    stays = isinstance(priors, PriorSet) or is_on_host("priors", priors)
+    return locate([*arrays.items(), ("priors", None if stays else priors)])
 
 
 def decoding_inputs(
@@ -57,13 +59,13 @@ def decoding_inputs(
     given = place.view("deltas", deltas)
     inputs = [given]
     if isinstance(priors, PriorSet):
-        boxes = place.upload(priors.boxes)
+        boxes = place.resident(priors.boxes)
     elif is_on_host("priors", priors):
         host = box_view(HOST, "priors", priors)
         checked = HOST.convert(host, precision(host))
         check_corners("priors", checked)
         boxes = place.upload(checked)
-        if place.kernels is HOST.kernels:
+        if place.is_host:
             inputs.append(host)
     else:  # Not checked, as that would wait for the device. A NaN prior gives a NaN box.
         boxes = box_view(place, "priors", priors)
@@ -76,9 +78,11 @@ def decoding_inputs(
     if len(boxes) > MOST_PRIORS:
         raise ValueError(f"priors must have at most {MOST_PRIORS:,} rows; got {len(boxes):,}")
     dtype = precision(boxes, given)
-    tables = map(place.upload, (np.array((*variances, MOST_LOG), dtype), *exp_tables(dtype)))
+    tables = map(place.resident, _tables(variances, dtype))
     return Decoding(place.convert(boxes, dtype), *tables), given, inputs
 
 
-def flattened(place: Place, view: Array, dtype: DType) -> Array:
-    return place.flat(place.convert(view, dtype))
+@functools.lru_cache(64)
+def _tables(variances: tuple[float, ...], dtype: DType) -> tuple[Array, ...]:
+    """The same arrays each time, so that a GPU keeps its copies."""
+    return np.array((*variances, MOST_LOG), dtype), *exp_tables(dtype)

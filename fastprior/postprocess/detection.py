@@ -16,7 +16,7 @@ from .._inputs.arrays import (
 from .._inputs.counts import host_offsets
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
-from .decoding import decoding_inputs, flattened, locate_with_priors
+from .decoding import decoding_inputs, locate_with_priors
 from .suppression import checked_iou_threshold, least_above
 
 
@@ -53,8 +53,8 @@ def detect(
         with np.errstate(over="ignore"):
             least_score = np.nextafter(score_type.type(score_threshold), score_type.type(math.inf))
         job = Detecting(
-            deltas=flattened(place, given, dtype),
-            scores=flattened(place, values, score_type),
+            deltas=place.by_prior(given, dtype),
+            scores=place.by_prior(values, score_type),
             limits=place.upload(_limits(priors, image_size, images).astype(dtype)),
             classes=classes,
             background=_background(background, classes),
@@ -64,7 +64,7 @@ def detect(
         )
         most = max(1, min(max_detections, classes * job.top_k))
         layouts = ((images,), INT64), ((images, most), INT32), ((images, most), INT32)
-        picks = Picks(*(place.empty(*layout)[1] for layout in layouts))
+        picks = Picks(*(place.scratch(*layout) for layout in layouts))
         if count:
             place.kernels.pick(coding, job, picks)
         offsets = host_offsets(place.download(picks.counts) if count else np.zeros(images, INT64))
@@ -72,9 +72,10 @@ def detect(
         parts = ((rows, 4), dtype), ((rows,), score_type), ((rows,), INT64), ((rows,), INT32)
         results, views = zip(*(place.empty(*part) for part in parts), strict=True)
         out = DetectionRows(*map(place.flat, views))
+        result, view = place.filled(offsets)
         if rows:
-            place.kernels.write_detections(coding, job, picks, place.upload(offsets), out)
-        return Detections(place.result(offsets), *results)
+            place.kernels.write_detections(coding, job, picks, view, out)
+        return Detections(result, *results)
 
 
 def _batch_shape(deltas: tuple[int, ...], scores: tuple[int, ...], priors: int) -> tuple[int, int]:

@@ -163,7 +163,7 @@ class PriorBox(LayerSettings):
         place = HOST if device is None else named_place(device)
         if out is not None:
             named, place = place, locate([("out", out)])
-            if device is not None and named.kernels is not place.kernels:
+            if device is not None and named.is_host != place.is_host:
                 raise ValueError(f"out is not on device {device!r}")
         with place:
             if dtype is None:

@@ -1,7 +1,7 @@
 """Compiles every CUDA kernel to PTX without a GPU, and prints the result as JSON.
 
-It runs the real entry points on NumPy arrays with a launcher that compiles and does not launch,
-so the argument types are those of real calls. Needs the simulator off.
+The public calls run through a driver that compiles and does not launch, so the argument types are
+those of real calls. Needs the simulator off. Usage: python -m tests.cuda.compile_kernels DTYPE
 """
 
 import importlib
@@ -15,27 +15,58 @@ import numpy as np
 from numba import cuda
 from numba.cuda import dispatcher
 from numba.cuda.extending import overload
-from numba.cuda.typing.typeof import typeof
 
 import fastprior
 from fastprior._core import coding
 from fastprior._inputs import arrays
-from fastprior.cuda import _copy
+from fastprior.cuda.runtime import compiler, launcher
+from fastprior.cuda.runtime.language import Kernel
+from fastprior.cuda.runtime.simulator import Simulator
+from fastprior.jobs import warmup
 
 CAPABILITY = (7, 5)
-dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
-compiled, label = {}, None
 
 
-def compile_launch(kernel, blocks, *args, threads=None):
-    signature = tuple(map(typeof, args))
-    if (kernel, signature) not in compiled:
-        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=CAPABILITY)
-        compiled[kernel, signature] = {"kernel": name_of(kernel), "dtype": label, "ptx": ptx}
+class DeviceArray:
+    __cuda_ndarray__, stream = True, 0
+
+    def __init__(self, host):
+        self.host = host
+
+    def __getattr__(self, name):
+        return getattr(self.host, name)
+
+
+class CompileOnly(Simulator):
+    def __init__(self):
+        super().__init__()
+        self.compiled = {}
+
+    def new_array(self, shape, dtype, stream):
+        return DeviceArray(np.ones(shape, dtype))
+
+    def launch(self, stream, kernel, blocks, args):
+        with compiler.compiling():
+            key = name_of(kernel), compiler.signature_of(args)
+            if key not in self.compiled:
+                self.compiled[key], _ = cuda.compile_ptx(kernel.function, key[1], cc=CAPABILITY)
+        if name_of(kernel) == "detection._merge":  # Or there would be nothing to write.
+            self.write(stream, args[-1].counts.address, np.ones(1, "int64"))
+
+    def allocate(self, size):
+        address, owner = super().allocate(size)
+        owner[:] = 0
+        return address, owner
 
 
 def name_of(kernel):
-    return f"{kernel.py_func.__module__.rpartition('.')[2]}.{kernel.py_func.__name__}"
+    return f"{kernel.function.__module__.rpartition('.')[2]}.{kernel.function.__name__}"
+
+
+def all_kernels():
+    found = pkgutil.iter_modules(fastprior.cuda.__path__)
+    modules = [importlib.import_module(f"fastprior.cuda.{module.name}") for module in found]
+    return {name_of(v) for module in modules for v in vars(module).values() if type(v) is Kernel}
 
 
 def without_log():
@@ -50,52 +81,21 @@ def without_log():
 
 
 def call_everything(dtype):
-    boxes = np.array([[0, 0, 1, 1], [0, 0, 2, 2]], dtype)
-    for dialect in ("bigdl", "paddle"):
-        layer = fastprior.PriorBox(30, 60, 2, image_size=300, clip=True, dialect=dialect)
-        out = layer.generate(2, dtype=dtype)
-        if dialect == "bigdl" and dtype != "float16":
-            fastprior.mirror.prior_box(layer, 2, out)
-    _copy.copy_rows(
-        boxes[:, ::2], np.empty((2, 2), "float64" if dtype == "float64" else "float32"), 0
-    )
-    if dtype == "float16":
-        return
+    for job in warmup.JOBS:
+        warmup.warm(job, arrays.named_place("cuda"), dtype)
+    boxes = DeviceArray(np.ones((2, 4), dtype))
     fastprior.mirror.box_iou(boxes, boxes, fastprior.box_iou(boxes, boxes))
-    fastprior.box_area(boxes)
-    fastprior.box_convert(boxes, "xyxy", "xywh")
-    fastprior.offsets_from_counts([1, 2])
-    _copy.copy_rows(np.ones(4, "uint8")[::2], np.empty(2, "int64"), 0)
-    fastprior.decode(boxes, boxes, variances=1)
-    fastprior.decode_points(boxes, boxes, variances=1)
-    fastprior.nms(boxes, boxes[:, 0], 0.5)
-    fastprior.detect(boxes, boxes, boxes, variances=1, background=None)
-    assigner = fastprior.Assigner(boxes, variances=1, rule="caffe")
-    for labels in ("int32", "int64"):
-        assigner(boxes, np.ones(2, labels))
-        assigner.sparse(boxes, np.ones(2, labels))
+    layer = fastprior.PriorBox(30, 60, 2, image_size=300, clip=True, dialect="bigdl")
+    fastprior.mirror.prior_box(layer, 2, layer.generate(2, dtype=dtype, device="cuda"))
+    if dtype == "float32":
+        layer.generate(2, dtype="float16", device="cuda")
 
 
 if __name__ == "__main__":
-    if "--exact" in sys.argv:
-        without_log()
-    kernels = set()
-    for found in pkgutil.iter_modules(fastprior.cuda.__path__):
-        module = importlib.import_module(f"fastprior.cuda.{found.name}")
-        vars(module).update(
-            launch=compile_launch,
-            scratch=np.ones,
-            upload=np.array,
-            download=np.array,
-            wait=lambda: None,
-        )
-        for value in vars(module).values():
-            if isinstance(value, dispatcher.CUDADispatcher) and not value.targetoptions.get(
-                "device"
-            ):
-                kernels.add(name_of(value))
-    arrays.Place.kernels = fastprior.cuda
-    arrays.Place.empty = lambda place, *layout: (np.ones(*layout),) * 2  # Nothing fills them.
-    for label in ("float32", "float64", "float16"):
-        call_everything(label)
-    print(json.dumps({"kernels": sorted(kernels), "compiled": list(compiled.values())}))
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
+    driver = CompileOnly()
+    launcher._drivers, arrays.require_cuda = lambda: lambda index: driver, lambda: None
+    without_log()
+    call_everything(sys.argv[1])
+    compiled = [{"kernel": name, "ptx": ptx} for (name, _), ptx in driver.compiled.items()]
+    print(json.dumps({"kernels": sorted(all_kernels()), "compiled": compiled}))

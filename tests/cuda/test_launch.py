@@ -1,20 +1,20 @@
-"""The simulator usually runs two blocks of two threads. Here it runs a GPU's launch shapes."""
+"""The simulator usually runs two blocks of two threads. Here it runs other shapes."""
 
 import numpy as np
 import pytest
 
 import fastprior
-from fastprior.cuda import _launch
+from fastprior.cuda.runtime.simulator import Simulator
 
 from .. import oracles, samples
 from ..support import Backend, assert_same_bits
 
 
-@pytest.fixture(params=[(3, _launch.THREADS), (5, 7)], ids=str)
+@pytest.fixture(params=[(3, 32), (5, 7)], ids=str)
 def device(request, monkeypatch):
     blocks, threads = request.param
-    monkeypatch.setattr(_launch, "SIMULATOR_BLOCKS", blocks)
-    monkeypatch.setattr(_launch, "SIMULATOR_THREADS", threads)
+    monkeypatch.setattr(Simulator, "blocks", blocks)
+    monkeypatch.setattr(Simulator, "threads", threads)
     return Backend("cuda")
 
 

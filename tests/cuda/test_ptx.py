@@ -4,8 +4,6 @@ import importlib.util
 import json
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -19,49 +17,39 @@ pytestmark = pytest.mark.skipif(
 # A product without a rounding mode is one that the assembler may fuse.
 INEXACT = r"\b(?:fma\.\S+|mad\.\S*f\d\d|mul\.f\d\d|\w+\.(?:approx|full|ftz)\S*)"
 FLOAT64 = r"\b[a-z]\w*(?:\.\w+)*\.f64(?:\.\w+)*"
+# BigDL's root of an exact product
+ALLOWED_FLOAT64 = {"mirror._float_priors": {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}}
+HOT = ["boxes._box_iou", "priors._prior_box", "assign._assign_dense", "search._best_priors"]
 
 
-@pytest.fixture(scope="module")
-def reports():
-    script = Path(__file__).with_name("compile_kernels.py")
-    with ThreadPoolExecutor() as pool:
-        runs = list(pool.map(lambda flags: run(script, *flags), [[], ["--exact"]]))
-    for done in runs:
-        assert done.returncode == 0, done.stderr
-    return [json.loads(done.stdout) for done in runs]
+@pytest.fixture(scope="module", params=["float32", "float64"])
+def report(request):
+    done = run("-m", "tests.cuda.compile_kernels", request.param)
+    assert done.returncode == 0, done.stderr
+    return {**json.loads(done.stdout), "dtype": request.param}
 
 
-def test_every_kernel_compiles_for_every_dtype(reports):
-    kernels, compiled = set(reports[0]["kernels"]), reports[0]["compiled"]
-    missing = {
-        dtype: kernels - {entry["kernel"] for entry in compiled if entry["dtype"] == dtype}
-        for dtype in ("float32", "float64")
-    }
-    integers_only = {"boxes._offsets_from_counts", "_copy._copy_vector"}
-    assert missing["float32"] == {"mirror._double_priors"}
-    assert missing["float64"] == {"mirror._float_priors", *integers_only}
-    assert "priors._prior_box" in {e["kernel"] for e in compiled if e["dtype"] == "float16"}
-    assert all(".entry" in entry["ptx"] for entry in compiled)
+def test_the_ptx_of_every_kernel(report):
+    """One test, so that parallel test workers do not each compile them all."""
+    other = {"float32": "mirror._double_priors", "float64": "mirror._float_priors"}[report["dtype"]]
+    assert set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]} == {other}
+    for entry in report["compiled"]:
+        kernel, ptx = entry["kernel"], entry["ptx"]
+        assert ".entry" in ptx
+        assert not re.findall(INEXACT, ptx), kernel
+        assert ".local" not in ptx, kernel
+        if report["dtype"] == "float32" and not kernel.startswith("copy."):  # They read any dtype.
+            assert set(re.findall(FLOAT64, ptx)) == ALLOWED_FLOAT64.get(kernel, set()), kernel
+        if kernel in HOT:
+            hot = [loop for loop in innermost_loops(ptx) if "div.rn.f" in loop]
+            assert hot, kernel
+            assert not re.findall(r"(?:div|rem)\.[su]64", "".join(hot)), kernel
 
 
-def test_nothing_is_fused_or_approximate(reports):
-    for entry in reports[1]["compiled"]:
-        assert not re.findall(INEXACT, entry["ptx"]), (entry["kernel"], entry["dtype"])
-    # The pattern does find the library's logarithm.
-    assert any(re.search(INEXACT, entry["ptx"]) for entry in reports[0]["compiled"])
-
-
-def test_float32_kernels_have_no_float64(reports):
-    for entry in reports[0]["compiled"]:
-        found = set(re.findall(FLOAT64, entry["ptx"]))
-        if entry["kernel"] == "mirror._float_priors":  # BigDL's root of an exact product
-            assert found == {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}
-        elif entry["dtype"] != "float64":
-            assert not found, entry["kernel"]
-
-
-def test_no_kernel_uses_local_memory(reports):
-    assert [e["kernel"] for e in reports[0]["compiled"] if ".local" in e["ptx"]] == []
+def test_the_patterns_find_what_they_are_for():
+    fused = "fma.rn.f32 %f3, %f1, %f2, %f1; mul.f64 %d1, %d1, %d2; mul.rn.f32 %f1, %f1, %f1;"
+    assert re.findall(INEXACT, fused) == ["fma.rn.f32", "mul.f64"]
+    assert re.findall(FLOAT64, fused) == ["mul.f64"]
 
 
 def innermost_loops(ptx):
@@ -72,14 +60,3 @@ def innermost_loops(ptx):
     return [
         ptx[a:b] for a, b in loops.items() if not any(a < c and d <= b for c, d in loops.items())
     ]
-
-
-@pytest.mark.parametrize(
-    "kernel", ["boxes._box_iou", "priors._prior_box", "assign._write_dense", "search._best_priors"]
-)
-def test_hot_loops_divide_no_64_bit_integers(reports, kernel):
-    for entry in reports[0]["compiled"]:
-        if entry["kernel"] == kernel:
-            hot = [loop for loop in innermost_loops(entry["ptx"]) if "div.rn.f" in loop]
-            assert hot
-            assert not re.findall(r"(?:div|rem)\.[su]64", "".join(hot))

@@ -71,7 +71,8 @@ def test_decode_points(backend, dtype):
     priors = samples.irregular_boxes(random, 7 if backend.simulated else 3001).astype(dtype)
     deltas = random.normal(size=(3, 1, len(priors), 20)).astype(dtype)
     out = backend.buffer((3, 1, len(priors), 10), dtype)
-    decode_points(priors, backend.put(deltas)[..., ::2], variances=VARIANCES, out=out)
+    strided = backend.strided(deltas, lambda x: x[..., ::2])
+    decode_points(priors, strided, variances=VARIANCES, out=out)
     centres, sides = (priors[:, :2] + priors[:, 2:]) / 2, priors[:, 2:] - priors[:, :2]
     expected = np.tile(centres, 5) + deltas[..., ::2] * np.tile(sides * VARIANCES[:2], 5)
     np.testing.assert_allclose(backend.get(out), expected, atol=500 * np.finfo(dtype).eps)

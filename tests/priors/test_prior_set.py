@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from fastprior import PriorBox, PriorSet
+from fastprior import PriorBox, PriorSet, box_convert
 
 SETTINGS = {"image_size": 10, "normalized": False, "variances": 1}
 
@@ -36,7 +36,7 @@ def test_layers_must_agree(change):
 def test_keeps_a_read_only_copy_through_pickle(backend):
     boxes = backend.put([[0, 0, 1, 1]], "float32")
     priors = PriorSet(boxes, **SETTINGS)
-    boxes[0, 2] = 5
+    box_convert(backend.put([[0, 0, 5, 1]], "float32"), "xyxy", "xyxy", out=boxes)
     for kept in (priors, pickle.loads(pickle.dumps(priors))):
         assert kept.boxes.tolist() == [[0, 0, 1, 1]]
         assert not kept.boxes.flags.writeable

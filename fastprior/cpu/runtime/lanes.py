@@ -96,6 +96,8 @@ _define_primitive(arithmetic.mul, ir.IRBuilder.fmul)
 _define_primitive(arithmetic.divide, ir.IRBuilder.fdiv)
 _define_primitive(arithmetic.greater, _select(">"))
 _define_primitive(arithmetic.lesser, _select("<"))
+_define_primitive(arithmetic.quick_max, _select(">"))
+_define_primitive(arithmetic.quick_min, _select("<"))
 arithmetic.for_each_shared(
     lambda shared: arithmetic.register(
         overload, shared, shared, target="cpu", jit_options=HELPER_OPTIONS

@@ -1,0 +1,202 @@
+"""Matches one chunk of priors to one image's boxes, once each box knows its own best prior.
+
+The boxes that can matter to the chunk are staged in shared memory, and a thread takes a prior.
+Among many, each warp first picks those that can matter to its own few priors.
+Global atomics would not serve: one key cannot hold a float64 IoU, or all the priors that tie.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arithmetic import ONE, ZERO, quick_max
+from .._core.geometry import NO_OFFSET, area, box_at, overlap_and_union
+from .._core.matching import wins
+from .._core.records import (
+    ALL_TIED,
+    BACKGROUND,
+    IGNORED,
+    NONE,
+    Array,
+    Batch,
+    Priors,
+    Real,
+    Rule,
+)
+from .runtime.blocks import block_best, each_in_block, lane
+from .runtime.language import (
+    WARP,
+    any_in_block,
+    atomic_add,
+    atomic_max,
+    ballot,
+    barrier,
+    block_memory,
+    block_size,
+    device,
+    load_four,
+    lowest_bit,
+    steps,
+    store_four,
+    thread,
+)
+from .runtime.launcher import Launcher
+from .runtime.views import View
+from .search import UNUSABLE, BestPriors
+from .summaries import GROUP_BITS, bound_of, run_summaries, split_summaries
+
+CHUNK = 512  # priors
+_STAGE = 256  # boxes
+_FEW = 3  # staged boxes, which are quicker to try than to bound
+
+
+class DevicePriors(NamedTuple):
+    priors: Priors
+    chunks: Array  # a summary of each run of CHUNK priors
+    groups: Array  # two of each run of 32
+
+
+class Job(NamedTuple):
+    boxes: Array  # of the priors
+    variances: Array
+    chunks: Array
+    groups: Array
+    rule: Rule
+    batch: Batch
+
+
+class _Claims(NamedTuple):
+    """For each prior of the chunk."""
+
+    iou: Array
+    box: Array  # its best so far
+    holder: Array  # the box that the rule gives it to, whatever their IoU
+
+
+class _Stage(NamedTuple):
+    corners: Array
+    best_iou: Array  # of the box, with any prior
+    row: Array  # in the image
+
+
+def on_device(launcher: Launcher, priors: Priors) -> DevicePriors:
+    def make(place: Callable[[Array], View]) -> DevicePriors:
+        summaries = run_summaries(priors.boxes, CHUNK), split_summaries(priors.boxes)
+        return DevicePriors(Priors(*map(place, priors)), *map(place, summaries))
+
+    return launcher.tables(priors.blocks, make)
+
+
+@device
+def _floor(job: Job, found: BestPriors, chunk: int, first: int, last: int) -> Real:
+    """No lower IoU can change the chunk's matches.
+
+    Under ALL_TIED a rescued prior keeps its own best box, which is at least as good as the
+    rescuer, however weak that is.
+    """
+    floor = job.rule.negative
+    if job.rule.rescue != ALL_TIED:
+        return floor
+    for row in steps(first + thread(), last, block_size()):
+        best = found.iou[row]
+        if (
+            ZERO < best < floor
+            and bound_of(job.chunks, chunk, box_at(job.batch.boxes, row)) >= best
+        ):
+            floor = best
+    if any_in_block(floor < job.rule.negative):
+        floor = -block_best(-floor, 0, False, job.boxes)[0]
+    return floor
+
+
+@device
+def _worth_trying(job: Job, prior: int, stage: _Stage, first: int, staged: int, floor: Real) -> int:
+    """A bit for each of a warp's worth of staged boxes that can matter to the prior's group."""
+    i, group = first + lane(), 2 * (prior >> GROUP_BITS)
+    can_matter = i < staged
+    if can_matter and staged > _FEW:
+        box = load_four(stage.corners, i)
+        can_matter = (
+            quick_max(bound_of(job.groups, group, box), bound_of(job.groups, group + 1, box))
+            >= floor
+        )
+    return ballot(can_matter)
+
+
+@device
+def _claim(
+    job: Job, prior: int, stage: _Stage, staged: int, floor: Real, claims: _Claims, slot: int
+) -> None:
+    rule, corners = job.rule, load_four(job.boxes, prior)
+    prior_area = area(corners, NO_OFFSET)
+    best_iou, best_row = claims.iou[slot], claims.box[slot]
+    for first in steps(0, staged, WARP):
+        bits = _worth_trying(job, prior, stage, first, staged, floor)
+        while bits:
+            i, bits = first + lowest_bit(bits), bits & (bits - 1)
+            box = load_four(stage.corners, i)
+            overlap, union = overlap_and_union(
+                box, area(box, NO_OFFSET), corners, prior_area, NO_OFFSET
+            )
+            if overlap > ZERO:
+                score = overlap / union
+                is_rival = score >= quick_max(best_iou, rule.least)
+                if is_rival and wins(score, stage.row[i], best_iou, best_row, rule.last_wins):
+                    best_iou, best_row = score, stage.row[i]
+                if score == stage.best_iou[i]:
+                    claims.holder[slot] = stage.row[i]
+    claims.iou[slot], claims.box[slot] = best_iou, best_row
+
+
+@device
+def match_chunk(job: Job, found: BestPriors, image: int, chunk: int, matched: Array) -> int:
+    """Fill shared `matched` for the chunk's priors, and return how many it has.
+
+    A whole block calls it. Each thread writes the slots that `each_in_block` gives it.
+    """
+    claims = _Claims(block_memory(CHUNK, 1, job.boxes), matched, block_memory(CHUNK, 1, np.int32))
+    stage = _Stage(
+        block_memory(_STAGE, 4, job.boxes),
+        block_memory(_STAGE, 1, job.boxes),
+        block_memory(_STAGE, 1, np.int32),
+    )
+    count = block_memory(1, 1, np.int32)
+    rule, size = job.rule, min(CHUNK, len(job.boxes) - chunk * CHUNK)
+    first, last = job.batch.offsets[image], job.batch.offsets[image + 1]
+    keeps_own_box = rule.rescue == ALL_TIED
+
+    slots = (size + WARP - 1) & -WARP  # Whole warps claim: the spare threads repeat the last prior.
+    for slot in each_in_block(slots):
+        claims.iou[slot], claims.box[slot], claims.holder[slot] = ZERO, NONE, NONE
+    if thread() == 0:
+        count[0] = 0
+    floor, staged_before = _floor(job, found, chunk, first, last), 0
+    for start in steps(first, last, _STAGE):
+        barrier()
+        for row in steps(start + thread(), min(start + _STAGE, last), block_size()):
+            own = found.prior[row]
+            if not keeps_own_box and 0 <= own - chunk * CHUNK < size:
+                atomic_max(claims.holder, own - chunk * CHUNK, row - first)
+            # A box with no prior of its own may still have lost them all to others.
+            if own != UNUSABLE:
+                box = box_at(job.batch.boxes, row)
+                if bound_of(job.chunks, chunk, box) >= floor:
+                    i = atomic_add(count, 0, 1) - staged_before
+                    store_four(stage.corners, i, box)
+                    is_rescuer = keeps_own_box and own != NONE
+                    stage.best_iou[i], stage.row[i] = (
+                        found.iou[row] if is_rescuer else -ONE,
+                        row - first,
+                    )
+        barrier()
+        staged, staged_before = count[0] - staged_before, count[0]
+        for slot in each_in_block(slots if staged else 0):
+            _claim(job, chunk * CHUNK + min(slot, size - 1), stage, staged, floor, claims, slot)
+    for slot in each_in_block(size):
+        if claims.holder[slot] != NONE:
+            if not keeps_own_box:
+                matched[slot] = claims.holder[slot]
+        elif claims.iou[slot] < rule.positive:
+            matched[slot] = IGNORED if claims.iou[slot] >= rule.negative else BACKGROUND
+    return size

@@ -1,0 +1,1 @@
+"""How CUDA kernels are written, compiled, cached and launched."""

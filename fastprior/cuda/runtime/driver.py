@@ -1,0 +1,68 @@
+"""What a launcher needs of a device. A GPU and the simulator each provide it."""
+
+import abc
+from typing import Any
+
+from ..._core.records import Array
+from .language import Kernel
+from .views import DType, Shape, View
+
+LEGACY_STREAM = 1
+PER_THREAD_STREAM = 2  # The same handle is another stream in each thread.
+
+
+class Driver(abc.ABC):
+    """Streams are the CUDA driver's handles. Nothing here waits unless it says so."""
+
+    takes_other_libraries = True
+
+    def __init__(self) -> None:
+        self.resident: dict[int, tuple[Any, Any]] = {}
+        self.idle: dict[Any, list[Any]] = {}  # launchers, by stream
+
+    def enter(self) -> bool:
+        """Make this the thread's device. If that changed anything, `leave` must follow."""
+        return False
+
+    def leave(self) -> None:
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def view_of(self, array: Any) -> View:
+        """Of a Numba device array."""
+
+    @abc.abstractmethod
+    def stream_of(self, stream: Any) -> int:
+        """The handle of one of Numba's streams, or for 0 that of its default."""
+
+    @abc.abstractmethod
+    def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:
+        """A Numba device array. `stream` is Numba's own object, or 0."""
+
+    @abc.abstractmethod
+    def allocate(self, size: int) -> tuple[int, Any]:
+        """An address, and an owner whose end frees it once the device has finished with it."""
+
+    @abc.abstractmethod
+    def launch(self, stream: int, kernel: Kernel, blocks: int, args: tuple[Any, ...]) -> None: ...
+
+    @abc.abstractmethod
+    def write(self, stream: int, address: int, host: Array) -> None:
+        """`host` is contiguous, and may be changed as soon as this returns."""
+
+    @abc.abstractmethod
+    def read(self, stream: int, address: int, host: Array) -> None:
+        """It waits for the stream."""
+
+    @abc.abstractmethod
+    def copy(self, stream: int, address: int, source: int, size: int) -> None: ...
+
+    @abc.abstractmethod
+    def clear(self, stream: int, address: int, size: int) -> None: ...
+
+    @abc.abstractmethod
+    def wait(self, stream: int) -> None: ...
+
+    @abc.abstractmethod
+    def order(self, earlier: int, later: int) -> None:
+        """What `later` is given from now on runs after what `earlier` has been given so far."""

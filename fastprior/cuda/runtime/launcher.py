@@ -1,0 +1,160 @@
+"""One call's way to a device: its stream, its scratch memory and what stays resident."""
+
+import functools
+import math
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+
+from ..._core.records import BFLOAT16, Array
+from .driver import PER_THREAD_STREAM, Driver
+from .language import SIMULATED, THREADS, Kernel
+from .simulator import Simulator
+from .views import DType, Shape, View
+
+Allocate = Callable[[int], tuple[int, Any]]
+Tables = TypeVar("Tables")
+
+_MOST_BLOCKS = 1 << 20
+_LEAST_BUFFER, _LARGEST_KEPT = 1 << 12, 1 << 26  # bytes
+_MOST_STREAMS = 64
+_idle_lock = threading.Lock()
+_captured: list[Any] = []  # what a CUDA graph may use again at any time
+
+
+@functools.cache
+def _drivers() -> Callable[[int | None], Driver]:
+    if SIMULATED:
+        simulator = Simulator()
+        return lambda index: simulator
+    from .gpu import gpu  # It needs numba-cuda.
+
+    return gpu
+
+
+def driver_for(index: int | None) -> Driver:
+    """The device of that number, or without one Numba's current device."""
+    return _drivers()(index)
+
+
+def blocks_for(items: int, per_block: int = THREADS) -> int:
+    return -(-items // per_block)
+
+
+class Launcher:
+    """Take one with `borrow`, and `release` it when all of the call's work is queued.
+
+    A call's n-th scratch array reuses the n-th buffer of an earlier call on the same stream. The
+    stream runs them in order, and calls that overlap in time each have a launcher of their own.
+    """
+
+    def __init__(self, driver: Driver, stream: int, allocate: Allocate, home: Any) -> None:
+        self.driver, self.stream = driver, stream
+        self._allocate, self._home = allocate, home
+        self._buffers: list[tuple[int, int, Any]] = []  # size, address, owner
+        self._latest: dict[int, View] = {}  # of each buffer
+        self._used = 0
+        self._oversized: list[Any] = []
+
+    @classmethod
+    def borrow(cls, driver: Driver, stream: int, allocate: Allocate, capturing: bool) -> Self:
+        """`allocate` must be equal from call to call, for buffers to be reused."""
+        if capturing:
+            _captured.append(cls(driver, stream, allocate, None))
+            return cast(Self, _captured[-1])
+        key = allocate, stream, threading.get_ident() if stream == PER_THREAD_STREAM else 0
+        with _idle_lock:
+            home = driver.idle[key] = driver.idle.pop(key, [])  # Now it is the newest.
+            if home:
+                return cast(Self, home.pop())
+            if len(driver.idle) > _MOST_STREAMS:
+                del driver.idle[next(iter(driver.idle))]
+        return cls(driver, stream, allocate, key)
+
+    def release(self) -> None:
+        if self._home is not None:
+            self._used = 0
+            self._oversized.clear()
+            if (home := self.driver.idle.get(self._home)) is not None:
+                home.append(self)
+
+    def launch(self, kernel: Kernel, blocks: int, *args: Any) -> None:
+        if blocks:
+            self.driver.launch(self.stream, kernel, min(blocks, _MOST_BLOCKS), args)
+
+    def scratch(self, shape: Shape, dtype: DType) -> View:
+        """Memory until the call ends, aligned for wide accesses."""
+        slot = self._used
+        latest = self._latest.get(slot)
+        if latest is not None and latest.shape == shape and latest.dtype is dtype:
+            self._used += 1
+            return latest
+        size = math.prod(shape) * dtype.itemsize
+        if size > _LARGEST_KEPT:
+            address, owner = self._allocate(size)
+            self._oversized.append(owner)
+            return View(address, shape, None, dtype)
+        if slot == len(self._buffers) or self._buffers[slot][0] < size:
+            size = max(_LEAST_BUFFER, 1 << (size - 1).bit_length())
+            self._buffers[slot : slot + 1] = [(size, *self._allocate(size))]
+        self._used += 1
+        view = self._latest[slot] = View(self._buffers[slot][1], shape, None, dtype)
+        return view
+
+    def zeros(self, shape: Shape, dtype: DType) -> View:
+        view = self.scratch(shape, dtype)
+        if view.size:
+            self.driver.clear(self.stream, view.address, view.stop - view.start)
+        return view
+
+    def upload(self, host: Array) -> View:
+        """A copy until the call ends."""
+        return self.write(self.scratch(host.shape, host.dtype), host)
+
+    def write(self, view: View, host: Array) -> View:
+        if view.size:
+            self._refuse_capture("copy from the host, as for lists or for counts on the host")
+            self.driver.write(self.stream, view.address, np.ascontiguousarray(host))
+        return view
+
+    def download(self, view: View) -> Array:
+        """It waits for the stream. bfloat16 comes as float32."""
+        memory = np.empty(view.stop - view.start, np.uint8)
+        if view.size:
+            self._refuse_capture("read from the device, as for invalid='raise' or a ragged result")
+            self.driver.read(self.stream, view.start, memory)
+        host: Array = np.ndarray(
+            view.shape, view.dtype, memory, view.address - view.start, view.strides
+        )
+        if view.dtype == BFLOAT16:
+            return (host.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return host
+
+    def resident(self, host: Array) -> View:
+        """A copy of an array that never changes, for any stream, for as long as the array lives."""
+        return self.tables(host, lambda place: place(host))
+
+    def tables(self, key: Array, make: Callable[[Callable[[Array], View]], Tables]) -> Tables:
+        """What `make` builds of resident copies. It is called once while `key` lives."""
+        known, identity = self.driver.resident, id(key)
+        entry = known.get(identity)
+        if entry is None:
+            self._refuse_capture("place priors on the device: make the same call once before")
+            made = make(self._place)
+            self.driver.wait(self.stream)
+            life = weakref.ref(key, lambda _: known.pop(identity, None))
+            entry = known.setdefault(identity, (made, life))
+        if self._home is None:
+            _captured.append(entry[0])
+        return cast(Tables, entry[0])
+
+    def _place(self, host: Array) -> View:
+        address, owner = self.driver.allocate(host.nbytes) if host.size else (0, None)
+        return self.write(View(address, host.shape, None, host.dtype, owner), host)
+
+    def _refuse_capture(self, need: str) -> None:
+        if self._home is None:
+            raise ValueError(f"a CUDA graph is being captured, but this call has to {need}")

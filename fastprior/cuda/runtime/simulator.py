@@ -1,0 +1,70 @@
+"""Numba's simulator as a device. Its memory is the host's, and all work is done at once."""
+
+import ctypes
+import threading
+import warnings
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from ..._core.records import Array
+from .driver import Driver
+from .language import Kernel, SimulatedSpan, host_memory, simulate
+from .views import DType, Shape, View
+
+_lock = threading.Lock()
+
+
+class Simulator(Driver):
+    takes_other_libraries = False  # Their addresses are a real GPU's.
+    # It starts an operating-system thread for each CUDA thread.
+    blocks, threads = 2, 2
+
+    def view_of(self, array: Any) -> View:
+        address = array.__array_interface__["data"][0]
+        return View(address, tuple(array.shape), array.strides, array.dtype, array)
+
+    def stream_of(self, stream: Any) -> int:
+        return 0
+
+    def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:
+        return cuda.device_array(shape, dtype, stream=stream)
+
+    def allocate(self, size: int) -> tuple[int, Any]:
+        owner = np.full(size + 16, 0x7F, np.uint8)  # Huge both as an index and as a float.
+        return owner.ctypes.data + -owner.ctypes.data % 16, owner
+
+    def launch(self, stream: int, kernel: Kernel, blocks: int, args: tuple[Any, ...]) -> None:
+        # It runs one launch at a time, in NumPy, which warns where a GPU gives NaN.
+        with _lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            simulate(kernel.function, min(blocks, self.blocks), self.threads, _spans(args))
+
+    def write(self, stream: int, address: int, host: Array) -> None:
+        ctypes.memmove(address, host.ctypes.data, host.nbytes)
+
+    def read(self, stream: int, address: int, host: Array) -> None:
+        ctypes.memmove(host.ctypes.data, address, host.nbytes)
+
+    def copy(self, stream: int, address: int, source: int, size: int) -> None:
+        ctypes.memmove(address, source, size)
+
+    def clear(self, stream: int, address: int, size: int) -> None:
+        ctypes.memset(address, 0, size)
+
+    def wait(self, stream: int) -> None:
+        pass
+
+    def order(self, earlier: int, later: int) -> None:
+        pass
+
+
+def _spans(arg: Any) -> Any:
+    if type(arg) is View:
+        values = host_memory(arg.start, arg.stop, arg.dtype) if arg.size else np.empty(0, arg.dtype)
+        return SimulatedSpan(
+            values, (arg.address - arg.start) // arg.dtype.itemsize, *arg.fields[1:]
+        )
+    if isinstance(arg, tuple):
+        return tuple.__new__(type(arg), map(_spans, arg))
+    return arg

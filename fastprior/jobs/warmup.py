@@ -1,0 +1,64 @@
+"""Tiny calls that between them launch every kernel, so that each is compiled and cached."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._core.records import Array
+from .._inputs.arrays import Place
+from ..assign import Assigner
+from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
+from ..postprocess.decoding import decode, decode_points
+from ..postprocess.detection import detect
+from ..postprocess.suppression import nms
+from ..priors.layer import PriorBox
+from ..priors.presets import preset
+
+_BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
+
+
+def _priors(place: Place, boxes: Array) -> None:
+    preset("ssd300")
+    for dialect in ("opencv", "paddle"):
+        layer = PriorBox(1, image_size=1, dialect=dialect)
+        layer.generate(1, out=place.result(np.empty(layer.output_shape(1), boxes.dtype)))
+
+
+def _boxes(place: Place, boxes: Array) -> None:
+    given = place.result(boxes)
+    box_iou(given, given)
+    box_area(place.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
+    box_convert(given, "xyxy", "xywh")
+    offsets_from_counts(place.result(np.ones(1, np.int16)))
+
+
+def _assignment(place: Place, boxes: Array) -> None:
+    given, assigner = place.result(boxes), Assigner(boxes, variances=1, rule="caffe")
+    assigner._best_ious(place, boxes)
+    for kind in (np.int32, np.int64):
+        labels, counts = place.result(np.ones(2, kind)), place.result(np.array([2], kind))
+        assigner([given, given], [labels, labels])
+        assigner.sparse(given, labels, counts)
+
+
+def _inference(place: Place, boxes: Array) -> None:
+    given = place.result(boxes)
+    decode(boxes, given, variances=1)
+    decode_points(boxes, given, variances=1)
+    detect(boxes, given, given, variances=1, background=None)
+    many = np.tile(boxes, (600, 1))  # More than one block sorts.
+    nms(place.result(many), place.result(many[:, 0]), 0.5)
+
+
+JOBS: dict[str, Callable[[Place, Array], None]] = {
+    "priors": _priors,
+    "boxes": _boxes,
+    "assignment": _assignment,
+    "inference": _inference,
+}
+
+
+def warm(job: str, place: Place, dtype: Any) -> None:
+    with place:
+        JOBS[job](place, np.array(_BOXES, dtype))
