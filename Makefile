@@ -22,9 +22,7 @@ bench: .venv-peers/.installed
 	.venv-peers/bin/pytest bench -q --benchmark-quiet $(ARGS)
 
 bench-gpu: .venv-peers/.installed
-	.venv-peers/bin/pip install -q -e '.[cuda]'
-	.venv-peers/bin/pytest tests/peers -q
-	.venv-peers/bin/pytest bench/test_gpu.py -q --benchmark-quiet $(ARGS)
+	.venv-peers/bin/python -m fastprior.gpu_check $(ARGS)
 
 clean:
 	rm -rf .venv .venv-peers build

@@ -3,61 +3,28 @@
 Each builder does its set-up, then returns the call to time. The peer tests use them too.
 """
 
-import types
-
 import numpy as np
 
+from fastprior.gpu_check import peers
 
-def torchvision_assigner(priors, variances, rule="ssd", positive=0.5, negative=None, device="cpu"):
+
+def torchvision_assigner(priors, variances, rule="ssd", positive=0.5, negative=None):
     """Per image: box_iou, a matcher and BoxCoder, as in torchvision's SSD and RetinaNet."""
     import torch
-    from torchvision.models.detection._utils import BoxCoder, Matcher, SSDMatcher
-    from torchvision.ops import box_iou
 
-    anchors = torch.tensor(np.asarray(priors), device=device)
-    coder = BoxCoder(tuple(1 / variance for variance in variances))
-    if rule == "ssd":
-        matcher = SSDMatcher(positive)
-    else:
-        matcher = Matcher(positive, negative, allow_low_quality_matches=True)
-
-    def assign_image(boxes, labels):
-        """`matched` and `labels` for all priors, and deltas for the positive ones alone."""
-        classes = torch.zeros(len(anchors), dtype=labels.dtype, device=device)
-        if not len(boxes):
-            return torch.full((len(anchors),), -1, device=device), classes, torch.zeros((0, 4))
-        matched = matcher(box_iou(boxes, anchors))
-        positives = torch.where(matched >= 0)[0]
-        rows = matched[positives]
-        classes[positives] = labels[rows]
-        return matched, classes, coder.encode_single(boxes[rows], anchors[positives])
+    assign = peers.assignment(torch.tensor(np.asarray(priors)), variances, rule, positive, negative)
 
     def prepare(boxes, labels):
-        images = [
-            [torch.tensor(part, device=device) for part in pair]
-            for pair in zip(boxes, labels, strict=True)
-        ]
-        return lambda: [assign_image(*image) for image in images]
+        images = [list(map(torch.tensor, pair)) for pair in zip(boxes, labels, strict=True)]
+        return lambda: [assign(*image) for image in images]
 
     return prepare
 
 
-def torchvision_detect(priors, deltas, scores, monkeypatch):
-    """SSD.postprocess_detections with the class's defaults, less its softmax."""
+def torchvision_detect(priors, deltas, scores):
     import torch
-    from torchvision.models.detection import ssd
 
-    monkeypatch.setattr(ssd.F, "softmax", lambda scores, dim: scores)
-    model = types.SimpleNamespace(
-        box_coder=ssd.det_utils.BoxCoder((10.0, 10.0, 5.0, 5.0)),
-        score_thresh=0.01,
-        nms_thresh=0.45,
-        topk_candidates=400,
-        detections_per_img=200,
-    )
-    head = {"bbox_regression": torch.as_tensor(deltas), "cls_logits": torch.as_tensor(scores)}
-    anchors = [torch.tensor(priors.boxes, device=head["cls_logits"].device)] * len(deltas)
-    return lambda: ssd.SSD.postprocess_detections(model, head, anchors, [(300, 300)] * len(deltas))
+    return peers.detect(torch.tensor(priors.boxes), *map(torch.as_tensor, (deltas, scores)))
 
 
 def dali_assigner(priors, variances, batch_size, threads, positive=0.5):

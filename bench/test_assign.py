@@ -52,7 +52,7 @@ def test_floor(job, measure, side):
 def test_matching_alone(job, measure):
     """The kernel that finds the matches, without checks or output."""
     assigner = fastprior.Assigner(job.priors)
-    batch = assigner._checked(HOST, Ragged(*job.batch)).batch
+    batch = assigner._gathered(HOST, Ragged(*job.batch)).batch
     measure(job.title, "matching alone", lambda: cpu.match(assigner._index, assigner._rule, batch))
 
 

@@ -109,7 +109,7 @@ def test_detect(measure, kind):
 
 
 @pytest.mark.parametrize("kind", ["trained", "untrained"])
-def test_torchvision_postprocess(measure, monkeypatch, kind):
+def test_torchvision_postprocess(measure, kind):
     pytest.importorskip("torchvision")
     priors = fastprior.preset("ssd300-torchvision")
     deltas, scores = head_outputs(priors, kind)
@@ -119,5 +119,5 @@ def test_torchvision_postprocess(measure, monkeypatch, kind):
         np.testing.assert_array_equal(found[0]["labels"], expected.labels)
         np.testing.assert_allclose(found[0]["boxes"], expected.boxes, atol=1e-3)
 
-    call = peers.torchvision_detect(priors, deltas, scores, monkeypatch)
+    call = peers.torchvision_detect(priors, deltas, scores)
     measure(detect_job(kind, scores), "torchvision", call, check)

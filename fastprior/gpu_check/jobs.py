@@ -1,0 +1,133 @@
+"""The jobs that are checked and timed, on synthetic inputs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.records import Array
+from ..assign import Assigner
+from ..boxes import box_iou
+from ..io.annotations import stretched
+from ..io.synthetic import synthetic_annotations
+from ..postprocess.decoding import decode
+from ..postprocess.detection import detect
+from ..postprocess.suppression import nms
+from ..priors.layer import PriorBox
+from ..priors.presets import preset
+from ..priors.prior_set import PriorSet
+from . import peers
+
+
+class Job(NamedTuple):
+    """Its functions take `inputs` as arrays of one kind, on one device."""
+
+    inputs: tuple[Array, ...]
+    ours: Callable[..., Any]
+    takes_out: bool = True  # Those that do can also be captured in a graph.
+    peer: Callable[..., Callable[[], Any]] | None = None
+    # Whether the peer's result, a tensor or a list of them, agrees with ours on the host.
+    agrees: Callable[[Any, Any], bool] = lambda theirs, ours: np.allclose(
+        theirs.cpu(), ours, atol=1e-3
+    )
+
+
+def _scattered(count: int, seed: int, largest: int = 128) -> Array:
+    random = np.random.default_rng(seed)
+    corners = random.uniform(0, 800 - largest, (count, 2))
+    return np.hstack([corners, corners + random.uniform(8, largest, (count, 2))]).astype("float32")
+
+
+def _assignment(priors: PriorSet, rule: Any, boxes: Array, labels: Array, counts: Array) -> Job:
+    def peer(boxes: Any, labels: Any, _: Any) -> Callable[[], Any]:
+        assign = peers.assignment(boxes.new_tensor(priors.boxes), priors.variances, rule)
+        images = list(zip(boxes.split(counts.tolist()), labels.split(counts.tolist()), strict=True))
+        return lambda: [assign(*image) for image in images]
+
+    def agrees(theirs: Any, ours: Any) -> bool:
+        # On CUDA, torchvision lets a race decide between boxes that want one prior.
+        differing = np.stack([image[0].cpu() for image in theirs]) != ours.matched
+        return bool(differing.sum() <= len(boxes) // 4)
+
+    return Job(
+        (boxes, labels, counts), Assigner(priors, rule=rule, invalid="skip"), True, peer, agrees
+    )
+
+
+def _ordinary(name: Any, rule: Any, images: int) -> Job:
+    priors = preset(name)
+    data = stretched(synthetic_annotations(images), priors)
+    return _assignment(priors, rule, data.boxes, data.labels, data.counts)
+
+
+def _crowded(images: int, boxes: int) -> Job:
+    batch = _scattered(images * boxes, 0, 48), np.ones(images * boxes, "int64")
+    return _assignment(preset("retinanet"), "retinanet", *batch, np.full(images, boxes))
+
+
+def _iou(rows: int, columns: int) -> Job:
+    return Job((_scattered(rows, 0), _scattered(columns, 1)), box_iou, True, peers.box_iou)
+
+
+def _priors(cells: int) -> Job:
+    layer = PriorBox(30, 60, 2, image_size=8 * cells)
+
+    def ours(buffer: Any, out: Any = None) -> Any:
+        return layer.generate(cells, out=buffer)
+
+    return Job((np.zeros(layer.output_shape(cells), "float32"),), ours)
+
+
+def _head(priors: PriorSet, images: int) -> tuple[Array, Array]:
+    """Deltas, and probabilities in which the background usually wins."""
+    random = np.random.default_rng(0)
+    scores = np.exp(1.5 * random.standard_normal((images, len(priors), 81), "float32"))
+    scores[..., 0] *= 8000
+    deltas = random.standard_normal((images, len(priors), 4), "float32")
+    return deltas, scores / scores.sum(axis=-1, keepdims=True)
+
+
+def _decode(images: int) -> Job:
+    priors = preset("ssd300-torchvision")
+
+    def peer(deltas: Any) -> Callable[[], Any]:
+        return peers.decode(deltas.new_tensor(priors.boxes), deltas)
+
+    return Job(_head(priors, images)[:1], partial(decode, priors), True, peer)
+
+
+def _nms(count: int) -> Job:
+    scores = np.random.default_rng(0).permutation(count).astype("float32")
+
+    def agrees(theirs: Any, ours: Any) -> bool:
+        # On CUDA its IoU is fused, and so may round across the threshold.
+        return len(np.setxor1d(theirs.cpu(), ours)) <= count // 1000
+
+    calls = partial(nms, iou_threshold=0.5), False, partial(peers.nms, threshold=0.5)
+    return Job((_scattered(count, 0), scores), *calls, agrees)
+
+
+def _detect(images: int) -> Job:
+    priors = preset("ssd300-torchvision")
+
+    def peer(deltas: Any, scores: Any) -> Callable[[], Any]:
+        return peers.detect(deltas.new_tensor(priors.boxes), deltas, scores)
+
+    def agrees(theirs: Any, ours: Any) -> bool:
+        return np.array_equal(np.hstack([image["scores"].cpu() for image in theirs]), ours.scores)
+
+    return Job(_head(priors, images), partial(detect, priors, background=0), False, peer, agrees)
+
+
+# A title, what makes the job, its sizes, and its sizes under --small.
+JOBS: list[tuple[str, Callable[..., Job], tuple[int, ...], tuple[int, ...]]] = [
+    ("assign, SSD300 x {}", partial(_ordinary, "ssd300", "ssd"), (64,), (2,)),
+    ("assign, RetinaNet x {}", partial(_ordinary, "retinanet", "retinanet"), (256,), (1,)),
+    ("assign, RetinaNet, {} x {:,} boxes", _crowded, (4, 1000), (1, 40)),
+    ("box_iou, {:,} x {:,}", _iou, (10_000, 20_000), (40, 1100)),
+    ("priors, a {0} x {0} map", _priors, (4096,), (33,)),
+    ("decode, SSD300 x {}", _decode, (64,), (2,)),
+    ("nms, {:,} boxes", _nms, (5000,), (1100,)),
+    ("detect, SSD300 x {}", _detect, (32,), (1,)),
+]
