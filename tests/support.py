@@ -62,11 +62,12 @@ class Backend:
     def fetch(self, result):
         return SimpleNamespace(**{name: self.get(part) for name, part in vars(result).items()})
 
-    def buffer(self, shape, dtype):
-        """A poisoned array in the middle of a larger one."""
+    def buffer(self, shape, dtype, skew=0):
+        """A poisoned array in the middle of a larger one, `skew` elements past an aligned place."""
         size = math.prod(shape)
-        poison = np.full((size + 2 * GUARD) * np.dtype(dtype).itemsize, POISON, np.uint8)
+        poison = np.full((size + 2 * GUARD + skew) * np.dtype(dtype).itemsize, POISON, np.uint8)
         whole = self.put(poison.view(dtype))
+        whole = whole[skew:]
         self._guarded.append(whole)
         return (
             whole[GUARD : GUARD + size].reshape(shape) if size else self.put(np.empty(shape, dtype))
@@ -83,6 +84,18 @@ class Backend:
         for whole in self._guarded:
             assert self.untouched(whole[:GUARD])
             assert self.untouched(whole[len(whole) - GUARD :])
+
+
+def driver_calls(call):
+    """What a second call asks of a driver that counts. A read-back must be small."""
+    import standin_gpu
+
+    call()
+    standin_gpu.reset()
+    call()
+    counts = standin_gpu.stats()["driver"]
+    assert counts.get("d2h_bytes", 0) <= 1024
+    return {name: n for name, n in counts.items() if "bytes" not in name and name != "frees"}
 
 
 def recorded(name, keep=lambda case: True):

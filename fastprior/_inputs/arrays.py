@@ -338,4 +338,4 @@ def whole_numbers(name: str, host: Array, otherwise: int | None = None) -> Array
 
 def may_be_fractional(dtype: DType) -> bool:
     """Or too large for int64."""
-    return dtype.kind == "f" or dtype in (UINT64, BFLOAT16)
+    return dtype.kind in "fV" or dtype == UINT64  # bfloat16 is of kind V.

@@ -23,6 +23,7 @@ from .arrays import (
 from .counts import check_count_layout, host_offsets
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
+_LABELS = {INT32, INT64}
 
 
 class Gathered(NamedTuple):
@@ -90,6 +91,8 @@ class Ragged:
         A label that is no whole number becomes `unusable_label`; on the host, if `raises`, it is
         an error. Counts on a GPU that do not fit the boxes show in the last offset.
         """
+        if not self._per_image and (quick := self._as_they_are(place, dtype)):
+            return quick
         boxes, labels = self._boxes, self._labels
         if not self._plain:
             boxes = self._views(place, "boxes", boxes, _boxes)
@@ -101,27 +104,43 @@ class Ragged:
                     f"{self._named('labels', labels)[image][0]} must have shape ({length},), "
                     f"one for each box; got {tuple(part.shape)}"
                 )
-        total, views = sum(lengths), [*boxes, *labels]
-        if total > MOST_BOXES:
-            raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
-        if self._counts is None:
-            offsets = place.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
-        elif place.is_host or is_on_host("counts", self._counts):
-            offsets = host_offsets(self._counts)
-            if offsets[-1] != total:
-                raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
-            offsets = place.upload(offsets)
-        else:
-            views.append(place.view("counts", self._counts))
-            check_count_layout(views[-1])
-            offsets = place.offsets_of(views[-1], total)
+        views = [*boxes, *labels]
+        offsets = self._offsets(place, lengths, views)
         if not labels:
-            joined = place.ones(total)
+            joined = place.ones(sum(lengths))
         else:
             if place.is_host:
                 labels = _whole(labels, offsets, None if raises else unusable_label)
             joined = _join(place, labels, _label_type(labels), unusable_label)
         return Gathered(Batch(_join(place, boxes, dtype), joined, offsets), views)
+
+    def _as_they_are(self, place: Place, dtype: DType) -> Gathered | None:
+        """The usual batch, whose general checks would take longer than a GPU takes over it."""
+        if not self._labels or getattr(self._boxes[0], "ndim", 0) != 2:
+            return None
+        views = [place.view("boxes", self._boxes[0]), place.view("labels", self._labels[0])]
+        boxes, labels = views
+        if boxes.shape != (*labels.shape, 4) or boxes.dtype != dtype or labels.dtype not in _LABELS:
+            return None
+        offsets = self._offsets(place, labels.shape, views)
+        batch = Batch(place.convert(boxes, dtype), place.convert(labels, labels.dtype), offsets)
+        return Gathered(batch, views)
+
+    def _offsets(self, place: Place, lengths: Sequence[int], views: list[Array]) -> Array:
+        """Counts on a GPU join the `views`."""
+        total = sum(lengths)
+        if total > MOST_BOXES:
+            raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
+        if self._counts is None:
+            return place.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
+        if not (place.is_host or is_on_host("counts", self._counts)):
+            views.append(place.view("counts", self._counts))
+            check_count_layout(views[-1])
+            return place.offsets_of(views[-1], total)
+        offsets = host_offsets(self._counts)
+        if offsets.item(-1) != total:
+            raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
+        return place.upload(offsets)
 
 
 def _label_type(views: Sequence[Array]) -> DType:
@@ -169,10 +188,12 @@ def _is_list_of_images(boxes: Any) -> bool:
     if not isinstance(boxes, list | tuple) or not boxes:
         return False
     first = boxes[0]
-    if hasattr(first, "ndim"):
-        return bool(first.ndim > 1 or (first.ndim == 1 and len(first) == 0))
     if not isinstance(first, list | tuple):
-        return False
+        described = (
+            None if hasattr(first, "shape") else getattr(first, "__cuda_array_interface__", None)
+        )
+        shape = tuple(described["shape"] if described else getattr(first, "shape", ()))
+        return len(shape) > 1 or shape == (0,)
     return not first or isinstance(first[0], list | tuple) or getattr(first[0], "ndim", 0) > 0
 
 

@@ -17,9 +17,12 @@ def check_count_layout(view: Array) -> None:
 
 
 def host_offsets(counts: Any) -> Array:
-    host = to_host("counts", counts)
-    check_count_layout(host)
-    whole, offsets = whole_numbers("counts", host), np.empty(len(host) + 1, INT64)
+    whole = counts
+    if not (type(counts) is np.ndarray and counts.dtype is INT64 and counts.strides == (8,)):
+        host = to_host("counts", counts)
+        check_count_layout(host)
+        whole = np.array(whole_numbers("counts", host))
+    offsets = np.empty(len(whole) + 1, INT64)
     if (image := fill_offsets(whole, offsets, types=INT64)) >= 0:
         problem = "must not be negative" if whole[image] < 0 else "must sum to less than 2**63"
         raise ValueError(f"counts {problem}; got {whole[image]} for image {image}")

@@ -170,10 +170,15 @@ class _NumbaDevice(Place):
             ) from None
         return result, self._driver.view_of(result)
 
-    def buffer(self, name: str, out: Any) -> Array:
-        return (
-            self.view(name, out) if hasattr(out, "__cuda_ndarray__") else super().buffer(name, out)
-        )
+    def checked_output(
+        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
+    ) -> tuple[Any, Array]:
+        if hasattr(out, "__cuda_ndarray__"):  # Of the checks, only these can fail for it.
+            view = self.view(name, out)
+            fits = view.shape == shape and view.dtype == dtype and view.is_contiguous
+            if fits and not self.overlaps(view, inputs):
+                return out, view
+        return super().checked_output(name, out, shape, dtype, inputs)
 
     def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
         can_refuse = not (hasattr(value, "__cuda_ndarray__") or is_tensor(value))

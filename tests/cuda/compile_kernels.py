@@ -51,7 +51,7 @@ class CompileOnly(Simulator):
             if key not in self.compiled:
                 self.compiled[key], _ = cuda.compile_ptx(kernel.function, key[1], cc=CAPABILITY)
         if name_of(kernel) == "detection._merge":  # Or there would be nothing to write.
-            self.write(stream, args[-1].counts.address, np.ones(1, "int64"))
+            self.write(stream, args[-1].counts.address, np.int64(1).tobytes())
 
     def allocate(self, size):
         address, owner = super().allocate(size)

@@ -1,4 +1,7 @@
-"""Streams and waiting, which only a GPU can show. Needs the cuda extra beside the peers."""
+"""PyTorch's and CuPy's CUDA arrays: layouts, streams, waiting and graphs."""
+
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,7 +9,12 @@ import torch
 
 import fastprior
 
+from ..support import driver_calls
+
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+# A driver that counts its calls runs none of PyTorch's own kernels.
+COUNTED = importlib.util.find_spec("standin_gpu") is not None
+needs_hardware = pytest.mark.skipif(COUNTED, reason="needs PyTorch's own kernels")
 BOXES = np.float32([[0.1, 0.1, 0.4, 0.5], [0.5, 0.2, 0.9, 0.9]])
 
 
@@ -15,6 +23,7 @@ def assigner():
     return fastprior.Assigner(fastprior.preset("ssd300"), invalid="skip")
 
 
+@needs_hardware
 def test_a_dense_call_queues_on_the_current_stream_and_does_not_wait(assigner):
     source, stream = torch.tensor(BOXES, device="cuda"), torch.cuda.Stream()
     boxes = torch.zeros_like(source)
@@ -36,3 +45,73 @@ def test_cupy_on_a_stream_of_its_own(assigner):
         sparse = assigner.sparse(cupy.asarray(BOXES, order="F"))
         assert isinstance(sparse.prior, cupy.ndarray)
         np.testing.assert_array_equal(sparse.prior.get(), assigner.sparse(BOXES).prior)
+
+
+def on_gpu(array):
+    return torch.as_tensor(array).cuda()
+
+
+@pytest.mark.parametrize("kind", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_transposed_head_with_a_gradient_on_a_side_stream(kind):
+    priors = fastprior.preset("mobilenet-ssd")
+    head = torch.rand(2, 7, len(priors), generator=torch.manual_seed(0)).to(kind)
+
+    def results(head):
+        deltas, scores = head.transpose(1, 2)[..., :4], head.transpose(1, 2)[..., 4:]
+        found = fastprior.detect(priors, deltas, scores, background=0, max_detections=9)
+        expanded = fastprior.decode(priors, deltas[:1].expand(3, -1, -1))
+        return [
+            x.cpu() for x in (fastprior.decode(priors, deltas), expanded, *vars(found).values())
+        ]
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        found = results(head.cuda().requires_grad_())
+    assert all(map(torch.equal, found, results(head)))
+
+
+def test_work_is_queued_on_the_current_stream_from_any_thread(assigner):
+    def matched(shift):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            boxes = on_gpu(0 * BOXES)
+            boxes.copy_(torch.tensor(BOXES + shift), non_blocking=True)
+            return assigner([boxes, boxes[:1]]).matched.cpu()
+
+    shifts = np.float32([0, 0.02, 0.04, 0.06])
+    with ThreadPoolExecutor(2) as pool:
+        for shift, found in zip(shifts, pool.map(matched, shifts), strict=True):
+            np.testing.assert_array_equal(
+                found, assigner([BOXES + shift, BOXES[:1] + shift]).matched
+            )
+
+
+def test_a_host_tensor_among_device_tensors_is_named(assigner):
+    for images in ([on_gpu(BOXES), torch.tensor(BOXES)], [torch.tensor(BOXES), on_gpu(BOXES)]):
+        with pytest.raises(ValueError, match=r"boxes of image 1 is on .*, but boxes of image 0"):
+            assigner(images)
+
+
+def test_while_capturing_only_launches_are_allowed(assigner, monkeypatch):
+    batch = on_gpu(BOXES), on_gpu([3, 4]), on_gpu([1, 1])
+    out = assigner(*batch)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    for call, cause in [
+        (lambda: assigner(*batch[:2], [1, 1], out=out), "copy from the host"),
+        (lambda: assigner.sparse(*batch), "read from the device"),
+        (lambda: fastprior.decode(fastprior.preset("ssd300"), out.deltas), "same call once before"),
+    ]:
+        with pytest.raises(ValueError, match=f"graph is being captured.*{cause}"):
+            call()
+    if COUNTED:
+        assert driver_calls(lambda: assigner(*batch, out=out)) == {"launches": 3}
+
+
+@needs_hardware
+def test_a_graph_replays_with_new_boxes_and_counts(assigner):
+    boxes, labels, counts = on_gpu(BOXES), on_gpu([3, 4]), on_gpu([1, 1])
+    out, graph = assigner(boxes, labels, counts), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        assigner(boxes, labels, counts, out=out)
+    boxes.copy_(torch.tensor(BOXES / 2))
+    counts.copy_(torch.tensor([0, 1]))
+    graph.replay()
+    np.testing.assert_array_equal(out.labels.cpu(), assigner(BOXES[:1] / 2, [3], [0, 1]).labels)

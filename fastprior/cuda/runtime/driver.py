@@ -20,12 +20,12 @@ class Driver(abc.ABC):
         self.resident: dict[int, tuple[Any, Any]] = {}
         self.idle: dict[Any, list[Any]] = {}  # launchers, by stream
 
+    @abc.abstractmethod
     def enter(self) -> bool:
         """Make this the thread's device. If that changed anything, `leave` must follow."""
-        return False
 
-    def leave(self) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def leave(self) -> None: ...
 
     @abc.abstractmethod
     def view_of(self, array: Any) -> View:
@@ -47,8 +47,7 @@ class Driver(abc.ABC):
     def launch(self, stream: int, kernel: Kernel, blocks: int, args: tuple[Any, ...]) -> None: ...
 
     @abc.abstractmethod
-    def write(self, stream: int, address: int, host: Array) -> None:
-        """`host` is contiguous, and may be changed as soon as this returns."""
+    def write(self, stream: int, address: int, data: bytes) -> None: ...
 
     @abc.abstractmethod
     def read(self, stream: int, address: int, host: Array) -> None:

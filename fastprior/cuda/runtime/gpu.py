@@ -92,9 +92,9 @@ class Gpu(Driver):
         function, threads, table = variant.function, kernel.threads, PARAMETERS.table
         _checked(api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0))
 
-    def write(self, stream: int, address: int, host: Array) -> None:
+    def write(self, stream: int, address: int, data: bytes) -> None:
         # From pageable memory the driver takes a copy before it returns.
-        _checked(api.cuMemcpyHtoDAsync(address, host, host.nbytes, stream))
+        _checked(api.cuMemcpyHtoDAsync(address, data, len(data), stream))
 
     def read(self, stream: int, address: int, host: Array) -> None:
         # Into pageable memory it returns only once the copy is complete.

@@ -116,15 +116,17 @@ class Launcher:
 
     def write(self, view: View, host: Array) -> View:
         if view.size:
-            self._refuse_capture("copy from the host, as for lists or for counts on the host")
-            self.driver.write(self.stream, view.address, np.ascontiguousarray(host))
+            if self._home is None:
+                raise _in_capture("copy from the host, as for lists or for counts on the host")
+            self.driver.write(self.stream, view.address, host.tobytes())
         return view
 
     def download(self, view: View) -> Array:
         """It waits for the stream. bfloat16 comes as float32."""
         memory = np.empty(view.stop - view.start, np.uint8)
         if view.size:
-            self._refuse_capture("read from the device, as for invalid='raise' or a ragged result")
+            if self._home is None:
+                raise _in_capture("read from the device, as for invalid='raise' or a ragged result")
             self.driver.read(self.stream, view.start, memory)
         host: Array = np.ndarray(
             view.shape, view.dtype, memory, view.address - view.start, view.strides
@@ -142,7 +144,8 @@ class Launcher:
         known, identity = self.driver.resident, id(key)
         entry = known.get(identity)
         if entry is None:
-            self._refuse_capture("place priors on the device: make the same call once before")
+            if self._home is None:
+                raise _in_capture("place priors on the device: make the same call once before")
             made = make(self._place)
             self.driver.wait(self.stream)
             life = weakref.ref(key, lambda _: known.pop(identity, None))
@@ -155,6 +158,6 @@ class Launcher:
         address, owner = self.driver.allocate(host.nbytes) if host.size else (0, None)
         return self.write(View(address, host.shape, None, host.dtype, owner), host)
 
-    def _refuse_capture(self, need: str) -> None:
-        if self._home is None:
-            raise ValueError(f"a CUDA graph is being captured, but this call has to {need}")
+
+def _in_capture(need: str) -> ValueError:
+    return ValueError(f"a CUDA graph is being captured, but this call has to {need}")

@@ -21,6 +21,12 @@ class Simulator(Driver):
     # It starts an operating-system thread for each CUDA thread.
     blocks, threads = 2, 2
 
+    def enter(self) -> bool:
+        return False
+
+    def leave(self) -> None:
+        pass
+
     def view_of(self, array: Any) -> View:
         address = array.__array_interface__["data"][0]
         return View(address, tuple(array.shape), array.strides, array.dtype, array)
@@ -40,8 +46,8 @@ class Simulator(Driver):
         with _lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             simulate(kernel.function, min(blocks, self.blocks), self.threads, _spans(args))
 
-    def write(self, stream: int, address: int, host: Array) -> None:
-        ctypes.memmove(address, host.ctypes.data, host.nbytes)
+    def write(self, stream: int, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
 
     def read(self, stream: int, address: int, host: Array) -> None:
         ctypes.memmove(host.ctypes.data, address, host.nbytes)

@@ -1,0 +1,69 @@
+"""Launches, allocations, copies and waits, under a driver that counts them."""
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import fastprior
+
+from .. import samples
+from ..support import driver_calls
+
+pytest.importorskip("standin_gpu", reason="needs a driver that counts its calls")
+BOXES = samples.lattice_boxes(np.random.default_rng(0), 40).astype("float32")
+PRIORS = fastprior.PriorSet(BOXES, image_size=20, normalized=False, variances=0.1)
+COUNTS = np.array([30, 0, 10])
+put = cuda.to_device
+
+
+def batch(form):
+    labels = np.arange(1, 41, dtype="float32" if form == "float labels" else "int64")
+    if form == "lists":
+        return [list(map(put, np.split(part, 20))) for part in (BOXES, labels)]
+    return put(BOXES), put(labels), COUNTS if form == "host counts" else put(COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("form", "settings", "expected"),
+    [
+        ("host counts", {}, {"launches": 2, "h2d": 1}),
+        ("host counts", {"rule": "retinanet"}, {"launches": 2, "h2d": 1}),
+        ("host counts", {"rule": "caffe"}, {"launches": 3, "h2d": 1}),
+        ("device counts", {}, {"launches": 3}),
+        ("float labels", {}, {"launches": 4}),
+        ("lists", {}, {"launches": 4, "h2d": 3}),
+        ("device counts", {"invalid": "raise"}, {"launches": 4, "d2h": 1}),
+        ("lists", {"invalid": "raise"}, {"launches": 5, "h2d": 3, "d2h": 1}),
+    ],
+    ids=str,
+)
+def test_dense(form, settings, expected):
+    assigner, given = fastprior.Assigner(PRIORS, **{"invalid": "skip", **settings}), batch(form)
+    out = assigner(*given)
+    assert driver_calls(lambda: assigner(*given, out=out)) == expected
+
+
+def test_sparse_matches_once_and_reads_back_once():
+    assigner, given = fastprior.Assigner(PRIORS), batch("host counts")
+    expected = {"launches": 4, "h2d": 1, "memset": 1, "d2h": 1, "allocations": 5}
+    assert driver_calls(lambda: assigner.sparse(*given)) == expected
+
+
+def test_calls_with_out_are_one_launch():
+    boxes, layer = put(BOXES), fastprior.PriorBox(3, image_size=9)
+    for call in (
+        lambda out: fastprior.box_iou(boxes, PRIORS, out=out),
+        lambda out: fastprior.decode(PRIORS, boxes, out=out),
+        lambda out: fastprior.decode_points(PRIORS, boxes, out=out),
+        lambda out: layer.generate(4, device="cuda", out=out),
+    ):
+        out = call(None)
+        assert driver_calls(lambda call=call, out=out: call(out)) == {"launches": 1}
+
+
+def test_inference_reads_back_once_and_allocates_only_results():
+    boxes, scores = put(BOXES), put(BOXES[:, 0].copy())
+    expected = {"launches": 3, "memset": 2, "d2h": 1, "d2d": 1, "allocations": 1}
+    assert driver_calls(lambda: fastprior.nms(boxes, scores, 0.5)) == expected
+    expected = {"launches": 8, "memset": 1, "h2d": 2, "d2h": 1, "allocations": 5}
+    assert driver_calls(lambda: fastprior.detect(PRIORS, boxes, boxes, background=0)) == expected

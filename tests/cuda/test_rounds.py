@@ -1,0 +1,78 @@
+"""Inputs that pass each kernel's inner sizes. For the simulator the sizes are made small."""
+
+import numpy as np
+import pytest
+
+import fastprior
+from fastprior.cuda import detection, rules, screening, search, sort, suppression
+from fastprior.cuda.runtime.language import SIMULATED
+
+from .. import oracles, samples
+from ..support import Backend, assert_same_bits
+
+SMALL = {
+    sort: {"_RUN": 4, "_WAYS": 3},
+    suppression: {"_CHUNK": 64, "_GROUP": 32, "_TILE": 32},
+    screening: {"_LIST": 6, "_SLICE": 16, "_BINS": 16},
+    detection: {"_ROUND": 4},
+    search: {"_TWIGS": 2, "_TILES": 32},
+    rules: {"_STAGE": 4},
+}
+
+
+@pytest.fixture
+def device(monkeypatch):
+    for module, sizes in SMALL.items() if SIMULATED else ():
+        for name, size in sizes.items():
+            monkeypatch.setattr(module, name, size)
+    return Backend("cuda")
+
+
+@pytest.mark.parametrize("kind", ["scattered", "chain"])
+def test_nms_over_several_merges_and_chunks(device, kind):
+    count, random = 150 if SIMULATED else 8400, np.random.default_rng(0)
+    boxes = samples.irregular_boxes(random, count, extent=int(count**0.5)).astype("float32")
+    scores, classes = random.random(count, "float32").round(2), random.integers(2, size=count)
+    if kind == "chain":  # Each box hangs on the one before it.
+        chain = np.arange(count // 16)
+        boxes[chain], scores[chain], classes[chain] = (
+            chain[:, None] * [1, 0, 1, 0] + [0, -9, 4, -8],
+            2,
+            0,
+        )
+    kept = fastprior.nms(device.put(boxes), device.put(scores), 0.4, classes=device.put(classes))
+    assert device.get(kept).tolist() == oracles.nms(boxes, scores, 0.4, classes)
+
+
+@pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.parametrize(("top_k", "most"), [(10**6, 5), (10**6, 300), (2, 5)])
+def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most, ties):
+    """The first pass keeps too few, and a class has more candidates than its list holds."""
+    count, random = 40 if SIMULATED else 2600, np.random.default_rng(0)
+    priors = samples.irregular_boxes(random, count, extent=60).astype("float32")
+    scores = random.uniform(0, 0.5, (2, count, 3)).astype("float32")
+    priors[: count // 2] = priors[0]
+    scores[0, : count // 2] += 0.5
+    scores = scores.round(1) if ties else scores
+    options = {"background": 2, "score_threshold": 0.05, "iou_threshold": 0.3, "top_k": top_k}
+    options["max_detections"] = most
+    deltas = np.zeros((2, count, 4), "float32")
+    found = fastprior.detect(priors, device.put(deltas), device.put(scores), variances=1, **options)
+    boxes = fastprior.decode(priors, deltas[0], variances=1)
+    for image, own in zip(map(device.fetch, found), scores, strict=True):
+        assert (image.labels.tolist(), image.prior.tolist()) == oracles.detect(
+            boxes, own, **options
+        )
+
+
+@pytest.mark.parametrize("rule", ["ssd", "retinanet", "caffe"])
+def test_a_search_that_opens_every_twig(device, rule):
+    """The box lies inside all the priors, which tie but for rounding."""
+    count, random = 900 if SIMULATED else 270_000, np.random.default_rng(0)
+    corners = random.random((count, 2), "float32")
+    priors = np.hstack([corners, corners + 10])
+    boxes = np.float32(
+        [[4, 4, 5, 5]] * 2 + ([[3, 3, 6, 6 + i / 8] for i in range(4)] if SIMULATED else [])
+    )
+    targets = fastprior.Assigner(priors, variances=1, rule=rule)(device.put(boxes))
+    assert_same_bits(device.get(targets.matched), oracles.match(priors, boxes, rule))
