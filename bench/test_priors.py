@@ -33,6 +33,24 @@ def test_a_large_map(measure, size, side):
     measure(f"Priors, a {cells} x {cells} map", side, call, check)
 
 
+@pytest.mark.parametrize("side", ["tuned", "mirror"])
+@pytest.mark.parametrize(
+    ("dialect", "dtype"),
+    [("bigdl", "float32"), ("bigdl", "float64"), ("mindspore", "float32"), ("bolt", "float32")],
+)
+def test_each_nest(measure, size, dialect, dtype, side):
+    cells = size(512, 8)
+    layer = fastprior.PriorBox(30, 60, [2, 3], image_size=8 * cells, dialect=dialect)
+    expected = layer.generate(cells, dtype=dtype)
+    out = np.zeros_like(expected)
+    call = {
+        "tuned": lambda: layer.generate(cells, out=out),
+        "mirror": lambda: fastprior.mirror.prior_box(layer, cells, out),
+    }[side]
+    job = f"Priors, a {cells} x {cells} map, {dialect} in {dtype}"
+    measure(job, side, call, lambda result: np.testing.assert_array_equal(result, expected))
+
+
 @pytest.fixture
 def layers():
     return [

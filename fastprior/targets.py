@@ -1,12 +1,15 @@
 """Results with several parts. Their arrays are of the inputs' kind, on the inputs' device."""
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self, cast
+from typing import Any, Generic, Self, cast
 
 import numpy as np
 
+from ._core.records import Array
 from ._inputs.arrays import INT64, locate, named_place, to_host
+from ._inputs.kinds import AnyArray, Part
 
 
 class _Result:
@@ -26,18 +29,21 @@ class _Result:
                 object.__setattr__(self, name, place.result(value) if on_device else value)
 
 
-class _Ragged(_Result):
+class _Ragged(_Result, Generic[Part]):
     """The first field is `offsets`, and the others have a row for each item."""
 
-    offsets: Any
+    offsets: Part
 
     @property
-    def counts(self) -> Any:
+    def counts(self) -> Part:
         """Rows per image."""
-        return _like(self.offsets, np.diff(to_host("offsets", self.offsets)))
+        return cast(Part, _like(self.offsets, np.diff(to_host("offsets", self.offsets))))
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return len(cast(Array, self.offsets)) - 1
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, image: int) -> Self:
         """One image's rows, as views."""
@@ -45,59 +51,76 @@ class _Ragged(_Result):
         if not -len(self) <= image < len(self):
             raise IndexError(f"image {image} is outside a batch of {len(self)}")
         image %= len(self)
-        start, stop = to_host("offsets", self.offsets[image : image + 2]).tolist()
+        start, stop = to_host("offsets", cast(Array, self.offsets)[image : image + 2]).tolist()
         rows = (part[start:stop] for part in list(vars(self).values())[1:])
         kind: Any = type(self)
         return cast(Self, kind(_like(self.offsets, np.array([0, stop - start], INT64)), *rows))
 
 
 @dataclass(frozen=True, eq=False)
-class Targets(_Result):
+class Targets(_Result, Generic[Part]):
     """One entry for every prior of every image. A single image has no batch axis.
 
-    matched: (B, P) int32. The box's row within its image, -1 for background, -2 for ignored.
-    labels: (B, P). The box's label, or the Assigner's `background` or `ignore`.
-    deltas: (B, P, 4). The box relative to the prior; 0 where there is no box.
+    Attributes:
+        matched: (B, P) int32. The box's row within its image, -1 for background, -2 for ignored.
+        labels: (B, P). The box's label, or the Assigner's `background` or `ignore`.
+        deltas: (B, P, 4). The box relative to the prior; 0 where there is no box.
+
+    >>> targets = Assigner([[0, 0, 4, 4], [4, 0, 8, 4]], variances=1)([[1, 0, 5, 4]])
+    >>> targets.matched.tolist(), targets.deltas[0].tolist()
+    ([0, -1], [0.25, 0.0, 0.0, 0.0])
     """
 
-    matched: Any
-    labels: Any
-    deltas: Any
+    matched: Part
+    labels: Part
+    deltas: Part
 
 
 @dataclass(frozen=True, eq=False)
-class SparseTargets(_Ragged):
+class SparseTargets(_Ragged[Part]):
     """One row for every prior that is not background, by image and then by prior.
 
-    offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
-    prior: (R,) int32. `matched`, `labels` and `deltas` are as in `Targets`.
+    Attributes:
+        offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
+        prior: (R,) int32. The prior's index.
+        matched, labels, deltas: (R,), (R,) and (R, 4), as in `Targets`.
+
+    >>> assigner = Assigner([[0, 0, 4, 4], [4, 0, 8, 4]], variances=1)
+    >>> [image.prior.tolist() for image in assigner.sparse([[], [[4, 0, 8, 3]]])]
+    [[], [1]]
     """
 
-    offsets: Any
-    prior: Any
-    matched: Any
-    labels: Any
-    deltas: Any
+    offsets: Part
+    prior: Part
+    matched: Part
+    labels: Part
+    deltas: Part
 
 
 @dataclass(frozen=True, eq=False)
-class Detections(_Ragged):
+class Detections(_Ragged[Part]):
     """One row for every detection, by image and then best first.
 
-    offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
-    boxes: (R, 4), in the priors' units.
-    scores: (R,).
-    labels: (R,) int64. The column of the score.
-    prior: (R,) int32. The prior that the box was decoded from.
+    Attributes:
+        offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
+        boxes: (R, 4), in the priors' units.
+        scores: (R,).
+        labels: (R,) int64. The column of the score.
+        prior: (R,) int32. The prior that the box was decoded from.
+
+    >>> scores = [[[0.0]], [[0.9]]]  # two images, one prior, one class
+    >>> found = detect([[0, 0, 4, 4]], np.zeros((2, 1, 4)), scores, background=None, variances=1)
+    >>> found.counts.tolist(), found[1].scores.tolist()
+    ([0, 1], [0.9])
     """
 
-    offsets: Any
-    boxes: Any
-    scores: Any
-    labels: Any
-    prior: Any
+    offsets: Part
+    boxes: Part
+    scores: Part
+    labels: Part
+    prior: Part
 
 
-def _like(model: Any, host: Any) -> Any:
+def _like(model: AnyArray, host: Array) -> Any:
     with locate([("offsets", model)]) as place:
         return place.result(host)

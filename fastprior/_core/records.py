@@ -49,13 +49,19 @@ class Axis(NamedTuple):
     high: Real
 
 
+# Values of Nest.original.
+BIGDL_FLOAT, BIGDL_DOUBLE, MINDSPORE, BOLT = range(4)
+
+
 class Nest(NamedTuple):
-    """A BigDL layer's fields, all float32, for the mirror kernels."""
+    """A layer's fields, as its original holds them, for the mirror kernels. Arrays are float32."""
 
     min_sizes: Array
     max_sizes: Array
-    ratios: Array
+    ratios: Array  # without the leading 1; with their flips, except for Bolt
     variances: Array
+    original: int
+    flip: bool
     per_cell: int
     clip: bool
 

@@ -15,6 +15,7 @@ from .._core.records import BFLOAT16, Array
 from ..cpu.runtime.launch import read_only
 from . import checks
 from .cuda_status import require_cuda
+from .kinds import AnyArray
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
@@ -135,7 +136,7 @@ class Place:
 
     def output(
         self, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array] = ()
-    ) -> tuple[Any, Array]:
+    ) -> tuple[AnyArray, Array]:
         """The result and its view: `out` once it has passed every check, or a new array."""
         if out is None:
             return self.empty(shape, dtype)

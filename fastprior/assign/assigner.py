@@ -2,20 +2,21 @@
 
 import functools
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 
+from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT, is_valid_box
 from .._core.records import Array, Batch, Outputs, Survey
 from .._inputs import checks
 from .._inputs.arrays import HOST, INT32, INT64, Place, Shape
 from .._inputs.batch import Gathered, Ragged
-from ..cpu.survey import first_bad_box
-from ..cpu.tiles import build_index
+from .._inputs.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, NumPyArray, RuleName
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
-from .rules import RULES, kernel_rule, thresholds
+from .rules import RULES, Settings, kernel_rule, thresholds
 
 _PARTS = ("matched", "labels", "deltas")
 
@@ -23,8 +24,8 @@ _PARTS = ("matched", "labels", "deltas")
 class Assigner:
     """Matches batches of boxes to one set of priors. Build it once; threads may share it.
 
-    Every prior takes its best box if their IoU passes `positive`, and is ignored if the IoU lies
-    from `negative` up to `positive`. Then each box is given its own best prior:
+    Every prior takes its best box if their IoU passes `positive`. Then each box is given its own
+    best prior, unless it overlaps none:
 
         rule       passes  boxes tied on a prior  priors tied for a box  two boxes want one prior
         ssd        >=      first                  first                  the last box
@@ -33,29 +34,39 @@ class Assigner:
         caffe      >=      first                  first                  the higher IoU; the loser
                                                                          takes its next free prior
 
-    A box that overlaps no prior matches nothing. `negative` defaults to `positive`, or under
-    "retinanet" to min(0.4, positive).
+    Args:
+        priors: A PriorSet or (P, 4). Boxes are in their units and take their precision.
+        rule: A row of the table.
+        positive: The IoU that a prior needs with a box.
+        negative: A prior whose best IoU lies from here up to `positive` is ignored. By default
+            `positive`, or under "retinanet" min(0.4, positive).
+        variances: One or four values. By default the PriorSet's; an array of priors needs them.
+        background: The label of a prior without a box.
+        ignore: The label of an ignored prior.
+        invalid: What to do with a box that is not finite, has no positive width and height, or is
+            labelled `background` or `ignore`. A skipped one matches nothing.
 
-    `priors` is a PriorSet or a (P, 4) array; an array needs `variances`. Boxes are in the priors'
-    units and take their precision. A box that is not finite, has no positive width and height, or
-    is labelled `background` or `ignore` is an error, or with `invalid="skip"` matches nothing.
+    >>> assigner = Assigner(preset("ssd300"), rule="ssd")
+    >>> assigner([[0.1, 0.2, 0.5, 0.6]], [7]).labels.max()
+    np.int64(7)
     """
 
     def __init__(
         self,
-        priors: Any,
+        priors: ArrayLike,
         *,
-        rule: str = "ssd",
+        rule: RuleName = "ssd",
         positive: float = 0.5,
         negative: float | None = None,
         variances: checks.Numbers | None = None,
         background: int = 0,
         ignore: int = -1,
-        invalid: str = "raise",
+        invalid: Literal["raise", "skip"] = "raise",
     ) -> None:
         rule = checks.choice("rule", rule, RULES)
         positive, negative = thresholds(rule, positive, negative)
         background, ignore = _label("background", background), _label("ignore", ignore)
+        self._invalid = invalid
         self._raises = checks.choice("invalid", invalid, ("raise", "skip")) == "raise"
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
@@ -64,31 +75,63 @@ class Assigner:
             priors = boxes = checked_priors("priors", priors)
             self._normalized = False
         self._priors = priors
-        self._settings: dict[str, Any] = {
+        self._settings: Settings = {
             "rule": rule,
             "positive": positive,
             "negative": negative,
             "variances": variances,
             "background": background,
             "ignore": ignore,
-            "invalid": invalid,
         }
         self._rule = kernel_rule(rule, positive, negative, background, ignore, boxes.dtype)
-        self._index = build_index(boxes, np.array(variances, boxes.dtype))
+        self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype))
         self._too_wide = [
             f"{name}={label}"
             for name, label in (("background", background), ("ignore", ignore))
             if not -(2**31) <= label < 2**31
         ]
 
+    @overload
     def __call__(
-        self, boxes: Any, labels: Any = None, counts: Any = None, *, out: Targets | None = None
-    ) -> Targets:
+        self,
+        boxes: HostData,
+        labels: HostData | None = None,
+        counts: HostData | None = None,
+        *,
+        out: Targets[NumPyArray] | None = None,
+    ) -> Targets[NumPyArray]: ...
+    @overload
+    def __call__(
+        self,
+        boxes: Kind | Sequence[Kind],
+        labels: BatchLike | None = None,
+        counts: ArrayLike | None = None,
+        *,
+        out: Targets[Kind] | None = None,
+    ) -> Targets[Kind]: ...
+    def __call__(
+        self,
+        boxes: BatchLike,
+        labels: BatchLike | None = None,
+        counts: ArrayLike | None = None,
+        *,
+        out: Targets[AnyArray] | None = None,
+    ) -> Targets[AnyArray]:
         """The dense targets of a batch.
 
-        Pass lists with one array per image, or concatenated arrays with `counts`. One (N, 4) array
-        without `counts` is one image, whose results have no batch axis. Without labels every box
-        is 1. `out` is an earlier result, or a Targets of your own buffers.
+        Args:
+            boxes: A list with an (N, 4) array for each image, or their concatenation with `counts`.
+                One array without `counts` is one image, whose results have no batch axis.
+            labels: Whole numbers, arranged like `boxes`. By default every box is 1.
+            counts: (B,) boxes per image.
+            out: An earlier result, or a Targets of your own buffers.
+
+        Returns:
+            (B, P) matches and labels, and (B, P, 4) deltas.
+
+        >>> assigner = Assigner([[0, 0, 4, 4], [4, 0, 8, 4]], variances=1)
+        >>> assigner([[[4, 0, 8, 3]], []], [[7], []]).labels.tolist()
+        [[0, 7], [0, 0]]
         """
         if out is not None and not isinstance(out, Targets):
             raise TypeError(f"out must be a Targets; got {type(out).__name__}")
@@ -107,8 +150,28 @@ class Assigner:
             place.kernels.assign_dense(self._index, self._rule, batch, views)
         return Targets(*results) if out is None else out
 
-    def sparse(self, boxes: Any, labels: Any = None, counts: Any = None) -> SparseTargets:
-        """Only the priors that are not background. The arguments are those of a call."""
+    @overload
+    def sparse(
+        self, boxes: HostData, labels: HostData | None = None, counts: HostData | None = None
+    ) -> SparseTargets[NumPyArray]: ...
+    @overload
+    def sparse(
+        self,
+        boxes: Kind | Sequence[Kind],
+        labels: BatchLike | None = None,
+        counts: ArrayLike | None = None,
+    ) -> SparseTargets[Kind]: ...
+    def sparse(
+        self, boxes: BatchLike, labels: BatchLike | None = None, counts: ArrayLike | None = None
+    ) -> SparseTargets[AnyArray]:
+        """The targets of only those priors that are not background.
+
+        `boxes`, `labels` and `counts` are as in a call.
+
+        >>> assigner = Assigner([[0, 0, 4, 4], [4, 0, 8, 4]], variances=1)
+        >>> assigner.sparse([[4, 0, 8, 3]], [7]).prior.tolist()
+        [1]
+        """
         ragged = Ragged(boxes, labels, counts)
         with ragged.locate([]) as place:
             batch, _ = self._gathered(place, ragged)
@@ -123,18 +186,13 @@ class Assigner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is quicker to build than to send, and device copies cannot be sent.
-        return functools.partial(type(self), **self._settings), (self._priors,)
+        return functools.partial(type(self), **self._settings, invalid=self._invalid), (
+            self._priors,
+        )
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
-        return f"Assigner(<{len(self._index.boxes)} priors>, {settings})"
-
-    def _best_ious(self, place: Place, boxes: Array) -> Array:
-        """Each valid host box's highest IoU with a prior, whoever is given that prior."""
-        ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
-        batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
-        rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype)
-        return place.download(place.kernels.best_ious(self._index, rule, batch))
+        return f"Assigner(<{len(self._index.boxes)} priors>, {settings}, invalid={self._invalid!r})"
 
     def _with_labels_like(self, place: Place, empty: Batch, model: Array) -> Batch:
         """A batch without boxes, such as [[], []], has no label type of its own."""
@@ -174,7 +232,7 @@ class Assigner:
     def _judge(self, ragged: Ragged, survey: Survey) -> None:
         if self._raises and survey.is_flawed:
             host, _ = self._gathered(HOST, ragged.on_host())
-            raise ValueError(self._complaint(host, first_bad_box(host, self._rule)))
+            raise ValueError(self._complaint(host, cpu.first_bad_box(host, self._rule)))
         if survey.looks_like_pixels and self._normalized:
             warnings.warn(
                 "no box lies inside [-1, 2], but the priors are normalized: "
@@ -197,6 +255,24 @@ class Assigner:
             f"{'background' if label == self._rule.background else 'ignore'}. "
             "For K classes counted from 0, pass background=K"
         )
+
+
+def best_ious(assigner: Assigner, place: Place, boxes: Array) -> Array:
+    """Each valid host box's highest IoU with a prior, whoever is given that prior."""
+    ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
+    batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
+    rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype)
+    return place.download(place.kernels.best_ious(assigner._index, rule, batch))
+
+
+def reaches_positive(assigner: Assigner, ious: Array) -> Array:
+    """In the priors' precision, and strictly if the rule says so."""
+    return ious >= assigner._rule.positive
+
+
+def settings_of(assigner: Assigner) -> Settings:
+    """The keywords that decide its targets, with the defaults worked out."""
+    return assigner._settings.copy()
 
 
 def _label(name: str, value: Any) -> int:

@@ -1,12 +1,24 @@
 """The matching rules, as rows of data for the same kernels."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from .._core.records import ALL_TIED, BIPARTITE, LAST_BOX, Rule
 from .._inputs import checks
 from .._inputs.arrays import DType
+from .._inputs.kinds import RuleName
+
+
+class Settings(TypedDict):
+    """Keywords of an Assigner."""
+
+    rule: RuleName
+    positive: float
+    negative: float
+    variances: tuple[float, float, float, float]
+    background: int
+    ignore: int
 
 
 class _Row(NamedTuple):
@@ -17,7 +29,7 @@ class _Row(NamedTuple):
     negative: float = 1.0  # the default is this or `positive`, whichever is lower
 
 
-RULES = {
+RULES: dict[RuleName, _Row] = {
     "ssd": _Row(LAST_BOX),
     "retinanet": _Row(ALL_TIED, negative=0.4),
     "dali": _Row(LAST_BOX, strict=True, last_wins=True),
@@ -25,7 +37,7 @@ RULES = {
 }
 
 
-def thresholds(rule: str, positive: float, negative: float | None) -> tuple[float, float]:
+def thresholds(rule: RuleName, positive: float, negative: float | None) -> tuple[float, float]:
     positive = checks.number("positive", positive)
     if negative is None:
         negative = min(RULES[rule].negative, positive)
@@ -38,7 +50,7 @@ def thresholds(rule: str, positive: float, negative: float | None) -> tuple[floa
 
 
 def kernel_rule(
-    rule: str, positive: float, negative: float, background: int, ignore: int, dtype: DType
+    rule: RuleName, positive: float, negative: float, background: int, ignore: int, dtype: DType
 ) -> Rule:
     row, real = RULES[rule], dtype.type
     # The least normal number would lose subnormal IoUs, which the originals do match.

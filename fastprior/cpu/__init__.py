@@ -1,4 +1,7 @@
-"""The CPU back end. Private: `fastprior.cuda` has the same entry points."""
+"""The CPU back end. Private.
+
+It has the entry points of `Kernels`, and a few steps that run on the host for both back ends.
+"""
 
 from .assign import assign_dense, best_ious, match, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
@@ -7,17 +10,22 @@ from .detection import pick, write_detections
 from .mirror import mirror_box_iou, mirror_prior_box
 from .priors import prior_box
 from .runtime import lanes  # noqa: F401  It teaches Numba the functions of _core, for every kernel.
-from .suppression import nms
-from .survey import survey_batch
+from .suppression import bind_nms, nms
+from .survey import first_bad_box, first_bad_prior, survey_batch
+from .tiles import build_index
 
 __all__ = [
     "assign_dense",
     "best_ious",
+    "bind_nms",
     "box_area",
     "box_convert",
     "box_iou",
+    "build_index",
     "decode",
     "decode_points",
+    "first_bad_box",
+    "first_bad_prior",
     "match",
     "mirror_box_iou",
     "mirror_prior_box",

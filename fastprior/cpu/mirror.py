@@ -1,22 +1,18 @@
-"""BigDL's two prior loop nests and Paddle's IoU loop, untuned: one row per task."""
+"""The originals' prior loop nests and Paddle's IoU loop, untuned: one row per task."""
 
-import math
-
-import numpy as np
 from numba import prange
 
 from .._core.arithmetic import ONE, ZERO, greater, lesser
 from .._core.geometry import NO_OFFSET, area, box_at, iou, put_four
-from .._core.grids import corners
-from .._core.records import Array, Axis, Nest
+from .._core.nests import bigdl_double_cell, bigdl_float_cell, bolt_cell, mindspore_cell
+from .._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, MINDSPORE, Array, Axis, Nest
 from .runtime.helpers import signed
 from .runtime.launch import Kernel
 
 
 def mirror_prior_box(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
-    kernel = _float_priors if out.dtype == np.float32 else _double_priors
     boxes, variances = out[: out.size // 2], out[out.size // 2 :]
-    kernel(x, y, nest, boxes, work=out.size)
+    _NESTS[nest.original](x, y, nest, boxes, work=out.size)
     if nest.clip:
         _clip(boxes, work=out.size)
     _repeat(nest.variances, variances, work=out.size)
@@ -27,46 +23,39 @@ def mirror_box_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
 
 
 @Kernel
-def _float_priors(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
-    for task in prange(y.cells):
-        row = signed(task)
-        prior = row * x.cells * nest.per_cell
+def _bigdl_float(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
+    for row in prange(y.cells):
         for column in range(x.cells):
-            for size in range(len(nest.min_sizes)):
-                whole = np.int64(nest.min_sizes[size])
-                side = np.float32(whole)
-                put_four(out, prior, corners(x, y, column, row, side, side))
-                prior += 1
-                if len(nest.max_sizes) > 0:
-                    product = whole * np.int64(nest.max_sizes[size])
-                    mean = np.float32(math.sqrt(np.float64(product)))
-                    put_four(out, prior, corners(x, y, column, row, mean, mean))
-                    prior += 1
-                for ratio in nest.ratios[1:]:
-                    root = np.float32(math.sqrt(ratio))
-                    put_four(out, prior, corners(x, y, column, row, side * root, side / root))
-                    prior += 1
+            bigdl_float_cell(x, y, nest, signed(row), column, out)
 
 
 @Kernel
-def _double_priors(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
-    # The sizes keep their fractions. The arithmetic is still float32, widened on store.
-    for task in prange(y.cells):
-        row = signed(task)
-        prior = row * x.cells * nest.per_cell
+def _bigdl_double(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
+    for row in prange(y.cells):
         for column in range(x.cells):
-            for size in range(len(nest.min_sizes)):
-                side = nest.min_sizes[size]
-                put_four(out, prior, corners(x, y, column, row, side, side))
-                prior += 1
-                if len(nest.max_sizes) > 0:
-                    mean = np.float32(math.sqrt(side * nest.max_sizes[size]))
-                    put_four(out, prior, corners(x, y, column, row, mean, mean))
-                    prior += 1
-                for ratio in nest.ratios[1:]:
-                    root = np.float32(math.sqrt(ratio))
-                    put_four(out, prior, corners(x, y, column, row, side * root, side / root))
-                    prior += 1
+            bigdl_double_cell(x, y, nest, signed(row), column, out)
+
+
+@Kernel
+def _mindspore(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
+    for row in prange(y.cells):
+        for column in range(x.cells):
+            mindspore_cell(x, y, nest, signed(row), column, out)
+
+
+@Kernel
+def _bolt(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
+    for row in prange(y.cells):
+        for column in range(x.cells):
+            bolt_cell(x, y, nest, signed(row), column, out)
+
+
+_NESTS = {
+    BIGDL_FLOAT: _bigdl_float,
+    BIGDL_DOUBLE: _bigdl_double,
+    MINDSPORE: _mindspore,
+    BOLT: _bolt,
+}
 
 
 @Kernel

@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,6 +50,9 @@ class Annotations:
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    def __iter__(self) -> Iterator["Annotations"]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, image: int) -> "Annotations":
         """One image. `skipped` is a count of the whole, so it has none."""

@@ -6,29 +6,19 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import BinaryIO, SupportsIndex, TypedDict, cast
+from typing import BinaryIO, SupportsIndex, cast
 
 import numpy as np
 
 from .._core.records import BACKGROUND, IGNORED, Array
 from .._inputs.arrays import check_fits
-from .._inputs.kinds import FilePath, HostData, NumPyArray, RuleName
+from .._inputs.kinds import FilePath, HostData, NumPyArray
+from ..assign.rules import Settings
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets, Targets
 
 FORMAT_VERSION = 1
 _PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
-
-
-class Settings(TypedDict):
-    """Keywords of an Assigner."""
-
-    rule: RuleName
-    positive: float
-    negative: float
-    variances: tuple[float, float, float, float]
-    background: int
-    ignore: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +43,7 @@ class TargetFile:
     (3, 'ssd')
     """
 
-    sparse: SparseTargets
+    sparse: SparseTargets[NumPyArray]
     priors: PriorSet
     settings: Settings
     image_ids: NumPyArray
@@ -72,7 +62,7 @@ class TargetFile:
         # Release 0.1.0 pickled `_fingerprint`.
         vars(self).update({name.lstrip("_"): value for name, value in state.items()})
 
-    def dense(self, image_indices: SupportsIndex | slice | HostData) -> Targets:
+    def dense(self, image_indices: SupportsIndex | slice | HostData) -> Targets[NumPyArray]:
         """The targets of the images at the positions `image_indices`.
 
         Returns:
@@ -108,11 +98,7 @@ def write_targets(file: BinaryIO, targets: TargetFile) -> None:
         "image_size": targets.priors.image_size,
         "normalized": targets.priors.normalized,
         "level_offsets": targets.priors.level_offsets,
-        **{
-            name: value
-            for name, value in targets.settings.items()
-            if name in Settings.__annotations__
-        },
+        **targets.settings,
         **{name: getattr(targets, name) for name in _PLAIN_ARRAYS},
         "class_names": np.array(targets.class_names, str),
         "skipped": json.dumps(targets.skipped, sort_keys=True),

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numba.core import event
@@ -15,12 +15,12 @@ from numba.core import event
 from .._inputs.arrays import Place, named_place
 from .._inputs.kinds import Device, RuleName
 from .._version import __version__
-from ..assign.assigner import Assigner
+from ..assign.assigner import Assigner, settings_of
 from ..io.annotations import Annotations, Options, stretched
 from ..io.atomic import replacing
 from ..io.reading import identify, read
 from ..io.synthetic import demo_annotations
-from ..io.target_file import Settings, TargetFile, load_targets, write_targets
+from ..io.target_file import TargetFile, load_targets, write_targets
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets
 from .batches import sparse_batches
@@ -57,7 +57,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
         targets = TargetFile(
             sparse=sparse,
             priors=job.priors,
-            settings=cast(Settings, assigner._settings),
+            settings=settings_of(assigner),
             image_ids=data.image_ids,
             image_sizes=data.image_sizes,
             class_names=data.class_names,

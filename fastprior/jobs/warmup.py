@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.records import Array
 from .._inputs.arrays import Place
-from ..assign import Assigner
+from ..assign.assigner import Assigner, best_ious
 from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
 from ..postprocess.decoding import decode, decode_points
 from ..postprocess.detection import detect
@@ -35,7 +35,7 @@ def _boxes(place: Place, boxes: Array) -> None:
 
 def _assignment(place: Place, boxes: Array) -> None:
     given, assigner = place.result(boxes), Assigner(boxes, variances=1, rule="caffe")
-    assigner._best_ious(place, boxes)
+    best_ious(assigner, place, boxes)
     for kind in (np.int32, np.int64):
         labels, counts = place.result(np.ones(2, kind)), place.result(np.array([2], kind))
         assigner([given, given], [labels, labels])

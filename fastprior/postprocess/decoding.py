@@ -1,7 +1,7 @@
 """From a network's deltas to boxes and landmarks."""
 
 import functools
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -9,16 +9,46 @@ from .._core.coding import MOST_LOG, exp_tables
 from .._core.records import Array, Decoding
 from .._inputs import checks
 from .._inputs.arrays import HOST, DType, Place, box_view, is_on_host, locate, precision
+from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from ..priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
 
 
+@overload
 def decode(
-    priors: Any, deltas: Any, *, variances: checks.Numbers | None = None, out: Any = None
-) -> Any:
-    """(..., P, 4) boxes in the priors' units: the inverse of an Assigner's deltas.
+    priors: HostData,
+    deltas: HostData,
+    *,
+    variances: checks.Numbers | None = None,
+    out: NumPyArray | None = None,
+) -> NumPyArray: ...
+@overload
+def decode(
+    priors: ArrayLike,
+    deltas: Kind,
+    *,
+    variances: checks.Numbers | None = None,
+    out: Kind | None = None,
+) -> Kind: ...
+def decode(
+    priors: ArrayLike,
+    deltas: ArrayLike,
+    *,
+    variances: checks.Numbers | None = None,
+    out: AnyArray | None = None,
+) -> AnyArray:
+    """Boxes from deltas: the inverse of what an Assigner does.
 
-    Log sides, after the variances, are capped at log(1000 / 16). `variances` default to a
-    PriorSet's, and are required with a plain array.
+    Args:
+        priors: A PriorSet or (P, 4).
+        deltas: (..., P, 4). Log sides, after the variances, are capped at log(1000 / 16).
+        variances: One or four values. By default the PriorSet's; an array of priors needs them.
+        out: A buffer for the result.
+
+    Returns:
+        (..., P, 4) boxes in the priors' units.
+
+    >>> decode([[0, 0, 4, 4]], [[0.5, 0, 0, 0]], variances=1)
+    array([[2., 0., 6., 4.]])
     """
     with locate_with_priors(priors, deltas=deltas, out=out) as place:
         coding, given, inputs = decoding_inputs(place, priors, deltas, variances)
@@ -30,10 +60,43 @@ def decode(
     return result
 
 
+@overload
 def decode_points(
-    priors: Any, deltas: Any, *, variances: checks.Numbers | None = None, out: Any = None
-) -> Any:
-    """(..., P, 2K) landmarks x, y, x, y, ...: the prior's centre + delta * variance * its side."""
+    priors: HostData,
+    deltas: HostData,
+    *,
+    variances: checks.Numbers | None = None,
+    out: NumPyArray | None = None,
+) -> NumPyArray: ...
+@overload
+def decode_points(
+    priors: ArrayLike,
+    deltas: Kind,
+    *,
+    variances: checks.Numbers | None = None,
+    out: Kind | None = None,
+) -> Kind: ...
+def decode_points(
+    priors: ArrayLike,
+    deltas: ArrayLike,
+    *,
+    variances: checks.Numbers | None = None,
+    out: AnyArray | None = None,
+) -> AnyArray:
+    """Landmarks from deltas: the prior's centre + delta * variance * its side.
+
+    Args:
+        priors: A PriorSet or (P, 4).
+        deltas: (..., P, 2K), as x, y, x, y, ...
+        variances: As in `decode`. The first two are used.
+        out: A buffer for the result.
+
+    Returns:
+        (..., P, 2K) points in the priors' units.
+
+    >>> decode_points([[0, 0, 4, 4]], [[0, 0, 0.5, -0.25]], variances=1)
+    array([[2., 2., 4., 1.]])
+    """
     with locate_with_priors(priors, deltas=deltas, out=out) as place:
         coding, given, inputs = decoding_inputs(place, priors, deltas, variances)
         width = tuple(given.shape)[-1]

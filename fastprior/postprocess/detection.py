@@ -1,44 +1,84 @@
 """From an SSD-style head's output to detections."""
 
 import math
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
 from .._core.records import NONE, Array, Detecting, DetectionRows, Picks
 from .._inputs import checks
-from .._inputs.arrays import (
-    INT32,
-    INT64,
-    precision,
-    to_host,
-)
+from .._inputs.arrays import INT32, INT64, precision, to_host
 from .._inputs.counts import host_offsets
+from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
 from .decoding import decoding_inputs, locate_with_priors
 from .suppression import checked_iou_threshold, least_above
 
 
+@overload
 def detect(
-    priors: Any,
-    deltas: Any,
-    scores: Any,
+    priors: HostData,
+    deltas: HostData,
+    scores: HostData,
     *,
     background: int | None,
     variances: checks.Numbers | None = None,
-    image_size: Any = None,
+    image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
     top_k: int = 400,
     max_detections: int = 200,
-) -> Detections:
-    """Detections from (B, P, 4) deltas and (B, P, C) probabilities. Without B it is one image.
+) -> Detections[NumPyArray]: ...
+@overload
+def detect(
+    priors: ArrayLike,
+    deltas: Kind,
+    scores: ArrayLike,
+    *,
+    background: int | None,
+    variances: checks.Numbers | None = None,
+    image_size: float | ArrayLike | None = None,
+    score_threshold: float = 0.01,
+    iou_threshold: float = 0.45,
+    top_k: int = 400,
+    max_detections: int = 200,
+) -> Detections[Kind]: ...
+def detect(
+    priors: ArrayLike,
+    deltas: ArrayLike,
+    scores: ArrayLike,
+    *,
+    background: int | None,
+    variances: checks.Numbers | None = None,
+    image_size: float | ArrayLike | None = None,
+    score_threshold: float = 0.01,
+    iou_threshold: float = 0.45,
+    top_k: int = 400,
+    max_detections: int = 200,
+) -> Detections[AnyArray]:
+    """Detections from a head's outputs: decode, clip, select, then NMS within each class.
 
-    For each image: decode, clip, scores above `score_threshold`, `top_k` per class, NMS per class,
-    the best `max_detections`. Ties go by class, then prior. `background` is the column to leave
-    out, or None. Boxes are clipped to `image_size`, in the priors' units (one size, or (B, 2)),
-    else to a PriorSet's image, else not at all.
+    Args:
+        priors: A PriorSet or (P, 4).
+        deltas: (B, P, 4). Without B it is one image.
+        scores: (B, P, C) probabilities.
+        background: The column of `scores` to leave out, or None.
+        variances: As in `decode`.
+        image_size: What boxes are clipped to, in the priors' units: one (height, width), or (B, 2).
+            By default a PriorSet's image; with an array of priors, nothing.
+        score_threshold: A score must be above this.
+        iou_threshold: As in `nms`.
+        top_k: The most candidates of a class that go into NMS.
+        max_detections: The most detections of an image.
+
+    Returns:
+        Each image's detections, best first. Ties go by class, then prior.
+
+    >>> priors, scores = [[0, 0, 4, 4], [0, 0, 4, 3]], [[0.3, 0.7], [0.1, 0.9]]
+    >>> found = detect(priors, np.zeros((2, 4)), scores, background=0, variances=1)
+    >>> found.boxes, found.labels
+    (array([[0., 0., 4., 3.]]), array([1]))
     """
     iou_threshold = checked_iou_threshold(iou_threshold)
     score_threshold = checks.number("score_threshold", score_threshold)

@@ -1,10 +1,12 @@
 """Non-maximum suppression."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast, overload
 
 import numpy as np
 
+from .. import cpu
 from .._core.records import Array, Real
 from .._inputs import checks
 from .._inputs.arrays import (
@@ -21,16 +23,35 @@ from .._inputs.arrays import (
     whole_numbers,
 )
 from .._inputs.batch import MOST_BOXES
-from ..cpu.suppression import bind_nms
+from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 
 
-def nms(boxes: Any, scores: Any, iou_threshold: float, *, classes: Any = None) -> Any:
-    """The int64 indices of the kept boxes, best first.
+@overload
+def nms(
+    boxes: HostData, scores: HostData, iou_threshold: float, *, classes: HostData | None = None
+) -> NumPyArray: ...
+@overload
+def nms(
+    boxes: Kind, scores: ArrayLike, iou_threshold: float, *, classes: ArrayLike | None = None
+) -> Kind: ...
+def nms(
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: float, *, classes: ArrayLike | None = None
+) -> AnyArray:
+    """Non-maximum suppression.
 
-    A box is suppressed by a kept box of its class whose IoU with it is above the threshold. Equal
-    scores go to the lower index. A box with a NaN, or a NaN score, is never kept.
+    Args:
+        boxes: (N, 4). One with a NaN, or with a NaN score, is never kept.
+        scores: (N,). Equal scores go to the lower index.
+        iou_threshold: A kept box suppresses those whose IoU with it is above this.
+        classes: (N,) integers. Boxes of different classes never suppress each other.
+
+    Returns:
+        The int64 indices of the kept boxes, best first.
+
+    >>> nms([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 9, 9]], [0.8, 0.9, 0.1], 0.5)
+    array([1, 2])
     """
     threshold = checked_iou_threshold(iou_threshold)
     # The general checks would take longer than NMS of a hundred boxes does.
@@ -62,7 +83,7 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, classes: Any = None) -
         kept = place.kernels.nms(
             place.convert(given, dtype), values, groups, least_above(threshold, dtype)
         )
-        return place.result_of(kept)
+        return cast(AnyArray, place.result_of(kept))
 
 
 def checked_iou_threshold(value: Any) -> float:
@@ -80,9 +101,11 @@ def least_above(threshold: float, dtype: DType) -> Real:
 
 
 @functools.lru_cache(64)
-def _direct_nms(box_type: DType, score_type: DType, threshold: float) -> Any:
+def _direct_nms(
+    box_type: DType, score_type: DType, threshold: float
+) -> Callable[[Array, Array], NumPyArray] | None:
     if {box_type, score_type} <= {FLOAT32, FLOAT64}:
-        return bind_nms(box_type, score_type, least_above(threshold, box_type))
+        return cpu.bind_nms(box_type, score_type, least_above(threshold, box_type))
     return None
 
 

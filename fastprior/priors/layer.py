@@ -142,7 +142,7 @@ class PriorBox(LayerSettings):
         dtype: DTypeLike | None = None,
         device: Device | None = None,
         out: AnyArray | None = None,
-    ) -> object:
+    ) -> AnyArray:
         """The layer's output for one feature map.
 
         Args:

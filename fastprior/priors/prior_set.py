@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import Array
 from .._inputs import checks
 from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision, to_host
 from .._inputs.kinds import ArrayLike, NumPyArray
-from ..cpu.survey import first_bad_prior
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
 
@@ -163,7 +163,7 @@ def _frozen(array: Array, dtype: DType | None = None) -> Array:
 
 
 def check_corners(name: str, boxes: Array) -> None:
-    if (row := first_bad_prior(boxes)) >= 0:
+    if (row := cpu.first_bad_prior(boxes)) >= 0:
         raise ValueError(
             f"{name}: row {row} is {boxes[row].tolist()}; a prior must be finite "
             f"(within {COORDINATE_LIMIT:.0e}) with x2 >= x1 and y2 >= y1"

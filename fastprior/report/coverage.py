@@ -10,7 +10,7 @@ import numpy as np
 from .._core.records import Array
 from .._inputs.arrays import named_place
 from .._inputs.kinds import Device, NumPyArray, RuleName
-from ..assign.assigner import Assigner
+from ..assign.assigner import Assigner, best_ious, reaches_positive
 from ..io.annotations import Annotations, stretched
 from ..jobs.batches import sparse_batches
 from ..priors.prior_set import PriorSet, in_pixels
@@ -194,13 +194,13 @@ def coverage(
     used = stretched(replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1)), priors)
     positives = np.zeros((len(annotations.boxes), len(priors.level_offsets) - 1), np.int64)
     with named_place(device) as place:
-        best_iou = assigner._best_ious(place, used.boxes)
+        best_iou = best_ious(assigner, place, used.boxes)
         for _, batch in sparse_batches(assigner, used, place):
             levels = np.searchsorted(priors.level_offsets, batch.prior, side="right") - 1
             np.add.at(positives, (batch.labels - 1, levels), 1)
     rows = used.labels - 1
     reached, rescued, unmatched = OUTCOMES
-    has_no_prior, falls_short = ~positives[rows].any(axis=1), best_iou < assigner._rule.positive
+    has_no_prior, falls_short = ~positives[rows].any(axis=1), ~reaches_positive(assigner, best_iou)
     outcome = np.select([has_no_prior, falls_short], [unmatched, rescued], reached)
     figures = rows, best_iou, positives[rows], outcome
     return Coverage(*figures, annotations, priors, rule, float(positive), used)

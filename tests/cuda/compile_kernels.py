@@ -85,8 +85,9 @@ def call_everything(dtype):
         warmup.warm(job, arrays.named_place("cuda"), dtype)
     boxes = DeviceArray(np.ones((2, 4), dtype))
     fastprior.mirror.box_iou(boxes, boxes, fastprior.box_iou(boxes, boxes))
-    layer = fastprior.PriorBox(30, 60, 2, image_size=300, clip=True, dialect="bigdl")
-    fastprior.mirror.prior_box(layer, 2, layer.generate(2, dtype=dtype, device="cuda"))
+    for dialect in ("bigdl", "mindspore", "bolt"):
+        layer = fastprior.PriorBox(30, 60, 2, image_size=9, clip=dialect == "bolt", dialect=dialect)
+        fastprior.mirror.prior_box(layer, 2, layer.generate(2, dtype=dtype, device="cuda"))
     if dtype == "float32":
         layer.generate(2, dtype="float16", device="cuda")
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(
 INEXACT = r"\b(?:fma\.\S+|mad\.\S*f\d\d|mul\.f\d\d|\w+\.(?:approx|full|ftz)\S*)"
 FLOAT64 = r"\b[a-z]\w*(?:\.\w+)*\.f64(?:\.\w+)*"
 # BigDL's root of an exact product
-ALLOWED_FLOAT64 = {"mirror._float_priors": {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}}
+ALLOWED_FLOAT64 = {"mirror._bigdl_float": {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}}
 HOT = ["boxes._box_iou", "priors._prior_box", "assign._assign_dense", "search._best_priors"]
 
 
@@ -31,7 +31,7 @@ def report(request):
 
 def test_the_ptx_of_every_kernel(report):
     """One test, so that parallel test workers do not each compile them all."""
-    other = {"float32": "mirror._double_priors", "float64": "mirror._float_priors"}[report["dtype"]]
+    other = {"float32": "mirror._bigdl_double", "float64": "mirror._bigdl_float"}[report["dtype"]]
     assert set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]} == {other}
     for entry in report["compiled"]:
         kernel, ptx = entry["kernel"], entry["ptx"]

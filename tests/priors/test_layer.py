@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastprior import PriorBox, mirror
+from fastprior import PriorBox
 
 from .. import oracles
 from ..support import assert_same_bits, recorded
@@ -54,13 +54,6 @@ def test_equals_the_original(backend, case):
     assert layer.generate(feature, out=out) is out
     reshaped = case.source in ("caffe", "paddle_prior")
     assert_same_bits(backend.get(out).reshape((2, -1, 4) if reshaped else out.shape), case.output)
-
-
-@pytest.mark.parametrize("case", cases(agrees, ["bigdl"]))
-def test_mirror_equals_bigdl(backend, case):
-    out = backend.buffer(case.output.shape, case.output.dtype)
-    assert mirror.prior_box(layer_of(case), case.params["feature_size"], out) is out
-    assert_same_bits(backend.get(out), case.output)
 
 
 @pytest.mark.parametrize("case", cases(agrees, ["caffe"]))
@@ -142,7 +135,7 @@ geometry = {
 
 @settings(max_examples=25)
 @given(min_sizes=sizes, with_max=st.booleans(), settings=st.fixed_dictionaries(geometry))
-def test_equals_the_oracle_and_the_mirror(backend, dtype, min_sizes, with_max, settings):
+def test_equals_the_oracle(backend, dtype, min_sizes, with_max, settings):
     max_sizes = [size * 1.7 + 1 for size in min_sizes] if with_max else []
     keywords = {name: settings[name] for name in ("image_size", "step", "offset", "clip")}
     layer = PriorBox(min_sizes, max_sizes, settings["ratios"], **keywords)
@@ -150,19 +143,6 @@ def test_equals_the_oracle_and_the_mirror(backend, dtype, min_sizes, with_max, s
     out = backend.get(layer.generate(feature, dtype=dtype, device=backend.name))
     expected = oracles.prior_boxes(min_sizes, max_sizes, **settings).astype(dtype)
     assert_same_bits(out.reshape(2, -1, 4)[0], expected)
-
-    bigdl = dataclasses.replace(layer, dialect="bigdl")
-    mirrored = mirror.prior_box(bigdl, feature, backend.buffer(out.shape, dtype))
-    assert_same_bits(backend.get(mirrored), bigdl.generate(feature, dtype=dtype))
-
-
-@pytest.mark.parametrize("feature", [(151, 173), (1, 30_000), (30_000, 1), (297, 301)])
-def test_large_maps_on_threads_equal_the_mirror(dtype, feature):
-    layer = PriorBox(
-        [30.5, 45], [60, 99], [2, 3], image_size=(700, 900), clip=True, dialect="bigdl"
-    )
-    expected = mirror.prior_box(layer, feature, np.empty(layer.output_shape(feature), dtype))
-    assert_same_bits(layer.generate(feature, dtype=dtype), expected)
 
 
 @pytest.mark.parametrize("dialect", ["opencv", "bigdl", "paddle"])
@@ -244,12 +224,3 @@ def test_bad_settings(changes, message):
 def test_bad_generate(feature, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         PriorBox(30, image_size=300).generate(feature, **keywords)
-
-
-def test_mirror_is_bigdl_alone():
-    with pytest.raises(ValueError, match="dialect 'bigdl'"):
-        mirror.prior_box(PriorBox(30, image_size=300), 1, np.empty((1, 2, 4), "f4"))
-    with pytest.raises(TypeError, match="float32 or float64; got float16"):
-        mirror.prior_box(
-            PriorBox(30, image_size=300, dialect="bigdl"), 1, np.empty((1, 2, 4), "f2")
-        )

@@ -1,0 +1,150 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fastprior import PriorSet, decode, decode_points, detect, preset
+
+from .. import oracles, samples
+from ..support import assert_same_bits
+from .cases import cases
+
+
+@pytest.mark.parametrize("case", cases("postprocess"))
+def test_detect_equals_torchvision(backend, case):
+    options = {
+        name: value for name, value in case.params.items() if name not in ("op", "max_log_scale")
+    }
+    result = detect(
+        case.priors, backend.put(case.deltas), backend.put(case.scores), background=0, **options
+    )
+    found = backend.fetch(result)
+    assert backend.get(result.counts).tolist() == case.out_counts.tolist()
+    assert found.labels.tolist() == case.out_labels.tolist()
+    assert_same_bits(found.scores, case.out_scores)
+    np.testing.assert_allclose(found.boxes, case.out_boxes, atol=1e-3)
+
+
+def check_detect(backend, priors, deltas, scores, sizes, **options):
+    result = detect(
+        priors, backend.put(deltas), backend.put(scores), variances=1, image_size=sizes, **options
+    )
+    decoded = decode(priors, deltas, variances=1)
+    if sizes is not None:
+        decoded = decoded.clip(0, np.array(sizes, decoded.dtype)[:, None, [1, 0, 1, 0]])
+    assert len(result) == len(scores)
+    for image, boxes, probabilities in zip(result, decoded, scores, strict=True):
+        found, (labels, prior) = (
+            backend.fetch(image),
+            oracles.detect(boxes, probabilities, **options),
+        )
+        assert (found.labels.tolist(), found.prior.tolist()) == (labels, prior)
+        assert_same_bits(found.boxes, boxes[prior])
+        assert_same_bits(found.scores, probabilities[prior, labels])
+
+
+def test_detect_equals_the_oracle(backend, dtype):
+    most, examples = (25, 15) if backend.simulated else (2500, 60)
+
+    @settings(max_examples=examples)
+    @given(
+        st.integers(0, 2**32),
+        st.fixed_dictionaries(
+            {
+                "background": st.sampled_from([None, 0]),
+                "score_threshold": st.sampled_from([-np.inf, 0.1, 0.3, 0.9]),
+                "iou_threshold": st.sampled_from([0, 0.2, 0.5, 1]),
+                "top_k": st.sampled_from([1, 7, 700, 10**12]),
+                "max_detections": st.sampled_from([1, 20, 600, 10**12]),
+            }
+        ),
+    )
+    def check(seed, options):
+        random = np.random.default_rng(seed)
+        priors = samples.lattice_boxes(random, random.integers(1, most)).astype(dtype)
+        deltas = (random.normal(size=(2, len(priors), 4)) * random.choice([0, 0.3])).astype(dtype)
+        scores = random.random((2, len(priors), random.integers(1, 5)))
+        scores = scores.round(random.integers(1, 7)).astype(random.choice(["f4", "f8"]))
+        deltas[0, random.integers(len(priors)), 2] = scores[0, random.integers(len(priors)), -1] = (
+            np.nan
+        )
+        check_detect(
+            backend, priors, deltas, scores, [(9, 14), (20, 5.5)] if seed % 2 else None, **options
+        )
+
+    check()
+
+
+def test_detect_over_several_rounds_of_equal_scores(backend):
+    priors = np.tile(np.float32([0, 0, 4, 4]), (400 if backend.simulated else 15_000, 1))
+    priors[-1] += 10
+    scores = np.full((1, len(priors), 3), 0.5, "float32")
+    options = {
+        "background": None,
+        "score_threshold": 0,
+        "iou_threshold": 0.5,
+        "top_k": 10**6,
+        "max_detections": 99,
+    }
+    check_detect(backend, priors, np.zeros((1, len(priors), 4), "float32"), scores, None, **options)
+
+
+@pytest.mark.parametrize(("normalized", "corner"), [(True, [1, 1]), (False, [6, 3])])
+def test_a_prior_set_gives_the_image_and_the_variances(backend, normalized, corner):
+    priors = PriorSet([[-1, -1, 9, 9]], image_size=(3, 6), normalized=normalized, variances=0.1)
+    result = detect(
+        priors, backend.put([[1.5, 0, 0, 0]], "float16"), backend.put([[0.5]]), background=None
+    )
+    assert backend.fetch(pickle.loads(pickle.dumps(result))).boxes.tolist() == [
+        pytest.approx([0.5, 0, *corner])
+    ]
+
+
+def test_empty_input_gives_empty_output(backend):
+    priors, deltas = preset("mobilenet-ssd"), backend.put(np.empty((0, 1917, 4)))
+    assert decode(priors, deltas).shape == decode_points(priors, deltas).shape == (0, 1917, 4)
+    found = backend.fetch(detect(priors, deltas, deltas, background=0))
+    assert (found.offsets.tolist(), found.boxes.shape) == ([0], (0, 4))
+
+
+def test_no_priors_give_empty_output(backend):
+    deltas = backend.put(np.empty((2, 0, 4)))
+    for priors in (np.empty((0, 4)), backend.put(np.empty((0, 4)))):
+        for function in (decode, decode_points):
+            assert function(priors, deltas, variances=1).shape == (2, 0, 4)
+        found = backend.fetch(detect(priors, deltas, deltas, variances=1, background=0))
+        assert (found.offsets.tolist(), found.boxes.shape) == ([0, 0, 0], (0, 4))
+
+
+ONE = {
+    "priors": [[0, 0, 1, 1]] * 3,
+    "deltas": np.zeros((2, 3, 4)),
+    "scores": np.zeros((2, 3, 5)),
+    "variances": 1,
+    "background": 0,
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"priors": preset("ssd300")}, r"deltas has shape \(2, 3, 4\), but there are 8732 priors"),
+        ({"scores": np.zeros((2, 9, 5))}, r"scores has shape \(2, 9, 5\), but there are 3 priors"),
+        ({"scores": np.zeros((1, 3, 5))}, r"it must be \(2, 3, classes\)"),
+        ({"deltas": np.zeros((2, 3, 5))}, r"deltas must have shape \(B, P, 4\)"),
+        ({"priors": [[1, 1, 0, 0]] * 3}, "priors: row 0"),
+        ({"variances": None}, "variances is required"),
+        ({"background": 5}, "background must be None or one of 5 columns"),
+        ({"image_size": np.ones((3, 2))}, "one for each of 2 images"),
+        ({"image_size": (0, 5)}, "image_size must be positive"),
+        ({"iou_threshold": 45}, "iou_threshold must be from 0 to 1"),
+        ({"score_threshold": np.nan}, "score_threshold must be"),
+        ({"top_k": 0}, "top_k must be at least 1"),
+        ({"max_detections": 2.5}, "max_detections must be a whole number"),
+    ],
+)
+def test_bad_detect(change, message):
+    with pytest.raises(ValueError, match=message):
+        detect(**{**ONE, **change})
