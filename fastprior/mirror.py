@@ -9,8 +9,9 @@ import numpy as np
 
 from ._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, MINDSPORE, Nest
 from ._inputs import checks
-from ._inputs.arrays import FLOAT32, FLOAT64, DType, locate
+from ._inputs.arrays import FLOAT32, FLOAT64, DType
 from ._inputs.kinds import AnyArray, ArrayLike
+from ._inputs.places import locate
 from .boxes import matrix_arguments
 from .priors import dialects
 from .priors.layer import PriorBox

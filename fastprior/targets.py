@@ -8,8 +8,9 @@ from typing import Any, Generic, Self, cast
 import numpy as np
 
 from ._core.records import Array
-from ._inputs.arrays import INT64, locate, named_place, to_host
+from ._inputs.arrays import INT64
 from ._inputs.kinds import AnyArray, Part
+from ._inputs.places import locate, named_place, to_host
 
 
 class _Result:

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,6 @@ from .. import cpu
 from .._core.kernels import Kernels
 from .._core.records import BFLOAT16, Array
 from ..cpu.runtime.launch import read_only
-from . import checks
-from .cuda_status import require_cuda
 from .kinds import AnyArray
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -170,7 +168,7 @@ class Place:
                     raise ValueError(f"{name} requires a gradient, and results carry none")
                 if out.dtype == sys.modules["torch"].bfloat16:
                     raise TypeError(f"{name} cannot have dtype bfloat16")
-            elif _origin(out)[0] == "numpy":
+            elif origin(out)[0] == "numpy":
                 raise TypeError(f"{name} must be an array; got {type(out).__name__}")
         return self.view(name, out)
 
@@ -186,7 +184,7 @@ class _TorchHost(Place):
         return sys.modules["torch"].from_numpy(view)
 
 
-HOST, _TORCH_HOST = Place(), _TorchHost()
+HOST, TORCH_HOST = Place(), _TorchHost()
 
 
 def is_tensor(value: Any) -> bool:
@@ -225,7 +223,7 @@ def check_fits(shape: Shape, dtype: DType) -> None:
         )
 
 
-def _origin(value: Any) -> tuple[str, str]:
+def origin(value: Any) -> tuple[str, str]:
     """The library and the device of an array. Sequences count as NumPy's."""
     if isinstance(value, (np.ndarray, list, tuple)):
         return "numpy", "cpu"
@@ -244,62 +242,6 @@ def _origin(value: Any) -> tuple[str, str]:
 def goes_anywhere(value: Any) -> bool:
     """An empty list or a PriorSet, which says nothing about where a call runs."""
     return not value if isinstance(value, (list, tuple)) else hasattr(value, "level_offsets")
-
-
-def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
-    """The place of a call with these arrays. The first that is not NumPy's sets the kind."""
-    first_name = device = ""
-    library, leader = "numpy", None
-    for name, value in named_arrays:
-        if type(value) is type(leader) and device == "cuda":
-            continue
-        if type(value) is np.ndarray:
-            if device == "cpu":
-                continue
-        elif value is None or goes_anywhere(value):
-            continue
-        kind, where = _origin(value)
-        if where != "cpu" and not where.startswith("cuda"):
-            raise ValueError(f"{name} is on {where}; fastprior runs on cpu and cuda")
-        if not device or (device == "cuda" and where != "cpu"):
-            first_name, device = name, where
-        elif where != device and not (where == "cuda" and device != "cpu"):
-            raise ValueError(f"{name} is on {where}, but {first_name} is on {device}")
-        if library == "numpy":
-            library, leader = kind, value
-    if device in ("", "cpu"):
-        return _TORCH_HOST if library == "torch" else HOST
-    return _device_place(library, leader)
-
-
-def is_on_host(name: str, value: Any) -> bool:
-    return type(value) in (np.ndarray, list) or locate([(name, value)]).is_host
-
-
-def named_place(device: Any) -> Place:
-    """The place of a call without arrays."""
-    if checks.choice("device", device, ("cpu", "cuda")) == "cpu":
-        return HOST
-    return _device_place("numba", None)
-
-
-def _device_place(library: str, leader: Any) -> Place:
-    return _device_places()[library](leader)
-
-
-@functools.cache
-def _device_places() -> dict[str, Callable[[Any], Place]]:
-    require_cuda()
-    from .devices import PLACES
-
-    return PLACES
-
-
-def to_host(name: str, value: Any) -> Array:
-    if type(value) is np.ndarray:
-        return numeric(name, value)
-    with locate([(name, value)]) as place:
-        return place.download(place.view(name, value))
 
 
 def box_view(place: Place, name: str, value: Any) -> Array:

@@ -8,19 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.records import Array, Batch
-from .arrays import (
-    INT32,
-    INT64,
-    DType,
-    Place,
-    box_view,
-    is_on_host,
-    locate,
-    may_be_fractional,
-    to_host,
-    whole_numbers,
-)
+from .arrays import INT32, INT64, DType, Place, box_view, may_be_fractional, whole_numbers
 from .counts import check_count_layout, host_offsets
+from .places import is_on_host, locate, to_host
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 _LABELS = {INT32, INT64}

@@ -6,7 +6,8 @@ import numpy as np
 
 from .._core.records import Array
 from ..cpu.survey import fill_offsets
-from .arrays import INT64, to_host, whole_numbers
+from .arrays import INT64, whole_numbers
+from .places import to_host
 
 
 def check_count_layout(view: Array) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs.arrays import named_place
+from .._inputs.places import named_place
 from ..assign.rules import thresholds
 from ..io.atomic import refuse_same_file, replacing
 from ..io.reading import read

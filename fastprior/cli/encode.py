@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs.arrays import named_place
+from .._inputs.places import named_place
 from ..io.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from .options import (

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from .._inputs import checks
-from .._inputs.arrays import named_place
+from .._inputs.places import named_place
 from ..cpu.runtime.launch import compiling_both_twins
 from ..jobs.warmup import JOBS, warm
 from .terminal import print_facts

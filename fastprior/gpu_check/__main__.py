@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from .._inputs.arrays import to_host
 from .._inputs.cuda_status import cuda_status
+from .._inputs.places import to_host
 from .._version import __version__
 from ..cuda.runtime.launcher import driver_for
 from .jobs import JOBS, Job

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from .._inputs.arrays import Place, to_host
+from .._inputs.arrays import Place
+from .._inputs.places import to_host
 from ..assign.assigner import Assigner
 from ..io.annotations import Annotations
 from ..targets import SparseTargets

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from .._inputs.arrays import Place, named_place
+from .._inputs.arrays import Place
 from .._inputs.kinds import Device, RuleName
+from .._inputs.places import named_place
 from .._version import __version__
 from ..assign.assigner import Assigner, settings_of
 from ..io.annotations import Annotations, Options, stretched

@@ -8,8 +8,9 @@ import numpy as np
 from .._core.coding import MOST_LOG, exp_tables
 from .._core.records import Array, Decoding
 from .._inputs import checks
-from .._inputs.arrays import HOST, DType, Place, box_view, is_on_host, locate, precision
+from .._inputs.arrays import HOST, DType, Place, box_view, precision
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
+from .._inputs.places import is_on_host, locate
 from ..priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from .._core.records import NONE, Array, Detecting, DetectionRows, Picks
 from .._inputs import checks
-from .._inputs.arrays import INT32, INT64, precision, to_host
+from .._inputs.arrays import INT32, INT64, precision
 from .._inputs.counts import host_offsets
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
+from .._inputs.places import to_host
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
 from .decoding import decoding_inputs, locate_with_priors

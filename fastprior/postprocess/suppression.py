@@ -17,13 +17,13 @@ from .._inputs.arrays import (
     DType,
     Place,
     box_view,
-    locate,
     may_be_fractional,
     precision,
     whole_numbers,
 )
 from .._inputs.batch import MOST_BOXES
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
+from .._inputs.places import locate
 
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 

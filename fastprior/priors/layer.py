@@ -11,8 +11,9 @@ import numpy as np
 
 from .._core.records import Array, Axis
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, FLOAT64, HOST, DType, Shape, locate, named_place
+from .._inputs.arrays import FLOAT32, FLOAT64, HOST, DType, Shape
 from .._inputs.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, NumPyArray
+from .._inputs.places import locate, named_place
 from . import dialects
 from .dialects import DIALECTS, DialectName, LayerSettings
 from .levels import Grid, Level

@@ -12,8 +12,9 @@ from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import Array
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision, to_host
+from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision
 from .._inputs.kinds import ArrayLike, NumPyArray
+from .._inputs.places import to_host
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
 

@@ -8,8 +8,8 @@ from typing import Any, Final, TypedDict
 import numpy as np
 
 from .._core.records import Array
-from .._inputs.arrays import named_place
 from .._inputs.kinds import Device, NumPyArray, RuleName
+from .._inputs.places import named_place
 from ..assign.assigner import Assigner, best_ious, reaches_positive
 from ..io.annotations import Annotations, stretched
 from ..jobs.batches import sparse_batches

@@ -18,7 +18,7 @@ from numba.cuda.extending import overload
 
 import fastprior
 from fastprior._core import coding
-from fastprior._inputs import arrays
+from fastprior._inputs import places
 from fastprior.cuda.runtime import compiler, launcher
 from fastprior.cuda.runtime.language import Kernel
 from fastprior.cuda.runtime.simulator import Simulator
@@ -82,7 +82,7 @@ def without_log():
 
 def call_everything(dtype):
     for job in warmup.JOBS:
-        warmup.warm(job, arrays.named_place("cuda"), dtype)
+        warmup.warm(job, places.named_place("cuda"), dtype)
     boxes = DeviceArray(np.ones((2, 4), dtype))
     fastprior.mirror.box_iou(boxes, boxes, fastprior.box_iou(boxes, boxes))
     for dialect in ("bigdl", "mindspore", "bolt"):
@@ -95,7 +95,7 @@ def call_everything(dtype):
 if __name__ == "__main__":
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
     driver = CompileOnly()
-    launcher._drivers, arrays.require_cuda = lambda: lambda index: driver, lambda: None
+    launcher._drivers, places.require_cuda = lambda: lambda index: driver, lambda: None
     without_log()
     call_everything(sys.argv[1])
     compiled = [{"kernel": name, "ptx": ptx} for (name, _), ptx in driver.compiled.items()]
