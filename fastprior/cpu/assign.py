@@ -8,6 +8,7 @@ from .._core.coding import encode
 from .._core.geometry import box_at, put_four
 from .._core.records import (
     BACKGROUND,
+    LAST_BOX,
     ROWS_PER_BOX,
     Array,
     Batch,
@@ -19,17 +20,21 @@ from .._core.records import (
     Rule,
 )
 from .boxes import offsets_from_counts
-from .rules import Claims, drain, match_image
+from .rules import Claims, drain, match_image, new_claims
 from .runtime.bits import fetch_add
 from .runtime.helpers import helper, share, signed
 from .runtime.launch import Kernel, read_only
 from .search import Hits, best_iou, new_hits
 from .survey import batch_types, survey_batch
+from .tree import tree_order
 
 # What a box, and a row of output, cost beside writing one value.
 _BOX_WORK = 3000
 _ROW_WORK = 100
 _NEXT_IMAGE, _NEXT_ROW = 0, 8  # counters, a cache line apart
+# Up to here an image's boxes are searched as quickly in any order.
+_FEW_BOXES = 128
+_ANY_ORDER = np.empty(0, np.int32)
 
 
 def assign_dense(priors: Priors, rule: Rule, batch: Batch, out: Outputs) -> None:
@@ -49,9 +54,13 @@ def _find(priors: Priors, rule: Rule, batch: Batch) -> Matches:
     room = min(images * len(priors.boxes), boxes * ROWS_PER_BOX)
     starts, counts = np.empty(images, np.int64), np.empty(images, np.int64)
     work = boxes * _BOX_WORK if images > 1 else 0
+    crowded = (
+        rule.rescue != LAST_BOX and boxes > _FEW_BOXES and np.diff(batch.offsets).max() > _FEW_BOXES
+    )
+    order = tree_order(batch.boxes, batch.offsets) if crowded else _ANY_ORDER
     while True:
         found = Matches(starts, counts, np.empty(room, np.int32), np.empty(room, np.int32))
-        rows = _match(priors, rule, batch, found, work=work, types=batch_types(batch))
+        rows = _match(priors, rule, batch, order, found, work=work, types=batch_types(batch))
         if rows <= room:
             return found
         room = rows
@@ -88,6 +97,7 @@ def _match_images(
     priors: Priors,
     rule: Rule,
     batch: Batch,
+    order: Array,
     found: Matches,
     counters: Array,
     hits: Hits,
@@ -100,28 +110,22 @@ def _match_images(
         image = fetch_add(counters, _NEXT_IMAGE, 1)
         if image >= len(found.counts):
             return
-        rows = match_image(priors, rule, _image(batch, image), hits, claims)
+        own_order = order[batch.offsets[image] : batch.offsets[image + 1]]
+        rows = match_image(priors, rule, _image(batch, image), own_order, hits, claims)
         start = fetch_add(counters, _NEXT_ROW, rows)
         found.starts[image], found.counts[image] = start, rows
         drain(rule, claims, found.prior[start : start + rows], found.matched[start : start + rows])
 
 
 @Kernel
-def _match(tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches) -> int:
+def _match(
+    tasks: int, priors: Priors, rule: Rule, batch: Batch, order: Array, found: Matches
+) -> int:
     """Returns the number of rows, which may be more than `found` has room for."""
     counters = np.zeros(_NEXT_ROW + 1, np.int64)
-    count, boxes, real = len(priors.boxes), len(batch.boxes), priors.boxes.dtype
     for _ in prange(tasks):
-        hits = new_hits(priors)
-        claims = Claims(
-            np.empty((count + 63) // 64, np.int64),
-            np.empty(count, real),
-            np.empty(count, np.int32),
-            np.empty(count, np.int32),
-            np.empty(boxes, real),
-            np.empty(boxes, np.int32),
-        )
-        _match_images(priors, rule, batch, found, counters, hits, claims)
+        hits, claims = new_hits(priors), new_claims(priors, len(batch.boxes))
+        _match_images(priors, rule, batch, order, found, counters, hits, claims)
     return int(counters[_NEXT_ROW])
 
 

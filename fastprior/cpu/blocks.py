@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._core.geometry import NO_OFFSET, area, iou
-from .._core.records import AREA, LANES, X1, X2, Y1, Y2, Array, Box, Real
+from .._core.geometry import NO_OFFSET, area, iou, iou_bound
+from .._core.records import AREA, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
 from .runtime.helpers import helper
 from .runtime.lanes import load
 
@@ -21,6 +21,24 @@ def block_corners(blocks: Array, block: int) -> Box:
 @helper
 def tile_ious(blocks: Array, tile: int, box: Box) -> Real:
     return iou(box, area(box, NO_OFFSET), block_corners(blocks, tile), load(blocks, tile, AREA))
+
+
+@helper
+def block_bounds(blocks: Array, block: int, box: Box) -> Real:
+    """For each group of a block, an IoU with the box that none of its members exceeds."""
+    widest, tallest = load(blocks, block, WIDTH), load(blocks, block, HEIGHT)
+    hull, least_area = block_corners(blocks, block), load(blocks, block, AREA)
+    return iou_bound(box, area(box, NO_OFFSET), hull, widest, tallest, least_area)
+
+
+@helper
+def summary(blocks: Array, block: int, field: int, count: int) -> Real:
+    """One field of the group that a block's first `count` lanes make."""
+    least = largest = blocks[block, field, 0]
+    for lane in range(1, count):
+        value = blocks[block, field, lane]
+        least, largest = min(least, value), max(largest, value)
+    return largest if field in (X2, Y2, WIDTH, HEIGHT) else least
 
 
 @helper

@@ -2,45 +2,103 @@
 
 from typing import NamedTuple
 
-from .._core.arithmetic import HALF, ZERO, greater, lesser
-from .._core.geometry import NO_OFFSET, area, box_at, iou, overlap_sides
+import numpy as np
+
+from .._core.arithmetic import ZERO, greater, lesser
+from .._core.geometry import box_at
 from .._core.matching import is_usable, wins
-from .._core.records import ALL_TIED, BIPARTITE, IGNORED, NONE, Array, Batch, Priors, Real, Rule
+from .._core.records import (
+    ALL_TIED,
+    BIPARTITE,
+    IGNORED,
+    LAST_BOX,
+    NONE,
+    Array,
+    Batch,
+    Priors,
+    Real,
+    Rule,
+)
 from .runtime.bits import lowest_bit
-from .runtime.helpers import helper
+from .runtime.helpers import allocator, helper
 from .search import Hits, collect, probe
+from .tree import Tree, best_member, has_bit, new_tree, plant, set_bit
+
+
+class Rivals(NamedTuple):
+    """One thread's state of an image's boxes."""
+
+    rows: Array  # the usable ones
+    tree: Tree  # over `rows`, for the rules that ask for a prior's best box
+    wanted: Array  # each box's best prior among those that were free when it last looked
+    wanted_iou: Array
+    settled: Array  # a bit for each box
+    chain: Array
 
 
 class Claims(NamedTuple):
-    """One thread's state of the priors. Only entries whose `touched` bit is set mean anything."""
+    """One thread's state of the priors. `iou`, `box` and `holder` hold only where `touched`."""
 
-    touched: Array
+    touched: Array  # a bit for each prior
     iou: Array  # with `box`
     box: Array  # the best box so far, if one reaches `negative`
     holder: Array  # the box that the rule gives the prior to, whatever their IoU
-    held_iou: Array  # per box, with the prior that it holds
-    rivals: Array  # room for a list of boxes
+    taken: Array  # a bit for each prior
+    gone: Array  # see `Tree`
+    rivals: Rivals
+
+
+@allocator
+def new_claims(priors: Priors, boxes: int) -> Claims:
+    count, real = len(priors.boxes), priors.boxes.dtype
+    lists, bits = np.empty((3, boxes), np.int32), np.empty((2, (count + 63) // 64), np.int64)
+    tree, settled = new_tree(boxes, real), np.empty((boxes + 63) // 64, np.int64)
+    return Claims(
+        bits[0],
+        np.empty(count, real),
+        np.empty(count, np.int32),
+        np.empty(count, np.int32),
+        bits[1],
+        np.empty(len(priors.blocks), np.int32),
+        Rivals(lists[0], tree, lists[1], np.empty(boxes, real), settled, lists[2]),
+    )
 
 
 @helper
 def _touch(claims: Claims, prior: int) -> int:
     """Start a prior's state. Returns 1 the first time, else 0."""
-    bit = 1 << (prior & 63)
-    if claims.touched[prior >> 6] & bit:
+    if has_bit(claims.touched, prior):
         return 0
-    claims.touched[prior >> 6] |= bit
+    set_bit(claims.touched, prior)
     claims.iou[prior], claims.box[prior], claims.holder[prior] = ZERO, NONE, NONE
     return 1
 
 
 @helper
-def match_image(priors: Priors, rule: Rule, image: Batch, hits: Hits, claims: Claims) -> int:
-    """Fill `claims`, and return the number of priors that are not background."""
-    rows = 0
-    for row in range(len(image.boxes)):
+def _clear(values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+@helper
+def match_image(
+    priors: Priors, rule: Rule, image: Batch, order: Array, hits: Hits, claims: Claims
+) -> int:
+    """Fill `claims`, and return the number of priors that are not background.
+
+    `order` is the image's `tree_order`, or empty. LAST_BOX needs the boxes' own order.
+    """
+    rivals, usable, rows, contested = claims.rivals, 0, 0, False
+    for i in range(len(image.boxes)):
+        row = order[i] if len(order) else i
+        rivals.rows[usable] = row
+        usable += is_usable(box_at(image.boxes, row), image.labels[row], rule)
+    if usable and rule.rescue != LAST_BOX:
+        plant(rivals.tree, image.boxes, rivals.rows[:usable])
+        _clear(rivals.settled[: (len(image.boxes) + 63) // 64])
+    for i in range(usable):
+        row = rivals.rows[i]
         box = box_at(image.boxes, row)
-        if not is_usable(box, image.labels[row], rule):
-            continue
         floor = greater(lesser(probe(priors, box), rule.negative), rule.least)
         found = collect(priors, box, floor, rule.negative, hits)
         best_iou, best_prior = ZERO, NONE
@@ -52,115 +110,69 @@ def match_image(priors: Priors, rule: Rule, image: Batch, hits: Hits, claims: Cl
                 rows += _touch(claims, prior)
                 if wins(score, row, claims.iou[prior], claims.box[prior], rule.last_wins):
                     claims.iou[prior], claims.box[prior] = score, row
-        if found == 0:
-            continue
+        rivals.wanted[row], rivals.wanted_iou[row] = best_prior, best_iou
         if rule.rescue == ALL_TIED:
             if best_iou < rule.positive:  # Or else the tied priors have their own best box already.
-                rows += _rescue_tied(priors, rule, image, best_iou, found, hits, claims)
-        elif rule.rescue == BIPARTITE:
-            rows += _settle(priors, rule, image, row, best_prior, best_iou, hits, claims)
-        else:
+                rows += _rescue_tied(priors, best_iou, found, hits, claims)
+        elif found:
             rows += _touch(claims, best_prior)
+            contested |= claims.holder[best_prior] != NONE
             claims.holder[best_prior] = row
+    if contested and rule.rescue == BIPARTITE:
+        rows += _pair_off(priors, rule, image, usable, hits, claims)
     return rows
 
 
 @helper
-def _rescue_tied(
-    priors: Priors, rule: Rule, image: Batch, best_iou: Real, found: int, hits: Hits, claims: Claims
-) -> int:
+def _rescue_tied(priors: Priors, best_iou: Real, found: int, hits: Hits, claims: Claims) -> int:
     """Give each prior that ties for a box its own best box: that pair may have been pruned."""
-    tied = 0
+    boxes, settled, rows = claims.rivals.tree, claims.rivals.settled, 0
     for hit in range(found):
         if hits.iou[hit] == best_iou:
-            hits.prior[tied] = hits.prior[hit]
-            tied += 1
-    left, top, right, bottom = box_at(priors.boxes, hits.prior[0])
-    for hit in range(1, tied):
-        x1, y1, x2, y2 = box_at(priors.boxes, hits.prior[hit])
-        left, top = lesser(left, x1), lesser(top, y1)
-        right, bottom = greater(right, x2), greater(bottom, y2)
-    rivals = 0
-    for row in range(len(image.boxes)):
-        box = box_at(image.boxes, row)
-        width, height = overlap_sides(box, (left, top, right, bottom), NO_OFFSET)
-        if lesser(width, height) > ZERO and is_usable(box, image.labels[row], rule):
-            claims.rivals[rivals] = row
-            rivals += 1
-    rows = 0
-    for hit in range(tied):
-        prior = hits.prior[hit]
-        rows += _touch(claims, prior)
-        if claims.holder[prior] == NONE:
-            claims.holder[prior] = _best_box(priors, image, prior, claims.rivals[:rivals])
+            prior = hits.prior[hit]
+            rows += _touch(claims, prior)
+            if claims.holder[prior] == NONE:
+                corners = box_at(priors.boxes, prior)
+                claims.holder[prior] = best_member(boxes, settled, corners, best_iou)[0]
     return rows
 
 
 @helper
-def _best_box(priors: Priors, image: Batch, prior: int, candidates: Array) -> int:
-    corners = box_at(priors.boxes, prior)
-    best_iou, best_row = ZERO, candidates[0]
-    if len(candidates) > 1:
-        for i in range(len(candidates)):
-            box = box_at(image.boxes, candidates[i])
-            score = iou(box, area(box, NO_OFFSET), corners, area(corners, NO_OFFSET))
-            if score > best_iou:
-                best_iou, best_row = score, candidates[i]
-    return int(best_row)
-
-
-@helper
-def _can_take(claims: Claims, row: int, prior: int, score: Real) -> bool:
-    if not claims.touched[prior >> 6] & (1 << (prior & 63)) or claims.holder[prior] == NONE:
-        return True
-    holder = claims.holder[prior]
-    return bool(wins(score, row, claims.held_iou[holder], holder, False))
-
-
-@helper
-def _settle(
-    priors: Priors,
-    rule: Rule,
-    image: Batch,
-    row: int,
-    prior: int,
-    score: Real,
-    hits: Hits,
-    claims: Claims,
+def _pair_off(
+    priors: Priors, rule: Rule, image: Batch, usable: int, hits: Hits, claims: Claims
 ) -> int:
-    """Deferred acceptance: a box takes the best prior that it can, and one it ousts looks again.
+    """Caffe's highest-IoU-first loop, in at most four searches a box.
 
-    Boxes and priors rank pairs alike, so this ends where Caffe's highest-IoU-first loop does.
+    That loop joins a box and a prior that are each other's best, whatever else it does. To find
+    two such, go from a box to its best prior and on to that prior's best box, until one repeats.
+    A box's first choice ends up with some box, so each holder so far is overwritten.
     """
-    while True:
-        if not _can_take(claims, row, prior, score):
-            prior, score = _next_prior(priors, rule, image, row, score, hits, claims)
-            if prior == NONE:
-                return 0
-        rows = _touch(claims, prior)
-        ousted = claims.holder[prior]
-        claims.holder[prior], claims.held_iou[row] = row, score
-        if ousted == NONE:
-            return rows
-        row, score = ousted, claims.held_iou[ousted]
-
-
-@helper
-def _next_prior(
-    priors: Priors, rule: Rule, image: Batch, row: int, lost_iou: Real, hits: Hits, claims: Claims
-) -> tuple[int, Real]:
-    """The best prior that a box can still take, looking ever further below the one it lost."""
-    box = box_at(image.boxes, row)
-    best_iou, best_prior, floor = ZERO, NONE, lost_iou
-    while True:
-        for hit in range(collect(priors, box, floor, floor, hits)):
-            prior, score = hits.prior[hit], hits.iou[hit]
-            better = wins(score, prior, best_iou, best_prior, False)
-            if better and _can_take(claims, row, prior, score):
-                best_iou, best_prior = score, prior
-        if best_prior != NONE or floor <= rule.least:
-            return best_prior, best_iou
-        floor = greater(floor * HALF, rule.least)
+    rivals, rows = claims.rivals, 0
+    free = Tree(priors.blocks, priors.children, priors.levels, claims.gone, hits.queue, hits.peaks)
+    _clear(claims.taken)
+    _clear(claims.gone)
+    for i in range(usable):
+        rivals.chain[0] = rivals.rows[i]
+        length = 1 - has_bit(rivals.settled, rivals.rows[i])
+        while length:
+            row = rivals.chain[length - 1]
+            prior, score = rivals.wanted[row], rivals.wanted_iou[row]
+            if prior != NONE and has_bit(claims.taken, prior):
+                prior, score = best_member(free, claims.taken, box_at(image.boxes, row), rule.least)
+                rivals.wanted[row], rivals.wanted_iou[row] = prior, score
+            if prior != NONE:
+                corners = box_at(priors.boxes, prior)
+                rival = best_member(rivals.tree, rivals.settled, corners, score)[0]
+                if rival != row:
+                    rivals.chain[length] = rival
+                    length += 1
+                    continue
+                rows += _touch(claims, prior)
+                claims.holder[prior] = row
+                set_bit(claims.taken, prior)
+            set_bit(rivals.settled, row)
+            length -= 1
+    return rows
 
 
 @helper

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arithmetic import ONE, ZERO, greater, lesser
-from .._core.geometry import NO_OFFSET, area, iou_bound
-from .._core.records import AREA, HEIGHT, WIDTH, Array, Box, Priors, Real
-from .blocks import block_corners, tile_ious
+from .._core.records import Array, Box, Priors, Real
+from .blocks import block_bounds, tile_ious
 from .runtime.bits import lowest_bit
 from .runtime.helpers import allocator, helper, unsigned
-from .runtime.lanes import at_least, highest, lane_of, load
+from .runtime.lanes import at_least, highest, lane_of
 
 
 class Hits(NamedTuple):
@@ -30,25 +29,18 @@ def new_hits(priors: Priors) -> Hits:
 
 
 @helper
-def _bounds(blocks: Array, block: int, box: Box) -> Real:
-    widest, tallest = load(blocks, block, WIDTH), load(blocks, block, HEIGHT)
-    hull, least_area = block_corners(blocks, block), load(blocks, block, AREA)
-    return iou_bound(box, area(box, NO_OFFSET), hull, widest, tallest, least_area)
-
-
-@helper
 def probe(priors: Priors, box: Box) -> Real:
     """An IoU that some prior reaches: the best of the tile that the highest bounds lead to."""
     blocks, children, levels = priors.blocks, priors.children, priors.levels
     best, block = ZERO, 0
     for top in range(levels[-2], levels[-1]):
-        bounds = _bounds(blocks, top, box)
+        bounds = block_bounds(blocks, top, box)
         bound = highest(bounds)
         child = children[top, lowest_bit(at_least(bounds, bound))]
         block = child if bound > best else block
         best = max(best, bound)
     while best > ZERO and block >= levels[1]:
-        bounds = _bounds(blocks, block, box)
+        bounds = block_bounds(blocks, block, box)
         best = highest(bounds)
         block = children[block, lowest_bit(at_least(bounds, best))]
     return highest(tile_ious(blocks, block, box)) if best > ZERO else best
@@ -70,7 +62,7 @@ def collect(priors: Priors, box: Box, floor: Real, enough: Real, hits: Hits) -> 
     while head < tail and queue[unsigned(head)] >= tiles:
         block = queue[unsigned(head)]
         head += 1
-        mask = at_least(_bounds(blocks, block, box), floor)
+        mask = at_least(block_bounds(blocks, block, box), floor)
         while mask:
             queue[unsigned(tail)] = children[unsigned(block), unsigned(lowest_bit(mask))]
             tail += 1

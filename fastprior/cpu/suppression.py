@@ -1,7 +1,8 @@
 """Non-maximum suppression, pruned by position.
 
 Boxes are laid out by the grid cell of their centre, in blocks of LANES. An IoU above the
-threshold needs nearby centres, so a kept box tests only a few short runs of blocks.
+threshold needs nearby centres, so a kept box tests only a few short runs of blocks. Where one
+uniform grid does not suit the boxes, that shows in the work done, and a tree takes over the rest.
 """
 
 import math
@@ -18,11 +19,17 @@ from .runtime.helpers import helper, unsigned
 from .runtime.lanes import at_least
 from .runtime.launch import Kernel, read_only
 from .sort import Sorter, descending_key, new_sorter, sort_items
+from .tree_suppression import survivors
 
 # Up to here a grid costs more than it saves.
 _FEW = 256
 _SAMPLES = 32
 _BOXES_PER_CELL = 4
+# The blocks that the grid may test for each box: at once, and as it settles them. Together they
+# take about as long as the tree would.
+_ADVANCE, _ALLOWANCE = 4, 48
+# What is known of a box.
+_DROPPED, _KEPT, _OPEN = 0, 1, 2
 
 
 class _Layout(NamedTuple):
@@ -43,7 +50,17 @@ class _Cells(NamedTuple):
 
 def nms(boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
     """The kept rows, best first. An IoU of `floor` or more suppresses. `classes` may be empty."""
-    return _nms(boxes, scores, classes, floor)
+    rows, settled = _nms(boxes, scores, classes, floor)
+    return rows if settled else _finish(boxes, rows, classes, floor)
+
+
+def _finish(boxes: Array, rows: Array, classes: Array, floor: Real) -> Array:
+    """Settle the rows that the grids left open, which come as their complements."""
+    keep, places = rows >= 0, np.flatnonzero(rows < 0)
+    rows[places] = rest = ~rows[places]
+    groups = classes[rest] if len(classes) else classes
+    keep[places] = survivors(boxes.take(rest, axis=0), groups, floor)
+    return rows[keep]
 
 
 def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Array], Array]:
@@ -51,7 +68,12 @@ def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Ar
     empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, np.int64)
     boxes, scores, classes = map(read_only, empty)
     run = _nms.entry((boxes, scores, classes, floor))
-    return lambda boxes, scores: run(1, boxes, scores, classes, floor)
+
+    def bound(boxes: Array, scores: Array) -> Array:
+        rows, settled = run(1, boxes, scores, classes, floor)
+        return rows if settled else _finish(boxes, rows, classes, floor)
+
+    return bound
 
 
 @helper
@@ -82,19 +104,14 @@ def _insert(ordered: Array, count: int, value: float) -> None:
 @helper
 def _choose_cells(boxes: Array, rows: Array, reach: float, sample: Array) -> tuple[_Cells, _Cells]:
     """Bands as high as a typical search, in short cells. A sample keeps strays from ruling."""
-    taken = 0
     for i in range(_SAMPLES):
         box = box_at(boxes, rows[i * len(rows) // _SAMPLES])
-        if _interacts(box):
-            _insert(sample[0], taken, _middle(box, 0))
-            _insert(sample[1], taken, _middle(box, 1))
-            _insert(sample[2], taken, box[3] - box[1])
-            taken += 1
-    if taken < 8:
-        return _Cells(0.0, 0.0, 1), _Cells(0.0, 0.0, 1)
-    width, height = sample[0, taken - 2] - sample[0, 1], sample[1, taken - 2] - sample[1, 1]
+        _insert(sample[0], i, _middle(box, 0))
+        _insert(sample[1], i, _middle(box, 1))
+        _insert(sample[2], i, box[3] - box[1])
+    width, height = sample[0, -2] - sample[0, 1], sample[1, -2] - sample[1, 1]
     cells = len(rows) // _BOXES_PER_CELL
-    search = 2 * min(reach, 1.0) * sample[2, taken * 3 // 4]
+    search = 2 * min(reach, 1.0) * sample[2, _SAMPLES * 3 // 4]
     # Thinner bands than this would hold less than a block in a search's width.
     band = max(search, math.sqrt(width * height * LANES / len(rows)))
     bands = int(lesser(greater(height / band, 1.0), float(cells)))
@@ -125,8 +142,7 @@ def _lay_out(boxes: Array, rows: Array, x: _Cells, y: _Cells, layout: _Layout) -
         box = box_at(boxes, unsigned(rows[i]))
         slots[i] = _cell(y, _middle(box, 1)) * x.count + _cell(x, _middle(box, 0))
         starts[unsigned(slots[i] + 2)] += 1
-        if _interacts(box):
-            widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
+        widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
     for cell in range(2, x.count * y.count + 2):
         starts[cell] += starts[cell - 1]
     for i in range(len(rows)):
@@ -165,82 +181,96 @@ def _suppress_few(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep:
         put_lane(layout.blocks, i, box, area(box, NO_OFFSET))
     for i in range(len(rows)):
         if not _is_suppressed(layout, i):
-            keep[unsigned(rows[i])] = True
+            keep[unsigned(rows[i])] = _KEPT
             _mark(layout, box_at(boxes, unsigned(rows[i])), floor, i + 1, len(rows))
 
 
 @helper
-def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
-    """`rows` are the boxes of one class, best first."""
+def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> int:
+    """`rows` are the boxes of one class, best first. Returns how many of them it settled."""
     _, _, slots, starts, sample = layout
     # An IoU above t puts centres less than side * (1 - t) / 2t apart. The slack covers rounding.
     threshold = floor * 0.9999
     reach = (1 - threshold) / (2 * threshold) if threshold > 1e-3 else math.inf
     x, y = _choose_cells(boxes, rows, reach, sample)
     widest, tallest = _lay_out(boxes, rows, x, y, layout)
+    spent = 0
     for i in range(len(rows)):
         if _is_suppressed(layout, slots[i]):
             continue
-        keep[unsigned(rows[i])] = True
+        if spent > LANES * (_ADVANCE * len(rows) + _ALLOWANCE * i):
+            return i
+        keep[unsigned(rows[i])] = _KEPT
         box = box_at(boxes, unsigned(rows[i]))
-        if not _interacts(box):
-            continue
         # Areas near underflow round too coarsely for the bound.
         own_reach = reach if area(box, NO_OFFSET) > 1e-30 else math.inf
         left, right = _span(x, _middle(box, 0), box[2] - box[0], widest, own_reach)
         top, bottom = _span(y, _middle(box, 1), box[3] - box[1], tallest, own_reach)
         for band in range(top * x.count, (bottom + 1) * x.count, x.count):
-            _mark(
-                layout,
-                box,
-                floor,
-                starts[unsigned(band + left)],
-                starts[unsigned(band + right + 1)],
-            )
+            first, last = starts[unsigned(band + left)], starts[unsigned(band + right + 1)]
+            _mark(layout, box, floor, first, last)
+            spent += last - first + LANES
+    return len(rows)
 
 
 @helper
-def _keep_best(
-    boxes: Array,
-    scores: Array,
-    classes: Array,
-    floor: Real,
-    sorter: Sorter,
-    layout: _Layout,
-    keep: Array,
-    ranked: Array,
-) -> int:
-    count, rows = 0, sorter.items
-    for row in range(len(boxes)):
-        keep[row], sorter.keys[row], rows[count] = False, descending_key(scores[row]), row
-        count += not (has_nan(box_at(boxes, row)) | (scores[row] != scores[row]))
-    sort_items(sorter, count)
-    for i in range(count):
-        ranked[i] = rows[i]
-    if len(classes):
-        for row in range(len(classes)):
-            sorter.keys[row] = classes[row]
-        sort_items(sorter, count)
-    first = 0
-    while first < count:
-        last = first + 1 if len(classes) else count
-        while last < count and classes[rows[last]] == classes[rows[first]]:
+def _settle(
+    boxes: Array, rows: Array, classes: Array, floor: Real, layout: _Layout, keep: Array
+) -> bool:
+    """Class by class. Returns whether no box is left open."""
+    first, settled = 0, True
+    while first < len(rows):
+        last = first + 1 if len(classes) else len(rows)
+        while last < len(rows) and classes[rows[last]] == classes[rows[first]]:
             last += 1
         _clear(layout, last - first)
         if last - first <= _FEW:
             _suppress_few(boxes, rows[first:last], floor, layout, keep)
         else:
-            _suppress(boxes, rows[first:last], floor, layout, keep)
+            for i in range(_suppress(boxes, rows[first:last], floor, layout, keep), last - first):
+                if not _is_suppressed(layout, layout.slots[i]):
+                    keep[unsigned(rows[first + i])], settled = _OPEN, False
         first = last
-    kept = 0
+    return settled
+
+
+@helper
+def _rank(
+    boxes: Array,
+    scores: Array,
+    classes: Array,
+    floor: Real,
+    sorter: Sorter,
+    keep: Array,
+    ranked: Array,
+) -> tuple[int, int]:
+    """Fill `ranked` by score, and `sorter.items` by class and score. Returns their lengths.
+
+    A box that nothing can suppress is kept here, and is no item.
+    """
+    count, rows = 0, sorter.items
+    for row in range(len(boxes)):
+        box = box_at(boxes, row)
+        keep[row] = _DROPPED if _interacts(box) & (floor <= 1) else _KEPT
+        sorter.keys[row], rows[count] = descending_key(scores[row]), row
+        count += not (has_nan(box) | (scores[row] != scores[row]))
+    sort_items(sorter, count)
+    contested = 0
     for i in range(count):
-        ranked[kept] = ranked[i]
-        kept += keep[unsigned(ranked[i])]
-    return kept
+        row = rows[i]
+        ranked[i] = rows[unsigned(contested)] = row
+        contested += keep[unsigned(row)] == _DROPPED
+    if len(classes):
+        for row in range(len(classes)):
+            sorter.keys[row] = classes[row]
+        sort_items(sorter, contested)
+    return count, contested
 
 
 @Kernel
-def _nms(tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
+def _nms(
+    tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real
+) -> tuple[Array, bool]:
     count = len(boxes)
     blocks = (count + LANES - 1) // LANES
     sorter = new_sorter(count)
@@ -251,5 +281,12 @@ def _nms(tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real) -
         np.empty(count // _BOXES_PER_CELL + 3, np.int32),
         np.empty((3, _SAMPLES)),
     )
-    keep, ranked = np.empty(count, np.bool_), np.empty(count, np.int64)
-    return ranked[: _keep_best(boxes, scores, classes, floor, sorter, layout, keep, ranked)]
+    keep, ranked = np.empty(count, np.uint8), np.empty(count, np.int64)
+    count, contested = _rank(boxes, scores, classes, floor, sorter, keep, ranked)
+    settled = _settle(boxes, sorter.items[:contested], classes, floor, layout, keep)
+    kept = 0
+    for i in range(count):
+        state = keep[unsigned(ranked[i])]
+        ranked[unsigned(kept)] = ~ranked[i] if state == _OPEN else ranked[i]
+        kept += state != _DROPPED
+    return ranked[:kept], settled

@@ -8,7 +8,8 @@ groups. The order decides only how much is pruned, never a result.
 import numpy as np
 
 from .._core.geometry import NO_OFFSET, area, box_at, four_at
-from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X2, Y2, Array, Priors
+from .._core.records import AREA, FIELDS, LANES, Array, Priors
+from .blocks import summary
 from .runtime.helpers import helper
 from .runtime.launch import Kernel
 
@@ -71,7 +72,7 @@ def _block_starts(shapes: Array) -> Array:
 
 
 @helper
-def _hilbert(x: int, y: int, bits: int) -> int:
+def hilbert(x: int, y: int, bits: int) -> int:
     distance = 0
     for level in range(bits - 1, -1, -1):
         right, up = (x >> level) & 1, (y >> level) & 1
@@ -103,9 +104,9 @@ def _describe(tasks: int, boxes: Array, entries: Array, keys: Array) -> None:
             entries[prior, field] = fields[field]
     for prior in range(len(boxes)):  # A loop of its own, which vectorises.
         x1, y1, x2, y2 = four_at(flat, prior)
-        shape = _hilbert(_quarter_octave(x2 - x1), _quarter_octave(y2 - y1), _SHAPE_BITS)
+        shape = hilbert(_quarter_octave(x2 - x1), _quarter_octave(y2 - y1), _SHAPE_BITS)
         x, y = np.int32((x1 + x2 - low) * scale), np.int32((y1 + y2 - low) * scale)
-        key = shape << 2 * _POSITION_BITS | _hilbert(int(x), int(y), _POSITION_BITS)
+        key = shape << 2 * _POSITION_BITS | hilbert(int(x), int(y), _POSITION_BITS)
         keys[prior] = key if area((x1, y1, x2, y2), NO_OFFSET) > 0 else -1
 
 
@@ -134,9 +135,4 @@ def _pack(
                 for field in range(FIELDS):
                     blocks[block, field, lane] = 1 if field == AREA else 0
         for field in range(FIELDS):
-            keeps_largest = field in (X2, Y2, WIDTH, HEIGHT)
-            value = blocks[block, field, 0]
-            for lane in range(1, count):
-                other = blocks[block, field, lane]
-                value = max(value, other) if keeps_largest else min(value, other)
-            summaries[block, field] = value
+            summaries[block, field] = summary(blocks, block, field, count)

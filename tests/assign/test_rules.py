@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from fastprior import Assigner, preset
 
-from .. import oracles, samples
+from .. import layouts, oracles, samples
 from ..support import recorded
 
 RULES = ["ssd", "retinanet", "dali", "caffe"]
@@ -102,6 +102,19 @@ def test_a_deep_index(rule, backend):
     random = np.random.default_rng(3)
     priors = samples.grid_boxes(random, 3000 if backend.simulated else 70_000).astype("float32")
     check_against_oracle(backend, priors, [samples.mixed_boxes(random, 4, priors)], rule=rule)
+
+
+@pytest.mark.parametrize("rule", ["retinanet", "caffe"])
+@pytest.mark.parametrize("layout", ["ordinary", "nested", "copies", "small", "all_sizes"])
+def test_crowds_that_compete_for_priors(backend, dtype, rule, layout):
+    """One image on each side of the count at which the CPU orders its tree of boxes."""
+    random = np.random.default_rng(4)
+    boxes = getattr(layouts, layout)(random, 12 if backend.simulated else 700)
+    boxes = (boxes * 12 / boxes.max()).astype(dtype)
+    priors = samples.grid_boxes(random, 12 if backend.simulated else 600).astype(dtype)
+    check_against_oracle(backend, priors, [boxes[::7], boxes, boxes[:0]], rule=rule)
+    if not backend.simulated:
+        check_against_oracle(backend, priors, [boxes[::7]], rule=rule)
 
 
 def test_more_rows_than_the_first_guess(backend):

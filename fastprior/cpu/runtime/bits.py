@@ -1,9 +1,10 @@
-"""Single instructions on integers that Numba does not offer."""
+"""Single instructions that Numba does not offer."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 
@@ -34,3 +35,18 @@ def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
         return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "monotonic")
 
     return types.int64(counters, types.intp, types.int64), lower
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start to load the cache line of a contiguous array's element, counted as if it were flat."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, keep, as data
+
+    return types.void(array, types.intp), lower
