@@ -1,10 +1,12 @@
-"""The two scripts, at a tiny size, so that they do not rot."""
+"""The scripts, at a tiny size, so that they do not rot."""
 
 import sys
 
 import pytest
 
-from . import footprint, scaling
+from fastprior.io.synthetic import synthetic_annotations
+
+from . import fitting, footprint, scaling
 
 
 @pytest.fixture(autouse=True)
@@ -20,3 +22,8 @@ def test_scaling(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_footprint():
     assert [megabytes > 50 for _, _, megabytes in footprint.measure([(10, 3)])] == [True] * 3
+
+
+def test_fitting():
+    means = fitting.compare(synthetic_annotations(200))
+    assert means["fit"][0] > max(means["stock"][0], means["k-means"][0])

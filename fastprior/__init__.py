@@ -5,9 +5,11 @@ from ._version import __version__ as __version__
 from .assign.assigner import Assigner
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .io.annotations import Annotations
+from .io.priors_file import load_priors
 from .io.prototxt import read_prototxt
 from .io.reading import read_annotations
 from .io.target_file import TargetFile, load_targets
+from .jobs.fitting import fit_priors
 from .postprocess.decoding import decode, decode_points
 from .postprocess.detection import detect
 from .postprocess.suppression import nms
@@ -39,6 +41,8 @@ __all__ = [
     "decode_points",
     "default_boxes",
     "detect",
+    "fit_priors",
+    "load_priors",
     "load_targets",
     "mirror",
     "nms",

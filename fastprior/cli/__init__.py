@@ -11,6 +11,7 @@ from numba.core import event
 from ..jobs.shards import USER_ERRORS
 from .coverage import coverage
 from .encode import encode
+from .fit import fit
 from .info import info
 from .priors import priors
 from .terminal import note, report
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (encode, coverage, priors, info, warmup):
+for command in (encode, coverage, fit, priors, info, warmup):
     app.command()(command)
 
 

@@ -3,22 +3,20 @@
 import contextlib
 import json
 import textwrap
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from .._inputs.atomic import refuse_same_file, replacing
 from .._inputs.places import named_place
 from ..assign.rules import thresholds
-from ..io.atomic import refuse_same_file, replacing
-from ..io.reading import read
-from ..io.synthetic import demo_annotations
 from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent
 from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
 from . import options
-from .terminal import note, print_line, print_table
+from .prior_sources import priors_named
+from .terminal import noted_warnings, print_line, print_table
 
 _CLASSES_SHOWN, _IMAGES_SHOWN = 10, 5
 _COLUMNS = ["boxes", "reach", "rescued", "no prior", "median IoU", "positives per box", "per level"]
@@ -41,26 +39,27 @@ def coverage(
         Path | None, typer.Option(metavar="FILE", help="Write the full report.")
     ] = None,
     as_json: options.AsJson = False,
+    resize: options.Resize = "stretch",
+    units: options.Units = None,
 ) -> None:
     """Show which objects the priors will fail to learn."""
     rule_name, where = options.rule_and_device(rule, device)
+    how = options.checked_resize(resize)
     named_place(where)  # Refuses a missing GPU before any file is read.
     thresholds(rule_name, positive, None)
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
-    prior_sets = [options.load_priors(name, image_size) for name in names]
+    prior_sets = [priors_named(name, image_size, units) for name in names]
     with replacing(html) if html else contextlib.nullcontext() as page:
-        reading = options.reading_options(source_size, classes)
-        with warnings.catch_warnings(record=True) as caught:  # They belong in the report too.
-            data = read(annotations, format, reading) if annotations else demo_annotations(device)
-        notes = [str(warning.message) for warning in caught]
-        for text in notes:
-            note(f"warning: {text}")
+        reading = options.reading_options(source_size, classes, how)
+        with noted_warnings() as notes:
+            source, data = options.read_or_demo(annotations, format, reading, device)
         reports = []
         for name, prior_set in zip(names, prior_sets, strict=True):
-            result = measure(data, prior_set, rule=rule_name, positive=positive, device=where)
+            result = measure(
+                data, prior_set, rule=rule_name, positive=positive, device=where, resize=how
+            )
             reports.append(Report(name, result, result.summary()))
-        source = annotations.absolute().name if annotations else "the built-in synthetic data"
         if page:
             page.write(render_page(source, reports, notes).encode())
     if as_json:

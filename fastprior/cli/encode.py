@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from .._inputs.atomic import refuse_same_file
 from .._inputs.places import named_place
-from ..io.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from .options import (
     ANNOTATIONS_HELP,
@@ -19,12 +19,16 @@ from .options import (
     Device,
     Format,
     ImageSize,
+    Resize,
     Rule,
     SourceSize,
-    load_priors,
+    Units,
+    Variances,
+    checked_resize,
     reading_options,
     rule_and_device,
 )
+from .prior_sources import priors_named
 from .terminal import note, print_facts, progress_bar, report
 
 _COUNTS = ("images", "boxes", "skipped", "positives", "ignored", "unmatched")
@@ -52,9 +56,13 @@ def encode(
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
     as_json: AsJson = False,
+    resize: Resize = "stretch",
+    units: Units = None,
+    variances: Variances = None,
 ) -> None:
     """Match every image's boxes to the priors and write the sparse targets."""
     rule_name, where = rule_and_device(rule, device)
+    how = checked_resize(resize)
     if not scheduler:
         named_place(device)  # Refuses a missing GPU before any file is read.
     sources = annotations or []
@@ -66,13 +74,16 @@ def encode(
         names = shards.shard_names(sources) or ["synthetic.npz"]
         targets = [folder / name for name in names]
     refuse_same_file([*sources, Path(priors), classes], targets)
-    prior_set, reading = load_priors(priors, image_size), reading_options(source_size, classes)
+    prior_set = priors_named(priors, image_size, units, variances, needs_variances=True)
+    reading = reading_options(source_size, classes, how)
 
     def job(source: Path | None, target: Path | None) -> encoding.Job:
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
         reuse = bool(source and (folder or scheduler))
-        return encoding.Job(source, target, prior_set, rule_name, where, format, reading, reuse)
+        return encoding.Job(
+            source, target, prior_set, rule_name, where, format, reading, reuse, how
+        )
 
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,6 +92,7 @@ def encode(
         **_totals(jobs, _run(jobs, scheduler)),
         "priors": len(prior_set),
         "rule": rule,
+        "resize": how,
         "device": device,
         "synthetic": not sources,
         "output": output,
@@ -147,6 +159,7 @@ def _print_summary(summary: dict[str, Any], sources: list[Path], priors: str) ->
         {
             "data": f"{len(sources)} files" if sources[1:] else [*sources, "synthetic"][0],
             "priors": f"{summary['priors']:,} ({priors}), rule {summary['rule']}",
+            "resize": summary["resize"],
             "images": f"{summary['images']:,}",
             "boxes": f"{summary['boxes']:,}",
             "skipped": f"{summary['skipped']:,}" + (f" ({reasons})" if reasons else ""),

@@ -2,18 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
 from .._inputs import checks, kinds
 from ..assign.rules import RULES
-from ..io.annotations import Options
-from ..io.prototxt import read_prototxt
-from ..io.reading import READERS, checked_class_names
+from ..io.annotations import Annotations, Options
+from ..io.reading import READERS, checked_class_names, read
+from ..io.synthetic import demo_annotations
 from ..io.text import read_class_names
-from ..priors.presets import PRESETS, preset
-from ..priors.prior_set import PriorSet
+from ..priors.presets import PRESETS
 
 ImageSize = Annotated[
     str | None,
@@ -34,7 +33,16 @@ Format = Annotated[
 ]
 ANNOTATIONS_HELP = "COCO JSON, Pascal VOC or YOLO. Without any: built-in synthetic data."
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-PRIORS_HELP = f"A Caffe prototxt, or a preset: {', '.join(PRESETS)}."
+Resize = Annotated[
+    str, typer.Option(metavar="stretch|letterbox", help="How an image is brought to the input.")
+]
+Units = Annotated[
+    str | None, typer.Option(metavar="pixels|fractions", help="Of priors in a .npy array.")
+]
+Variances = Annotated[
+    str | None, typer.Option(metavar="V[,V,V,V]", help="Of priors in a .npy array.")
+]
+PRIORS_HELP = f"A priors file, a .npy array, a Caffe prototxt, or a preset: {', '.join(PRESETS)}."
 
 
 def rule_and_device(rule: str, device: str) -> tuple[kinds.RuleName, kinds.Device]:
@@ -42,26 +50,39 @@ def rule_and_device(rule: str, device: str) -> tuple[kinds.RuleName, kinds.Devic
     return checks.choice("rule", rule, rules), checks.choice("device", device, devices)
 
 
-def load_priors(source: str, image_size: str | None) -> PriorSet:
-    size = None if image_size is None else _parse_size("--image-size", image_size)
-    path = Path(source)
-    if source.lower() not in PRESETS and (path.suffix or path.name != source or path.is_file()):
-        return read_prototxt(path, size)
-    return preset(checks.choice("preset", source.lower(), PRESETS), size)
+def checked_resize(resize: str) -> kinds.Resize:
+    choices: tuple[kinds.Resize, ...] = get_args(kinds.Resize)
+    return checks.choice("resize", resize, choices)
 
 
-def reading_options(source_size: str | None, classes: Path | None) -> Options:
+def read_or_demo(
+    path: Path | None, format: str | None, reading: Options, device: str
+) -> tuple[str, Annotations]:
+    """A name for the data, and the data."""
+    if path is None:
+        return "the built-in synthetic data", demo_annotations(device)
+    return path.absolute().name, read(path, format, reading)
+
+
+def reading_options(source_size: str | None, classes: Path | None, resize: kinds.Resize) -> Options:
     size = (
         None
         if source_size is None
-        else checks.size("--source-size", _parse_size("--source-size", source_size))
+        else checks.size("--source-size", parse_size("--source-size", source_size))
     )
     names = None if classes is None else checked_class_names(read_class_names(classes))
-    return Options(size, names, may_assume_size=True)
+    return Options(size, names, may_assume_size=resize == "stretch")
 
 
-def _parse_size(option: str, text: str) -> tuple[int, int]:
+def parse_size(option: str, text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d+)\s*(?:[xX\u00d7]\s*(\d+)\s*)?", text)
     if not match:
         raise ValueError(f"{option} must be HxW, such as 480x640, or one number; got {text!r}")
     return int(match[1]), int(match[2] or match[1])
+
+
+def parse_numbers(option: str, text: str) -> list[Any]:
+    try:
+        return [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{option} must be numbers with commas between; got {text!r}") from None

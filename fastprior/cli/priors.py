@@ -8,11 +8,12 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from ..io.atomic import refuse_same_file, replacing
+from .._inputs.atomic import refuse_same_file, replacing
 from ..priors.levels import Grid
-from ..priors.prior_set import PriorSet
+from ..priors.prior_set import PriorSet, write_priors
 from ..report.prior_plot import plot_levels
-from .options import PRIORS_HELP, ImageSize, load_priors
+from .options import PRIORS_HELP, ImageSize, Units, Variances
+from .prior_sources import priors_named
 from .terminal import print_facts, print_table
 
 
@@ -26,13 +27,20 @@ def priors(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Draw each level's boxes.")
     ] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Write a priors file, with the levels.")
+    ] = None,
+    units: Units = None,
+    variances: Variances = None,
 ) -> None:
     """Show a model's priors, level by level."""
-    refuse_same_file([Path(source)], [output, plot])
-    prior_set = load_priors(source, image_size)
+    refuse_same_file([Path(source)], [output, plot, save])
+    prior_set = priors_named(source, image_size, units, variances, needs_variances=bool(save))
     with contextlib.ExitStack() as files:
         if output:
             np.save(files.enter_context(replacing(output)), prior_set.boxes)
+        if save:
+            write_priors(files.enter_context(replacing(save)), prior_set)
         if plot:
             kind = plot.suffix.lower().lstrip(".") or "png"
             plot_levels(prior_set, Path(source).name, files.enter_context(replacing(plot)), kind)
@@ -48,6 +56,8 @@ def _print_levels(source: str, priors: PriorSet) -> None:
             "variances": ", ".join(f"{variance:g}" for variance in priors.variances),
         }
     )
+    if not priors.levels:
+        return
     print()
     print_table(
         ["level", "grid", "step", "per cell", "count", "box shapes (height x width, pixels)"],

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rich.console import Console
@@ -18,6 +19,17 @@ def _visible(text: str) -> str:
 def note(text: str) -> None:
     """One line on standard error, which leaves standard output to the result."""
     print(_visible(text), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def noted_warnings() -> Iterator[list[str]]:
+    """Prints the block's warnings at its end, and then holds them, for a report."""
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        yield notes
+    notes += [str(warning.message) for warning in caught]
+    for text in notes:
+        note(f"warning: {text}")
 
 
 def print_line(text: str) -> None:

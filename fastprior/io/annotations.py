@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from .._core.geometry import is_valid_box
-from .._inputs.kinds import NumPyArray
+from .._inputs import checks
+from .._inputs.kinds import NumPyArray, Resize
+from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
 
 
@@ -68,7 +70,7 @@ class Options(NamedTuple):
 
     image_size: tuple[int, int] | None
     class_names: tuple[str, ...] | None
-    # For YOLO alone, whose boxes are fractions: any size gives the same targets.
+    # For YOLO alone, whose boxes are fractions: stretched, any size gives the same targets.
     may_assume_size: bool = False
 
 
@@ -118,3 +120,17 @@ def stretched(data: Annotations, priors: PriorSet) -> Annotations:
     boxes = (data.boxes / sizes * [width, height, width, height]).astype(priors.boxes.dtype)
     # Rounding can flatten a very thin box.
     return without_invalid_boxes(replace(data, boxes=boxes))
+
+
+def resized(data: Annotations, priors: PriorSet, resize: Resize) -> Annotations:
+    """As `stretched`, or with each image scaled to fit and centred, as by a Letterbox."""
+    if checks.choice("resize", resize, get_args(Resize)) == "stretch":
+        return stretched(data, priors)
+    placed = placements(data.image_sizes, priors.image_size, "center")
+    gains, paddings = (
+        np.repeat(part[:, [1, 0, 1, 0]], data.counts, axis=0)
+        for part in (placed.gains, placed.paddings)
+    )
+    height, width = priors.image_size if priors.normalized else (1, 1)
+    boxes = (data.boxes * gains + paddings) / [width, height, width, height]
+    return without_invalid_boxes(replace(data, boxes=boxes.astype(priors.boxes.dtype)))

@@ -1,23 +1,23 @@
 """The target file: an .npz of sparse targets and all that is needed to use them."""
 
 import json
-import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import BinaryIO, SupportsIndex, cast
+from typing import BinaryIO, SupportsIndex, cast, get_args
 
 import numpy as np
 
 from .._core.records import BACKGROUND, IGNORED, Array
+from .._inputs import checks
 from .._inputs.arrays import check_fits
-from .._inputs.kinds import FilePath, HostData, NumPyArray
+from .._inputs.kinds import FilePath, HostData, NumPyArray, Resize
 from ..assign.rules import Settings
-from ..priors.prior_set import PriorSet
+from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets
+from .archives import checked_version, load_archive
+from .priors_file import priors_from
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
 
 
@@ -30,13 +30,14 @@ class TargetFile:
         priors: The priors that were matched.
         settings: `Assigner(priors, **settings)` is what matched them.
         image_ids: (B,), from the annotations.
-        image_sizes: (B, 2) height and width, before the images were stretched.
+        image_sizes: (B, 2) height and width, before the images were resized.
         class_names: Label k is class_names[k - 1].
         boxes: (N, 4). The boxes that were used, in the priors' units.
         box_labels: (N,).
         box_counts: (B,) boxes per image.
         skipped: How many annotations were left out, by reason.
         fingerprint: A hash of the input and the settings; empty if unknown.
+        resize: How each image was brought to the priors' image.
 
     >>> file = load_targets("targets.npz")
     >>> len(file), file.settings["rule"]
@@ -54,6 +55,7 @@ class TargetFile:
     box_counts: NumPyArray
     skipped: dict[str, int]
     fingerprint: str
+    resize: Resize = "stretch"
 
     def __len__(self) -> int:
         return len(self.sparse)
@@ -94,10 +96,8 @@ def write_targets(file: BinaryIO, targets: TargetFile) -> None:
     arrays = {
         "format_version": FORMAT_VERSION,
         **vars(targets.sparse),
-        "priors": targets.priors.boxes,
-        "image_size": targets.priors.image_size,
-        "normalized": targets.priors.normalized,
-        "level_offsets": targets.priors.level_offsets,
+        **priors_arrays(targets.priors),
+        "resize": targets.resize,
         **targets.settings,
         **{name: getattr(targets, name) for name in _PLAIN_ARRAYS},
         "class_names": np.array(targets.class_names, str),
@@ -113,43 +113,17 @@ def load_targets(path: FilePath) -> TargetFile:
     >>> load_targets("targets.npz").box_counts.tolist()
     [2, 0, 1]
     """
-    with open(path, "rb") as file:
-        try:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not an .npz archive, or it is cut short")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return _parse(archive)
-        except (
-            EOFError,
-            KeyError,
-            NotImplementedError,
-            OSError,
-            RuntimeError,
-            TypeError,
-            ValueError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
-            cause = error.args[0] if isinstance(error, KeyError) else error
-            raise ValueError(f"cannot load {os.fspath(path)} as a target file: {cause}") from None
+    return load_archive(path, "a target file", _parse)
 
 
 def _parse(archive: Mapping[str, Array]) -> TargetFile:
-    version = archive["format_version"].tolist()
-    if version != FORMAT_VERSION:
-        raise ValueError(
-            f"it has format version {version!r}, and this fastprior reads version "
-            f"{FORMAT_VERSION}; upgrade fastprior"
-        )
+    if "priors_version" in archive:
+        raise ValueError("it is a priors file")
+    # Version 1 has no levels, and its images were stretched.
+    is_first = checked_version(archive, "format_version", FORMAT_VERSION) == 1
+    resize = "stretch" if is_first else archive["resize"].item()
     settings = {name: archive[name].tolist() for name in Settings.__annotations__}
-    priors = PriorSet(
-        archive["priors"],
-        image_size=archive["image_size"],
-        normalized=archive["normalized"].item(),
-        variances=settings["variances"],
-        level_offsets=archive["level_offsets"],
-    )
+    priors = priors_from(archive, has_levels=not is_first)
     loaded = TargetFile(
         sparse=SparseTargets(*(archive[field.name] for field in fields(SparseTargets))),
         priors=priors,
@@ -157,6 +131,7 @@ def _parse(archive: Mapping[str, Array]) -> TargetFile:
         class_names=tuple(archive["class_names"].tolist()),
         skipped=json.loads(archive["skipped"].item()),
         fingerprint=str(archive.get("fingerprint", "")),
+        resize=checks.choice("resize", resize, get_args(Resize)),
         **{name: archive[name] for name in _PLAIN_ARRAYS},
     )
     _check_consistent(loaded)

@@ -13,12 +13,12 @@ import numpy as np
 from numba.core import event
 
 from .._inputs.arrays import Place
-from .._inputs.kinds import Device, RuleName
+from .._inputs.atomic import replacing
+from .._inputs.kinds import Device, Resize, RuleName
 from .._inputs.places import named_place
 from .._version import __version__
 from ..assign.assigner import Assigner, settings_of
-from ..io.annotations import Annotations, Options, stretched
-from ..io.atomic import replacing
+from ..io.annotations import Annotations, Options, resized
 from ..io.reading import identify, read
 from ..io.synthetic import demo_annotations
 from ..io.target_file import TargetFile, load_targets, write_targets
@@ -40,6 +40,7 @@ class Job:
     format: str | None
     reading: Options
     reuse: bool  # keep an output that was written from the same input and settings
+    resize: Resize
 
 
 def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             if earlier.fingerprint == fingerprint:
                 return {**_figures(earlier), "seconds": 0.0, "reused": True}
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
-        data = stretched(read_once(), job.priors)
+        data = resized(read_once(), job.priors, job.resize)
         assigner = Assigner(job.priors, rule=job.rule)
         sparse, seconds = _match_all(assigner, data, named_place(job.device), progress)
         targets = TargetFile(
@@ -67,6 +68,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             box_counts=data.counts,
             skipped=data.skipped,
             fingerprint=fingerprint,
+            resize=job.resize,
         )
         if file:
             write_targets(file, targets)
@@ -77,6 +79,8 @@ def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets. The device does not."""
     digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.reading)).encode())
     digest.update(job.priors.boxes.data)
+    if job.resize != "stretch":  # So that shards from before there was a choice stay valid.
+        digest.update(job.resize.encode())
     if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
         with job.source.open("rb") as file:  # Far quicker than parsing it.
             digest.update(hashlib.file_digest(file, "sha256").digest())

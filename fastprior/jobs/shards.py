@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._inputs.atomic import remove_partials
 from .._inputs.extras import require
-from ..io.atomic import remove_partials
 from .encoding import Job, run
 
 # What a command reports in one line, without a traceback.

@@ -15,12 +15,15 @@ from ..postprocess.detection import detect
 from ..postprocess.suppression import nms
 from ..priors.layer import PriorBox
 from ..priors.presets import preset
+from .shape_search import search_shapes
 
 _BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
 
 
 def _priors(place: Place, boxes: Array) -> None:
-    preset("ssd300")
+    levels = preset("ssd300").levels
+    if place.is_host:
+        search_shapes(boxes, levels, 1, None, 0, lambda done, total: None)
     for dialect in ("opencv", "paddle"):
         layer = PriorBox(1, image_size=1, dialect=dialect)
         layer.generate(1, out=place.result(np.empty(layer.output_shape(1), boxes.dtype)))

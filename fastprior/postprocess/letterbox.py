@@ -7,8 +7,9 @@ import numpy as np
 
 from .._core.records import Array
 from .._inputs import checks
-from .._inputs.arrays import locate, precision
+from .._inputs.arrays import precision
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Size
+from .._inputs.places import locate
 
 Align: TypeAlias = Literal["center", "corner"]
 Resize: TypeAlias = Literal["center", "corner", "center-unrounded", "corner-by-height", "stretch"]

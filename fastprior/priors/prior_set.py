@@ -4,7 +4,8 @@ import functools
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import Array
 from .._inputs import checks
 from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision
-from .._inputs.kinds import ArrayLike, NumPyArray
+from .._inputs.atomic import replacing
+from .._inputs.kinds import ArrayLike, FilePath, NumPyArray
 from .._inputs.places import to_host
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
+from .storage import PRIORS_FILE_VERSION, level_arrays
 
 MOST_PRIORS = 2**31 - 1  # their indices are int32
 
@@ -96,6 +99,18 @@ class PriorSet:
         """How each level is laid out. Empty for a set that was made from an array."""
         return ()
 
+    def save(self, path: FilePath) -> None:
+        """Write a priors file at `path`, for `load_priors` and the commands' `--priors`.
+
+        It is an .npz with the levels in it, and opens without pickle.
+
+        >>> preset("retinaface").save("faces.npz")
+        >>> len(load_priors("faces.npz"))
+        16800
+        """
+        with replacing(Path(path)) as file:
+            write_priors(file, self)
+
     def __len__(self) -> int:
         return len(self.boxes)
 
@@ -128,6 +143,15 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     priors = PriorSet(boxes, level_offsets=offsets, **settings)
     priors.__setstate__(level.grid for level in levels)
     return priors
+
+
+def priors_arrays(priors: PriorSet) -> dict[str, Any]:
+    named = {field.name: getattr(priors, field.name) for field in fields(priors)[1:]}
+    return {"priors": priors.boxes, **named, **level_arrays(priors.levels)}
+
+
+def write_priors(file: BinaryIO, priors: PriorSet) -> None:
+    np.savez_compressed(file, priors_version=PRIORS_FILE_VERSION, **priors_arrays(priors))
 
 
 def in_pixels(priors: PriorSet, boxes: Array) -> Array:

@@ -8,10 +8,10 @@ from typing import Any, Final, TypedDict
 import numpy as np
 
 from .._core.records import Array
-from .._inputs.kinds import Device, NumPyArray, RuleName
+from .._inputs.kinds import Device, NumPyArray, Resize, RuleName
 from .._inputs.places import named_place
 from ..assign.assigner import Assigner, best_ious, reaches_positive
-from ..io.annotations import Annotations, stretched
+from ..io.annotations import Annotations, resized
 from ..jobs.batches import sparse_batches
 from ..priors.prior_set import PriorSet, in_pixels
 
@@ -33,6 +33,7 @@ class Figures(TypedDict):
     rescued: int
     unmatched: int
     median_iou: float
+    mean_best_iou: float
     iou_histogram: list[int]
     positives: int
     positives_per_box: float
@@ -58,6 +59,7 @@ class Summary(Figures):
     priors: int
     rule: RuleName
     positive: float
+    resize: Resize
     by_size: list[Group]
     by_class: list[Group]
     worst_images: list[WorstImage]
@@ -74,7 +76,7 @@ class Coverage:
         outcome: (N,). "reached" if it has priors and its best IoU passes the threshold,
             "rescued" if it has some all the same, "unmatched" if it has none, as when a rival
             took them.
-        annotations, priors, rule, positive: The arguments of `coverage`.
+        annotations, priors, rule, positive, resize: The arguments of `coverage`.
 
     >>> coverage(read_annotations("instances.json"), preset("ssd300")).positives.shape
     (3, 6)
@@ -89,6 +91,7 @@ class Coverage:
     rule: RuleName
     positive: float
     _used: Annotations  # in the priors' units
+    resize: Resize = "stretch"
 
     def summary(self) -> Summary:
         """Plain data: the figures of all boxes, `by_size`, `by_class` and `worst_images`.
@@ -111,6 +114,7 @@ class Coverage:
             "priors": len(self.priors),
             "rule": self.rule,
             "positive": self.positive,
+            "resize": self.resize,
             **whole,
             "by_size": by_size,
             "by_class": by_class,
@@ -135,6 +139,7 @@ class Coverage:
             "rescued": rescued,
             "unmatched": unmatched,
             "median_iou": float(np.median(ious)) if len(ious) else 0.0,
+            "mean_best_iou": float(ious.mean(dtype=float)) if len(ious) else 0.0,
             "iou_histogram": iou_histogram(ious),
             "positives": int(per_level.sum()),
             "positives_per_box": float(per_level.sum() / max(len(members), 1)),
@@ -167,8 +172,9 @@ def coverage(
     rule: RuleName = "ssd",
     positive: float = 0.5,
     device: Device = "cpu",
+    resize: Resize = "stretch",
 ) -> Coverage:
-    """Match every image, stretched to the priors' image, and record how each box fared.
+    """Match every image, resized to the priors' image, and record how each box fared.
 
     Args:
         annotations: From `read_annotations`.
@@ -176,6 +182,7 @@ def coverage(
         rule: The matching rule, as in `Assigner`.
         positive: The IoU that a box should reach.
         device: Where to match.
+        resize: "letterbox" keeps each image's shape, and centres it.
 
     Returns:
         Each box's best IoU, priors and outcome, on the host.
@@ -191,7 +198,8 @@ def coverage(
             raise TypeError(f"{name} must be of type {kind.__name__}; got {type(value).__name__}")
     assigner = Assigner(priors, rule=rule, positive=positive, negative=positive)
     # Each box is labelled with its row, counted from 1, so that the targets tell whose they are.
-    used = stretched(replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1)), priors)
+    numbered = replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1))
+    used = resized(numbered, priors, resize)
     positives = np.zeros((len(annotations.boxes), len(priors.level_offsets) - 1), np.int64)
     with named_place(device) as place:
         best_iou = best_ious(assigner, place, used.boxes)
@@ -203,7 +211,7 @@ def coverage(
     has_no_prior, falls_short = ~positives[rows].any(axis=1), ~reaches_positive(assigner, best_iou)
     outcome = np.select([has_no_prior, falls_short], [unmatched, rescued], reached)
     figures = rows, best_iou, positives[rows], outcome
-    return Coverage(*figures, annotations, priors, rule, float(positive), used)
+    return Coverage(*figures, annotations, priors, rule, float(positive), used, resize)
 
 
 def iou_histogram(ious: Array) -> list[int]:

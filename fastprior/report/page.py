@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ..io.text import visible
 from .charts import iou_chart, shape_chart, share_bar, small_bars
 from .coverage import OUTCOMES, Coverage, Figures, Group, Summary, percent
+from .snippets import Snippet
 
 Grouping = Literal["by_size", "by_class"]
 
@@ -20,6 +21,7 @@ h3 { font-size: 15px; margin: 10px 0 2px } p { margin: 6px 0; max-width: 66em }
 .finding { font-size: 17px } .aside { color: #566173; font-size: 14px }
 .columns { display: flex; flex-wrap: wrap; gap: 0 32px }
 .columns > * { flex: 0 1 460px; min-width: 0 }
+pre { background: #f3f5f8; padding: 10px; max-height: 15em; overflow: auto; user-select: all }
 .wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 7px; text-align: right; border-bottom: 1px solid #e3e7ec }
 td { white-space: nowrap }
@@ -94,19 +96,27 @@ def groups_side_by_side(reports: Sequence[Report], key: Grouping) -> list[list[A
     return rows
 
 
-def render_page(source: str, reports: Sequence[Report], notes: Sequence[str]) -> str:
+def render_page(
+    source: str, reports: Sequence[Report], notes: Sequence[str], settings: Sequence[Snippet] = ()
+) -> str:
+    how = {"stretch": "stretched", "letterbox": "letterboxed"}[reports[0].summary["resize"]]
     body = [
         f"<h1>Do these priors fit {_text(source)}?</h1>",
         *(
             f'<p class="finding"><b>{_text(r.name)}.</b> {r.summary["finding"]}</p>'
             for r in reports
         ),
-        f'<p class="aside">{data_facts(reports[0].summary)}. Each image is stretched to the '
+        f'<p class="aside">{data_facts(reports[0].summary)}. Each image is {how} to the '
         "priors' image. An object's size is the root of its area, in its own image.</p>",
         *(f"<p><b>Note:</b> {_text(note)}.</p>" for note in notes),
         "<h2>Each box's best IoU, and its shape</h2>",
         _LEGEND,
         _charts(reports),
+        *(["<h2>The fitted priors, ready to paste</h2>"] if settings else []),
+        *(
+            f'<h3>{title}</h3><p class="aside">{_text(caveat)}</p><pre>{html.escape(text)}</pre>'
+            for title, caveat, text in settings
+        ),
         "<h2>By object size</h2>",
         _group_table(reports, "by_size", "size"),
         "<h2>Worst images</h2>",
@@ -136,7 +146,9 @@ def _charts(reports: Sequence[Report]) -> str:
 
 def _heading(report: Report) -> str:
     height, width = report.result.priors.image_size
-    return f"<h3>{_text(report.name)}: {report.summary['priors']:,} priors at {height}x{width}</h3>"
+    facts = f"{report.summary['priors']:,} priors at {height}x{width}"
+    mean = f"mean best IoU {report.summary['mean_best_iou']:.3f}"
+    return f"<h3>{_text(report.name)}: {facts}, {mean}</h3>"
 
 
 def _columns(blocks: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastprior import Assigner, load_targets
-from fastprior.io.atomic import replacing
+from fastprior._inputs.atomic import replacing
 
 from ..support import DATA
 
@@ -35,6 +35,18 @@ def test_version_1_opens_whole():
             np.testing.assert_allclose(part, getattr(fresh, name)[indices], atol=1e-5, strict=True)
 
 
+def test_version_2_opens_whole():
+    loaded = load_targets(DATA / "targets_v2.npz")
+    assert (loaded.resize, load_targets(VERSION_1).resize) == ("letterbox", "stretch")
+    assert [level.cells for level in loaded.priors.levels] == [(4, 6), (1, 2)]
+    assert loaded.boxes[0].tolist() == pytest.approx([2.4, 8.8, 9.6, 18.4])
+    fresh = Assigner(loaded.priors, **loaded.settings).sparse(
+        loaded.boxes, loaded.box_labels, loaded.box_counts
+    )
+    for name, part in vars(loaded.sparse).items():
+        np.testing.assert_allclose(part, getattr(fresh, name), atol=1e-5, strict=True)
+
+
 def test_bad_indices():
     with pytest.raises(IndexError, match="image 3 is outside a batch of 3"):
         load_targets(VERSION_1).dense([3])
@@ -45,7 +57,7 @@ def test_bad_indices():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a: a.update(format_version=2), "format version 2.*upgrade"),
+        (lambda a: a.update(format_version=3), "format version 3.*upgrade"),
         (lambda a: a.pop("deltas"), "deltas is not a file in the archive"),
         (lambda a: a.update(labels=a["labels"][1:]), "labels has shape"),
         (lambda a: a.update(offsets=a["offsets"] + 1), "offsets do not rise"),

@@ -1,0 +1,124 @@
+"""`fastprior fit`."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._inputs.arrays import HOST
+from .._inputs.atomic import refuse_same_file, replacing
+from .._inputs.kinds import Resize
+from ..assign.assigner import Assigner, best_ious
+from ..io.annotations import Annotations, resized
+from ..jobs.fitting import checked_layout, fit_priors
+from ..priors.generators import usual_shapes
+from ..priors.prior_set import PriorSet, write_priors
+from ..report.coverage import coverage
+from ..report.page import Report, render_page
+from ..report.snippets import snippets
+from . import options
+from .prior_sources import priors_named
+from .terminal import noted_warnings, print_facts, print_line, print_table, progress_bar
+
+
+def fit(
+    annotations: Annotated[Path | None, typer.Argument(help=options.ANNOTATIONS_HELP)] = None,
+    image_size: Annotated[str, typer.Option(metavar="HxW", help="The network's input.")] = "640",
+    strides: Annotated[str, typer.Option(metavar="S,S,...", help="One a level.")] = "8,16,32",
+    per_cell: Annotated[int, typer.Option(help="Shapes of each level.")] = 3,
+    resize: options.Resize = "letterbox",
+    seed: Annotated[int, typer.Option(help="The same seed gives the same priors.")] = 0,
+    priors: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="The priors to compare with; else the usual ones."),
+    ] = None,
+    units: options.Units = None,
+    classes: options.Classes = None,
+    format: options.Format = None,
+    source_size: options.SourceSize = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the priors file.")
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a report of before and after.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find the prior shapes that overlap a data set's boxes best."""
+    size, how = options.parse_size("--image-size", image_size), options.checked_resize(resize)
+    steps, per_cell = checked_layout(options.parse_numbers("--strides", strides), per_cell)
+    refuse_same_file([annotations, classes, Path(priors) if priors else None], [output, html])
+    if priors:
+        name, before = priors, priors_named(priors, image_size, units)
+    else:
+        name, before = usual_shapes(steps, per_cell, image_size=size)
+    with contextlib.ExitStack() as files:
+        priors_file, page = (
+            path and files.enter_context(replacing(path)) for path in (output, html)
+        )
+        with noted_warnings() as notes:
+            reading = options.reading_options(source_size, classes, how)
+            source, data = options.read_or_demo(annotations, format, reading, "cpu")
+            with progress_bar("Fitting") as progress:
+                after = fit_priors(
+                    data,
+                    image_size=size,
+                    strides=steps,
+                    per_cell=per_cell,
+                    resize=how,
+                    seed=seed,
+                    progress=progress,
+                )
+        ious = {
+            label: _best_ious(data, each, how)
+            for label, each in ((name, before), ("fitted", after))
+        }
+        if priors_file:
+            write_priors(priors_file, after)
+        if page:
+            results = (coverage(data, each, resize=how) for each in (before, after))
+            labels = f"before ({name})", "after (fitted)"
+            reports = [
+                Report(label, r, r.summary()) for label, r in zip(labels, results, strict=True)
+            ]
+            page.write(render_page(source, reports, notes, snippets(after)).encode())
+    summary = {
+        "shapes": [level.sides.tolist() for level in after.levels],
+        "mean_best_iou": ious["fitted"][0],
+        "mean_best_iou_before": ious[name][0],
+        "before": name,
+        "strides": steps,
+        "image_size": size,
+        "resize": how,
+        "boxes": ious["fitted"][1],
+        "synthetic": not annotations,
+        "output": output and str(output),
+        "notes": notes,
+    }
+    if as_json:
+        print(json.dumps(summary))
+        return
+    print_facts(
+        {
+            "data": f"{source}: {summary['boxes']:,} boxes, {how} to {size[0]}x{size[1]}",
+            "mean best IoU": f"{summary['mean_best_iou']:.3f} "
+            f"({name}: {summary['mean_best_iou_before']:.3f})",
+            "output": output or "not written; pass -o FILE.npz",
+        }
+    )
+    print_line("")
+    print_table(
+        ["stride", "shapes (width x height, pixels)"],
+        [
+            [str(step), ", ".join(f"{width:g}x{height:g}" for width, height in level.sides)]
+            for step, level in zip(steps, after.levels, strict=True)
+        ],
+    )
+
+
+def _best_ious(data: Annotations, priors: PriorSet, resize: Resize) -> tuple[float, int]:
+    """Their mean, as `coverage` finds it, and the number of boxes."""
+    ious = best_ious(Assigner(priors), HOST, resized(data, priors, resize).boxes)
+    return float(ious.mean(dtype=float)), len(ious)

@@ -1,0 +1,60 @@
+"""A box's best IoU with one shape on a grid, in closed form.
+
+The overlap along an axis only falls as the centres part, so the nearest cell is the best one, and
+the distance to it is all that a box need keep of its place.
+"""
+
+import numpy as np
+
+from .._core.arithmetic import HALF, ZERO, greater, lesser
+from .._core.records import Array, Real
+from .runtime.helpers import helper
+from .runtime.launch import Kernel
+
+# IoUs are summed as integers, which vectorises and gives the same sum on every machine.
+SCALE = np.float32(2**20)
+
+
+def grid_ious(sides: Array, gaps: Array, shape: Array, out: Array) -> None:
+    """`sides` and `gaps` are (2, N): across, then down. A gap is from the nearest cell's centre."""
+    _grid_ious(sides, gaps, shape, out)
+
+
+def try_shapes(sides: Array, gaps: Array, rest: Array, shapes: Array) -> Array:
+    """For each of the (K, 2) shapes, the sum of each box's IoU with it, or `rest` if higher."""
+    sums = np.empty(len(shapes), np.int64)
+    _try_shapes(sides, gaps, rest, shapes, sums)
+    return sums
+
+
+@helper
+def _overlap(side: Real, other: Real, gap: Real) -> Real:
+    return greater(lesser((side + other) * HALF - gap, lesser(side, other)), ZERO)
+
+
+@helper
+def _iou(sides: Array, gaps: Array, box: int, width: Real, height: Real) -> Real:
+    overlap = _overlap(sides[0, box], width, gaps[0, box]) * _overlap(
+        sides[1, box], height, gaps[1, box]
+    )
+    return overlap / (sides[0, box] * sides[1, box] + width * height - overlap)
+
+
+@Kernel
+def _grid_ious(tasks: int, sides: Array, gaps: Array, shape: Array, out: Array) -> None:
+    width, height = shape[0], shape[1]
+    for box in range(len(out)):
+        out[box] = _iou(sides, gaps, box, width, height)
+
+
+@Kernel
+def _try_shapes(
+    tasks: int, sides: Array, gaps: Array, rest: Array, shapes: Array, sums: Array
+) -> None:
+    for shape in range(len(shapes)):
+        width, height, total = shapes[shape, 0], shapes[shape, 1], 0
+        for box in range(len(rest)):
+            total += int(
+                np.int32(greater(_iou(sides, gaps, box, width, height), rest[box]) * SCALE)
+            )
+        sums[shape] = total
