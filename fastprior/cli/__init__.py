@@ -44,7 +44,9 @@ class _CompileNotice(event.Listener):
 
 def main() -> None:
     # As an exception, so that a job that is told to stop removes its partial file.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, lambda number, frame: sys.exit(128 + number))
     warnings.showwarning = lambda message, *where, **more: note(f"warning: {message}")
     event.register("numba:compile", _CompileNotice())
     try:

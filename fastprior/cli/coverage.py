@@ -35,6 +35,8 @@ def coverage(
     classes: options.Classes = None,
     format: options.Format = None,
     source_size: options.SourceSize = None,
+    yolo_rows: options.YoloRows = None,
+    voc_origin: options.VocOrigin = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the full report.")
     ] = None,
@@ -51,7 +53,7 @@ def coverage(
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
     prior_sets = [priors_named(name, image_size, units) for name in names]
     with replacing(html) if html else contextlib.nullcontext() as page:
-        reading = options.reading_options(source_size, classes, how)
+        reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin)
         with noted_warnings() as notes:
             source, data = options.read_or_demo(annotations, format, reading, device)
         reports = []

@@ -11,6 +11,7 @@ import typer
 from .._inputs.atomic import refuse_same_file
 from .._inputs.places import named_place
 from ..jobs import encoding, shards
+from ..jobs.shard_names import as_shards, shard_names
 from .options import (
     ANNOTATIONS_HELP,
     PRIORS_HELP,
@@ -24,6 +25,8 @@ from .options import (
     SourceSize,
     Units,
     Variances,
+    VocOrigin,
+    YoloRows,
     checked_resize,
     reading_options,
     rule_and_device,
@@ -46,6 +49,8 @@ def encode(
     classes: Classes = None,
     format: Format = None,
     source_size: SourceSize = None,
+    yolo_rows: YoloRows = None,
+    voc_origin: VocOrigin = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -71,11 +76,11 @@ def encode(
     folder = _shard_folder(sources, output)
     targets: list[Path | None] = [Path(output) if output else None] * max(len(sources), 1)
     if folder:
-        names = shards.shard_names(sources) or ["synthetic.npz"]
+        names = shard_names(sources) or ["synthetic.npz"]
         targets = [folder / name for name in names]
     refuse_same_file([*sources, Path(priors), classes], targets)
     prior_set = priors_named(priors, image_size, units, variances, needs_variances=True)
-    reading = reading_options(source_size, classes, how)
+    reading = reading_options(source_size, classes, how, yolo_rows, voc_origin)
 
     def job(source: Path | None, target: Path | None) -> encoding.Job:
         if scheduler:  # Workers have working folders of their own.
@@ -88,6 +93,8 @@ def encode(
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     jobs = list(map(job, sources, targets)) or [job(None, targets[0])]
+    if folder:
+        jobs = as_shards(jobs)
     summary = {
         **_totals(jobs, _run(jobs, scheduler)),
         "priors": len(prior_set),

@@ -38,6 +38,8 @@ def fit(
     classes: options.Classes = None,
     format: options.Format = None,
     source_size: options.SourceSize = None,
+    yolo_rows: options.YoloRows = None,
+    voc_origin: options.VocOrigin = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the priors file.")
     ] = None,
@@ -59,7 +61,7 @@ def fit(
             path and files.enter_context(replacing(path)) for path in (output, html)
         )
         with noted_warnings() as notes:
-            reading = options.reading_options(source_size, classes, how)
+            reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin)
             source, data = options.read_or_demo(annotations, format, reading, "cpu")
             with progress_bar("Fitting") as progress:
                 after = fit_priors(

@@ -9,9 +9,9 @@ import typer
 from .._inputs import checks, kinds
 from ..assign.rules import RULES
 from ..io.annotations import Annotations, Options
-from ..io.reading import READERS, checked_class_names, read
+from ..io.reading import READERS, checked_class_names, read, with_choices
 from ..io.synthetic import demo_annotations
-from ..io.text import read_class_names
+from ..io.text import doubt_about_ids, read_class_names
 from ..priors.presets import PRESETS
 
 ImageSize = Annotated[
@@ -30,6 +30,13 @@ Classes = Annotated[
 ]
 Format = Annotated[
     str | None, typer.Option(metavar="|".join(READERS), help="If it cannot be told from the files.")
+]
+YoloRows = Annotated[
+    str | None,
+    typer.Option(metavar="boxes|polygons", help="What long YOLO rows are, if they leave a doubt."),
+]
+VocOrigin = Annotated[
+    int | None, typer.Option(metavar="0|1", help="The number of a VOC image's first pixel.")
 ]
 ANNOTATIONS_HELP = "COCO JSON, Pascal VOC or YOLO. Without any: built-in synthetic data."
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -64,14 +71,22 @@ def read_or_demo(
     return path.absolute().name, read(path, format, reading)
 
 
-def reading_options(source_size: str | None, classes: Path | None, resize: kinds.Resize) -> Options:
+def reading_options(
+    source_size: str | None,
+    classes: Path | None,
+    resize: kinds.Resize,
+    yolo_rows: str | None,
+    voc_origin: int | None,
+) -> Options:
     size = (
         None
         if source_size is None
         else checks.size("--source-size", parse_size("--source-size", source_size))
     )
     names = None if classes is None else checked_class_names(read_class_names(classes))
-    return Options(size, names, may_assume_size=resize == "stretch")
+    doubt = None if classes is None else doubt_about_ids(classes)
+    options = Options(size, names, may_assume_size=resize == "stretch", names_doubt=doubt)
+    return with_choices(options, yolo_rows, voc_origin)
 
 
 def parse_size(option: str, text: str) -> tuple[int, int]:

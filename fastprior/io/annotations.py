@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from .._inputs import checks
 from .._inputs.kinds import NumPyArray, Resize
 from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
+
+YoloRows: TypeAlias = Literal["boxes", "polygons"]
+# Of an image without boxes whose size is nowhere to be found.
+UNKNOWN_SIZE = (0, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,8 @@ class Annotations:
         counts: (B,) int64 boxes per image.
         image_ids: (B,). COCO's ids, as int64 if all are numbers; else relative paths without
             suffix.
-        image_sizes: (B, 2) int64 height, width.
+        image_sizes: (B, 2) int64 height, width. Both are 0 if unknown, which only an image without
+            boxes may be.
         class_names: Label k is class_names[k - 1].
         skipped: How many annotations were left out, by reason.
         image_names: Each image's file name, or its id.
@@ -72,6 +77,18 @@ class Options(NamedTuple):
     class_names: tuple[str, ...] | None
     # For YOLO alone, whose boxes are fractions: stretched, any size gives the same targets.
     may_assume_size: bool = False
+    yolo_rows: YoloRows | None = None
+    voc_origin: int | None = None
+    # Why `class_names` may not be in the order of a YOLO data set's ids.
+    names_doubt: str | None = None
+
+    def __repr__(self) -> str:
+        """Part of a shard's fingerprint, so it stays as release 0.1.0 wrote it.
+
+        The other fields bear only on formats whose boxes are hashed as they were read.
+        """
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields[:3])
+        return f"Options({fields})"
 
 
 class Image(NamedTuple):
@@ -126,7 +143,7 @@ def resized(data: Annotations, priors: PriorSet, resize: Resize) -> Annotations:
     """As `stretched`, or with each image scaled to fit and centred, as by a Letterbox."""
     if checks.choice("resize", resize, get_args(Resize)) == "stretch":
         return stretched(data, priors)
-    placed = placements(data.image_sizes, priors.image_size, "center")
+    placed = placements(np.maximum(data.image_sizes, 1), priors.image_size, "center")
     gains, paddings = (
         np.repeat(part[:, [1, 0, 1, 0]], data.counts, axis=0)
         for part in (placed.gains, placed.paddings)

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -14,19 +14,34 @@ Loaded = TypeVar("Loaded")
 
 
 def load_archive(
-    path: FilePath, kind: str, parse: Callable[[Mapping[str, Array]], Loaded]
+    path: FilePath,
+    kind: str,
+    parse: Callable[[Mapping[str, Array]], Loaded],
+    only: Collection[str] | None = None,
 ) -> Loaded:
     with open(path, "rb") as file:
         try:
             if not zipfile.is_zipfile(file):
                 raise ValueError("it is not an .npz archive, or it is cut short")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return parse(archive)
+            with zipfile.ZipFile(file) as archive:
+                names = {name.removesuffix(".npy"): name for name in archive.namelist()}
+                keys = [key for key in names if only is None or key in only]
+                return parse({key: _array(archive, names[key]) for key in keys})
         # Damage surfaces as any of a dozen kinds, from zipfile, zlib, tokenize, ast and NumPy.
         except Exception as error:
-            cause = error.args[0] if isinstance(error, KeyError) else error
+            is_missing = isinstance(error, KeyError)
+            cause = f"{error.args[0]} is not a file in the archive" if is_missing else error
             raise ValueError(f"cannot load {os.fspath(path)} as {kind}: {cause}") from None
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> Array:
+    with archive.open(name) as member:
+        try:
+            return np.lib.format.read_array(member, allow_pickle=False)
+        finally:
+            # The checksum is tested at the end, which NumPy may not reach after a damaged header.
+            while member.read(1 << 20):
+                pass
 
 
 def checked_version(archive: Mapping[str, Array], key: str, latest: int) -> int:

@@ -24,7 +24,12 @@ _SCHEMA = {
         "Input": "input_param dummy_data_param",
         "Size": "memory_data_param image_data_param",
         "Transform": "transform_param",
-        "Axis": "concat_param slice_param crop_param",
+        "Axis": "concat_param slice_param crop_param tile_param flatten_param",
+        "Reshape": "reshape_param",
+        "Permute": "permute_param",
+        "Interp": "interp_param",
+        "Upsample": "upsample_param",
+        "Reorg": "reorg_param",
         "Head": "detection_output_param multibox_loss_param",
     },
     "State": {"Phase": "phase"},
@@ -33,7 +38,8 @@ _SCHEMA = {
         "uint32*": "kernel_size stride pad dilation",
     },
     "Pooling": {
-        "uint32": f"kernel_size stride pad {_WINDOW}",
+        "uint32": _WINDOW,
+        "uint32*": "kernel_size stride pad",
         "bool": "global_pooling ceil_mode",
         "Rounding": "round_mode",
     },
@@ -45,10 +51,16 @@ _SCHEMA = {
         "uint32": "img_size img_h img_w",
     },
     "Input": {"Shape*": "shape"},
+    "Reshape": {"Shape": "shape", "int32": "axis num_axes"},
+    "Permute": {"uint32*": "order"},
+    # Forks give these fields different types. This one takes them all.
+    "Interp": {"double*": "height width zoom_factor shrink_factor pad_beg pad_end"},
+    "Upsample": {"double*": "scale upsample_h upsample_w"},
+    "Reorg": {"double*": "stride", "bool": "reverse"},
     "Size": {"uint32": "height width new_height new_width"},
-    "Transform": {"uint32": "crop_size crop_h crop_w", "Resize": "resize_param"},
+    "Transform": {"uint32": "crop_size crop_h crop_w", "Resize*": "resize_param"},
     "Resize": {"uint32": "height width", "ResizeMode": "resize_mode"},
-    "Axis": {"int32": "axis concat_dim slice_dim"},
+    "Axis": {"int32": "axis end_axis concat_dim slice_dim tiles", "uint32*": "slice_point"},
     "Head": {"uint32": "num_classes", "bool": "share_location"},
 }
 _HARMLESS = {
@@ -113,7 +125,7 @@ def parse_net(path: Path) -> tuple[Any, list[str]]:
             raise ValueError(
                 f'{_UNREADABLE}: {line}:{column} : prior_box_param has no field named "{field}"'
             )
-        if kind in ("Convolution", "Pooling"):
+        if kind in ("Convolution", "Pooling", "Interp", "Upsample", "Reorg"):
             doubtful.add(field)
     return net, sorted(doubtful - _HARMLESS)
 

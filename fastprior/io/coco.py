@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._inputs import checks
-from .annotations import Annotations, Options
+from .annotations import UNKNOWN_SIZE, Annotations, Options
 
 Id = int | str
 Record = dict[str, Any]
@@ -67,10 +67,17 @@ def _read(
             skipped["unknown_category"] += 1
     table = np.array(kept, np.float64).reshape(-1, 6)
     table = table[np.argsort(table[:, 0], kind="stable")]
+    counts = np.bincount(table[:, 0].astype(np.int64), minlength=len(sizes))
+    for position, size in enumerate(sizes.values()):
+        if size == UNKNOWN_SIZE and counts[position]:
+            raise ValueError(
+                f"images[{position}] (id {brief(written_ids[position])}): height and width must be "
+                "whole, positive numbers where there are boxes; or pass image_size (--source-size)"
+            )
     return Annotations(
         boxes=table[:, 2:],
         labels=table[:, 1].astype(np.int64),
-        counts=np.bincount(table[:, 0].astype(np.int64), minlength=len(sizes)),
+        counts=counts,
         image_ids=_id_array(list(sizes), written_ids),
         image_sizes=np.array(list(sizes.values()), np.int64).reshape(-1, 2),
         class_names=class_names,
@@ -153,8 +160,8 @@ def _numbers(field: str, values: Any) -> list[float]:
 
 
 def _image(image: Record, default: tuple[int, int] | None) -> tuple[Id, tuple[int, int], Any]:
-    if default and not (image.get("height") and image.get("width")):
-        size = default
+    if not (image.get("height") and image.get("width")):
+        size = default or UNKNOWN_SIZE
     else:
         sides = _numbers("height and width", [image["height"], image["width"]])
         size = checks.size("height and width", sides)

@@ -1,23 +1,19 @@
 """Data sets that are many files: finding them, and their images' sizes."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .._inputs.extras import require
 
 IMAGE_SUFFIXES = {
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".heic",
-    ".jpeg",
-    ".jpg",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".webp",
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".jpx", ".png", ".webp", ".avif"),
+    *(".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"),
 }
+_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+_TAIL = 1 << 16
 
 
 def files_in(folder: Path) -> Iterator[Path]:
@@ -40,8 +36,38 @@ def header_size(image: Path | None) -> tuple[int, int] | None:
     """Height and width as the image is shown, after any EXIF rotation."""
     if image is None or not image.is_file():
         return None
+    pillow = require("PIL.Image", "formats")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=pillow.DecompressionBombWarning),
+            pillow.open(image) as opened,
+        ):
+            width, height = opened.size[::-1] if _is_turned(pillow, opened) else opened.size
+    except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError):
+        # Pillow opens no HEIC, and nothing as large as an aerial survey.
+        width, height = _plain_size(image)
+    return (int(height), int(width)) if min(width, height) > 0 else None
+
+
+def _is_turned(pillow: Any, image: Any) -> bool:
+    if image.format == "TIFF":  # Its size is turned already.
+        return False
+    # Pillow decodes a whole PNG to see whether EXIF follows its pixels.
+    is_thorough = image.format != "PNG" or _may_end_in_exif(image.filename)
+    exif = image.getexif() if is_thorough else pillow.Image.getexif(image)
+    return exif.get(_ORIENTATION) in _QUARTER_TURNS
+
+
+def _may_end_in_exif(path: str) -> bool:
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - _TAIL, 0))
+        tail = file.read()
+    return b"eXIf" in tail or b"Raw profile type exif" in tail
+
+
+def _plain_size(image: Path) -> tuple[int, int]:
     try:
         width, height = require("imagesize", "formats").get(image)
     except ValueError:
-        return None
-    return (int(height), int(width)) if min(width, height) > 0 else None
+        return 0, 0
+    return width, height

@@ -10,7 +10,8 @@ from .._inputs.kinds import FilePath
 from ..priors.dialects import DIALECTS, DialectName
 from ..priors.layer import PriorBox
 from ..priors.prior_set import PriorSet
-from .caffe_net import CONVOLUTIONS, KEEP_SIZE, Blob, Pair, trace
+from .caffe_layers import CONVOLUTIONS, KEEP_SIZE
+from .caffe_net import Blob, Pair, trace
 from .caffe_schema import given, parse_net
 
 # Their bottoms are the box head, the scores and the priors.
@@ -50,7 +51,7 @@ def read_prototxt(
         raise ValueError(f"{os.fspath(path)}: {error}") from None
     complaints = [_contradiction(blobs, priors)]
     if doubtful:
-        complaints.append(f"unknown convolution or pooling fields were passed over: {doubtful}")
+        complaints.append(f"unknown fields that may change a size were passed over: {doubtful}")
     if size and _maps(layers) != _maps(_prior_layers(trace(net, None))):
         complaints.append(_off_the_image(layers, priors))
     for complaint in filter(None, complaints):

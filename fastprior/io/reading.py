@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from .._inputs import checks
 from .._inputs.kinds import FilePath
-from .annotations import Annotations, Options, without_invalid_boxes
+from .annotations import Annotations, Options, YoloRows, without_invalid_boxes
 from .coco import read_coco
 from .folders import files_in
 from .voc import read_voc
@@ -16,7 +16,11 @@ from .yolo_layout import starts_with_a_row
 
 AnnotationFormat: TypeAlias = Literal["coco", "voc", "yolo"]
 READERS = {"coco": read_coco, "voc": read_voc, "yolo": read_yolo}
-_SUFFIXES = {".json": "coco", ".xml": "voc", ".txt": "yolo", ".yaml": "yolo", ".yml": "yolo"}
+_SUFFIXES = {
+    ".json": "coco",
+    ".xml": "voc",
+    **dict.fromkeys((".txt", ".yaml", ".yml", ".data"), "yolo"),
+}
 
 
 def read_annotations(
@@ -25,14 +29,21 @@ def read_annotations(
     format: AnnotationFormat | None = None,
     image_size: checks.Size | None = None,
     class_names: Iterable[str] | None = None,
+    yolo_rows: YoloRows | None = None,
+    voc_origin: Literal[0, 1] | None = None,
 ) -> Annotations:
     """A data set's boxes. A malformed file is a ValueError that names it and the place.
 
     Args:
-        path: COCO JSON, Pascal VOC (a file or a folder) or YOLO (a folder or a yaml file).
+        path: COCO JSON, Pascal VOC (a file or a folder) or YOLO (a folder, a yaml file or
+            darknet's .data file).
         format: Needed only where the files leave a doubt.
         image_size: (height, width) of the images for which none is to be found.
         class_names: The order of the labels. By default they follow the file's class ids.
+        yolo_rows: Whether long YOLO rows are "boxes", followed by landmarks or other fields, or
+            "polygons". Needed only where the rows leave a doubt.
+        voc_origin: The number of a VOC image's first pixel. By default 1, but 0 in a file that
+            has a corner at 0.
 
     Returns:
         The boxes in pixels. Crowd regions and invalid boxes are left out and counted in
@@ -44,7 +55,15 @@ def read_annotations(
     """
     size = None if image_size is None else checks.size("image_size", image_size)
     names = None if class_names is None else checked_class_names(class_names)
-    return read(Path(path), format, Options(size, names))
+    return read(Path(path), format, with_choices(Options(size, names), yolo_rows, voc_origin))
+
+
+def with_choices(options: Options, yolo_rows: str | None, voc_origin: int | None) -> Options:
+    """Add what settles an ambiguous file."""
+    if voc_origin not in (None, 0, 1):
+        raise ValueError(f"voc_origin must be 0 or 1; got {voc_origin!r}")
+    rows = None if yolo_rows is None else checks.choice("yolo_rows", yolo_rows, get_args(YoloRows))
+    return options._replace(yolo_rows=rows, voc_origin=voc_origin)
 
 
 def read(path: Path, format: str | None, options: Options) -> Annotations:

@@ -1,9 +1,11 @@
 """The target file: an .npz of sparse targets and all that is needed to use them."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import BinaryIO, SupportsIndex, cast, get_args
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, SupportsIndex, cast, get_args
 
 import numpy as np
 
@@ -92,7 +94,32 @@ class TargetFile:
         return Targets(*(part if indices.ndim else part[0] for part in parts.values()))
 
 
-def write_targets(file: BinaryIO, targets: TargetFile) -> None:
+class Provenance(NamedTuple):
+    fingerprint: str
+    source: Path | None  # the input's real path, where the file names it
+
+
+def source_key(source: Path, shard: Path) -> str:
+    """From the shard's folder, so that the two can move together."""
+    path, folder = Path(os.path.abspath(source)), Path(os.path.realpath(shard.parent))
+    return os.path.relpath(path, folder) if path.anchor == folder.anchor else str(path)
+
+
+def read_provenance(shard: Path) -> Provenance | None:
+    """Without loading the targets. None if the file is missing or damaged."""
+    if not shard.is_file():
+        return None
+    try:
+        found = load_archive(shard, "a shard", dict, only=("fingerprint", "source"))
+    except ValueError:
+        return None
+    source = os.path.join(os.path.realpath(shard.parent), str(found.get("source", "")))
+    real = Path(os.path.realpath(os.path.normpath(source))) if "source" in found else None
+    return Provenance(str(found.get("fingerprint", "")), real)
+
+
+def write_targets(file: BinaryIO, targets: TargetFile, source: str | None = None) -> None:
+    """`source` is a shard's `source_key`."""
     arrays = {
         "format_version": FORMAT_VERSION,
         **vars(targets.sparse),
@@ -103,6 +130,7 @@ def write_targets(file: BinaryIO, targets: TargetFile) -> None:
         "class_names": np.array(targets.class_names, str),
         "skipped": json.dumps(targets.skipped, sort_keys=True),
         "fingerprint": targets.fingerprint,
+        **({"source": source} if source else {}),
     }
     np.savez(file, **arrays)
 

@@ -21,6 +21,17 @@ def read_class_names(path: Path) -> tuple[str, ...]:
     return names
 
 
+def doubt_about_ids(path: Path) -> str | None:
+    """Some tools count a blank line among class names as a class, and others do not."""
+    lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
+    if all(lines) or (all(lines[::2]) and not any(lines[1::2])):  # or evenly double-spaced
+        return None
+    return (
+        f"{path}: line {lines.index('') + 1} is blank, and may or may not take up a class id; "
+        "delete it, or give it a name"
+    )
+
+
 def visible(text: str) -> str:
     """Control characters, which a terminal obeys or which reverse what follows, as escapes."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

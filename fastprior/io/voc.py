@@ -1,18 +1,30 @@
 """Pascal VOC: one XML file for each image."""
 
 import codecs
+import math
+import re
+import warnings
 from pathlib import Path
 from reprlib import repr as brief
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from .._inputs import checks
-from .annotations import Annotations, Image, Options, from_images
+from .annotations import UNKNOWN_SIZE, Annotations, Image, Options, from_images
 from .folders import files_in, header_size
 
 _DEEPEST = 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_ROTATED = ("cx", "cy", "w", "h", "angle")
+Corners = tuple[float, float, float, float]
+
+
+class _Object(NamedTuple):
+    name: str
+    corners: Corners
+    counts_pixels: bool = True  # or else the corners are places on the image, and need no shift
+    angle: float = 0.0  # in radians, about its centre
 
 
 def read_voc(path: Path, options: Options) -> Annotations:
@@ -21,17 +33,34 @@ def read_voc(path: Path, options: Options) -> Annotations:
     if not files:
         raise ValueError(f"{path}: it holds no .xml file")
     images, boxless = [], 0
+    by_origin: dict[int, list[Path]] = {0: [], 1: []}
     for file in files:
         try:
             root = _parse(file)
             objects = [_object(element, options) for element in root.iter("object")]
             name = _text(root, "filename") or file.stem
-            size = _size(root, file, name, options)
+            found = [thing for thing in objects if thing]
+            size = _size(root, file, name) or options.image_size
+            if found and not size:
+                raise ValueError(
+                    "it gives no image size and its image was not found; "
+                    "pass image_size (--source-size)"
+                )
         except ValueError as error:
             raise ValueError(f"{file}: {error}") from None
-        rows = [row for row in objects if row]
+        origin = _origin(found) if options.voc_origin is None else options.voc_origin
+        by_origin[origin] += [file] * any(thing.counts_pixels for thing in found)
+        rows = [(thing.name, *_bounding_box(thing, origin)) for thing in found]
         boxless += len(objects) - len(rows)
-        images.append(Image(file.relative_to(folder).with_suffix("").as_posix(), name, size, rows))
+        key = file.relative_to(folder).with_suffix("").as_posix()
+        images.append(Image(key, name, size or UNKNOWN_SIZE, rows))
+    if by_origin[0] and by_origin[1]:
+        warnings.warn(
+            f"{path}: files with a corner at 0 ({len(by_origin[0]):,}, such as "
+            f"{by_origin[0][0].name}) were read as counting pixels from 0, and the rest from 1; "
+            "voc_origin (--voc-origin) sets one for all",
+            stacklevel=4,
+        )
     names = options.class_names or tuple(sorted({row[0] for image in images for row in image.rows}))
     labels = {name: label for label, name in enumerate(names, 1)}
     return from_images(images, labels, names, {"no_box": boxless})
@@ -101,8 +130,8 @@ def _field(parent: Element, tag: str) -> float:
     return _number(found[0])
 
 
-def _object(element: Element, options: Options) -> tuple[Any, ...] | None:
-    """The class and the corners. Only direct children count: a <part> has a box of its own."""
+def _object(element: Element, options: Options) -> _Object | None:
+    """Only direct children count: a <part> has a box of its own."""
     name, boxes, where = (
         _text(element, "name"),
         element.findall("bndbox"),
@@ -116,20 +145,44 @@ def _object(element: Element, options: Options) -> tuple[Any, ...] | None:
         raise ValueError(f"{where}: the object has {len(boxes)} <bndbox>")
     if boxes:
         x1, y1, x2, y2 = (_field(boxes[0], tag) for tag in _CORNERS)
-    else:
-        points = element.findall("polygon//*")
-        xs, ys = (
-            [_number(p) for p in points if p.tag.rstrip("0123456789") == axis] for axis in "xy"
-        )
-        if not (xs and ys):
-            return None
-        x1, y1, x2, y2 = min(xs), min(ys), max(xs), max(ys)
-    # Corners are 1-based. An invalid box stays as it is, so that the shift does not mend it.
-    shift = 1 if x2 > x1 and y2 > y1 else 0
-    return name, x1 - shift, y1 - shift, x2, y2
+        attributes = element.findall("attributes/attribute")  # CVAT's
+        turns = [_text(each, "value") for each in attributes if _text(each, "name") == "rotation"]
+        # A user's own attribute of that name may hold words.
+        degrees = sum(float(turn) for turn in turns if re.fullmatch(r"-?\d{1,3}\.\d+", turn))
+        return _Object(name, (x1, y1, x2, y2), angle=math.radians(degrees))
+    if (rotated := element.find("robndbox")) is not None:
+        x, y, width, height, angle = (_field(rotated, tag) for tag in _ROTATED)
+        if abs(angle) > math.tau + 1e-3:
+            raise ValueError(f"{where}: <angle> must be in radians; got {angle:g}")
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        return _Object(name, corners, False, angle)
+    points = element.findall("polygon//*") or element.findall("rotated_bndbox/*")
+    xs, ys = ([_number(p) for p in points if p.tag.rstrip("0123456789") == axis] for axis in "xy")
+    return _Object(name, (min(xs), min(ys), max(xs), max(ys))) if xs and ys else None
 
 
-def _size(root: Element, file: Path, name: str, options: Options) -> tuple[int, int]:
+def _origin(objects: list[_Object]) -> int:
+    """VOC counts pixels from 1, but many tools count from 0."""
+    corners = (low for thing in objects if thing.counts_pixels for low in thing.corners[:2])
+    return 0 if any(0 <= low < 1 for low in corners) else 1
+
+
+def _bounding_box(thing: _Object, origin: int) -> Corners:
+    x1, y1, x2, y2 = thing.corners
+    if not (x2 > x1 and y2 > y1):  # An invalid box stays as it is, so that nothing here mends it.
+        return thing.corners
+    if thing.counts_pixels:
+        x1, y1 = x1 - origin, y1 - origin
+    if not thing.angle:
+        return x1, y1, x2, y2
+    # Rounded, so that a quarter turn is exact.
+    cos, sin = (abs(round(turn(thing.angle), 12)) for turn in (math.cos, math.sin))
+    x, y, width, height = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return x - across, y - down, x + across, y + down
+
+
+def _size(root: Element, file: Path, name: str) -> tuple[int, int] | None:
     size = root.find("size")
     if size is not None and _text(size, "height") and _text(size, "width"):
         sides = _field(size, "height"), _field(size, "width")
@@ -138,8 +191,4 @@ def _size(root: Element, file: Path, name: str, options: Options) -> tuple[int, 
     for folder in (file.parent, file.parent.parent / "JPEGImages"):
         if found := header_size(folder / Path(name).name):
             return found
-    if options.image_size is None:
-        raise ValueError(
-            "it gives no image size and its image was not found; pass image_size (--source-size)"
-        )
-    return options.image_size
+    return None

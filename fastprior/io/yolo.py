@@ -1,18 +1,15 @@
 """YOLO: a text file for each image, with a class id and a box or a polygon on each line."""
 
-import math
 import os
 import warnings
 from pathlib import Path
-from reprlib import repr as brief
 from typing import Any
 
-from .annotations import Annotations, Image, Options, from_images
+from .annotations import UNKNOWN_SIZE, Annotations, Image, Options, from_images
 from .folders import header_size
-from .text import read_text
-from .yolo_layout import layout
+from .yolo_layout import Config, Entry, layout
+from .yolo_rows import Row, RowReader
 
-_MOST_CLASSES = 100_000
 ASSUMED_SIZE = (640, 640)
 
 
@@ -20,23 +17,23 @@ def read_yolo(path: Path, options: Options) -> Annotations:
     entries, config = layout(path)
     if not any(entry.labels for entry in entries):
         raise ValueError(f"{path}: it holds no COCO, Pascal VOC or YOLO annotations")
-    own, given = config.names, options.class_names
-    # Given names that share any with the data set's own reorder them. Others name the ids.
-    related = {name.casefold() for name in own or ()} & {name.casefold() for name in given or ()}
-    names = own if given is None or related else given
+    given = options.class_names
+    names, reordered = _names_by_id(config, options)
+    told = options.yolo_rows or ("boxes" if config.keypoints else None)
+    reader = RowReader(len(names) if names else None, told)
+    written = [reader.read(entry.labels) if entry.labels else [] for entry in entries]
     common = Path(os.path.commonpath([entry.key.parent for entry in entries]))
     pictures = [entry.image.parent for entry in entries if entry.image]
     common_to_images = os.path.commonpath(pictures or [common])
     images, assumed = [], 0
-    for entry in entries:
+    for entry, own_rows in zip(entries, written, strict=True):
         size = header_size(entry.image) or options.image_size
-        assumed += size is None
-        size = size or (ASSUMED_SIZE if options.may_assume_size else None)
-        if size is None:
-            raise ValueError(
-                f"{entry.labels or entry.image}: no readable image gives its size; pass image_size"
-            )
-        rows = _rows(entry.labels, size, names, config.keypoints) if entry.labels else []
+        if size is None and options.may_assume_size:
+            size, assumed = ASSUMED_SIZE, assumed + 1
+        if size is None and own_rows:
+            raise ValueError(f"{entry.labels}: no readable image gives its size; pass image_size")
+        size = size or UNKNOWN_SIZE
+        rows = [_in_pixels(reader, entry, row, size) for row in own_rows]
         key = entry.key.relative_to(common).as_posix()
         name = entry.image.relative_to(common_to_images).as_posix() if entry.image else key
         images.append(Image(key, name, size, rows))
@@ -49,7 +46,7 @@ def read_yolo(path: Path, options: Options) -> Annotations:
     if names is None:
         highest = max((row[0] for image in images for row in image.rows), default=-1)
         names = tuple(map(str, range(highest + 1)))
-    if given is None or not related:
+    if given is None or not reordered:
         return from_images(images, {i: i + 1 for i in range(len(names))}, names, {})
     labels = {i: given.index(name) + 1 for i, name in enumerate(names) if name in given}
     for entry, image in zip(entries, images, strict=True):
@@ -58,40 +55,21 @@ def read_yolo(path: Path, options: Options) -> Annotations:
     return from_images(images, labels, given, {})
 
 
-def _rows(
-    file: Path, size: tuple[int, int], names: tuple[str, ...] | None, keypoints: bool
-) -> list[tuple[Any, ...]]:
-    rows = []
-    for number, line in enumerate(read_text(file).split("\n"), 1):
-        if fields := line.partition("#")[0].split():
-            try:
-                rows.append(_row(fields[:5] if keypoints else fields, size, names))
-            except ValueError as error:
-                raise ValueError(f"{file}: line {number}: {error}; got {brief(line)}") from None
-    return rows
+def _names_by_id(config: Config, options: Options) -> tuple[tuple[str, ...] | None, bool]:
+    """And whether the given names reorder them, as they do if they share any with the set's own."""
+    own, given = config.names or (), options.class_names or ()
+    related = {name.casefold() for name in own} & {name.casefold() for name in given}
+    if own and (related or not given):
+        if not config.doubt:
+            return own, bool(given)
+        # Only the same names in the same order show that the given ones are meant as the ids'.
+        if tuple(name for name in given if name in own) != own:
+            raise ValueError(f"{config.doubt}, or pass class_names (--classes) in the ids' order")
+    if options.names_doubt:
+        raise ValueError(options.names_doubt)
+    return given or None, False
 
 
-def _row(
-    fields: list[str], size: tuple[int, int], names: tuple[str, ...] | None
-) -> tuple[Any, ...]:
-    try:
-        class_id, *values = map(float, fields)
-    except ValueError:
-        raise ValueError("a row must be numbers with spaces between them") from None
-    classes = len(names) if names else _MOST_CLASSES
-    if not (class_id.is_integer() and 0 <= class_id < classes):
-        raise ValueError(f"the class id must be a whole number from 0 to {classes - 1}")
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError(
-            f"a row must be a class, then cx cy w h or x y pairs, not {len(fields)} fields"
-        )
-    if not all(map(math.isfinite, values)):
-        return int(class_id), *[math.nan] * 4
-    if max(map(abs, values)) >= 2:
-        raise ValueError("coordinates must be fractions of the image, not pixels or keypoint flags")
-    if len(values) == 4:
-        x, y, width, height = values
-        x1, y1, x2, y2 = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    else:
-        x1, y1, x2, y2 = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    return int(class_id), x1 * size[1], y1 * size[0], x2 * size[1], y2 * size[0]
+def _in_pixels(reader: RowReader, entry: Entry, row: Row, size: tuple[int, int]) -> tuple[Any, ...]:
+    x1, y1, x2, y2 = reader.corners(entry.labels or entry.key, row)
+    return row.class_id, x1 * size[1], y1 * size[0], x2 * size[1], y2 * size[0]

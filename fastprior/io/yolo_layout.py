@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._inputs.extras import require
 from .folders import IMAGE_SUFFIXES, files_in
-from .text import read_class_names, read_text
+from .text import doubt_about_ids, read_class_names, read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "_darknet.labels", "[!.]*.names")
@@ -22,6 +22,7 @@ _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?|nan|inf", re.IGNORECASE)
 class Config(NamedTuple):
     names: tuple[str, ...] | None = None
     keypoints: bool = False
+    doubt: str | None = None  # why a name's place may not be its id
 
 
 class Entry(NamedTuple):
@@ -35,6 +36,8 @@ def layout(path: Path) -> tuple[list[Entry], Config]:
     if path.suffix.lower() in YAML_SUFFIXES and not path.is_dir():
         settings = _yaml(path)
         return _split_entries(path, settings), _config(path, settings)
+    if path.suffix.lower() == ".data" and not path.is_dir():
+        return _darknet(path)
     if path.is_dir():
         entries = _entries_in(path)
     else:
@@ -117,11 +120,11 @@ def _find_config(folder: Path, label_folders: set[Path]) -> Config:
     ):
         chain.append(chain[-1].parent)
     beside = {parent: _names_in(parent) for parent in sorted(label_folders)}
-    if len(distinct := set(beside.values()) - {None}) > 1:
+    if len({config.names for config in beside.values() if config}) > 1:
         raise ValueError(f"{folder}: its folders list different classes; read them one by one")
-    names = next(filter(None, map(_names_in, chain)), None)
-    if distinct and all(beside.values()):
-        names = distinct.pop()
+    listed = next(filter(None, map(_names_in, chain)), Config())
+    if all(beside.values()):
+        listed = next(filter(None, beside.values()), listed)
     for parent in chain:
         files = [file for suffix in YAML_SUFFIXES for file in sorted(parent.glob(f"[!.]*{suffix}"))]
         # Other tools' YAML files may lie there too, and need not be readable.
@@ -132,13 +135,29 @@ def _find_config(folder: Path, label_folders: set[Path]) -> Config:
             raise ValueError(f"{parent}: its YAML files list different classes; pass one of them")
         if configs:
             config = configs.pop()
-            return Config(config.names or names, config.keypoints)
-    return Config(names)
+            return config if config.names else listed._replace(keypoints=config.keypoints)
+    return listed
 
 
-def _names_in(folder: Path) -> tuple[str, ...] | None:
+def _names_in(folder: Path) -> Config | None:
     files = [file for pattern in _NAME_FILES for file in sorted(folder.glob(pattern))]
-    return read_class_names(files[0]) if files else None
+    return _names_file(files[0]) if files else None
+
+
+def _names_file(path: Path) -> Config:
+    return Config(read_class_names(path), doubt=doubt_about_ids(path))
+
+
+def _darknet(path: Path) -> tuple[list[Entry], Config]:
+    """Its paths start where darknet runs, which is usually the folder above."""
+    pairs = (line.partition("#")[0].partition("=") for line in read_text(path).split("\n"))
+    settings = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    entries, bases = _split_entries(path, settings), [path.parent, path.parent.parent]
+    if not settings.get("names"):
+        return entries, _names_in(path.parent) or Config()
+    if names := _resolve(settings["names"], bases):
+        return entries, _names_file(names)
+    raise ValueError(f"{path}: its `names` file, {settings['names']!r}, was not found")
 
 
 def _yaml(path: Path) -> dict[str, Any]:
@@ -170,28 +189,53 @@ def _all_text(values: Any) -> bool:
 
 
 def _split_entries(path: Path, settings: dict[str, Any]) -> list[Entry]:
-    root = settings.get("path")
-    bases = [path.parent / root.replace("\\", "/")] if isinstance(root, str) else []
-    bases.append(path.parent)
-    entries, missing = {}, []
+    places = []
     for split in _SPLITS:
         value = settings.get(split) or []
-        places = [value] if isinstance(value, str) else value
-        if not _all_text(places):
+        own = [value] if isinstance(value, str) else value
+        if not _all_text(own):
             raise ValueError(f"{path}: `{split}` must be a path or a list of paths")
-        for place in places:
-            if found := _resolve(place, bases):
-                listed = _listed(found, bases) if found.is_file() else _entries_in(found)
-                entries.update({entry.key: entry for entry in listed})
-            elif place not in ("null", "~"):
-                missing.append(place)
+        places += [place for place in own if place not in ("null", "~")]
+    written = settings.get("path")
+    root = written.replace("\\", "/") if isinstance(written, str) else "."
+    entries, missing = _entries_at(places, [path.parent / root, path.parent])
+    if not any(entry.labels for entry in entries):
+        found = {base: _entries_at(places, [base]) for base in _trainers_roots(path, root)}
+        roots = [base for base, (there, _) in found.items() if any(e.labels for e in there)]
+        if len(roots) > 1:
+            raise ValueError(
+                f"{path}: its splits could be under {roots[0]} or {roots[1]}; make `path` absolute"
+            )
+        entries, missing = found[roots[0]] if roots else (entries, missing)
     if not entries:
         raise ValueError(
             f"{path}: no labels were found under its `train`, `val` or `test` {missing}"
         )
     if missing:
         warnings.warn(f"{path}: these splits were not found: {missing}", stacklevel=5)
-    return list(entries.values())
+    return entries
+
+
+def _trainers_roots(path: Path, root: str) -> list[Path]:
+    """A trainer counts `path` from its own folder, which holds the file, or from `datasets`."""
+    above = path.parents[: 2 if root == "." else 4]
+    roots = [folder / between / root for folder in above for between in (".", "datasets")]
+    found = {os.path.realpath(root): Path(os.path.abspath(root)) for root in roots}
+    return [root for root in found.values() if root.is_dir()]
+
+
+def _entries_at(places: list[str], bases: list[Path]) -> tuple[list[Entry], list[str]]:
+    """And the places that were not found. Each is a folder, an image or a list of images."""
+    entries, missing = [], []
+    for place in places:
+        is_image = Path(place.strip()).suffix.lower() in IMAGE_SUFFIXES
+        if not (found := _resolve(place, bases, is_image)):
+            missing.append(place)
+        elif is_image and not found.is_dir():
+            entries.append(Entry(_key(found), _labels_of(found), found))
+        else:
+            entries += _listed(found, bases) if found.is_file() else _entries_in(found)
+    return list({entry.key: entry for entry in entries}.values()), missing
 
 
 def _resolve(place: str, bases: list[Path], is_image: bool = False) -> Path | None:
@@ -215,7 +259,7 @@ def _listed(listing: Path, bases: list[Path]) -> list[Entry]:
     entries = []
     for number, line in enumerate(read_text(listing).split("\n"), 1):
         if line.strip():
-            image = _resolve(line, [listing.parent, *bases], is_image=True)
+            image = _resolve(line, [listing.parent, *bases, listing.parent.parent], is_image=True)
             if image is None:
                 raise ValueError(
                     f"{listing}: line {number}: neither the folder of {line!r} nor its labels exist"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -13,7 +14,7 @@ import numpy as np
 from numba.core import event
 
 from .._inputs.arrays import Place
-from .._inputs.atomic import replacing
+from .._inputs.atomic import remove_partials, replacing
 from .._inputs.kinds import Device, Resize, RuleName
 from .._inputs.places import named_place
 from .._version import __version__
@@ -21,7 +22,7 @@ from ..assign.assigner import Assigner, settings_of
 from ..io.annotations import Annotations, Options, resized
 from ..io.reading import identify, read
 from ..io.synthetic import demo_annotations
-from ..io.target_file import TargetFile, load_targets, write_targets
+from ..io.target_file import TargetFile, load_targets, read_provenance, source_key, write_targets
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets
 from .batches import sparse_batches
@@ -41,6 +42,7 @@ class Job:
     reading: Options
     reuse: bool  # keep an output that was written from the same input and settings
     resize: Resize
+    is_shard: bool = False  # The user did not choose its name, so it replaces no other input's.
 
 
 def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
@@ -51,7 +53,9 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
         with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
             earlier = load_targets(job.output)
             if earlier.fingerprint == fingerprint:
+                remove_partials(job.output)
                 return {**_figures(earlier), "seconds": 0.0, "reused": True}
+    _refuse_anothers_shard(job, fingerprint)
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
         data = resized(read_once(), job.priors, job.resize)
         assigner = Assigner(job.priors, rule=job.rule)
@@ -71,8 +75,32 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             resize=job.resize,
         )
         if file:
-            write_targets(file, targets)
+            _refuse_anothers_shard(job, fingerprint)  # Another command may have come in between.
+            write_targets(file, targets, _source_key(job))
     return {**_figures(targets), "seconds": seconds, "reused": False}
+
+
+def _source_key(job: Job) -> str | None:
+    return (
+        source_key(job.source, job.output) if job.is_shard and job.source and job.output else None
+    )
+
+
+def _refuse_anothers_shard(job: Job, fingerprint: str) -> None:
+    if job.is_shard and job.source and job.output and (there := read_provenance(job.output)):
+        own = Path(os.path.realpath(job.source))
+        if there.source != own and there.fingerprint != fingerprint:
+            origin = (
+                there.source or "another input, or from this one before it or a setting changed"
+            )
+            raise ValueError(
+                f"{job.source}: {job.output} was written from {origin}; delete it or choose "
+                "another folder"
+            )
+
+
+def fingerprint_of(job: Job) -> str:
+    return _fingerprint(job, lambda: _read(job))
 
 
 def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:

@@ -1,36 +1,18 @@
 """Many jobs, in this process or on a Dask cluster."""
 
-import os
+import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from .._inputs.atomic import remove_partials
 from .._inputs.extras import require
 from .encoding import Job, run
+from .worker_warnings import collected
 
 # What a command reports in one line, without a traceback.
 USER_ERRORS = (ImportError, MemoryError, OSError, ValueError)
 _CONNECT_SECONDS = 10
 Outcome = tuple[Job, dict[str, Any] | Exception]
-
-
-def shard_names(sources: Sequence[Path]) -> list[str]:
-    """A file's stem or a folder's name; where those repeat, its path below their common folder."""
-    paths = [Path(os.path.abspath(source)) for source in sources]
-    names = [path.name if path.is_dir() else path.stem for path in paths]
-    if len({name.casefold() for name in names}) < len(names):
-        common = os.path.commonpath([path.parent for path in paths])
-        names = [
-            "-".join([*path.parent.relative_to(common).parts, name])
-            for path, name in zip(paths, names, strict=True)
-        ]
-    owners: dict[str, Path] = {}
-    for name, source in zip(names, sources, strict=True):
-        if name.casefold() in owners:
-            raise ValueError(f"{owners[name.casefold()]} and {source} would both write {name}.npz")
-        owners[name.casefold()] = source
-    return [f"{name}.npz" for name in names]
 
 
 def _attempt(job: Job) -> dict[str, Any] | Exception:
@@ -41,10 +23,14 @@ def _attempt(job: Job) -> dict[str, Any] | Exception:
         return error
 
 
+def _attempt_on_worker(job: Job) -> tuple[dict[str, Any] | Exception, list[str]]:
+    with collected() as texts:
+        return _attempt(job), texts
+
+
 def run_here(jobs: Sequence[Job]) -> Iterator[Outcome]:
     for job in jobs:
         yield job, _attempt(job)
-        _tidy([job])
 
 
 def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
@@ -56,17 +42,16 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
-        futures = {client.submit(_attempt, job, pure=False): job for job in jobs}
+        futures = {client.submit(_attempt_on_worker, job, pure=False): job for job in jobs}
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
-                outcome = future.result()
+                outcome, texts = future.result()
             except Exception as error:  # Such as workers that keep dying, or lack fastprior.
                 outcome = ValueError(f"{futures[future].source} failed on the cluster: {error!r}")
+            else:
+                for text in texts:
+                    warnings.warn(text, stacklevel=2)
             yield futures[future], outcome
-    _tidy(jobs)
-
-
-def _tidy(jobs: Sequence[Job]) -> None:
-    for job in jobs:
+    for job in jobs:  # A job whose worker was killed may have had no second try.
         if job.output:
             remove_partials(job.output)

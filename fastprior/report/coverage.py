@@ -14,6 +14,7 @@ from ..assign.assigner import Assigner, best_ious, reaches_positive
 from ..io.annotations import Annotations, resized
 from ..jobs.batches import sparse_batches
 from ..priors.prior_set import PriorSet, in_pixels
+from . import flaws
 
 OUTCOMES: Final = ("reached", "rescued", "unmatched")
 IOU_BINS = 20
@@ -63,6 +64,8 @@ class Summary(Figures):
     by_size: list[Group]
     by_class: list[Group]
     worst_images: list[WorstImage]
+    outside: flaws.Flaw
+    duplicates: flaws.Flaw
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +109,10 @@ class Coverage:
         whole = self._group(np.arange(len(self.rows)))
         by_size = self._groups(sizes, _SIZE_NAMES)
         by_class = self._groups(data.labels[self.rows] - 1, data.class_names)
+        outside, duplicates = flaws.outside(data), flaws.duplicates(data)
+        finding = _finding(whole, by_size, self.positive), *flaws.sentences(outside, duplicates)
         return {
-            "finding": _finding(whole, by_size, self.positive),
+            "finding": " ".join(finding),
             "images": len(data.counts),
             "skipped": sum(self._used.skipped.values()),
             "skipped_by_reason": self._used.skipped,
@@ -119,6 +124,8 @@ class Coverage:
             "by_size": by_size,
             "by_class": by_class,
             "worst_images": self._worst_images(),
+            "outside": outside,
+            "duplicates": duplicates,
         }
 
     def _groups(self, members: Array, names: tuple[str, ...]) -> list[Group]:

@@ -103,7 +103,7 @@ def render_page(
     body = [
         f"<h1>Do these priors fit {_text(source)}?</h1>",
         *(
-            f'<p class="finding"><b>{_text(r.name)}.</b> {r.summary["finding"]}</p>'
+            f'<p class="finding"><b>{_text(r.name)}.</b> {_text(r.summary["finding"])}</p>'
             for r in reports
         ),
         f'<p class="aside">{data_facts(reports[0].summary)}. Each image is {how} to the '

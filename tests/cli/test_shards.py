@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 
 from fastprior import load_targets
 
-from ..io.samples import coco, save
+from ..io.samples import coco, save, write
 from .test_encode import command
 
 
@@ -71,6 +71,13 @@ def test_a_bad_file_does_not_stop_the_others(tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["part1-instances.npz"]
 
 
+def test_the_same_command_twice_at_once(tmp_path):
+    args = *write_sources(tmp_path, 4, repeats=1000), "-o", "out"
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: encode(tmp_path, *args)["shards"], range(2))
+    assert first == second == sorted(f"out/{name}" for name in os.listdir(tmp_path / "out"))
+
+
 def test_classes_make_shards_agree(tmp_path):
     fewer = {**coco(), "categories": coco()["categories"][:1]}
     args = save(tmp_path, coco(), "a.json"), save(tmp_path, fewer, "b.json"), "-o", "out"
@@ -109,6 +116,9 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_shards(tmp_path):
         os.kill(workers[busy], signal.SIGKILL)
         assert running.result()["images"] == 18
         assert encode(tmp_path, *args)["reused"] == 6
+        write(tmp_path, {"labels/a.txt": "0 .5 .5 .2 .2"})
+        warned = command("encode", "labels", *args[-2:], cwd=tmp_path).stderr
+        assert "warning: 1 images of" in warned
     assert sorted(os.listdir(tmp_path / "spread")) == sorted(os.listdir(tmp_path / "alone"))
     for shard in (tmp_path / "alone").iterdir():
         with np.load(shard) as alone, np.load(tmp_path / "spread" / shard.name) as spread:

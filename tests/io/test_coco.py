@@ -95,6 +95,14 @@ def test_what_a_file_may_lack(tmp_path):
     assert (data.class_names, data.image_sizes[:2].tolist()) == (("2", "10"), [[100, 200], [7, 8]])
 
 
+@pytest.mark.parametrize("size", [{"width": None, "height": None}, {"width": 0, "height": 0}, {}])
+def test_an_image_without_boxes_needs_no_size(tmp_path, size):
+    document = coco()
+    document["images"][1] = {"id": 0, **size}
+    data = read_annotations(save(tmp_path, document))
+    assert (data.counts.tolist(), data.image_sizes[1].tolist()) == ([1, 0, 2], [0, 0])
+
+
 @pytest.mark.parametrize(
     ("section", "change", "message"),
     [
@@ -128,7 +136,7 @@ def test_a_bad_record_is_named(tmp_path, section, change, message):
         (b"[]", "not a COCO annotation file"),
         (b'{"images": []}', "no 'annotations' list"),
         (b'{"images": [1], "annotations": []}', r"images\[0\] must be an object"),
-        (b'{"images": [{"id": 1}], "annotations": []}', "'height' is missing"),
+        (b'{"images": [{"width": 1}], "annotations": []}', "'id' is missing"),
         (b'{"images": [], "annotations": [{"image_id": 1, "caption": "a"}]}', "captions file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

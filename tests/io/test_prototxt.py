@@ -40,6 +40,27 @@ def read(tmp_path):
     return read
 
 
+def cut(name, bottom, settings):
+    """The second of two parts."""
+    text = layer("Slice", f"{name}_margin", bottom, f"slice_param {{ {settings} }}")
+    return text.replace(" slice_param", f' top: "{name}" slice_param')
+
+
+def shaped(kind, name, bottom, settings):
+    return layer(kind, name, bottom, f"{kind.lower()}_param {{ {settings} }}")
+
+
+def reshape(name, bottom, *dims, more=""):
+    return shaped("Reshape", name, bottom, f"shape {{ dim: {list(dims)} }} {more}")
+
+
+SHUFFLE = (
+    conv("c", "data", "kernel_size: 1 num_output: 8")
+    + reshape("groups", "c", 0, 2, 4, -1)
+    + shaped("Permute", "mixed", "groups", "order: [0, 2, 1]")
+)
+
+
 def grids(priors):
     return [grid.cells for grid in priors.levels]
 
@@ -104,10 +125,44 @@ def test_a_vgg_ssd300(read):
         (layer("Slice", "x", "data", "slice_param { slice_point: 1 }"), (75, 100)),
         (pool("s", "data", "kernel_size: 6") + layer("Crop", "x", "data s"), (70, 95)),
         (pool("x", "data", "kernel_size: 2") + pool("x", "x", "kernel_size: 2"), (73, 98)),
+        (pool("x", "data", "kernel_size: [3, 5]"), (73, 96)),
+        (cut("x", "data", "axis: -1"), (75, 50)),
+        (cut("x", "data", "slice_dim: 2 slice_point: 5"), (70, 100)),
+        (SHUFFLE + reshape("x", "mixed", 0, 8, -1, 100), (75, 100)),
+        (reshape("x", "data", 25, -1, more="axis: 2"), (25, 300)),
+        (layer("Flatten", "f", "data") + reshape("x", "f", 0, 1, -1, 50), (450, 50)),
+        (shaped("Permute", "x", "data", "order: [0, 1, 3, 2]"), (100, 75)),
+        (shaped("Tile", "x", "data", "axis: 2 tiles: 2"), (150, 100)),
+        (shaped("Upsample", "x", "data", "scale: 2.0"), (150, 200)),
+        (shaped("Upsample", "x", "data", "upsample_h: 7 upsample_w: 9"), (7, 9)),
+        (shaped("Interp", "x", "data", "zoom_factor: 2"), (149, 199)),
+        (shaped("Interp", "x", "data", "shrink_factor: 8 pad_end: -3"), (9, 13)),
+        (shaped("Interp", "x", "data", "height: 7 width: 9"), (7, 9)),
+        (shaped("Reorg", "x", "data", "stride: 5"), (15, 20)),
+        (pool("g", "data", "global_pooling: true") + layer("Axpy", "x", "g data data"), (75, 100)),
+        (layer("Exotic", "e", "data") + layer("Concat", "x", "data e"), (75, 100)),
     ],
 )
 def test_feature_map_sizes(read, body, cells):
     assert grids(read(INPUT + body + layer("Exotic", "aside", "x") + prior("p", "x"))) == [cells]
+
+
+def test_tensorflows_padding_as_converters_write_it(read):
+    text = 'input: "data" input_dim: [1, 3, 32, 32]'
+    text += conv("c", "data", "kernel_size: 3 stride: 2 pad: 2")
+    text += cut("rows", "c", "axis: 2 slice_point: 1") + cut("x", "rows", "axis: 3 slice_point: 1")
+    priors = read(text + prior("p", "x", "min_size: 8"))
+    assert (len(priors), (priors.boxes[0] * 32).tolist()) == (256, [-3, -3, 5, 5])
+
+
+def test_a_fork_that_trains_at_several_sizes(read):
+    def net(*sides):
+        resizes = " ".join(f"resize_param {{ height: {side} width: {side} }}" for side in sides)
+        return data("AnnotatedData", f"transform_param {{ {resizes} }}") + prior("p", "data")
+
+    assert (grids(read(net(8, 12), 10)), grids(read(net(8, 8)))) == ([(10, 10)], [(8, 8)])
+    with pytest.raises(ValueError, match=r"no fixed size.*pass image_size"):
+        read(net(8, 12))
 
 
 def data(kind, settings):
@@ -238,6 +293,12 @@ def test_as_editors_save_it(read):
             INPUT + layer("Interp", "up", "data") + layer("ReLU", "x", "up") + prior("p", "x"),
             "'up' of type 'Interp'",
         ),
+        (INPUT + layer("Exotic", "x", "data") + prior("p", "x"), "'x' of type 'Exotic'"),
+        (INPUT + cut("x", "data", "axis: 2") + prior("p", "x"), "not cut 75 cells into 2 parts"),
+        (INPUT + cut("x", "data", "axis: 2 slice_point: 75") + prior("p", "x"), "has no output"),
+        (INPUT + reshape("x", "data", 0, 0, 9, 9) + prior("p", "x"), "does not fit the shape"),
+        (INPUT + layer("Flatten", "x", "data") + prior("p", "x"), "'x' gives no feature map"),
+        (INPUT + layer("Upsample", "x", "data") + prior("p", "x"), "states no scale"),
         (INPUT + prior("p", "typo"), "no layer before it makes: 'typo'"),
         (INPUT + conv("x", "data", "kernel_size: 99") + prior("p", "x"), "'x' has no output"),
         (

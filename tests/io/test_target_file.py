@@ -84,6 +84,21 @@ def test_a_damaged_file_is_refused(tmp_path, damage):
         load_targets(tmp_path / "bad.npz")
 
 
+@pytest.mark.filterwarnings("ignore")  # NumPy's, about headers that look old
+def test_no_flipped_bit_in_a_header_goes_unnoticed(tmp_path):
+    """In an array so long that its header is parsed before its checksum is tested."""
+    with np.load(VERSION_1) as file:
+        np.savez(tmp_path / "bad.npz", **{**file, "class_names": np.array(["a" * 9] * 999)})
+    content = (tmp_path / "bad.npz").read_bytes()
+    start = content.index(b"\x93NUMPY", content.index(b"class_names.npy"))
+    for bit in range(8 * start, 8 * start + 8 * 80, 3):
+        damaged = bytearray(content)
+        damaged[bit // 8] ^= 1 << bit % 8
+        (tmp_path / "bad.npz").write_bytes(damaged)
+        with pytest.raises(ValueError, match="as a target file: Bad CRC"):
+            load_targets(tmp_path / "bad.npz")
+
+
 def test_a_file_appears_only_when_whole(tmp_path):
     path, link = tmp_path / "old", tmp_path / "link"
     path.write_bytes(b"old")

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from fastprior import read_annotations
@@ -101,6 +103,55 @@ def test_image_size_stands_in(tmp_path):
     assert read(tmp_path, voc(size=""), image_size=(3, 4)).image_sizes.tolist() == [[3, 4]]
 
 
+def test_a_file_without_objects_needs_no_size(tmp_path):
+    data = read_annotations(write(tmp_path, {"a.xml": voc(ZERO), "b.xml": voc(size="")}))
+    assert (data.counts.tolist(), data.image_sizes.tolist()) == ([1, 0], [[480, 640], [0, 0]])
+
+
+ZERO = thing("a", box(0, 0, 4, 4))
+
+
+def test_a_file_that_counts_from_0(tmp_path):
+    content = voc(ZERO, thing("a", box(5, 6, 9, 9)))
+    assert read(tmp_path, content).boxes.tolist() == [[0, 0, 4, 4], [5, 6, 9, 9]]
+    assert read(tmp_path, voc(thing("a", box(3, 0.5, 4, 4)))).boxes.tolist() == [[3, 0.5, 4, 4]]
+
+
+def test_files_that_may_count_differently(tmp_path):
+    write(tmp_path, {"a.xml": voc(thing("a", box(5, 6, 9, 9))), "b.xml": voc(ZERO)})
+    with pytest.warns(UserWarning, match=r"\(1, such as b\.xml\).*from 0.*voc_origin"):
+        assert read_annotations(tmp_path).boxes[:, 0].tolist() == [4, 0]
+    assert read_annotations(tmp_path, voc_origin=0).boxes[:, 0].tolist() == [5, 0]
+    assert read_annotations(tmp_path, voc_origin=1).boxes[:, 0].tolist() == [4, -1]
+    with pytest.raises(ValueError, match="voc_origin must be 0 or 1"):
+        read_annotations(tmp_path, voc_origin=2)
+
+
+def rotated(angle):
+    return f"<robndbox><cx>100</cx><cy>80</cy><w>60</w><h>20</h><angle>{angle}</angle></robndbox>"
+
+
+def cvat(degrees):
+    attribute = f"<attribute><name>rotation</name><value>{degrees}</value></attribute>"
+    return f"{box(71, 71, 130, 90)}<attributes>{attribute}</attributes>"
+
+
+@pytest.mark.parametrize(
+    ("inside", "expected"),
+    [
+        (rotated(math.pi / 2), [90, 50, 110, 110]),
+        (rotated(0), [70, 70, 130, 90]),
+        (rotated(-math.atan2(3, 4)), [70, 54, 130, 106]),
+        (cvat(270.0), [90, 50, 110, 110]),
+        (cvat("left"), [70, 70, 130, 90]),
+        ("<rotated_bndbox><x1>3</x1><y1>9</y1><x2>8</x2><y2>4</y2></rotated_bndbox>", [2, 3, 8, 9]),
+    ],
+    ids=range(6),
+)
+def test_a_rotated_box_becomes_its_bounding_box(tmp_path, inside, expected):
+    assert read(tmp_path, voc(thing("a", inside))).boxes.tolist() == [expected]
+
+
 ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(12))
 
 
@@ -112,8 +163,9 @@ ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(12))
         (voc(thing("a", box(1, 2, 3, 4) * 2)), "line 3: the object has 2 <bndbox>"),
         (voc(thing("", box(1, 2, 3, 4))), "line 3: the object has no <name>"),
         (voc(thing("dog", box(1, 2, 3, 4))), "line 3: class 'dog' is not in class_names"),
-        (voc(size=""), "it gives no image size"),
+        (voc(thing("a", box(1, 2, 3, 4)), size=""), "it gives no image size"),
         (voc(size=SIZE.replace("640", "-1")), "line 2: <size> must be whole, positive"),
+        (voc(thing("a", rotated(90))), "line 3: <angle> must be in radians"),
         (CLEAN[:-5], "line 5: not valid XML"),
         ("", "line 1: not valid XML"),
         ("<?xml version='1.0' encoding='klingon'?><annotation/>", "unknown encoding"),
@@ -124,7 +176,7 @@ ENTITIES = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(12))
         ),
         ("<a>" * 1_000_000, "line 1: elements are nested more than 32 deep"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_errors_name_the_file_and_the_line(tmp_path, content, message):
     with pytest.raises(ValueError, match=r"a\.xml: " + message):

@@ -1,7 +1,4 @@
-import io
-
 import pytest
-from PIL import Image
 
 from fastprior import read_annotations
 
@@ -36,8 +33,8 @@ ROBOFLOW = {
 }
 CVAT = {
     "obj.names": "no\ncaf\u00e9\n",
-    "obj.data": "classes = 2",
-    "train.txt": "data/obj_train_data/a.png\n",
+    "obj.data": "classes = 2\r\ntrain  = data/train.txt # all\nnames=data/obj.names",
+    "train.txt": "data/obj_train_data/a.png\ndata/obj_train_data/z.png\n",
     "obj_train_data/a.txt": ROWS,
     "obj_train_data/a.png": PICTURE,
     "obj_train_data/z.png": PICTURE,
@@ -73,6 +70,14 @@ DARKNET = {
     "_train/z.png": PICTURE,
     "docker-compose.yml": "\t: not ours",
 }
+DARKNET_TREE = {
+    "cfg/pets.data": "classes= 2\ntrain = lists/train.txt\nnames = data/pets.names\n",
+    "lists/train.txt": "data/obj/a.png\ndata/obj/z.png\n",
+    "data/pets.names": CVAT["obj.names"],
+    "data/obj/a.txt": ROWS,
+    "data/obj/a.png": PICTURE,
+    "data/obj/z.png": PICTURE,
+}
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,8 @@ DARKNET = {
         ),
         *((files, entry) for files in (ROBOFLOW, CVAT_ULTRALYTICS) for entry in ("data.yaml", "")),
         (CVAT, ""),
+        (CVAT, "obj.data"),
+        (DARKNET_TREE, "cfg/pets.data"),
         (CVAT, "obj_train_data"),
         (LABELIMG, ""),
         *((SPLIT_LABELIMG, entry) for entry in ("pets", "pets/Images", "pets/labels")),
@@ -105,16 +112,6 @@ def test_as_people_save_it(tmp_path):
     text = "\ufeff# boxes\r\n\r\n 1.0\t5e-1  .5 0.25 0.5 \r\n" + ROWS.split("\n")[1]
     data = read_annotations(write(tmp_path, {"a.TXT": text}), image_size=(8, 16))
     check(data, counts=(2,), names=("0", "1"))
-
-
-def test_sizes_follow_exif_rotation(tmp_path):
-    exif, file = Image.Exif(), io.BytesIO()
-    exif[0x0112] = 6
-    Image.new("RGB", (8, 16)).save(file, "JPEG", exif=exif)
-    data = read_annotations(
-        write(tmp_path, {"a.jpg": file.getvalue(), "a.txt": ROWS}), image_size=99
-    )
-    assert data.image_sizes.tolist() == [[8, 16]]
 
 
 def test_class_names_reorder_known_names_or_else_name_the_ids(tmp_path):
@@ -155,12 +152,65 @@ def test_invalid_rows_are_counted(tmp_path):
     assert data.skipped == {"no_area": 1, "not_finite": 1}
 
 
-def test_keypoints_are_no_polygon(tmp_path):
-    files = {**ROBOFLOW, "train/labels/a.txt": "1 .5 .5 .25 .5 .1 .1 2 .9 .9 2"}
-    with pytest.raises(ValueError, match="keypoint flags"):
-        read_annotations(write(tmp_path, files))
-    write(tmp_path, {"data.yaml": ROBOFLOW["data.yaml"] + "kpt_shape: [2, 3]"})
-    assert read_annotations(tmp_path).boxes.tolist() == [[6, 2, 10, 6]]
+def data_set(folder):
+    files = {
+        "images/train/a.png": PICTURE,
+        "images/train/z.png": PICTURE,
+        "labels/train/a.txt": ROWS,
+    }
+    return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("trainer/data/x.yaml", "path: ../datasets/x\ntrain: images/train"),
+        ("trainer/data/x.yaml", "path: ../datasets/x\ntrain: images"),
+        ("trainer/data/x.yaml", "train: ../datasets/x/images/train"),
+        ("trainer/cfg/sets/x.yaml", "path: x\ntrain: images/train"),
+        ("datasets/x/x.yaml", "train: [images/train/a.png, images/train/z.png]"),
+        ("datasets/x/x.yaml", "train: [images/train/z.png]\nval: images/train/a.png"),
+    ],
+)
+def test_where_a_yaml_file_points(tmp_path, file, settings):
+    files = {file: f"{settings}\n{NAMES}", "trainer/data/images/bus.png": PICTURE}
+    data = read_annotations(write(tmp_path, files | data_set("datasets/x")) / file)
+    check(data, counts=(0, 2) if "val" in settings else (2, 0))
+
+
+def test_a_path_that_fits_two_folders(tmp_path):
+    files = {"t/data/x.yaml": "path: x\ntrain: images", **data_set("t/x"), **data_set("datasets/x")}
+    with pytest.raises(ValueError, match=r"could be under .*t/x or .*datasets/x; make `path`"):
+        read_annotations(write(tmp_path, files) / "t/data/x.yaml")
+
+
+def fruit(folder, names, **options):
+    files = {"obj.names": names, "a.txt": "2 .5 .5 .1 .1"}
+    data = read_annotations(write(folder, files), image_size=9, **options)
+    return data.class_names[data.labels[0] - 1]
+
+
+@pytest.mark.parametrize(
+    ("names", "line"), [("apple\n\npear\nplum", 2), ("\napple\npear\nplum", 1)]
+)
+def test_a_blank_line_among_the_names_is_no_guess(tmp_path, names, line):
+    for given in (None, ["plum", "pear", "apple"]):
+        with pytest.raises(ValueError, match=rf"obj\.names: line {line} is blank.*class_names"):
+            fruit(tmp_path, names, class_names=given)
+    assert fruit(tmp_path, names, class_names=["apple", "unused", "pear", "plum"]) == "pear"
+    write(tmp_path, {"data.yaml": "names: [a, b, c]"})
+    assert fruit(tmp_path, names) == "c"
+
+
+@pytest.mark.parametrize("names", ["apple\npear\nplum\n\n \n", "apple\r\r\npear\r\r\nplum\r\r\n"])
+def test_blank_lines_that_take_no_id(tmp_path, names):
+    assert fruit(tmp_path, names) == "plum"
+
+
+def test_an_image_without_boxes_needs_no_size(tmp_path):
+    data = read_annotations(write(tmp_path, {**ROBOFLOW, "valid/images/z.png": b"junk"}))
+    check(data)
+    assert data.image_sizes.tolist() == [[8, 16], [0, 0]]
 
 
 def test_a_missing_split_is_reported(tmp_path):
@@ -176,7 +226,7 @@ LABELS = "train/labels/a.txt"
     ("changes", "message"),
     [
         ({LABELS: "\n0 .5 .5 .1"}, r"a\.txt: line 2: .*not 4 fields"),
-        ({LABELS: "0 .5 .5 .1 .1 .97"}, "line 1: .*not 6 fields"),
+        ({LABELS: "0 .5 .5 .1 .1 .97"}, "line 1: the sixth field .* no track id.*yolo_rows"),
         ({LABELS: "0 0,5 0,5 0,1 0,1"}, "line 1: a row must be numbers"),
         ({LABELS: "0 120 80 30 30"}, "line 1: coordinates must be fractions"),
         ({LABELS: "2 .5 .5 .1 .1"}, "line 1: the class id must be a whole number from 0 to 1"),

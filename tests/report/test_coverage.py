@@ -118,6 +118,15 @@ def test_the_page_of_priors_without_levels(data):
     assert page.count('class="prior"') == 2  # 10 x 10 and 40 x 40
 
 
+def test_the_page_of_pickled_priors(data):
+    results = (
+        coverage(data, each)
+        for each in (preset("ssd300"), pickle.loads(pickle.dumps(preset("ssd300"))))
+    )
+    fresh, pickled = (render_page("data", [Report("ssd", r, r.summary())], []) for r in results)
+    assert pickled == fresh
+
+
 def test_wrong_arguments(data):
     with pytest.raises(TypeError, match="priors must be of type PriorSet; got str"):
         coverage(data, "ssd300")

@@ -1,0 +1,71 @@
+"""Faults of the annotations themselves, which no choice of priors can mend."""
+
+from pathlib import PurePath
+from typing import TypedDict
+
+import numpy as np
+
+from .._core.records import Array
+from ..io.annotations import Annotations
+
+# In pixels. Rounding, and counting from 1, put sound boxes this far past the border.
+_TOLERANCE = 1.0
+_FILES_LISTED, _FILES_NAMED = 10, 3
+
+
+class Flaw(TypedDict):
+    boxes: int
+    images: int
+    files: list[str]
+
+
+def outside(data: Annotations) -> Flaw:
+    """Boxes that lie partly or wholly outside their image."""
+    limits = np.repeat(data.image_sizes[:, ::-1], data.counts, axis=0) + _TOLERANCE
+    beyond = (data.boxes[:, :2] < -_TOLERANCE) | (data.boxes[:, 2:] > limits)
+    return _flaw(data, _images(data)[beyond.any(axis=1)])
+
+
+def duplicates(data: Annotations) -> Flaw:
+    """Boxes with the corners of an earlier one in their image, whatever their classes."""
+    table = np.column_stack([data.boxes, _images(data)])
+    table = table[np.lexsort(table.T)]
+    return _flaw(data, table[1:][(table[1:] == table[:-1]).all(axis=1), 4].astype(np.int64))
+
+
+def _images(data: Annotations) -> Array:
+    return np.repeat(np.arange(len(data.counts)), data.counts)
+
+
+def _flaw(data: Annotations, image_of_each_box: Array) -> Flaw:
+    images = np.unique(image_of_each_box)
+    files = [_file(data.image_names[i], str(data.image_ids[i])) for i in images[:_FILES_LISTED]]
+    return {"boxes": len(image_of_each_box), "images": len(images), "files": files}
+
+
+def _file(name: str, key: str) -> str:
+    """With the id, where the name does not lead to it: for VOC and YOLO that is the label file."""
+    return (
+        name if PurePath(name).stem == PurePath(key).name or name == key else f"{name} (id {key})"
+    )
+
+
+def sentences(beyond: Flaw, repeated: Flaw) -> list[str]:
+    kinds = (
+        (
+            beyond,
+            "box lies partly or wholly outside its image",
+            "boxes lie partly or wholly outside their image",
+        ),
+        (repeated, "box is a duplicate of another", "boxes are duplicates of others"),
+    )
+    return [
+        f"{flaw['boxes']:,} {one if flaw['boxes'] == 1 else many}, in {_places(flaw)}."
+        for flaw, one, many in kinds
+        if flaw["boxes"]
+    ]
+
+
+def _places(flaw: Flaw) -> str:
+    more = flaw["images"] - _FILES_NAMED
+    return ", ".join(flaw["files"][:_FILES_NAMED]) + f" and {more:,} more" * (more > 0)
