@@ -25,9 +25,10 @@ from .tree_suppression import survivors
 _FEW = 256
 _SAMPLES = 32
 _BOXES_PER_CELL = 4
+_GIANT = 8  # times the height of the tallest box in the sample
 # The blocks that the grid may test for each box: at once, and as it settles them. Together they
 # take about as long as the tree would.
-_ADVANCE, _ALLOWANCE = 4, 48
+_ADVANCE, _ALLOWANCE = 8, 48
 # What is known of a box.
 _DROPPED, _KEPT, _OPEN = 0, 1, 2
 
@@ -46,6 +47,7 @@ class _Cells(NamedTuple):
     origin: float
     scale: float
     count: int  # type: ignore[assignment]
+    gap: tuple[float, float]  # takes up no cell; at infinity if there is none
 
 
 def nms(boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
@@ -94,11 +96,28 @@ def _cell(cells: _Cells, position: float) -> int:
 
 
 @helper
+def _closed(cells: _Cells, position: float) -> float:
+    """The position once the gap is closed. No two change their order."""
+    return float(lesser(position, cells.gap[0]) + greater(position - cells.gap[1], 0.0))
+
+
+@helper
 def _insert(ordered: Array, count: int, value: float) -> None:
     while count > 0 and ordered[count - 1] > value:
         ordered[count] = ordered[count - 1]
         count -= 1
     ordered[count] = value
+
+
+@helper
+def _extent(ordered: Array) -> tuple[float, tuple[float, float]]:
+    """Of a sample less its two ends, and less the gap in it if that is most of it."""
+    whole = ordered[-2] - ordered[1]
+    for i in range(1, _SAMPLES - 2):
+        rest = whole - (ordered[i + 1] - ordered[i])
+        if rest < whole / 4:
+            return rest * 1.25, (ordered[i] + rest / 8, ordered[i + 1] - rest / 8)
+    return whole, (math.inf, math.inf)
 
 
 @helper
@@ -109,7 +128,7 @@ def _choose_cells(boxes: Array, rows: Array, reach: float, sample: Array) -> tup
         _insert(sample[0], i, _middle(box, 0))
         _insert(sample[1], i, _middle(box, 1))
         _insert(sample[2], i, box[3] - box[1])
-    width, height = sample[0, -2] - sample[0, 1], sample[1, -2] - sample[1, 1]
+    (width, x_gap), (height, y_gap) = _extent(sample[0]), _extent(sample[1])
     cells = len(rows) // _BOXES_PER_CELL
     search = 2 * min(reach, 1.0) * sample[2, _SAMPLES * 3 // 4]
     # Thinner bands than this would hold less than a block in a search's width.
@@ -117,8 +136,8 @@ def _choose_cells(boxes: Array, rows: Array, reach: float, sample: Array) -> tup
     bands = int(lesser(greater(height / band, 1.0), float(cells)))
     across = cells // bands
     return (
-        _Cells(sample[0, 1] - width / 16, across / (width * 1.125), across),
-        _Cells(sample[1, 1] - height / 16, bands / (height * 1.125), bands),
+        _Cells(sample[0, 1] - width / 16, across / (width * 1.125), across, x_gap),
+        _Cells(sample[1, 1] - height / 16, bands / (height * 1.125), bands, y_gap),
     )
 
 
@@ -132,18 +151,33 @@ def _clear(layout: _Layout, count: int) -> None:
 
 
 @helper
-def _lay_out(boxes: Array, rows: Array, x: _Cells, y: _Cells, layout: _Layout) -> tuple[Real, Real]:
-    """Fill the layout, and return the largest width and height."""
+def _lay_out(
+    boxes: Array, rows: Array, x: _Cells, y: _Cells, limit: float, layout: _Layout
+) -> tuple[Real, Real]:
+    """Fill the layout, and return the largest width and height in the grid.
+
+    Boxes with a side over `limit` go into one more cell after the grid's.
+    """
     blocks, _, slots, starts, _ = layout
-    for cell in range(x.count * y.count + 2):
+    for cell in range(x.count * y.count + 3):
         starts[cell] = 0
     widest = tallest = 0.0
-    for i in range(len(rows)):
-        box = box_at(boxes, unsigned(rows[i]))
-        slots[i] = _cell(y, _middle(box, 1)) * x.count + _cell(x, _middle(box, 0))
-        starts[unsigned(slots[i] + 2)] += 1
-        widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
-    for cell in range(2, x.count * y.count + 2):
+    if min(x.gap[0], y.gap[0], limit) == math.inf:  # The usual case, in a leaner loop.
+        for i in range(len(rows)):
+            box = box_at(boxes, unsigned(rows[i]))
+            slots[i] = _cell(y, _middle(box, 1)) * x.count + _cell(x, _middle(box, 0))
+            starts[unsigned(slots[i] + 2)] += 1
+            widest, tallest = greater(widest, box[2] - box[0]), greater(tallest, box[3] - box[1])
+    else:
+        for i in range(len(rows)):
+            box, slots[i] = box_at(boxes, unsigned(rows[i])), x.count * y.count
+            width, height = box[2] - box[0], box[3] - box[1]
+            if greater(width, height) <= limit:
+                band = _cell(y, _closed(y, _middle(box, 1)))
+                slots[i] = band * x.count + _cell(x, _closed(x, _middle(box, 0)))
+                widest, tallest = greater(widest, width), greater(tallest, height)
+            starts[unsigned(slots[i] + 2)] += 1
+    for cell in range(2, x.count * y.count + 3):
         starts[cell] += starts[cell - 1]
     for i in range(len(rows)):
         box, cursor = box_at(boxes, unsigned(rows[i])), unsigned(slots[i] + 1)
@@ -158,7 +192,10 @@ def _span(
     cells: _Cells, middle: float, side: float, largest: float, reach: float
 ) -> tuple[int, int]:
     radius = lesser(side * reach, (side + largest) * 0.5) * 1.001 + abs(middle) * 1e-15
-    return _cell(cells, middle - radius), _cell(cells, middle + radius)
+    low, high = middle - radius, middle + radius
+    if high > cells.gap[0]:
+        low, high = _closed(cells, low), _closed(cells, high)
+    return _cell(cells, low), _cell(cells, high)
 
 
 @helper
@@ -193,8 +230,10 @@ def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Arr
     threshold = floor * 0.9999
     reach = (1 - threshold) / (2 * threshold) if threshold > 1e-3 else math.inf
     x, y = _choose_cells(boxes, rows, reach, sample)
-    widest, tallest = _lay_out(boxes, rows, x, y, layout)
-    spent = 0
+    # At a low threshold one giant would widen every search. Each box tests the giants instead.
+    limit = _GIANT * sample[2, -1] if reach > _GIANT else math.inf
+    widest, tallest = _lay_out(boxes, rows, x, y, limit, layout)
+    giants, spent = starts[x.count * y.count], 0
     for i in range(len(rows)):
         if _is_suppressed(layout, slots[i]):
             continue
@@ -210,6 +249,9 @@ def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Arr
             first, last = starts[unsigned(band + left)], starts[unsigned(band + right + 1)]
             _mark(layout, box, floor, first, last)
             spent += last - first + LANES
+        if giants < len(rows):
+            _mark(layout, box, floor, giants, len(rows))
+            spent += len(rows) - giants
     return len(rows)
 
 
@@ -278,7 +320,7 @@ def _nms(
         np.empty((blocks, FIELDS, LANES), boxes.dtype),
         np.empty(blocks, np.int32),
         sorter.spare,
-        np.empty(count // _BOXES_PER_CELL + 3, np.int32),
+        np.empty(count // _BOXES_PER_CELL + 4, np.int32),
         np.empty((3, _SAMPLES)),
     )
     keep, ranked = np.empty(count, np.uint8), np.empty(count, np.int64)
