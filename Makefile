@@ -42,4 +42,6 @@ clean:
 	.venv-peers/bin/pip install -q -e '.[peers]'
 	@# Its own pin would take Numba back several releases.
 	.venv-peers/bin/pip install -q --no-deps lsnms==0.5.0
+	@# Theirs would add a second OpenCV.
+	.venv-peers/bin/pip install -q --no-deps ultralytics==8.4.190 mmdet==3.3.0 mmengine==0.10.7 mmcv-lite==2.1.0
 	touch $@

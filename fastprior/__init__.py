@@ -3,6 +3,13 @@
 from . import mirror
 from ._version import __version__ as __version__
 from .assign.assigner import Assigner
+from .assign.atss import ATSSAssigner
+from .assign.fcos import FCOSAssigner
+from .assign.hungarian import HungarianAssigner
+from .assign.max_iou import MaxIoUAssigner
+from .assign.simota import SimOTAAssigner
+from .assign.soft_label import SoftLabelAssigner
+from .assign.task_aligned import TaskAlignedAssigner
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .io.annotations import Annotations
 from .io.priors_file import load_priors
@@ -16,22 +23,32 @@ from .postprocess.suppression import nms
 from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
 from .priors.levels import Grid
+from .priors.points import point_grid
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
 from .report.coverage import Coverage, coverage
-from .targets import Detections, SparseTargets, Targets
+from .targets import Assignment, Detections, SparseAssignment, SparseTargets, Targets
 
 __all__ = [
+    "ATSSAssigner",
     "Annotations",
     "Assigner",
+    "Assignment",
     "Coverage",
     "Detections",
+    "FCOSAssigner",
     "Grid",
+    "HungarianAssigner",
+    "MaxIoUAssigner",
     "PriorBox",
     "PriorSet",
+    "SimOTAAssigner",
+    "SoftLabelAssigner",
+    "SparseAssignment",
     "SparseTargets",
     "TargetFile",
     "Targets",
+    "TaskAlignedAssigner",
     "anchor_grid",
     "box_area",
     "box_convert",
@@ -47,6 +64,7 @@ __all__ = [
     "mirror",
     "nms",
     "offsets_from_counts",
+    "point_grid",
     "preset",
     "preset_names",
     "read_annotations",

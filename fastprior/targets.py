@@ -53,7 +53,8 @@ class _Ragged(_Result, Generic[Part]):
             raise IndexError(f"image {image} is outside a batch of {len(self)}")
         image %= len(self)
         start, stop = to_host("offsets", cast(Array, self.offsets)[image : image + 2]).tolist()
-        rows = (part[start:stop] for part in list(vars(self).values())[1:])
+        parts = list(vars(self).values())[1:]
+        rows = (None if part is None else part[start:stop] for part in parts)
         kind: Any = type(self)
         return cast(Self, kind(_like(self.offsets, np.array([0, stop - start], INT64)), *rows))
 
@@ -96,6 +97,49 @@ class SparseTargets(_Ragged[Part]):
     matched: Part
     labels: Part
     deltas: Part
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment(_Result, Generic[Part]):
+    """One entry for every prior of every image. A single image has no batch axis.
+
+    Attributes:
+        matched: (B, P) int32. The box's row within its image, -1 for background, -2 for ignored.
+        labels: (B, P) int64. The box's label, or the assigner's `background` or `ignore`.
+        quality: (B, P) float32. What the assigner's loss wants beside the label.
+        targets: (B, P, 4) float32 in the assigner's `coding`, 0 where there is no box; or None.
+
+    >>> found = MaxIoUAssigner([[0, 0, 4, 4], [4, 0, 8, 4]])([[0, 0, 4, 2]], [7])
+    >>> found.labels.tolist(), found.quality.tolist()
+    ([7, -1], [0.5, 0.0])
+    """
+
+    matched: Part
+    labels: Part
+    quality: Part
+    targets: Part | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SparseAssignment(_Ragged[Part]):
+    """One row for every prior that is not background, by image and then by prior.
+
+    Attributes:
+        offsets: (B + 1,) int64. Image i has rows offsets[i] to offsets[i + 1].
+        prior: (R,) int32. The prior's index.
+        matched, labels, quality, targets: As in `Assignment`, with R rows.
+
+    >>> found = MaxIoUAssigner([[0, 0, 4, 4], [4, 0, 8, 4]]).sparse([[4, 0, 8, 2]], [7])
+    >>> found[0].prior.tolist(), found[0].labels.tolist()
+    ([1], [7])
+    """
+
+    offsets: Part
+    prior: Part
+    matched: Part
+    labels: Part
+    quality: Part
+    targets: Part | None = None
 
 
 @dataclass(frozen=True, eq=False)

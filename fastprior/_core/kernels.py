@@ -1,7 +1,8 @@
 """The entry points that both back ends have. mypy checks each against this."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
+from .matchers.records import Job, Source, Truth, Writer
 from .records import (
     Array,
     Axis,
@@ -62,6 +63,16 @@ class Kernels(Protocol):
     ) -> None: ...
 
     def best_ious(self, priors: Priors, rule: Rule, batch: Batch) -> Array: ...
+
+    def is_flawed(self, source: Source) -> bool: ...
+
+    def run_matcher(self, source: Source, job: Job, rule: tuple[Any, ...]) -> Truth: ...
+
+    def count_matched(self, job: Job) -> Array: ...
+
+    def write_matched(
+        self, job: Job, truth: Truth, starts: Array, priors: Array, out: Writer
+    ) -> None: ...
 
     def decode(self, coding: Decoding, deltas: Array, out: Array) -> None: ...
 

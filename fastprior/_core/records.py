@@ -10,6 +10,7 @@ Array: TypeAlias = Any
 Real: TypeAlias = Any
 Box: TypeAlias = tuple[Real, Real, Real, Real]
 
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 # NumPy has none. Device views carry this in its place.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])

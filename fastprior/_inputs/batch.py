@@ -26,7 +26,7 @@ class Ragged:
 
     def __init__(self, boxes: Any, labels: Any, counts: Any) -> None:
         self._counts, self.has_labels = counts, labels is not None
-        self._per_image = _is_list_of_images(boxes)
+        self._per_image = is_list_of_images(boxes)
         self.is_one_image = counts is None and not self._per_image
         if not self._per_image:
             boxes, labels = [boxes], None if labels is None else [labels]
@@ -75,14 +75,8 @@ class Ragged:
         locate(self._all_named())
         return [view(place, *named) for named in self._named(name, parts)]
 
-    def gather(self, place: Place, dtype: DType, unusable_label: int, raises: bool) -> Gathered:
-        """Nothing is read from a GPU, unless the counts are there and the boxes are not.
-
-        A label that is no whole number becomes `unusable_label`; on the host, if `raises`, it is
-        an error. Counts on a GPU that do not fit the boxes show in the last offset.
-        """
-        if not self._per_image and (quick := self._as_they_are(place, dtype)):
-            return quick
+    def views(self, place: Place) -> tuple[Sequence[Array], Sequence[Array]]:
+        """The arrays of boxes and of labels, checked but not joined."""
         boxes, labels = self._boxes, self._labels
         if not self._plain:
             boxes = self._views(place, "boxes", boxes, _boxes)
@@ -94,6 +88,18 @@ class Ragged:
                     f"{self._named('labels', labels)[image][0]} must have shape ({length},), "
                     f"one for each box; got {tuple(part.shape)}"
                 )
+        return boxes, labels
+
+    def gather(self, place: Place, dtype: DType, unusable_label: int, raises: bool) -> Gathered:
+        """Nothing is read from a GPU, unless the counts are there and the boxes are not.
+
+        A label that is no whole number becomes `unusable_label`; on the host, if `raises`, it is
+        an error. Counts on a GPU that do not fit the boxes show in the last offset.
+        """
+        if not self._per_image and (quick := self._as_they_are(place, dtype)):
+            return quick
+        boxes, labels = self.views(place)
+        lengths = [part.shape[0] for part in boxes]
         views = [*boxes, *labels]
         offsets = self._offsets(place, lengths, views)
         if not labels:
@@ -173,7 +179,7 @@ def _boxes(place: Place, name: str, value: Any) -> Array:
     )
 
 
-def _is_list_of_images(boxes: Any) -> bool:
+def is_list_of_images(boxes: Any) -> bool:
     """As against one image's list of rows, whose first item is four numbers."""
     if not isinstance(boxes, list | tuple) or not boxes:
         return False

@@ -51,6 +51,13 @@ def integer(name: str, value: Any) -> int:
     return int(value)
 
 
+def label(name: str, value: Any) -> int:
+    result = integer(name, value)
+    if not -(2**63) <= result < 2**63:
+        raise ValueError(f"{name} must fit int64; got {value!r}")
+    return result
+
+
 def is_list(value: Any) -> bool:
     return (
         isinstance(value, Iterable)

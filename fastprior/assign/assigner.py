@@ -65,7 +65,7 @@ class Assigner:
     ) -> None:
         rule = checks.choice("rule", rule, RULES)
         positive, negative = thresholds(rule, positive, negative)
-        background, ignore = _label("background", background), _label("ignore", ignore)
+        background, ignore = checks.label("background", background), checks.label("ignore", ignore)
         self._invalid = invalid
         self._raises = checks.choice("invalid", invalid, ("raise", "skip")) == "raise"
         variances = variances_for(priors, variances)
@@ -273,10 +273,3 @@ def reaches_positive(assigner: Assigner, ious: Array) -> Array:
 def settings_of(assigner: Assigner) -> Settings:
     """The keywords that decide its targets, with the defaults worked out."""
     return assigner._settings.copy()
-
-
-def _label(name: str, value: Any) -> int:
-    label = checks.integer(name, value)
-    if not -(2**63) <= label < 2**63:
-        raise ValueError(f"{name} must fit int64; got {value!r}")
-    return label

@@ -7,6 +7,7 @@ from .assign import assign_dense, best_ious, match, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .decoding import decode, decode_points
 from .detection import pick, write_detections
+from .matching import count_matched, first_invalid, is_flawed, run_matcher, write_matched
 from .mirror import mirror_box_iou, mirror_prior_box
 from .priors import prior_box
 from .runtime import lanes  # noqa: F401  It teaches Numba the functions of _core, for every kernel.
@@ -22,10 +23,13 @@ __all__ = [
     "box_convert",
     "box_iou",
     "build_index",
+    "count_matched",
     "decode",
     "decode_points",
     "first_bad_box",
     "first_bad_prior",
+    "first_invalid",
+    "is_flawed",
     "match",
     "mirror_box_iou",
     "mirror_prior_box",
@@ -33,7 +37,9 @@ __all__ = [
     "offsets_from_counts",
     "pick",
     "prior_box",
+    "run_matcher",
     "survey_batch",
     "write_detections",
+    "write_matched",
     "write_sparse",
 ]

@@ -1,6 +1,6 @@
 """The CUDA back end. Its entry points are those of `fastprior.cpu`, bound to a launcher."""
 
-from . import assign, boxes, decoding, detection, mirror, priors, suppression, survey
+from . import assign, boxes, decoding, detection, matching, mirror, priors, suppression, survey
 from .runtime.launcher import Launcher
 
 
@@ -10,8 +10,10 @@ class CudaKernels(Launcher):
     box_area = boxes.box_area
     box_convert = boxes.box_convert
     box_iou = boxes.box_iou
+    count_matched = matching.count_matched
     decode = decoding.decode
     decode_points = decoding.decode_points
+    is_flawed = matching.is_flawed
     match = assign.match
     mirror_box_iou = mirror.mirror_box_iou
     mirror_prior_box = mirror.mirror_prior_box
@@ -19,6 +21,8 @@ class CudaKernels(Launcher):
     offsets_from_counts = boxes.offsets_from_counts
     pick = detection.pick
     prior_box = priors.prior_box
+    run_matcher = matching.run_matcher
     survey_batch = survey.survey_batch
     write_detections = detection.write_detections
+    write_matched = matching.write_matched
     write_sparse = assign.write_sparse

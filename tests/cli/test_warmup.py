@@ -24,3 +24,21 @@ def test_after_warmup_nothing_compiles(tmp_path):
         print(len(compiled.buffer), "numba.np.linalg" in sys.modules)
     """
     assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2", **cache) == "0 False"
+
+
+def test_the_other_assigners_are_warmed_on_request(tmp_path):
+    """In the usual cache, which other tests fill anyway."""
+    script = """
+        import numpy as np, fastprior
+        from numba.core import event
+        from fastprior.cli import app
+        from fastprior.jobs import warmup
+        warmup.JOBS.clear()
+        app(["warmup", "--assigners"], standalone_mode=False)
+        priors, zeros = fastprior.point_grid(640, [8]), np.zeros((8, 6400, 4), "float16")
+        with event.install_recorder("numba:compile") as compiled:
+            assigner = fastprior.SoftLabelAssigner(priors, coding="deltas")
+            assigner([priors.boxes[:9]] * 8, None, scores=zeros, predicted=zeros)
+        print(len(compiled.buffer))
+    """
+    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2").split()[-1] == "0"

@@ -23,6 +23,7 @@ from fastprior.cuda.runtime import compiler, launcher
 from fastprior.cuda.runtime.language import Kernel
 from fastprior.cuda.runtime.simulator import Simulator
 from fastprior.jobs import warmup
+from fastprior.jobs.assigner_warmup import warm_assigners
 
 CAPABILITY = (7, 5)
 
@@ -60,12 +61,16 @@ class CompileOnly(Simulator):
 
 
 def name_of(kernel):
-    return f"{kernel.function.__module__.rpartition('.')[2]}.{kernel.function.__name__}"
+    return (
+        f"{kernel.function.__module__.removeprefix('fastprior.cuda.')}.{kernel.function.__name__}"
+    )
 
 
 def all_kernels():
     found = pkgutil.iter_modules(fastprior.cuda.__path__)
-    modules = [importlib.import_module(f"fastprior.cuda.{module.name}") for module in found]
+    names = [module.name for module in found]
+    names += [f"matchers.{m.name}" for m in pkgutil.iter_modules(fastprior.cuda.matchers.__path__)]
+    modules = [importlib.import_module(f"fastprior.cuda.{name}") for name in names]
     return {name_of(v) for module in modules for v in vars(module).values() if type(v) is Kernel}
 
 
@@ -90,6 +95,7 @@ def call_everything(dtype):
         fastprior.mirror.prior_box(layer, 2, layer.generate(2, dtype=dtype, device="cuda"))
     if dtype == "float32":
         layer.generate(2, dtype="float16", device="cuda")
+        warm_assigners(places.named_place("cuda"))
 
 
 if __name__ == "__main__":

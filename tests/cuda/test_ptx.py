@@ -19,6 +19,13 @@ INEXACT = r"\b(?:fma\.\S+|mad\.\S*f\d\d|mul\.f\d\d|\w+\.(?:approx|full|ftz)\S*)"
 FLOAT64 = r"\b[a-z]\w*(?:\.\w+)*\.f64(?:\.\w+)*"
 # BigDL's root of an exact product
 ALLOWED_FLOAT64 = {"mirror._bigdl_float": {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}}
+# The test of a label's wholeness, ATSS's statistics, and the solver's prices.
+WIDE_MATCHERS = {
+    "matching._survey",
+    "matching._gather",
+    "matchers.atss._claim",
+    "matchers.hungarian._solve",
+}
 HOT = ["boxes._box_iou", "priors._prior_box", "assign._assign_dense", "search._best_priors"]
 
 
@@ -32,13 +39,18 @@ def report(request):
 def test_the_ptx_of_every_kernel(report):
     """One test, so that parallel test workers do not each compile them all."""
     other = {"float32": "mirror._bigdl_double", "float64": "mirror._bigdl_float"}[report["dtype"]]
-    assert set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]} == {other}
+    missing = set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]}
+    float32_only = {kernel for kernel in report["kernels"] if kernel.startswith("match")}
+    assert missing == {other} | (float32_only if report["dtype"] == "float64" else set())
     for entry in report["compiled"]:
         kernel, ptx = entry["kernel"], entry["ptx"]
         assert ".entry" in ptx
         assert not re.findall(INEXACT, ptx), kernel
         assert ".local" not in ptx, kernel
-        if report["dtype"] == "float32" and not kernel.startswith("copy."):  # They read any dtype.
+        if kernel in float32_only - WIDE_MATCHERS:  # They read float64, and only round it.
+            assert set(re.findall(FLOAT64, ptx)) <= {"ld.f64", "cvt.rn.f32.f64"}, kernel
+        elif report["dtype"] == "float32" and not kernel.startswith(("copy.", "match")):
+            # The copies read any dtype.
             assert set(re.findall(FLOAT64, ptx)) == ALLOWED_FLOAT64.get(kernel, set()), kernel
         if kernel in HOT:
             hot = [loop for loop in innermost_loops(ptx) if "div.rn.f" in loop]

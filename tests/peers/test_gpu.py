@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import fastprior
+from tests.assign.cases import small_case
 
 from ..support import driver_calls
 
@@ -115,3 +116,16 @@ def test_a_graph_replays_with_new_boxes_and_counts(assigner):
     counts.copy_(torch.tensor([0, 1]))
     graph.replay()
     np.testing.assert_array_equal(out.labels.cpu(), assigner(BOXES[:1] / 2, [3], [0, 1]).labels)
+
+
+@pytest.mark.parametrize("name", ["task-aligned", "softmax"])
+def test_a_heads_bfloat16_predictions_are_read_in_place(name):
+    case = small_case(name, 1)
+    heads = {k: torch.tensor(v).bfloat16().mT.contiguous() for k, v in case.inputs.items()}
+    expected = case._replace(inputs={key: value.mT for key, value in heads.items()}).run()
+    batch = ([torch.tensor(part).cuda() for part in parts] for parts in (case.boxes, case.labels))
+    given = {key: value.cuda().requires_grad_().mT for key, value in heads.items()}
+    found = case.assigner()(*batch, **given)
+    assert (expected.matched >= 0).any()
+    assert torch.equal(found.matched.cpu(), expected.matched)
+    assert torch.equal(found.quality.cpu(), expected.quality)

@@ -16,7 +16,8 @@ from numba.cuda.extending import (
     register_model,
 )
 
-from ..._core import arithmetic
+from ..._core import arithmetic, tables
+from ..._core.matchers import ranking
 from ..._core.records import Real
 from . import language
 from .numba_internals import alias, define_iterator
@@ -336,6 +337,15 @@ def _divide(a: Real, b: Real) -> Real:
     quotient = (arithmetic.ONE if trivial else a) / b
     return a if trivial else quotient
 
+
+def _define_load(function: Any, dtype: str) -> None:
+    kind = getattr(types, dtype)
+    _teach(function, lambda address, offset: language.read(address + offset, kind))
+
+
+for _load_and_type in tables.LOADS.items():
+    _define_load(*_load_and_type)
+_teach(ranking.raise_to, lambda span, index, value: language.atomic_max(span, index, value))
 
 # The assembler fuses a plain product into a following sum, but never these.
 _by_precision(arithmetic.mul, libdevice.fmul_rn, libdevice.dmul_rn)

@@ -1,0 +1,65 @@
+"""Sums over the classes of one point.
+
+Terms are added in fixed point. That is exact in any order, so the CPU's vectors and a GPU's
+thread get the same bits.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..arithmetic import HALF, ZERO, greater, lesser, mul, shared
+from ..elementary import bits_of, from_bits, is_finite
+from ..records import Real
+from ..tables import FLOAT32, load_float32, real_at, row_offset
+from .ranking import ordered
+from .records import Predictions
+
+NAN = np.float32(np.nan)
+_UNITS, _UNIT = np.float32(2**30), np.float32(2**-30)
+
+
+@shared
+def _fixed(term: Real) -> int:
+    term = lesser(greater(term, ZERO), _UNITS)
+    whole = np.int32(term)
+    fraction = np.int32(mul(term - np.float32(whole), _UNITS) + HALF)
+    return (np.int64(whole) << 30) + np.int64(fraction)  # type: ignore[return-value]
+
+
+def summed(term: Callable[[Real, Real], Real]) -> Callable[[Predictions, int, int, Real], Real]:
+    """A function that sums term(score, shift) >= 0. It gives NaN if a score is not finite."""
+
+    @shared
+    def total(predictions: Predictions, image: int, prior: int, shift: Real) -> Real:
+        table, units, faults = predictions.scores, 0, 0
+        start = row_offset(table, image, prior)
+        if table.kind == FLOAT32 and table.column_step == 4:  # This loop vectorises.
+            for column in range(predictions.classes):
+                score = load_float32(table.address + start, 4 * column)
+                units += _fixed(term(score, shift))
+                faults |= not is_finite(score)
+        else:
+            for column in range(predictions.classes):
+                score = real_at(table.address, table.kind, start + column * table.column_step)
+                units += _fixed(term(score, shift))
+                faults |= not is_finite(score)
+        return NAN if faults else mul(np.float32(units), _UNIT)
+
+    return total
+
+
+@shared
+def highest_score(predictions: Predictions, image: int, prior: int) -> Real:
+    """Compared as integers, since a maximum of floats does not vectorise."""
+    table, best = predictions.scores, np.int32(-(2**31))
+    start = row_offset(table, image, prior)
+    if table.kind == FLOAT32 and table.column_step == 4:
+        for column in range(predictions.classes):
+            score = load_float32(table.address + start, 4 * column)
+            best = max(best, np.int32(ordered(bits_of(score))))
+    else:
+        for column in range(predictions.classes):
+            score = real_at(table.address, table.kind, start + column * table.column_step)
+            best = max(best, np.int32(ordered(bits_of(score))))
+    return from_bits(ordered(np.int64(best)))  # type: ignore[arg-type]

@@ -1,0 +1,129 @@
+"""A user's array, read where it lies: any strides and any of the usual element types.
+
+The type is a number that kernels test as they run, so one compiled variant serves them all.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arithmetic import mul, shared
+from .elementary import bits_of, from_bits, is_finite
+from .records import Box, Real
+
+# Values of Table.kind.
+ABSENT, FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT64, INT32, BYTE = range(8)
+
+_HALF_TO_FLOAT = np.float32(2.0**112)
+_WHOLE_LIMIT = np.float32(2.0**62)
+
+
+class Table(NamedTuple):
+    """An array of up to three axes: image, row and column. Steps are in bytes."""
+
+    address: int
+    kind: int
+    image_step: int
+    row_step: int
+    column_step: int
+
+
+NO_TABLE = Table(0, ABSENT, 0, 0, 0)
+
+# Each load and the type that it returns. A back end implements them all with one instruction.
+LOADS: dict[Callable[[int, int], Any], str] = {}
+
+
+def _load(dtype: str) -> Callable[[int, int], Any]:
+    scalar, element = np.dtype(dtype).type, np.ctypeslib.as_ctypes_type(dtype)
+
+    def load(address: int, offset: int) -> Any:
+        return scalar(ctypes.cast(int(address + offset), ctypes.POINTER(element))[0])
+
+    LOADS[load] = dtype
+    return load
+
+
+load_float32, load_float64, load_int64 = _load("float32"), _load("float64"), _load("int64")
+load_int32, load_int16, load_byte = _load("int32"), _load("int16"), _load("uint8")
+
+
+@shared
+def whole_at(address: int, kind: int, offset: int) -> Any:
+    if kind == INT64:
+        return load_int64(address, offset)
+    if kind == INT32:
+        return np.int64(load_int32(address, offset))
+    return np.int64(load_byte(address, offset))
+
+
+@shared
+def real_at(address: int, kind: int, offset: int) -> Real:
+    """A floating-point element of any width, as float32."""
+    if kind == FLOAT32:
+        return load_float32(address, offset)
+    if kind == FLOAT64:
+        return np.float32(load_float64(address, offset))
+    bits = np.int32(load_int16(address, offset))
+    if kind == BFLOAT16:
+        return from_bits(bits << 16)
+    size = from_bits((bits & 0x7FFF) << 13)
+    size = from_bits(bits_of(size) | 0x7F800000) if bits & 0x7C00 == 0x7C00 else size
+    return mul(size, -_HALF_TO_FLOAT if bits < 0 else _HALF_TO_FLOAT)
+
+
+@shared
+def row_offset(table: Table, image: int, row: int) -> int:
+    return image * table.image_step + row * table.row_step
+
+
+@shared
+def real_in(table: Table, image: int, row: int, column: int) -> Real:
+    offset = row_offset(table, image, row) + column * table.column_step
+    return real_at(table.address, table.kind, offset)
+
+
+@shared
+def whole_in(table: Table, image: int, row: int) -> Any:
+    return whole_at(table.address, table.kind, row_offset(table, image, row))
+
+
+@shared
+def box_in(table: Table, image: int, row: int) -> Box:
+    address, kind, step = table.address, table.kind, table.column_step
+    offset = row_offset(table, image, row)
+    if kind == FLOAT32:
+        return (
+            load_float32(address, offset),
+            load_float32(address, offset + step),
+            load_float32(address, offset + 2 * step),
+            load_float32(address, offset + 3 * step),
+        )
+    # One loop where four calls would do: this is inlined wherever a box is read.
+    a = b = c = d = _HALF_TO_FLOAT
+    for column in range(4):
+        a, b, c, d = b, c, d, real_at(address, kind, offset + column * step)
+    return a, b, c, d
+
+
+@shared
+def label_in(table: Table, image: int, row: int) -> Any:
+    """0 without labels, and -1 for a float that is no whole number."""
+    if table.kind == ABSENT:
+        return np.int64(0)
+    if table.kind >= INT64:
+        return whole_in(table, image, row)
+    if table.kind == FLOAT64:
+        value = load_float64(table.address, row_offset(table, image, row))
+    else:
+        value = np.float64(real_in(table, image, row, 0))
+    if abs(value) <= _WHOLE_LIMIT and np.float64(np.int64(value)) == value:
+        return np.int64(value)
+    return np.int64(-1)
+
+
+@shared
+def is_finite_box(box: Box) -> bool:
+    return is_finite(box[0]) & is_finite(box[1]) & is_finite(box[2]) & is_finite(box[3])

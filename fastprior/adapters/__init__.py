@@ -1,0 +1,1 @@
+"""Put fastprior's assigners into other libraries' models. Import the module of your library."""

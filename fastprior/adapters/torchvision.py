@@ -1,0 +1,192 @@
+"""Matching without an IoU matrix for torchvision's SSD, RetinaNet, FCOS and R-CNN models."""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torchvision
+from torchvision.models.detection import FCOS, RetinaNet
+from torchvision.models.detection.roi_heads import RoIHeads
+from torchvision.models.detection.rpn import RegionProposalNetwork
+from torchvision.models.detection.ssd import SSD
+
+from ..assign.fcos import FCOSAssigner
+from ..assign.max_iou import MaxIoUAssigner
+from ..priors.generators import anchor_grid
+from ._swapping import Undo, warn_if_untested, with_globals
+
+__all__ = ["Matcher", "SSDMatcher", "install"]
+
+_TESTED = "0.29.1"
+Tensors = Sequence[torch.Tensor]
+
+
+class Matcher:
+    """Built like torchvision's, but called with boxes and anchors, since no matrix is made."""
+
+    BELOW_LOW_THRESHOLD, BETWEEN_THRESHOLDS = -1, -2
+
+    def __init__(
+        self, high_threshold: float, low_threshold: float, allow_low_quality_matches: bool = False
+    ) -> None:
+        rescue = "own" if allow_low_quality_matches else None
+        self._assigner = _max_iou(high_threshold, low_threshold, rescue)
+
+    def __call__(self, boxes: Tensors, anchors: torch.Tensor | Tensors) -> torch.Tensor:
+        """(B, P) int64, from each image's boxes and one (P, 4) tensor or each image's anchors."""
+        joined, counts = _joined(boxes)
+        matched: torch.Tensor = self._assigner(joined, None, counts, priors=anchors).matched
+        return matched.long()
+
+
+class SSDMatcher(Matcher):
+    """Each box also takes its best anchor."""
+
+    def __init__(self, threshold: float) -> None:
+        self._assigner = _max_iou(threshold, threshold, "first")
+
+
+def install(model: torch.nn.Module) -> Callable[[], None]:
+    """Make a model match its anchors and proposals with fastprior.
+
+    Args:
+        model: An SSD, RetinaNet, FCOS or R-CNN, or a module that holds one.
+
+    Returns:
+        A function that undoes it.
+    """
+    warn_if_untested(torchvision, _TESTED)
+    changes = [
+        (module, kind, *method)
+        for module in model.modules()
+        for kind, method in _METHODS.items()
+        if isinstance(module, kind)
+    ]
+    if not changes:
+        raise ValueError(f"{type(model).__name__} holds no SSD, RetinaNet, FCOS, RPN or RoI heads")
+    for module, kind, name, _ in changes:
+        _check_stock(module, kind, name)
+    undo = Undo()
+    for module, _, name, function in changes:
+        undo.set(module, name, functools.partial(function, module))
+        if isinstance(module, FCOS):
+            undo.add(module.anchor_generator.register_forward_pre_hook(_note_sizes).remove)
+    return undo
+
+
+def _check_stock(module: Any, kind: type, method: str) -> None:
+    """To replace what a subclass has changed would silently train another model."""
+    matcher = type(getattr(module, "proposal_matcher", None))
+    if getattr(type(module), method) is not getattr(kind, method):
+        raise ValueError(f"{type(module).__name__} has its own {method}, which would be lost")
+    stock = "torchvision", "SSDMatcher" if kind is SSD else "Matcher"
+    if kind is not FCOS and (matcher.__module__.partition(".")[0], matcher.__name__) != stock:
+        raise ValueError(f"{type(module).__name__} has a {matcher.__name__}, which would be lost")
+
+
+@functools.lru_cache(16)
+def _max_iou(positive: float, negative: float, rescue: Any) -> MaxIoUAssigner:
+    # The models check their boxes themselves.
+    return MaxIoUAssigner(positive=positive, negative=negative, rescue=rescue, invalid="skip")
+
+
+def _joined(parts: Tensors) -> tuple[torch.Tensor, list[int]]:
+    return torch.cat(list(parts)), [part.shape[0] for part in parts]
+
+
+def _match(module: Any, boxes: Tensors, anchors: torch.Tensor | Tensors) -> torch.Tensor:
+    own = module.proposal_matcher
+    if isinstance(module, SSD):
+        return SSDMatcher(own.high_threshold)(boxes, anchors)
+    matcher = Matcher(own.high_threshold, own.low_threshold, own.allow_low_quality_matches)
+    return matcher(boxes, anchors)
+
+
+def _boxes(targets: Any) -> Tensors:
+    return [target["boxes"] for target in targets]
+
+
+# The anchor generators give every image of a batch the same anchors, so the first image's serve.
+
+
+def _retinanet_loss(model: Any, targets: Any, head_outputs: Any, anchors: Tensors) -> Any:
+    matched = _match(model, _boxes(targets), anchors[0])
+    return model.head.compute_loss(targets, head_outputs, anchors, list(matched))
+
+
+class _DeferringSSD:
+    """SSD.forward matches image by image. Run on this, it leaves that to `compute_loss`."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def proposal_matcher(self, no_matrix: None) -> None:
+        pass
+
+    def compute_loss(self, targets: Any, head_outputs: Any, anchors: Tensors, _: Any) -> Any:
+        matched = _match(self._model, _boxes(targets), anchors[0])
+        return self._model.compute_loss(targets, head_outputs, anchors, list(matched))
+
+
+def _ssd_forward(model: Any, images: Any, targets: Any = None) -> Any:
+    forward = with_globals(SSD.forward, box_ops=SimpleNamespace(box_iou=lambda *pair: None))
+    return forward(_DeferringSSD(model), images, targets)
+
+
+def _note_sizes(generator: Any, inputs: Any) -> None:
+    images, features = inputs
+    generator.last_sizes = images.tensors.shape[-2:], *(level.shape[-2:] for level in features)
+
+
+@functools.lru_cache(64)
+def _fcos(sides: Any, ratios: Any, sizes: Any, radius: float) -> FCOSAssigner:
+    priors = anchor_grid(sides, ratios, image_size=sizes[0], feature_sizes=sizes[1:])
+    return FCOSAssigner(priors, radius=radius, invalid="skip")
+
+
+def _fcos_loss(model: Any, targets: Any, head_outputs: Any, anchors: Tensors, _: Any) -> Any:
+    generator, (boxes, counts) = model.anchor_generator, _joined(_boxes(targets))
+    sides, ratios = (tuple(map(tuple, part)) for part in (generator.sizes, generator.aspect_ratios))
+    assigner = _fcos(sides, ratios, generator.last_sizes, model.center_sampling_radius)
+    matched = assigner(boxes, None, counts).matched.long()
+    return model.head.compute_loss(targets, head_outputs, anchors, list(matched))
+
+
+def _rpn_targets(rpn: Any, anchors: Tensors, targets: Any) -> tuple[Tensors, Tensors]:
+    boxes = _boxes(targets)
+    matched = _match(rpn, boxes, anchors[0])
+    labels = (matched.clamp(max=0) + 1).float()  # 1 for a box, 0 for background, -1 for ignored
+    # The original gives an anchor without a box the first box, and the coder needs some box.
+    rows = zip(boxes, matched.clamp_(min=0), strict=True)
+    blank = anchors[0].new_zeros((1, 4), dtype=torch.float32)
+    return list(labels), [(own if len(own) else blank).index_select(0, row) for own, row in rows]
+
+
+def _roi_targets(
+    heads: Any, proposals: Tensors, gt_boxes: Tensors, gt_labels: Tensors
+) -> tuple[Tensors, Tensors]:
+    own, (boxes, counts) = heads.proposal_matcher, _joined(gt_boxes)
+    rescue = "own" if own.allow_low_quality_matches else None
+    assigner = _max_iou(own.high_threshold, own.low_threshold, rescue)
+    found = assigner(boxes, torch.cat(list(gt_labels)), counts, priors=list(proposals))
+    rows = found.matched.clamp_(min=0).long()
+    labels = found.labels.add_(found.labels < 0)  # -1 and -2 become 0 and -1.
+    lengths = [part.shape[0] for part in proposals]
+    return (
+        [row[:length] for row, length in zip(rows, lengths, strict=True)],
+        [row[:length] for row, length in zip(labels, lengths, strict=True)],
+    )
+
+
+_METHODS: dict[type, tuple[str, Callable[..., Any]]] = {
+    SSD: ("forward", _ssd_forward),
+    RetinaNet: ("compute_loss", _retinanet_loss),
+    FCOS: ("compute_loss", _fcos_loss),
+    RegionProposalNetwork: ("assign_targets_to_anchors", _rpn_targets),
+    RoIHeads: ("assign_targets_to_proposals", _roi_targets),
+}

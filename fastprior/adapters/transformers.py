@@ -1,0 +1,118 @@
+"""Hungarian matching for the DETR family of Hugging Face's transformers."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+import transformers
+
+from ..assign.call import allowing_flat_boxes
+from ..assign.hungarian import HungarianAssigner
+from ._swapping import Undo, warn_if_untested, with_globals
+
+__all__ = [
+    "DeformableDetrHungarianMatcher",
+    "HungarianMatcher",
+    "RTDetrHungarianMatcher",
+    "install",
+]
+
+_TESTED = "5.27.1"
+
+
+class _Matcher(torch.nn.Module):
+    def __init__(self, kind: Literal["focal", "softmax"], *weights: float, **focal: float) -> None:
+        super().__init__()
+        self.class_cost, self.bbox_cost, self.giou_cost = weights
+        names = "class_weight", "l1_weight", "giou_weight"
+        settings: dict[str, Any] = dict(zip(names, weights, strict=True)) | focal
+        self._assigner = allowing_flat_boxes(HungarianAssigner(class_cost=kind, **settings))
+
+    def forward(
+        self, outputs: Mapping[str, torch.Tensor], targets: Sequence[Mapping[str, torch.Tensor]]
+    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """For each image its matched queries, ascending, and their boxes; on the inputs' device."""
+        found = self._assigner.sparse(
+            torch.cat([target["boxes"] for target in targets]),
+            torch.cat([target["class_labels"] for target in targets]),
+            [len(target["boxes"]) for target in targets],
+            scores=outputs["logits"],
+            predicted=outputs["pred_boxes"],
+        )
+        starts = found.offsets.tolist()[1:-1]
+        queries, boxes = (part.long().tensor_split(starts) for part in (found.prior, found.matched))
+        return list(zip(queries, boxes, strict=True))
+
+
+class HungarianMatcher(_Matcher):
+    """DETR's, with a softmax class cost."""
+
+    def __init__(self, class_cost: float = 1, bbox_cost: float = 1, giou_cost: float = 1) -> None:
+        super().__init__("softmax", class_cost, bbox_cost, giou_cost)
+
+
+class DeformableDetrHungarianMatcher(_Matcher):
+    """Deformable DETR's, with a focal class cost."""
+
+    def __init__(self, class_cost: float = 1, bbox_cost: float = 1, giou_cost: float = 1) -> None:
+        super().__init__("focal", class_cost, bbox_cost, giou_cost)
+
+
+class RTDetrHungarianMatcher(_Matcher):
+    """RT-DETR's, with the settings of a model's configuration."""
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(
+            "focal" if config.use_focal_loss else "softmax",
+            config.matcher_class_cost,
+            config.matcher_bbox_cost,
+            config.matcher_giou_cost,
+            focal_alpha=config.matcher_alpha,
+            focal_gamma=config.matcher_gamma,
+        )
+
+
+def _rt_detr_criterion(config: Any) -> Any:
+    from transformers.loss.loss_rt_detr import RTDetrLoss
+
+    criterion = RTDetrLoss(config)
+    criterion.matcher = RTDetrHungarianMatcher(config)
+    return criterion
+
+
+# A loss function builds its matcher at every step. For each: the name by which it does, and ours.
+_REPLACEMENTS: dict[str, dict[str, Any]] = {
+    "ForObjectDetectionLoss": {"HungarianMatcher": HungarianMatcher},
+    "DeformableDetrForObjectDetectionLoss": {
+        "DeformableDetrHungarianMatcher": DeformableDetrHungarianMatcher
+    },
+    "RTDetrForObjectDetectionLoss": {"RTDetrLoss": _rt_detr_criterion},
+}
+
+
+def install(model: Any) -> Callable[[], None]:
+    """Make a model's loss use the matchers of this module.
+
+    Args:
+        model: A DETR, Deformable DETR or RT-DETR for object detection, or another model that
+            has the loss function of one of them.
+
+    Returns:
+        A function that undoes it.
+    """
+    warn_if_untested(transformers, _TESTED)
+    function, undo = getattr(model, "loss_function", None), Undo()
+    if getattr(function, "func", None) is _loss:
+        return undo
+    if (name := getattr(function, "__name__", None)) not in _REPLACEMENTS:
+        raise ValueError(
+            f"the model's loss function must be one of {', '.join(_REPLACEMENTS)}; "
+            f"{type(model).__name__} has {name}"
+        )
+    undo.set(model, "_loss_function", functools.partial(_loss, function))
+    return undo
+
+
+def _loss(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return with_globals(function, **_REPLACEMENTS[function.__name__])(*args, **kwargs)

@@ -1,0 +1,57 @@
+"""Adaptive training sample selection, as in mmdetection."""
+
+import math
+
+import numpy as np
+
+from .._core.matchers.atss import ATSS
+from .._core.matchers.ranking import LONGEST_LIST
+from ..priors.prior_set import PriorSet
+from .call import BaseAssigner, Coding, Invalid
+from .layout import list_length, not_negative, points
+
+
+class ATSSAssigner(BaseAssigner):
+    """Of the priors nearest to a box, those whose IoU is a standard deviation above their mean.
+
+    It reads no predictions. `quality` is the pair's IoU.
+
+    Args:
+        priors: A `point_grid`; the usual one has offset=0 and scale=8.
+        top_k: Candidates of a box on each level.
+        ignore_iof: A prior with more than this share of its area in one of the call's `regions`
+            is ignored, and is a candidate only where its level has too few others.
+        coding: The form of `targets`: None, "corners", "deltas" or "distances".
+        background, ignore: The labels of priors without a box.
+        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    >>> priors = point_grid(64, (8, 16, 32), offset=0, scale=2)
+    >>> ATSSAssigner(priors, top_k=3).sparse([[15, 15, 49, 49]], [2]).prior
+    array([74], dtype=int32)
+    """
+
+    def __init__(
+        self,
+        priors: PriorSet,
+        *,
+        top_k: int = 9,
+        ignore_iof: float | None = None,
+        coding: Coding | None = None,
+        background: int = -1,
+        ignore: int = -2,
+        invalid: Invalid = "raise",
+    ) -> None:
+        layout = points(priors)
+        top_k = list_length("top_k", top_k, LONGEST_LIST // layout.levels)
+        ignore_iof = None if ignore_iof is None else not_negative("ignore_iof", ignore_iof, 1)
+        reach = math.sqrt(top_k / math.pi) + 0.35
+        super().__init__(
+            layout,
+            ATSS(top_k, np.float32(ignore_iof or 0), np.float32(reach)),
+            top_k=top_k,
+            ignore_iof=ignore_iof,
+            coding=coding,
+            background=background,
+            ignore=ignore,
+            invalid=invalid,
+        )

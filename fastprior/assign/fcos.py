@@ -1,0 +1,48 @@
+"""FCOS's assignment, as in torchvision."""
+
+import numpy as np
+
+from .._core.matchers.fcos import FCOS
+from ..priors.prior_set import PriorSet
+from .call import BaseAssigner, Coding, Invalid
+from .layout import above_zero, points
+
+
+class FCOSAssigner(BaseAssigner):
+    """A point takes the smallest box that holds it near its centre and suits its level.
+
+    A level suits if the farthest side lies from 4 to 8 widths of its priors away; the first level
+    has no lower limit and the last no upper. It reads no predictions. `quality` is centre-ness.
+
+    Args:
+        priors: A `point_grid`; the usual one has offset=0.
+        radius: How near the centre a point must be, in widths of its prior.
+        coding: The form of `targets`: None, "corners", "deltas" or "distances".
+        background, ignore: The labels of priors without a box.
+        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    >>> priors = point_grid(64, (8, 16, 32), offset=0)
+    >>> FCOSAssigner(priors).sparse([[10, 10, 22, 22]], [2]).quality
+    array([1.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        priors: PriorSet,
+        *,
+        radius: float = 1.5,
+        coding: Coding | None = None,
+        background: int = -1,
+        ignore: int = -2,
+        invalid: Invalid = "raise",
+    ) -> None:
+        radius = above_zero("radius", radius)
+        super().__init__(
+            points(priors),
+            FCOS(np.float32(radius)),
+            radius=radius,
+            coding=coding,
+            background=background,
+            ignore=ignore,
+            invalid=invalid,
+        )

@@ -1,0 +1,61 @@
+"""SimOTA, as in mmdetection's YOLOX."""
+
+import numpy as np
+
+from .._core.matchers.dynamic_k import DynamicK
+from ..priors.prior_set import PriorSet
+from .call import BaseAssigner, Coding, Invalid
+from .layout import list_length, not_negative, points
+
+
+class SimOTAAssigner(BaseAssigner):
+    """Each box takes its k cheapest points, where k is the sum of its best IoUs with predictions.
+
+    The cost is class_weight * cross-entropy - iou_weight * log(IoU), plus 1e5 unless the point is
+    inside the box and near its centre. `scores` are probabilities. `quality` is the pair's IoU.
+
+    Args:
+        priors: A `point_grid`.
+        radius: What is near, in strides.
+        top_k: How many IoUs are summed.
+        iou_weight, class_weight: The weights of the cost.
+        coding: The form of `targets`: None, "corners", "deltas" or "distances".
+        background, ignore: The labels of priors without a box.
+        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    >>> priors = point_grid(64, (8, 16, 32))
+    >>> assigner, scores = SimOTAAssigner(priors), np.full((84, 5), 0.5)
+    >>> assigner.sparse([[16, 16, 32, 32]], [2], scores=scores, predicted=priors.boxes).prior
+    array([18, 69], dtype=int32)
+    """
+
+    _scores = "probabilities"
+
+    def __init__(
+        self,
+        priors: PriorSet,
+        *,
+        radius: float = 2.5,
+        top_k: int = 10,
+        iou_weight: float = 3.0,
+        class_weight: float = 1.0,
+        coding: Coding | None = None,
+        background: int = -1,
+        ignore: int = -2,
+        invalid: Invalid = "raise",
+    ) -> None:
+        radius, top_k = not_negative("radius", radius), list_length("top_k", top_k)
+        iou_weight = not_negative("iou_weight", iou_weight, 1e4)
+        class_weight = not_negative("class_weight", class_weight)
+        super().__init__(
+            points(priors),
+            DynamicK(False, top_k, *map(np.float32, (radius, iou_weight, class_weight))),
+            radius=radius,
+            top_k=top_k,
+            iou_weight=iou_weight,
+            class_weight=class_weight,
+            coding=coding,
+            background=background,
+            ignore=ignore,
+            invalid=invalid,
+        )

@@ -1,0 +1,58 @@
+"""Dynamic soft-label assignment, as in mmdetection's RTMDet."""
+
+import numpy as np
+
+from .._core.matchers.dynamic_k import DynamicK
+from ..priors.prior_set import PriorSet
+from .call import BaseAssigner, Coding, Invalid
+from .layout import list_length, not_negative, points
+
+
+class SoftLabelAssigner(BaseAssigner):
+    """Like `SimOTAAssigner`, with the IoU as a soft label and a smooth penalty for distance.
+
+    The cost is the quality focal loss - iou_weight * log(IoU) + 10 ** (distance - radius), with
+    the distance to the box's centre in strides. `scores` are logits. `quality` is the pair's IoU.
+
+    Args:
+        priors: A `point_grid`; the usual one has offset=0.
+        radius: The distance at which the penalty is 1.
+        top_k: How many IoUs are summed.
+        iou_weight: The weight of the IoU's cost.
+        coding: The form of `targets`: None, "corners", "deltas" or "distances".
+        background, ignore: The labels of priors without a box.
+        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    >>> priors = point_grid(64, (8, 16, 32))
+    >>> assigner, logits = SoftLabelAssigner(priors), np.zeros((84, 5))
+    >>> assigner.sparse([[16, 16, 32, 32]], [2], scores=logits, predicted=priors.boxes).prior
+    array([18, 69], dtype=int32)
+    """
+
+    _scores = "logits"
+
+    def __init__(
+        self,
+        priors: PriorSet,
+        *,
+        radius: float = 3.0,
+        top_k: int = 13,
+        iou_weight: float = 3.0,
+        coding: Coding | None = None,
+        background: int = -1,
+        ignore: int = -2,
+        invalid: Invalid = "raise",
+    ) -> None:
+        radius, top_k = not_negative("radius", radius), list_length("top_k", top_k)
+        iou_weight = not_negative("iou_weight", iou_weight, 1e4)
+        super().__init__(
+            points(priors),
+            DynamicK(True, top_k, *map(np.float32, (radius, iou_weight, 1))),
+            radius=radius,
+            top_k=top_k,
+            iou_weight=iou_weight,
+            coding=coding,
+            background=background,
+            ignore=ignore,
+            invalid=invalid,
+        )

@@ -1,0 +1,63 @@
+"""Task-aligned assignment, as in Ultralytics' YOLO."""
+
+import numpy as np
+
+from .._core.matchers.task_aligned import TaskAligned
+from ..priors.prior_set import PriorSet
+from .call import BaseAssigner, Coding, Invalid
+from .layout import above_zero, list_length, not_negative, points
+
+
+class TaskAlignedAssigner(BaseAssigner):
+    """Each box takes the points inside it with the best score ** alpha * CIoU ** beta.
+
+    `scores` are probabilities. `quality` is the target score.
+
+    Args:
+        priors: A `point_grid`. A box's side counts as at least its second stride.
+        top_k: How many points a box takes. One that several take goes to the highest CIoU.
+        final_k: How many of its points a box then keeps, for end-to-end heads. None keeps all.
+        alpha, beta: The exponents.
+        coding: The form of `targets`: None, "corners", "deltas" or "distances".
+        background, ignore: The labels of priors without a box.
+        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    >>> priors = point_grid(64, (8, 16, 32))
+    >>> assigner = TaskAlignedAssigner(priors, top_k=3)
+    >>> scores = np.full((84, 5), 0.5)
+    >>> assigner.sparse([[8, 8, 24, 24]], [2], scores=scores, predicted=priors.boxes).prior
+    array([ 9, 10, 80], dtype=int32)
+    """
+
+    _scores = "probabilities"
+
+    def __init__(
+        self,
+        priors: PriorSet,
+        *,
+        top_k: int = 10,
+        final_k: int | None = None,
+        alpha: float = 0.5,
+        beta: float = 6.0,
+        coding: Coding | None = None,
+        background: int = -1,
+        ignore: int = -2,
+        invalid: Invalid = "raise",
+    ) -> None:
+        layout, top_k = points(priors), list_length("top_k", top_k)
+        final_k = None if final_k is None else list_length("final_k", final_k)
+        alpha, beta = not_negative("alpha", alpha), above_zero("beta", beta)
+        least_side = priors.levels[min(1, layout.levels - 1)].step[1]
+        kept = 0 if final_k in (None, top_k) else final_k or 0  # The original skips the step then.
+        super().__init__(
+            layout,
+            TaskAligned(top_k, kept, *map(np.float32, (alpha, beta, least_side))),
+            top_k=top_k,
+            final_k=final_k,
+            alpha=alpha,
+            beta=beta,
+            coding=coding,
+            background=background,
+            ignore=ignore,
+            invalid=invalid,
+        )

@@ -1,0 +1,42 @@
+"""ATSS."""
+
+import numpy as np
+
+from ..._core.geometry import four_at
+from ..._core.matchers import atss as rules
+from ..._core.matchers.atss import ATSS
+from ..._core.matchers.lattice import level_at
+from ..._core.matchers.records import Job, Truth
+from ..._core.matchers.truth import part_of
+from ..._core.records import Array
+from ..runtime.helpers import helper
+from .images import next_image, next_unlike, start_as_background
+
+
+def match_images(job: Job, truth: Truth, rule: ATSS, queue: Array) -> None:
+    best, keys = np.zeros(job.width, np.int64), np.empty(job.lattice.levels * rule.top_k, np.int64)
+    image = next_image(queue)
+    while image < job.images:
+        start_as_background(job, image)
+        if truth.starts[image] < truth.stops[image]:
+            _match(job, truth, rule, image, best, keys)
+        image = next_image(queue)
+
+
+@helper
+def _match(job: Job, truth: Truth, rule: ATSS, image: int, best: Array, keys: Array) -> None:
+    priors, regions = job.priors.table, job.regions
+    for slot in range(truth.starts[image], truth.stops[image]):
+        box = four_at(truth.boxes, slot)
+        for index in range(job.lattice.levels):
+            level = level_at(job.lattice, index)
+            rules.rank_nearest(level, priors, regions, rule, image, box, keys, index * rule.top_k)
+        rules.claim_above_threshold(priors, box, slot, keys, len(keys), best, 0)
+    usual = -1 if part_of(regions, image)[1] else 0  # With regions, every prior gets a verdict.
+    base = image * job.width
+    prior = next_unlike(best, 0, job.width, usual)
+    while prior < job.width:
+        found = rules.verdict(priors, regions, rule, image, prior, best[prior])
+        job.out.matched[base + prior], job.out.quality[base + prior] = found
+        best[prior] = 0
+        prior = next_unlike(best, prior + 1, job.width, usual)

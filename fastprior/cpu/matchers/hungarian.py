@@ -1,0 +1,139 @@
+"""Hungarian matching. Costs are held for one image's own boxes, a row of queries for each."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.elementary import TWO, is_finite
+from ..._core.geometry import four_at
+from ..._core.matchers import hungarian as rules
+from ..._core.matchers.class_sums import highest_score
+from ..._core.matchers.hungarian import Hungarian, Paths
+from ..._core.matchers.records import Job, Predictions, Truth
+from ..._core.records import NONE, Array, Box
+from ..._core.tables import box_in, real_in
+from ..runtime.helpers import helper
+from .images import fill, next_image, start_as_background
+
+# Rows of Room.queries.
+_CENTRED, _CORNERS, _HIGHEST, _TOTAL, _QUERY_FIELDS = 0, 4, 8, 9, 10
+
+
+class Room(NamedTuple):
+    costs: Array
+    queries: Array  # (_QUERY_FIELDS, queries)
+    first_of: Array  # for each class, the first of the image's boxes that has it
+    sound: Array  # for each query, whether all its costs are finite; then the list of those
+
+
+def match_images(job: Job, truth: Truth, rule: Hungarian, queue: Array) -> None:
+    most = 0
+    for image in range(job.images):
+        most = max(most, truth.stops[image] - truth.starts[image])
+    room = Room(
+        np.empty(most * job.width, np.float32),
+        np.empty((_QUERY_FIELDS, job.width), np.float32),
+        np.empty(job.predictions.classes, np.int32),
+        np.empty(job.width, np.int32),
+    )
+    size = max(most, job.width)
+    reals, indices = np.empty((3, size), np.float64), np.empty((4, size), np.int32)
+    paths = Paths(reals[0], reals[1], reals[2], indices[0], indices[1], indices[2], indices[3], 0)
+    image = next_image(queue)
+    while image < job.images:
+        start_as_background(job, image)
+        if truth.starts[image] < truth.stops[image]:
+            _read_queries(job, rule, image, room.queries)
+            _fill_costs(job, truth, rule, image, room)
+            _solve(job, truth, image, room, paths)
+        image = next_image(queue)
+
+
+@helper
+def _read_queries(job: Job, rule: Hungarian, image: int, queries: Array) -> None:
+    for query in range(job.width):
+        predicted = box_in(job.predictions.boxes, image, query)
+        centred, corners = rules.both_forms(predicted, job.out.box_format)
+        for i in range(4):
+            queries[_CENTRED + i, query], queries[_CORNERS + i, query] = centred[i], corners[i]
+        if not rule.focal:
+            highest = queries[_HIGHEST, query] = highest_score(job.predictions, image, query)
+            queries[_TOTAL, query] = rules.softmax_sum(job.predictions, image, query, highest)
+
+
+@helper
+def _class_costs(
+    predictions: Predictions, rule: Hungarian, image: int, label: int, queries: Array, row: Array
+) -> None:
+    for query in range(len(row)):
+        row[query] = real_in(predictions.scores, image, query, label)
+    if not rule.focal:
+        for query in range(len(row)):
+            highest, total = queries[_HIGHEST, query], queries[_TOTAL, query]
+            row[query] = rules.softmax_cost(row[query], highest, total)
+    elif rule.gamma == TWO:  # With a constant, the loop vectorises.
+        for query in range(len(row)):
+            row[query] = rules.focal_cost(row[query], rule.alpha, TWO)
+    else:
+        for query in range(len(row)):
+            row[query] = rules.focal_cost(row[query], rule.alpha, rule.gamma)
+
+
+@helper
+def _query_box(queries: Array, field: int, i: int) -> Box:
+    return queries[field, i], queries[field + 1, i], queries[field + 2, i], queries[field + 3, i]
+
+
+@helper
+def _fill_costs(job: Job, truth: Truth, rule: Hungarian, image: int, room: Room) -> None:
+    start, width, queries = truth.starts[image], job.width, room.queries
+    count = truth.stops[image] - start
+    fill(room.first_of, 0, len(room.first_of), NONE)
+    for nth in range(count):
+        label = truth.labels[start + nth]
+        if room.first_of[label] == NONE:
+            room.first_of[label] = nth
+            row = room.costs[nth * width : (nth + 1) * width]
+            _class_costs(job.predictions, rule, image, label, queries, row)
+    fill(room.sound, 0, width, 1)
+    for nth in range(count - 1, -1, -1):  # Backwards, so that a class's own row is used up last.
+        first = room.first_of[truth.labels[start + nth]]
+        row, class_costs = room.costs[nth * width : (nth + 1) * width], room.costs[first * width :]
+        for query in range(width if first != nth else 0):
+            row[query] = class_costs[query]
+        centred, corners = rules.both_forms(four_at(truth.boxes, start + nth), job.out.box_format)
+        for query in range(width):
+            a_centred, a = (
+                _query_box(queries, _CENTRED, query),
+                _query_box(queries, _CORNERS, query),
+            )
+            row[query] = rules.pair_cost(rule, row[query], a_centred, a, centred, corners)
+        for query in range(width):
+            room.sound[query] &= is_finite(row[query])
+
+
+@helper
+def _solve(job: Job, truth: Truth, image: int, room: Room, paths: Paths) -> None:
+    start, width = truth.starts[image], job.width
+    boxes, queries = truth.stops[image] - start, rules.list_sound(room.sound, 0, width)
+    by_box = boxes < queries
+    problem = rules.problem_of(room.costs, 0, width, boxes, queries)
+    for index in range(max(boxes, width)):
+        rules.reset(paths, index)
+    for nth in range(min(boxes, queries)):
+        new_row = row = nth if by_box else room.sound[nth]
+        left, reached = problem.columns, 0.0
+        for place in range(left):
+            rules.enlist(paths, place, room.sound[left - 1 - place] if by_box else left - 1 - place)
+        while row != NONE:
+            reached, rank = rules.relax(problem, paths, row, reached, left, 0, 1)
+            row = paths.row_of[rules.reach(paths, rank, left)]
+            left -= 1
+        rules.augment(problem, paths, new_row, reached, left)
+    for query in range(width):
+        nth = paths.row_of[query] if by_box else paths.column_of[query]
+        if nth != NONE:
+            predicted = box_in(job.predictions.boxes, image, query)
+            iou = rules.quality(predicted, four_at(truth.boxes, start + nth), job.out.box_format)
+            job.out.matched[image * width + query] = start + nth
+            job.out.quality[image * width + query] = iou

@@ -1,0 +1,86 @@
+"""What the matchers share on the CPU, where one thread has a whole image."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload
+
+from ..._core import arithmetic, tables
+from ..._core.arithmetic import ZERO
+from ..._core.matchers import ranking
+from ..._core.matchers.records import Job, Team
+from ..._core.records import BACKGROUND, Array
+from ..runtime.bits import fetch_add
+from ..runtime.helpers import HELPER_OPTIONS, helper
+
+_INLINED = {"target": "cpu", "jit_options": {**HELPER_OPTIONS, "forceinline": True}}
+
+
+def _define_load(function: Callable[[int, int], Any], dtype: str) -> None:
+    element = getattr(types, dtype)
+
+    @intrinsic
+    def instruction(context: Any, address: Any, offset: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            # An offset from a pointer, since LLVM vectorises no loop over summed addresses.
+            byte = builder.gep(builder.inttoptr(args[0], ir.IntType(8).as_pointer()), [args[1]])
+            pointer = builder.bitcast(byte, context.get_value_type(element).as_pointer())
+            return builder.load(pointer, align=1)
+
+        return element(types.int64, types.int64), lower
+
+    arithmetic.register(overload, function, lambda at, by: instruction(at, by), **_INLINED)
+
+
+def _raise_to(array: Array, index: int, value: int) -> Any:
+    old = array[np.uint64(index)]
+    array[np.uint64(index)] = max(old, value)
+    return old
+
+
+for _load in tables.LOADS.items():
+    _define_load(*_load)
+arithmetic.register(overload, ranking.raise_to, _raise_to, **_INLINED)
+
+
+@helper
+def alone() -> Team:
+    none, one = np.int64(0), np.int64(1)
+    return Team(none, one, none, one)  # type: ignore[arg-type]
+
+
+@helper
+def next_image(queue: Array) -> int:
+    """Images differ widely in cost, so each thread takes the next one when it is free."""
+    return int(fetch_add(queue, 0, 1))
+
+
+@helper
+def fill(array: Array, start: int, count: int, value: Any) -> None:
+    part = array[start : start + count]
+    for i in range(len(part)):
+        part[i] = value
+
+
+@helper
+def start_as_background(job: Job, image: int) -> None:
+    fill(job.out.matched, image * job.width, job.width, BACKGROUND)
+    fill(job.out.quality, image * job.width, job.width, ZERO)
+
+
+@helper
+def next_unlike(array: Array, index: int, stop: int, usual: int) -> int:
+    """The first index from this one whose value is not the usual one, or `stop`."""
+    while index + 16 <= stop:
+        differences = usual ^ usual
+        for i in range(16):
+            differences |= array[np.uint64(index + i)] ^ usual
+        if differences:
+            break
+        index += 16
+    while index < stop and array[np.uint64(index)] == usual:
+        index += 1
+    return index

@@ -1,0 +1,56 @@
+"""The points of anchor-free detectors, each held as a square prior."""
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from .._core.records import Array
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32
+from .._inputs.kinds import Size
+from .generators import maps_at
+from .levels import Grid, Level, write_centred
+from .prior_set import PriorSet, assemble
+
+
+def point_grid(
+    image_size: Size, strides: Iterable[int], *, offset: float = 0.5, scale: float = 1
+) -> PriorSet:
+    """One square for each cell of each feature map, in pixels, with variances of 1.
+
+    Args:
+        image_size: (height, width), or one number for both.
+        strides: One for each level. Its map is image_size / stride, rounded up.
+        offset: A square is centred on (index + offset) * stride.
+        scale: Its side is scale * stride.
+
+    Returns:
+        The priors, level by level and then row by row.
+
+    >>> len(point_grid(640, (8, 16, 32)))
+    8400
+    """
+    image = checks.size("image_size", image_size)
+    steps = [checks.integer("strides", step) for step in checks.positive("strides", strides)]
+    if not steps:
+        raise ValueError("strides must have at least one value")
+    offset, (scale,) = checks.finite("offset", offset), checks.positive("scale", [scale])
+    grids = [
+        Grid(cells, (step, step), np.full((1, 2), scale * step), offset)
+        for cells, step in zip(maps_at(image, steps), steps, strict=True)
+    ]
+    return one_per_cell(grids, image)
+
+
+def one_per_cell(grids: Iterable[Grid], image_size: Size) -> PriorSet:
+    levels = [Level(grid, functools.partial(write_level, grid)) for grid in grids]
+    return assemble(levels, image_size=image_size, normalized=False, variances=1)
+
+
+def write_level(grid: Grid, out: Array) -> None:
+    ys, xs = (
+        (np.arange(cells, dtype=FLOAT32) + np.float32(grid.offset)) * np.float32(step)
+        for cells, step in zip(grid.cells, grid.step, strict=True)
+    )
+    write_centred(xs[:, None], ys[:, None], grid.sides, (1, 1), out)
