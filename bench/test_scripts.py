@@ -6,7 +6,7 @@ import pytest
 
 from fastprior.io.synthetic import synthetic_annotations
 
-from . import fitting, footprint, scaling
+from . import agreement, fitting, footprint, scaling, training_step
 
 
 @pytest.fixture(autouse=True)
@@ -27,3 +27,14 @@ def test_footprint():
 def test_fitting():
     means = fitting.compare(synthetic_annotations(200))
     assert means["fit"][0] > max(means["stock"][0], means["k-means"][0])
+
+
+def test_training_step(annotations):
+    batch = training_step.batch_of(annotations, 64, 2, 5)
+    seconds, megabytes = training_step.measure("yolov8n", batch, True, 1)
+    assert (len(batch[0][0]), seconds > 0, megabytes > 50) == (5, True, True)
+
+
+def test_agreement(annotations):
+    positives, turned, _ = agreement.measure("fcos", annotations, 2, (128, 128), 2)
+    assert positives > turned == 0

@@ -1,0 +1,64 @@
+"""Time and peak memory of a whole training step on the CPU, without and with an adapter.
+
+python -m bench.training_step [--annotations FILE] [--crowd BOXES] [MODEL ...]
+
+Each figure comes from a process of its own, so ours includes what Numba itself occupies.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import fastprior
+from fastprior.io.synthetic import synthetic_annotations
+
+from . import models, scenes
+
+
+def measure(name, batch, installed, repeats):
+    """The median seconds, and the process's peak megabytes."""
+    trainee, seconds = models.build(name), []
+    if installed:
+        trainee.install()
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        trainee.step(*batch)
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def batch_of(annotations, side, images, crowd):
+    boxes, labels = scenes.letterboxed(annotations, (side, side), images=images)
+    if crowd:
+        boxes[:1], labels[:1] = scenes.crowd(crowd, np.array([side, side]))
+    return boxes, labels, (side, side)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(models.NAMES))
+    parser.add_argument("--annotations", help="a COCO file to use instead of synthetic boxes")
+    parser.add_argument("--crowd", type=int, default=0, help="boxes in the first image")
+    for option, default in {"--side": 640, "--images": 4, "--repeats": 3}.items():
+        parser.add_argument(option, type=int, default=default)
+    given = parser.parse_args()
+    path = given.annotations
+    annotations = fastprior.read_annotations(path) if path else synthetic_annotations(given.images)
+    batch = batch_of(annotations, given.side, given.images, given.crowd)
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        for name in given.names or ["yolov8n", "rt_detr", "rtmdet", "retinanet"]:
+            for installed in (False, True):
+                seconds, size = pool.submit(measure, name, batch, installed, given.repeats).result()
+                how = "with" if installed else "without"
+                print(f"{name:<16}{how:<8}{seconds:8.3f} s{size:8.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    main()
