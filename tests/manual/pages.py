@@ -46,7 +46,13 @@ def pages_with_snippets(*, need_peers):
 def follow(page, folder):
     write_samples(folder)
     simulated = str(int("NUMBA_ENABLE_CUDASIM" in page.read_text()))
-    run_script(folder, _READER, json.dumps(steps(page)), cwd=folder, NUMBA_ENABLE_CUDASIM=simulated)
+    # Ultralytics would look for a network, and write its settings into the user's home.
+    settings = {
+        "NUMBA_ENABLE_CUDASIM": simulated,
+        "YOLO_OFFLINE": "1",
+        "YOLO_CONFIG_DIR": str(folder),
+    }
+    run_script(folder, _READER, json.dumps(steps(page)), cwd=folder, **settings)
 
 
 def write_samples(folder):
