@@ -19,7 +19,13 @@ from .io.target_file import TargetFile, load_targets
 from .jobs.fitting import fit_priors
 from .postprocess.decoding import decode, decode_points
 from .postprocess.detection import detect
+from .postprocess.families import postprocessor_names
+from .postprocess.family import Family, Output
+from .postprocess.letterbox import Letterbox
+from .postprocess.postprocessor import Postprocessor
+from .postprocess.soft_suppression import soft_nms
 from .postprocess.suppression import nms
+from .priors.anchors import strided_anchors
 from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox
 from .priors.levels import Grid
@@ -27,7 +33,14 @@ from .priors.points import point_grid
 from .priors.presets import preset, preset_names
 from .priors.prior_set import PriorSet
 from .report.coverage import Coverage, coverage
-from .targets import Assignment, Detections, SparseAssignment, SparseTargets, Targets
+from .targets import (
+    Assignment,
+    Detections,
+    PointDetections,
+    SparseAssignment,
+    SparseTargets,
+    Targets,
+)
 
 __all__ = [
     "ATSSAssigner",
@@ -37,9 +50,14 @@ __all__ = [
     "Coverage",
     "Detections",
     "FCOSAssigner",
+    "Family",
     "Grid",
     "HungarianAssigner",
+    "Letterbox",
     "MaxIoUAssigner",
+    "Output",
+    "PointDetections",
+    "Postprocessor",
     "PriorBox",
     "PriorSet",
     "SimOTAAssigner",
@@ -65,8 +83,11 @@ __all__ = [
     "nms",
     "offsets_from_counts",
     "point_grid",
+    "postprocessor_names",
     "preset",
     "preset_names",
     "read_annotations",
     "read_prototxt",
+    "soft_nms",
+    "strided_anchors",
 ]

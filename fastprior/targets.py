@@ -166,6 +166,22 @@ class Detections(_Ragged[Part]):
     prior: Part
 
 
+@dataclass(frozen=True, eq=False)
+class PointDetections(Detections[Part]):
+    """`Detections` with landmarks.
+
+    Attributes:
+        offsets, boxes, scores, labels, prior: As in `Detections`.
+        points: (R, K, 2) x and y, in the boxes' units.
+
+    >>> outputs = np.zeros((1, 896, 16)), np.zeros((1, 896, 1))
+    >>> Postprocessor("mediapipe-face", max_detections=3)(outputs).points.shape
+    (3, 6, 2)
+    """
+
+    points: Part
+
+
 def _like(model: AnyArray, host: Array) -> Any:
     with locate([("offsets", model)]) as place:
         return place.result(host)

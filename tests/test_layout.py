@@ -8,6 +8,7 @@ import pytest
 from fastprior._inputs.kinds import RuleName
 from fastprior.assign.rules import RULES
 from fastprior.io.reading import READERS, AnnotationFormat
+from fastprior.postprocess.families import FAMILIES, FamilyName
 from fastprior.priors.dialects import DIALECTS, DialectName
 from fastprior.priors.presets import PRESETS, PresetName
 
@@ -48,6 +49,7 @@ def test_no_module_reads_anothers_private_names():
         (AnnotationFormat, READERS),
         (DialectName, DIALECTS),
         (PresetName, PRESETS),
+        (FamilyName, FAMILIES),
     ],
 )
 def test_a_literal_lists_the_rows_of_its_table(names, table):

@@ -2,6 +2,9 @@
 
 from typing import Any, Protocol
 
+from . import heads
+from .decay import Decay
+from .heads import Found, Results
 from .matchers.records import Job, Source, Truth, Writer
 from .records import (
     Array,
@@ -78,7 +81,13 @@ class Kernels(Protocol):
 
     def decode_points(self, coding: Decoding, deltas: Array, width: int, out: Array) -> None: ...
 
-    def nms(self, boxes: Array, scores: Array, classes: Array, floor: Real) -> Array: ...
+    def nms(self, boxes: Array, scores: Array, classes: Array, floor: Real, most: int) -> Array: ...
+
+    def soft_nms(self, decay: Decay) -> tuple[Array, Array]: ...
+
+    def find_detections(self, job: heads.Job) -> Found: ...
+
+    def write_results(self, job: heads.Job, found: Found, out: Results) -> None: ...
 
     def pick(self, coding: Decoding, job: Detecting, picks: Picks) -> None: ...
 

@@ -93,6 +93,10 @@ class Place:
         """A view of a host array that never changes. A GPU keeps its copy while the array lives."""
         return host
 
+    def address(self, view: Array) -> int:
+        """Of its first element."""
+        return int(view.ctypes.data)
+
     def download(self, view: Array) -> Array:
         return view
 

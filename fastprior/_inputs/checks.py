@@ -58,6 +58,13 @@ def label(name: str, value: Any) -> int:
     return result
 
 
+def count(name: str, value: Any, least: int = 1) -> int:
+    result = integer(name, value)
+    if result < least:
+        raise ValueError(f"{name} must be at least {least}; got {value!r}")
+    return result
+
+
 def is_list(value: Any) -> bool:
     return (
         isinstance(value, Iterable)

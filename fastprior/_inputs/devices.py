@@ -141,6 +141,9 @@ class _NumbaDevice(Place):
     def resident(self, host: Array) -> Array:
         return self._launcher.resident(host)
 
+    def address(self, view: Array) -> int:
+        return int(view.address)
+
     def download(self, view: Array) -> Array:
         return self._launcher.download(view)
 

@@ -9,8 +9,10 @@ from .decoding import decode, decode_points
 from .detection import pick, write_detections
 from .matching import count_matched, first_invalid, is_flawed, run_matcher, write_matched
 from .mirror import mirror_box_iou, mirror_prior_box
+from .postprocessor import find_detections, write_results
 from .priors import prior_box
 from .runtime import lanes  # noqa: F401  It teaches Numba the functions of _core, for every kernel.
+from .soft_suppression import soft_nms
 from .suppression import bind_nms, nms
 from .survey import first_bad_box, first_bad_prior, survey_batch
 from .tiles import build_index
@@ -26,6 +28,7 @@ __all__ = [
     "count_matched",
     "decode",
     "decode_points",
+    "find_detections",
     "first_bad_box",
     "first_bad_prior",
     "first_invalid",
@@ -38,8 +41,10 @@ __all__ = [
     "pick",
     "prior_box",
     "run_matcher",
+    "soft_nms",
     "survey_batch",
     "write_detections",
     "write_matched",
+    "write_results",
     "write_sparse",
 ]

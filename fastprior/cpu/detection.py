@@ -11,10 +11,9 @@ import numpy as np
 from numba import prange
 
 from .._core.coding import clipped_box
-from .._core.geometry import NO_OFFSET, area, four_at, has_nan, put_four
+from .._core.geometry import four_at, has_nan, put_four
 from .._core.matching import wins
 from .._core.records import (
-    FIELDS,
     LANES,
     NONE,
     Array,
@@ -25,7 +24,7 @@ from .._core.records import (
     Picks,
     Real,
 )
-from .blocks import clear_lane, put_lane, tile_ious
+from .kept import Kept, keep, new_kept, suppressor
 from .runtime.bits import fetch_add, lowest_bit
 from .runtime.helpers import helper
 from .runtime.lanes import at_least, load_flat
@@ -43,14 +42,6 @@ class _Candidates(NamedTuple):
     spare_scores: Array
     spare_ids: Array
     seen: Array  # for each class, how many of its top_k have been met
-
-
-class _Kept(NamedTuple):
-    """For each class, a chain of blocks of its kept boxes."""
-
-    blocks: Array
-    previous: Array  # for each block
-    last_slot: Array  # for each class
 
 
 def pick(coding: Decoding, job: Detecting, picks: Picks) -> None:
@@ -121,28 +112,6 @@ def _select(
 
 
 @helper
-def _is_suppressed(kept: _Kept, label: int, box: Box, least_iou: Real) -> bool:
-    block = kept.last_slot[label] // LANES  # NONE stays NONE.
-    while block != NONE and not at_least(tile_ious(kept.blocks, block, box), least_iou):
-        block = kept.previous[block]
-    return bool(block != NONE)
-
-
-@helper
-def _keep(kept: _Kept, label: int, box: Box, blocks: int) -> int:
-    """Add the box to its class's chain of blocks, and return how many blocks are then in use."""
-    slot = kept.last_slot[label] + 1
-    if slot % LANES == 0:  # The class has no block yet, or its last is full.
-        kept.previous[blocks], slot = kept.last_slot[label] // LANES, blocks * LANES
-        blocks += 1
-        for lane in range(LANES):
-            clear_lane(kept.blocks, slot + lane)
-    kept.last_slot[label] = slot
-    put_lane(kept.blocks, slot, box, area(box, NO_OFFSET))
-    return blocks
-
-
-@helper
 def _pick_image(
     coding: Decoding,
     job: Detecting,
@@ -150,7 +119,7 @@ def _pick_image(
     image: int,
     pool: _Candidates,
     sorter: Sorter,
-    kept: _Kept,
+    kept: Kept,
 ) -> int:
     priors = len(coding.priors)
     scores = job.scores[image * priors * job.classes : (image + 1) * priors * job.classes]
@@ -166,9 +135,9 @@ def _pick_image(
             if pool.seen[label] > job.top_k:
                 continue
             box = _box(coding, job, image, prior)
-            if _is_suppressed(kept, label, box, job.least_iou) or has_nan(box):
+            if suppressor(kept, label, box, job.least_iou, False) != NONE or has_nan(box):
                 continue
-            blocks = _keep(kept, label, box, blocks)
+            blocks = keep(kept, label, box, blocks)
             picks.labels[image, found], picks.prior[image, found] = label, prior
             found += 1
             if found == picks.prior.shape[1]:
@@ -182,8 +151,7 @@ def _pick_image(
 @Kernel
 def _pick(tasks: int, coding: Decoding, job: Detecting, picks: Picks) -> None:
     next_image = np.zeros(1, np.int64)
-    room, most = 2 * _LARGEST_ROUND, picks.prior.shape[1]
-    blocks = most // LANES + min(most, job.classes)
+    room = 2 * _LARGEST_ROUND
     for _ in prange(tasks):
         pool = _Candidates(
             np.empty(room, job.scores.dtype),
@@ -193,11 +161,7 @@ def _pick(tasks: int, coding: Decoding, job: Detecting, picks: Picks) -> None:
             np.empty(job.classes, np.int64),
         )
         sorter = new_sorter(room)
-        kept = _Kept(
-            np.empty((blocks, FIELDS, LANES), coding.priors.dtype),
-            np.empty(blocks, np.int64),
-            np.empty(job.classes, np.int64),
-        )
+        kept = new_kept(picks.prior.shape[1], job.classes, coding.priors)
         _pick_images(coding, job, picks, next_image, pool, sorter, kept)
 
 
@@ -209,7 +173,7 @@ def _pick_images(
     next_image: Array,
     pool: _Candidates,
     sorter: Sorter,
-    kept: _Kept,
+    kept: Kept,
 ) -> None:
     while True:
         image = fetch_add(next_image, 0, 1)

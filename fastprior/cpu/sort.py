@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.records import Array, Real
 from .runtime.bits import float_bits, lowest_bit
-from .runtime.helpers import allocator, helper, unsigned
+from .runtime.helpers import allocator, helper, signed, unsigned
 
 BUCKETS = 1 << 11
 _FEW, _FEW_BUCKETS = 192, 128
@@ -38,7 +38,7 @@ def descending_key(score: Real) -> int:
 @helper
 def sort_items(sorter: Sorter, count: int) -> None:
     keys, items = sorter.keys, sorter.items
-    lowest, varying = keys[items[0]] if count else 0, 0
+    lowest, varying = keys[items[0]] if count else signed(0), signed(0)
     for i in range(count):
         lowest = min(lowest, keys[unsigned(items[i])])
     for i in range(count):
@@ -53,7 +53,7 @@ def sort_items(sorter: Sorter, count: int) -> None:
 def _sort_by_top_digit(sorter: Sorter, count: int, lowest: int, varying: int) -> None:
     """That leaves little for an insertion sort to do."""
     keys, items, spare, buckets = sorter
-    shift = 0
+    shift = signed(0)
     while np.uint64(varying) >> np.uint64(shift) >= np.uint64(_FEW_BUCKETS):
         shift += 1
     _spread(keys, lowest, shift, buckets[:_FEW_BUCKETS], items[:count], spare)
@@ -100,3 +100,22 @@ def _spread(
 def _digit(key: int, shift: int, base: int) -> Real:
     # Unsigned: a difference of keys can pass 2^63, and such an index needs no check for wrapping.
     return (np.uint64(key) >> np.uint64(shift)) & np.uint64(base - 1)
+
+
+@helper
+def keep_highest(keys: Array, count: int, wanted: int) -> int:
+    """Move the `wanted` highest of distinct keys to the front, and return the least of those."""
+    low, high = 0, count
+    while True:
+        # A scrambled place: scores rise and fall in patterns that defeat a fixed one.
+        place = low + (high * 40503 + low * 9973 + 7919) % 65537 % (high - low)
+        pivot, keys[place], split = keys[place], keys[high - 1], low
+        for i in range(low, high - 1):
+            key, keys[unsigned(i)] = keys[unsigned(i)], keys[unsigned(split)]
+            keys[unsigned(split)] = key
+            split += key > pivot
+        keys[high - 1] = keys[split]
+        keys[split] = pivot
+        if split == wanted - 1:
+            return int(pivot)
+        low, high = (split + 1, high) if split < wanted else (low, split)

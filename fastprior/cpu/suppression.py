@@ -50,10 +50,10 @@ class _Cells(NamedTuple):
     gap: tuple[float, float]  # takes up no cell; at infinity if there is none
 
 
-def nms(boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
-    """The kept rows, best first. An IoU of `floor` or more suppresses. `classes` may be empty."""
-    rows, settled = _nms(boxes, scores, classes, floor)
-    return rows if settled else _finish(boxes, rows, classes, floor)
+def nms(boxes: Array, scores: Array, classes: Array, floor: Real, most: int) -> Array:
+    """The best `most` kept rows. An IoU of `floor` or more suppresses. `classes` may be empty."""
+    rows, settled = _nms(boxes, scores, classes, floor, most)
+    return (rows if settled else _finish(boxes, rows, classes, floor))[:most]
 
 
 def _finish(boxes: Array, rows: Array, classes: Array, floor: Real) -> Array:
@@ -65,15 +65,15 @@ def _finish(boxes: Array, rows: Array, classes: Array, floor: Real) -> Array:
     return rows[keep]
 
 
-def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Array], Array]:
+def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Array, int], Array]:
     """`nms` without classes or any check, for contiguous arrays of these dtypes."""
     empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, np.int64)
     boxes, scores, classes = map(read_only, empty)
-    run = _nms.entry((boxes, scores, classes, floor))
+    run = _nms.entry((boxes, scores, classes, floor, 0))
 
-    def bound(boxes: Array, scores: Array) -> Array:
-        rows, settled = run(1, boxes, scores, classes, floor)
-        return rows if settled else _finish(boxes, rows, classes, floor)
+    def bound(boxes: Array, scores: Array, most: int) -> Array:
+        rows, settled = run(1, boxes, scores, classes, floor, most)
+        return (rows if settled else _finish(boxes, rows, classes, floor))[:most]
 
     return bound
 
@@ -211,19 +211,25 @@ def _is_suppressed(layout: _Layout, slot: int) -> int:
 
 
 @helper
-def _suppress_few(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> None:
+def _suppress_few(
+    boxes: Array, rows: Array, floor: Real, most: int, layout: _Layout, keep: Array
+) -> None:
     """Without a grid: the boxes lie in score order, and a kept one tests all that follow."""
     for i in range(len(rows)):
         box = box_at(boxes, unsigned(rows[i]))
         put_lane(layout.blocks, i, box, area(box, NO_OFFSET))
     for i in range(len(rows)):
         if not _is_suppressed(layout, i):
-            keep[unsigned(rows[i])] = _KEPT
+            keep[unsigned(rows[i])], most = _KEPT, most - 1
+            if most == 0:
+                return
             _mark(layout, box_at(boxes, unsigned(rows[i])), floor, i + 1, len(rows))
 
 
 @helper
-def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Array) -> int:
+def _suppress(
+    boxes: Array, rows: Array, floor: Real, most: int, layout: _Layout, keep: Array
+) -> int:
     """`rows` are the boxes of one class, best first. Returns how many of them it settled."""
     _, _, slots, starts, sample = layout
     # An IoU above t puts centres less than side * (1 - t) / 2t apart. The slack covers rounding.
@@ -239,7 +245,9 @@ def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Arr
             continue
         if spent > LANES * (_ADVANCE * len(rows) + _ALLOWANCE * i):
             return i
-        keep[unsigned(rows[i])] = _KEPT
+        keep[unsigned(rows[i])], most = _KEPT, most - 1
+        if most == 0:
+            return len(rows)
         box = box_at(boxes, unsigned(rows[i]))
         # Areas near underflow round too coarsely for the bound.
         own_reach = reach if area(box, NO_OFFSET) > 1e-30 else math.inf
@@ -257,7 +265,7 @@ def _suppress(boxes: Array, rows: Array, floor: Real, layout: _Layout, keep: Arr
 
 @helper
 def _settle(
-    boxes: Array, rows: Array, classes: Array, floor: Real, layout: _Layout, keep: Array
+    boxes: Array, rows: Array, classes: Array, floor: Real, most: int, layout: _Layout, keep: Array
 ) -> bool:
     """Class by class. Returns whether no box is left open."""
     first, settled = 0, True
@@ -267,9 +275,11 @@ def _settle(
             last += 1
         _clear(layout, last - first)
         if last - first <= _FEW:
-            _suppress_few(boxes, rows[first:last], floor, layout, keep)
+            _suppress_few(boxes, rows[first:last], floor, most, layout, keep)
         else:
-            for i in range(_suppress(boxes, rows[first:last], floor, layout, keep), last - first):
+            for i in range(
+                _suppress(boxes, rows[first:last], floor, most, layout, keep), last - first
+            ):
                 if not _is_suppressed(layout, layout.slots[i]):
                     keep[unsigned(rows[first + i])], settled = _OPEN, False
         first = last
@@ -311,7 +321,7 @@ def _rank(
 
 @Kernel
 def _nms(
-    tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real
+    tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
 ) -> tuple[Array, bool]:
     count = len(boxes)
     blocks = (count + LANES - 1) // LANES
@@ -325,7 +335,7 @@ def _nms(
     )
     keep, ranked = np.empty(count, np.uint8), np.empty(count, np.int64)
     count, contested = _rank(boxes, scores, classes, floor, sorter, keep, ranked)
-    settled = _settle(boxes, sorter.items[:contested], classes, floor, layout, keep)
+    settled = _settle(boxes, sorter.items[:contested], classes, floor, most, layout, keep)
     kept = 0
     for i in range(count):
         state = keep[unsigned(ranked[i])]

@@ -1,6 +1,18 @@
 """The CUDA back end. Its entry points are those of `fastprior.cpu`, bound to a launcher."""
 
-from . import assign, boxes, decoding, detection, matching, mirror, priors, suppression, survey
+from . import (
+    assign,
+    boxes,
+    decoding,
+    detection,
+    matching,
+    mirror,
+    postprocessor,
+    priors,
+    soft_suppression,
+    suppression,
+    survey,
+)
 from .runtime.launcher import Launcher
 
 
@@ -14,6 +26,7 @@ class CudaKernels(Launcher):
     decode = decoding.decode
     decode_points = decoding.decode_points
     is_flawed = matching.is_flawed
+    find_detections = postprocessor.find_detections
     match = assign.match
     mirror_box_iou = mirror.mirror_box_iou
     mirror_prior_box = mirror.mirror_prior_box
@@ -22,7 +35,9 @@ class CudaKernels(Launcher):
     pick = detection.pick
     prior_box = priors.prior_box
     run_matcher = matching.run_matcher
+    soft_nms = soft_suppression.soft_nms
     survey_batch = survey.survey_batch
     write_detections = detection.write_detections
     write_matched = matching.write_matched
+    write_results = postprocessor.write_results
     write_sparse = assign.write_sparse

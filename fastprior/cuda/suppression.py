@@ -44,6 +44,7 @@ class _Job(NamedTuple):
     scores: Array
     classes: Array
     floor: Real
+    most: int
     ranked: Array  # rows, best first
     beaten: Array  # in that order: whether a box kept in an earlier chunk suppresses it
     rivals: Array  # [word, box of the chunk]: the better boxes of the chunk that would suppress it
@@ -57,19 +58,21 @@ class _Tile(NamedTuple):
     classes: Array
 
 
-def nms(launcher: Launcher, boxes: Array, scores: Array, classes: Array, floor: Real) -> Array:
-    """The kept rows, best first. An IoU of `floor` or more suppresses. `classes` may be empty."""
+def nms(
+    launcher: Launcher, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
+) -> Array:
+    """The best `most` kept rows. An IoU of `floor` or more suppresses. `classes` may be empty."""
     count, size = len(boxes), min(len(boxes), _CHUNK)
     ranked, beaten = ranked_rows(launcher, scores), launcher.zeros((count,), INT32)
     rivals = launcher.scratch((blocks_for(size, _WORD), size), np.dtype(np.uint32))
     kept, total = launcher.scratch((count,), INT64), launcher.zeros((1,), INT32)
-    job = _Job(boxes, scores, classes, floor, ranked, beaten, rivals, kept, total)
+    job = _Job(boxes, scores, classes, floor, most, ranked, beaten, rivals, kept, total)
     for first in range(0, count, _CHUNK):
         size = min(_CHUNK, count - first)
         tasks = blocks_for(size, _TILE) * blocks_for(first + size, _TILE)
         launcher.launch(_find_rivals, min(tasks, _MOST_BLOCKS), job, first, size)
         launcher.launch(_settle, 1, job, first, size)
-    return kept.prefix(int(launcher.download(total)[0]) if count else 0)
+    return kept.prefix(min(int(launcher.download(total)[0]), most) if count else 0)
 
 
 @device
@@ -94,7 +97,8 @@ def _find_rivals(job: _Job, first: int, size: int) -> None:
         block_memory(_TILE, 1, np.int64),
     )
     kept, tiles = job.total[0], quotient(size + _TILE - 1, _TILE)
-    for task in each_block(tiles * (tiles + quotient(kept + _TILE - 1, _TILE))):
+    tasks = tiles * (tiles + quotient(kept + _TILE - 1, _TILE)) if kept < job.most else 0
+    for task in each_block(tasks):
         # The better boxes are a tile of the chunk, or past those, a tile of the kept ones.
         better, own = split(task, tiles)
         in_chunk = better < tiles
@@ -180,7 +184,7 @@ def _settle(job: _Job, first: int, size: int) -> None:
         kept[word] = undecided[word] = 0
     total = job.total[0]
     barrier()
-    for start in steps(0, size, _GROUP):
+    for start in steps(0, size if total < job.most else 0, _GROUP):
         members = min(_GROUP, size - start)
         _settle_group(job, first, start, members, kept, undecided, state)
         for base in steps(0, members, block_size()):

@@ -12,6 +12,8 @@ from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
 from ..cpu.tree_suppression import survivors
 from ..postprocess.decoding import decode, decode_points
 from ..postprocess.detection import detect
+from ..postprocess.postprocessor import Postprocessor
+from ..postprocess.soft_suppression import soft_nms
 from ..postprocess.suppression import nms
 from ..priors.layer import PriorBox
 from ..priors.presets import preset
@@ -56,11 +58,17 @@ def _inference(place: Place, boxes: Array) -> None:
     survivors(boxes, np.empty(0, np.int64), boxes.dtype.type(0.5))  # for uneven or crowded boxes
 
 
+def _postprocessing(place: Place, boxes: Array) -> None:
+    Postprocessor("yolov8", 32)(place.result(np.zeros((1, 5, 21), boxes.dtype)))
+    soft_nms(place.result(boxes), place.result(boxes[:, 0]))
+
+
 JOBS: dict[str, Callable[[Place, Array], None]] = {
     "priors": _priors,
     "boxes": _boxes,
     "assignment": _assignment,
     "inference": _inference,
+    "postprocessing": _postprocessing,
 }
 
 

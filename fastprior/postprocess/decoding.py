@@ -142,11 +142,11 @@ def decoding_inputs(
     if len(boxes) > MOST_PRIORS:
         raise ValueError(f"priors must have at most {MOST_PRIORS:,} rows; got {len(boxes):,}")
     dtype = precision(boxes, given)
-    tables = map(place.resident, _tables(variances, dtype))
+    tables = map(place.resident, decoding_tables(variances, dtype))
     return Decoding(place.convert(boxes, dtype), *tables), given, inputs
 
 
 @functools.lru_cache(64)
-def _tables(variances: tuple[float, ...], dtype: DType) -> tuple[Array, ...]:
+def decoding_tables(variances: tuple[float, ...], dtype: DType) -> tuple[Array, ...]:
     """The same arrays each time, so that a GPU keeps its copies."""
     return np.array((*variances, MOST_LOG), dtype), *exp_tables(dtype)

@@ -85,7 +85,10 @@ def detect(
     score_threshold = checks.number("score_threshold", score_threshold)
     if not score_threshold < math.inf:
         raise ValueError(f"score_threshold must be below infinity; got {score_threshold}")
-    top_k, max_detections = _count("top_k", top_k), _count("max_detections", max_detections)
+    top_k, max_detections = (
+        checks.count("top_k", top_k),
+        checks.count("max_detections", max_detections),
+    )
     with locate_with_priors(priors, deltas=deltas, scores=scores) as place:
         coding, given, _ = decoding_inputs(place, priors, deltas, variances)
         values, dtype, count = place.view("scores", scores), coding.priors.dtype, len(coding.priors)
@@ -156,10 +159,3 @@ def _background(value: Any, classes: int) -> int:
     if not 0 <= column < classes:
         raise ValueError(f"background must be None or one of {classes} columns; got {value!r}")
     return column
-
-
-def _count(name: str, value: Any) -> int:
-    count = checks.integer(name, value)
-    if count < 1:
-        raise ValueError(f"{name} must be at least 1; got {value!r}")
-    return count

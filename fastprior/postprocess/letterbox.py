@@ -12,7 +12,9 @@ from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Siz
 from .._inputs.places import locate
 
 Align: TypeAlias = Literal["center", "corner"]
-Resize: TypeAlias = Literal["center", "corner", "center-unrounded", "corner-by-height", "stretch"]
+Resize: TypeAlias = Literal[
+    "center", "corner", "center-unrounded", "corner-by-height", "stretch", "none"
+]
 
 
 class Placements(NamedTuple):
@@ -29,6 +31,8 @@ def placements(photo_sizes: Array, image_size: tuple[int, int], resize: Resize) 
     gains, paddings = image / photos, np.zeros(photos.shape)
     if resize == "stretch":
         return Placements(gains, paddings, paddings + image)
+    if resize == "none":
+        return Placements(paddings + 1, paddings, photos)
     gains = np.minimum(gains, gains[:, ::-1])
     resized = photos * gains
     if resize == "center-unrounded":
@@ -93,6 +97,9 @@ class Letterbox:
 
         Args:
             boxes: (..., 4) x1, y1, x2, y2, or (..., 2) points. A GPU's go by way of the host.
+
+        >>> Letterbox((300, 400), 640).apply([[0, 0], [200, 150]]).tolist()
+        [[0.0, 80.0], [320.0, 320.0]]
         """
         return self._move(boxes, back=False)
 
@@ -105,6 +112,9 @@ class Letterbox:
 
         Args:
             boxes: As for `apply`.
+
+        >>> Letterbox((300, 400), 640).undo([0, 0, 320, 320]).tolist()
+        [0.0, 0.0, 200.0, 150.0]
         """
         return self._move(boxes, back=True)
 

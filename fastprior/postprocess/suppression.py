@@ -30,14 +30,29 @@ _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 
 @overload
 def nms(
-    boxes: HostData, scores: HostData, iou_threshold: float, *, classes: HostData | None = None
+    boxes: HostData,
+    scores: HostData,
+    iou_threshold: float,
+    *,
+    classes: HostData | None = None,
+    max_kept: int | None = None,
 ) -> NumPyArray: ...
 @overload
 def nms(
-    boxes: Kind, scores: ArrayLike, iou_threshold: float, *, classes: ArrayLike | None = None
+    boxes: Kind,
+    scores: ArrayLike,
+    iou_threshold: float,
+    *,
+    classes: ArrayLike | None = None,
+    max_kept: int | None = None,
 ) -> Kind: ...
 def nms(
-    boxes: ArrayLike, scores: ArrayLike, iou_threshold: float, *, classes: ArrayLike | None = None
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    *,
+    classes: ArrayLike | None = None,
+    max_kept: int | None = None,
 ) -> AnyArray:
     """Non-maximum suppression.
 
@@ -46,6 +61,7 @@ def nms(
         scores: (N,). Equal scores go to the lower index.
         iou_threshold: A kept box suppresses those whose IoU with it is above this.
         classes: (N,) integers. Boxes of different classes never suppress each other.
+        max_kept: Stop at so many, over all classes.
 
     Returns:
         The int64 indices of the kept boxes, best first.
@@ -54,6 +70,7 @@ def nms(
     array([1, 2])
     """
     threshold = checked_iou_threshold(iou_threshold)
+    most = MOST_BOXES if max_kept is None else min(checks.count("max_kept", max_kept), MOST_BOXES)
     # The general checks would take longer than NMS of a hundred boxes does.
     if (
         classes is None
@@ -65,25 +82,32 @@ def nms(
         and scores.flags.carray
         and (direct := _direct_nms(boxes.dtype, scores.dtype, threshold))
     ):
-        return direct(boxes, scores)
+        return direct(boxes, scores, most)
     with locate((("boxes", boxes), ("scores", scores), ("classes", classes))) as place:
-        given = box_view(place, "boxes", boxes)
-        count, dtype = len(given), precision(given)
-        if count > MOST_BOXES:
-            raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
-        values = _one_each(place, "scores", scores, count)
-        if classes is None:
-            groups = place.upload(_NO_CLASSES)
-        else:
-            groups = _one_each(place, "classes", classes, count)
-            if may_be_fractional(groups.dtype):
-                groups = place.upload(whole_numbers("classes", place.download(groups)))
-            groups = place.convert(groups, INT64)
+        given, values, groups = scored_boxes(place, boxes, scores, classes)
+        dtype = precision(given)
         values = place.convert(values, precision(values))
         kept = place.kernels.nms(
-            place.convert(given, dtype), values, groups, least_above(threshold, dtype)
+            place.convert(given, dtype), values, groups, least_above(threshold, dtype), most
         )
         return cast(AnyArray, place.result_of(kept))
+
+
+def scored_boxes(place: Place, boxes: Any, scores: Any, classes: Any) -> tuple[Array, Array, Array]:
+    """Views of the boxes and scores, and the classes as int64: empty if there are none."""
+    given = box_view(place, "boxes", boxes)
+    count = len(given)
+    if count > MOST_BOXES:
+        raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
+    values = _one_each(place, "scores", scores, count)
+    if classes is None:
+        groups = place.upload(_NO_CLASSES)
+    else:
+        groups = _one_each(place, "classes", classes, count)
+        if may_be_fractional(groups.dtype):
+            groups = place.upload(whole_numbers("classes", place.download(groups)))
+        groups = place.convert(groups, INT64)
+    return given, values, groups
 
 
 def checked_iou_threshold(value: Any) -> float:
@@ -103,7 +127,7 @@ def least_above(threshold: float, dtype: DType) -> Real:
 @functools.lru_cache(64)
 def _direct_nms(
     box_type: DType, score_type: DType, threshold: float
-) -> Callable[[Array, Array], NumPyArray] | None:
+) -> Callable[[Array, Array, int], NumPyArray] | None:
     if {box_type, score_type} <= {FLOAT32, FLOAT64}:
         return cpu.bind_nms(box_type, score_type, least_above(threshold, box_type))
     return None

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._inputs import checks
+from . import anchors
 from .dialects import DialectName
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
 from .layer import PriorBox
@@ -20,6 +21,12 @@ PresetName: TypeAlias = Literal[
     "faster-rcnn",
     "retinaface",
     "faceboxes",
+    "fcos",
+    "yolov5",
+    "efficientdet",
+    "tf-ssd",
+    "retinanet-mmdet",
+    "ssd300-mmdet",
 ]
 
 
@@ -38,9 +45,11 @@ def _caffe(
     )
 
 
-def _pyramid(sizes: list[Any], strides: list[int], *, image_size: Pair) -> PriorSet:
+def _pyramid(
+    sizes: list[Any], strides: list[int], ratios: Any = (0.5, 1, 2), *, image_size: Pair
+) -> PriorSet:
     maps = maps_at(image_size, strides)
-    return anchor_grid(sizes, (0.5, 1, 2), image_size=image_size, feature_sizes=maps)
+    return anchor_grid(sizes, ratios, image_size=image_size, feature_sizes=maps)
 
 
 # Feature side, min size, max size, ratios, step.
@@ -81,6 +90,14 @@ _SSDLITE320 = partial(
 )
 _OCTAVES = [32, 64, 128, 256, 512]
 _THIRDS = [[int(size * 2 ** (third / 3)) for third in range(3)] for size in _OCTAVES]
+_STRIDES = [8, 16, 32, 64, 128]
+_YOLOV5 = partial(anchors.anchor_by_anchor, [8, 16, 32], anchors.YOLOV5_ANCHORS)
+_RETINANET_MMDET = partial(
+    anchors.strided_anchors,
+    strides=_STRIDES,
+    scales=[4 * 2 ** (third / 3) for third in range(3)],
+    aspect_ratios=(0.5, 1, 2),
+)
 _RETINAFACE = [(8, {16: 1, 32: 1}), (16, {64: 1, 128: 1}), (32, {256: 1, 512: 1})]
 _FACEBOXES = [(32, {32: 4, 64: 2, 128: 1}), (64, {256: 1}), (128, {512: 1})]
 
@@ -90,10 +107,16 @@ PRESETS: dict[PresetName, _Preset] = {
     "mobilenet-ssd": _Preset(300, True, partial(_caffe, _MOBILENET_SSD)),
     "ssd300-torchvision": _Preset(300, True, _SSD300_TORCHVISION),
     "ssdlite320": _Preset(320, True, _SSDLITE320),
-    "retinanet": _Preset(800, False, partial(_pyramid, _THIRDS, [8, 16, 32, 64, 128])),
+    "retinanet": _Preset(800, False, partial(_pyramid, _THIRDS, _STRIDES)),
     "faster-rcnn": _Preset(800, False, partial(_pyramid, _OCTAVES, [4, 8, 16, 32, 64])),
     "retinaface": _Preset(640, False, partial(face_squares, _RETINAFACE)),
     "faceboxes": _Preset(1024, False, partial(face_squares, _FACEBOXES)),
+    "fcos": _Preset(800, False, partial(_pyramid, _STRIDES, _STRIDES, [1])),
+    "yolov5": _Preset(640, False, _YOLOV5),
+    "efficientdet": _Preset(512, False, anchors.efficientdet),
+    "tf-ssd": _Preset(300, False, anchors.tensorflow_ssd),
+    "retinanet-mmdet": _Preset(800, False, _RETINANET_MMDET),
+    "ssd300-mmdet": _Preset(300, True, anchors.mmdet_ssd300),
 }
 
 
@@ -111,7 +134,7 @@ def preset(name: PresetName, image_size: checks.Size | None = None) -> PriorSet:
 
     Args:
         name: One of `preset_names()`.
-        image_size: (height, width) or one number. The SSD models take only their own.
+        image_size: (height, width) or one number. Most SSD models take only their own.
 
     Returns:
         The float32 priors, in the model's own order, units and variances.

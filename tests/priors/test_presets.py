@@ -59,6 +59,7 @@ def test_torchvision_presets(case):
 
 def test_default_sizes():
     counts = [8732, 24564, 1917, 8732, 3234, 120087, 159882, 16800, 21824]
+    counts += [13343, 25200, 49104, 1917, 120087, 8732]
     assert [len(preset(name)) for name in preset_names()] == counts
 
 
@@ -101,3 +102,32 @@ def test_retinaface_at_vga():
     assert len(centred) == 12_600
     np.testing.assert_allclose(centred[0], [4 / 640, 4 / 480, 16 / 640, 16 / 480], rtol=1e-6)
     assert centred[2, 0] == pytest.approx(12 / 640)
+
+
+def test_tensorflows_ssd_priors():
+    priors = preset("tf-ssd")
+    centred = box_convert(priors.boxes, "xyxy", "cxcywh")
+    first = [(0.1, 0.1), (0.2 * 2**0.5, 0.2 / 2**0.5), (0.2 / 2**0.5, 0.2 * 2**0.5)]
+    np.testing.assert_allclose(centred[:3], np.c_[np.full((3, 2), 0.5 / 19), first], atol=1e-6)
+    widths = [0.95 * ratio**0.5 for ratio in (1, 2, 0.5, 3, 0.3333)] + [0.95**0.5]
+    np.testing.assert_allclose(centred[-6:, 2], widths, atol=1e-6)
+    assert np.abs(priors.boxes - preset("mobilenet-ssd").boxes).max() == pytest.approx(
+        0.55, abs=0.01
+    )
+    wide = box_convert(preset("tf-ssd", (300, 600)).boxes, "xyxy", "cxcywh")
+    np.testing.assert_allclose(wide[0, 2:], [0.05, 0.1], atol=1e-6)
+
+
+def test_the_order_of_yolov5s_and_efficientdets_priors():
+    centred = box_convert(preset("yolov5", (32, 64)).boxes, "xyxy", "cxcywh")
+    expected = [[4, 4, 10, 13], [12, 4, 10, 13], [4, 4, 16, 30], [48, 16, 373, 326]]
+    assert centred[[0, 1, 32, -1]].tolist() == expected
+    centred = box_convert(preset("efficientdet").boxes, "xyxy", "cxcywh")
+    expected = [[4, 4, 44.8, 22.4], [4, 4, 40.3175, 40.3175], [12, 4, 32, 32]]
+    np.testing.assert_allclose(centred[[1, 3, 9]], expected, atol=1e-4)
+
+
+def test_mmdetections_anchors_keep_their_stride_and_are_not_rounded():
+    centred = box_convert(preset("retinanet-mmdet", (800, 1344)).boxes, "xyxy", "cxcywh")
+    np.testing.assert_allclose(centred[0], [0, 0, 32 * 2**0.5, 32 / 2**0.5], atol=1e-5)
+    np.testing.assert_allclose(centred[-1, :2], [1280, 768], atol=1e-3)

@@ -26,7 +26,10 @@ def allocator(function: Function) -> Function:
 
 @helper
 def signed(index: int) -> int:
-    """prange's index is unsigned, and with a signed integer it would make a float."""
+    """prange's index is unsigned, and with a signed integer it would make a float.
+
+    A variable that starts from a bare constant makes each helper that gets it compile twice.
+    """
     return int(numba.int64(index))
 
 

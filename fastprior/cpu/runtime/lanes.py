@@ -156,6 +156,17 @@ def at_least(context: Any, values: Any, floor: Any) -> Any:
 
 
 @intrinsic
+def where_above(context: Any, values: Any, others: Any, chosen: Any, otherwise: Any) -> Any:
+    """Lane by lane, the scalar `chosen` if values > others, else `otherwise`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = _widen(context, builder, args[2], chosen, otherwise)
+        return builder.select(builder.fcmp_ordered(">", *args[:2]), wide, args[3])
+
+    return otherwise(values, others, chosen, otherwise), lower
+
+
+@intrinsic
 def highest(context: Any, values: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector, count = args[0], LANES

@@ -1,0 +1,262 @@
+"""A Postprocessor's detections. After the peaks, a block walks one image's candidates in rounds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.geometry import NO_OFFSET, area, iou
+from .._core.head_boxes import SUMS_BEFORE_POINTS, add_to_row, candidate, start_row, write_result
+from .._core.heads import (
+    BEFORE_ALL,
+    CLASS,
+    IMAGE,
+    OBJECTNESS,
+    SCORES,
+    Found,
+    Job,
+    Peaks,
+    Results,
+    class_key,
+    count_quotas,
+    field,
+    key_of,
+    last_key,
+    least_class_raw,
+    least_peak,
+    level_of,
+    prior_and_column,
+    quota_of,
+)
+from .._core.records import INT32, INT64, NONE, Array, Box, Real
+from .peaks import find_peaks
+from .runtime.blocks import block_scan, each_block, each_in_block, split
+from .runtime.language import (
+    atomic_add,
+    barrier,
+    block_memory,
+    block_size,
+    device,
+    kernel,
+    load_four,
+    steps,
+    store_four,
+    thread,
+)
+from .runtime.launcher import Launcher
+from .sort import Ranking, sort_in_block
+
+_ROUND = 512  # candidates that are sorted and decoded at a time
+_POOL = 4 * _ROUND
+_SLICE = 2048  # priors whose peaks are screened at a time
+_ALIVE, _VOID = -1, -2  # in place of the row that a candidate is added to
+
+
+class _Room(NamedTuple):
+    seen: Array  # (B, quotas): how many candidates have been met
+    boxes: Array  # a round's, for each image
+    compared: Array  # for each row of the Found, the box that suppression compares
+    groups: Array  # and the class that it suppresses
+
+
+class _Round(NamedTuple):
+    """In block memory."""
+
+    keys: Array
+    compared: Array
+    groups: Array
+    rows: Array
+
+
+def find_detections(launcher: Launcher, job: Job) -> Found:
+    rows, real = job.images * job.suppression.most, job.priors.dtype
+    found = Found(
+        launcher.scratch((job.images,), INT64),
+        launcher.scratch((rows,), INT64),
+        launcher.scratch((rows, SUMS_BEFORE_POINTS + job.head.coordinates), real),
+    )
+    room = _Room(
+        launcher.zeros((job.images, count_quotas(job)), INT64),
+        launcher.scratch((job.images * _ROUND, 4), real),
+        launcher.scratch((rows, 4), real),
+        launcher.scratch((rows,), INT32),
+    )
+    launcher.launch(_find_detections, job.images, job, find_peaks(launcher, job), room, found)
+    return found
+
+
+def write_results(launcher: Launcher, job: Job, found: Found, out: Results) -> None:
+    launcher.launch(_write_results, job.images + 1, job, found, out)
+
+
+@device
+def _open_key(job: Job, image: int, prior: int, column: int, raw_floor: Real, room: _Room) -> int:
+    level = level_of(job, prior)
+    if room.seen[image, quota_of(job, level, column)] >= job.selection.top_k:
+        return NONE
+    scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
+    return class_key(job, scores, gates, image, prior, column, raw_floor)
+
+
+@device
+def _select(
+    job: Job,
+    peaks: Peaks,
+    image: int,
+    after: int,
+    floor: int,
+    every_class: bool,
+    room: _Room,
+    keys: Array,
+) -> tuple[int, int]:
+    """Put in order the best _ROUND keys from `floor` to below `after`.
+
+    Returns their number, and the floor, which has risen if any were left out.
+    """
+    listed = block_memory(_SLICE, 1, np.int32)
+    pooled, ever_listed = block_memory(1, 1, np.int32), block_memory(1, 1, np.int32)
+    priors, rule, count, done = job.head.priors, job.selection, 0, 0
+    base, width = image * priors, job.head.classes if every_class else 1
+    if thread() == 0:
+        pooled[0] = ever_listed[0] = 0
+    barrier()
+    for start in steps(0, priors, _SLICE):
+        for prior in steps(start + thread(), min(start + _SLICE, priors), block_size()):
+            if peaks.scores[base + prior] >= least_peak(floor):
+                seen = room.seen[image, quota_of(job, level_of(job, prior), 0)]
+                if rule.scope == CLASS or seen < rule.top_k:
+                    listed[atomic_add(ever_listed, 0, 1) - done] = prior
+        barrier()
+        items, done = (ever_listed[0] - done) * width, ever_listed[0]
+        for first in steps(0, max(items, 1), _ROUND):
+            raw_floor = least_class_raw(job, floor)
+            for item in steps(first + thread(), min(first + _ROUND, items), block_size()):
+                nth, column = split(item, width)
+                prior = listed[nth]
+                if every_class:
+                    key = _open_key(job, image, prior, column, raw_floor, room)
+                else:
+                    key = key_of(
+                        job, peaks.scores[base + prior], prior, peaks.classes[base + prior]
+                    )
+                if floor <= key < after:
+                    keys[atomic_add(pooled, 0, 1)] = key
+            barrier()
+            count = pooled[0]
+            if count > _POOL - _ROUND or (start + _SLICE >= priors and first + _ROUND >= items):
+                sort_in_block(Ranking(keys, keys), count)  # Keys never tie.
+                if count > _ROUND:
+                    count, floor = _ROUND, keys[_ROUND - 1]
+                    if thread() == 0:
+                        pooled[0] = _ROUND
+            barrier()
+    return count, floor
+
+
+@device
+def _suppresses(job: Job, better: Box, box: Box) -> bool:
+    overlap = iou(better, area(better, NO_OFFSET), box, area(box, NO_OFFSET))
+    return bool(overlap >= job.suppression.least_iou)
+
+
+@device
+def _decode(job: Job, image: int, count: int, total: int, room: _Room, own: _Round) -> None:
+    """Hold a round's candidates to their quotas, and test them against earlier rounds' boxes."""
+    quotas, rule = block_memory(_ROUND, 1, np.int32), job.suppression
+    for i in each_in_block(count):
+        prior, column = prior_and_column(job, own.keys[i])
+        quotas[i] = quota_of(job, level_of(job, prior), column)
+    barrier()
+    for i in each_in_block(count):
+        prior, column = prior_and_column(job, own.keys[i])
+        rank = room.seen[image, quotas[i]] + i
+        if job.selection.scope != IMAGE and rank >= job.selection.top_k:
+            for earlier in steps(0, i, 1):
+                rank -= 1 if quotas[earlier] != quotas[i] else 0
+        box, compared, is_sound = candidate(job, image, level_of(job, prior), prior, column)
+        group = 0 if rule.agnostic else column
+        owner, row = _ALIVE if is_sound and rank < job.selection.top_k else _VOID, 0
+        while owner == _ALIVE and row < total:
+            kept = image * rule.most + row
+            if room.groups[kept] == group and _suppresses(
+                job, load_four(room.compared, kept), compared
+            ):
+                owner = row if rule.weighted else _VOID
+            row += 1
+        own.groups[i], own.rows[i] = group, owner
+        store_four(own.compared, i, compared)
+        store_four(room.boxes, image * _ROUND + i, box)
+    barrier()
+    for i in each_in_block(count):
+        atomic_add(room.seen, image * (room.seen.size // job.images) + quotas[i], 1)
+
+
+@device
+def _suppress(
+    job: Job, image: int, count: int, total: int, room: _Room, own: _Round, found: Found
+) -> int:
+    rule = job.suppression
+    for i in steps(0, count, 1):
+        if own.rows[i] == _ALIVE and total < rule.most:
+            box, group = load_four(own.compared, i), own.groups[i]
+            for later in steps(i + 1 + thread(), count, block_size()):
+                is_rival = own.rows[later] == _ALIVE and own.groups[later] == group
+                if is_rival and _suppresses(job, box, load_four(own.compared, later)):
+                    own.rows[later] = total if rule.weighted else _VOID
+            barrier()
+            if thread() == 0:
+                row = image * rule.most + total
+                own.rows[i], room.groups[row] = total, group
+                store_four(room.compared, row, box)
+                start_row(found, row, own.keys[i])
+            total += 1
+    barrier()
+    return total
+
+
+@device
+def _add_members(job: Job, image: int, count: int, room: _Room, own: _Round, found: Found) -> None:
+    """The thread of a row's first member adds them all, so the sums round as on the CPU."""
+    rule = job.suppression
+    for i in each_in_block(count):
+        row, is_first = own.rows[i], own.rows[i] >= 0
+        for earlier in steps(0, i if is_first and rule.weighted else 0, 1):
+            is_first &= own.rows[earlier] != row
+        for member in steps(i, (count if rule.weighted else i + 1) if is_first else i, 1):
+            if own.rows[member] == row:
+                box = load_four(room.boxes, image * _ROUND + member)
+                add_to_row(job, found, image * rule.most + row, image, own.keys[member], box)
+
+
+@kernel(_ROUND)
+def _find_detections(job: Job, peaks: Peaks, room: _Room, found: Found) -> None:
+    own = _Round(
+        block_memory(_POOL, 1, np.int64),
+        block_memory(_ROUND, 4, np.float32),
+        block_memory(_ROUND, 1, np.int32),
+        block_memory(_ROUND, 1, np.int32),
+    )
+    for image in each_block(job.images):
+        total, after = 0, BEFORE_ALL
+        while after > last_key(job) and (total < job.suppression.most or job.suppression.weighted):
+            # The peaks alone give a floor that spares reading most priors' other classes.
+            count, floor = 0, last_key(job)
+            for attempt in steps(0, 2 if job.selection.multi_label else 1, 1):
+                count, floor = _select(job, peaks, image, after, floor, attempt > 0, room, own.keys)
+            _decode(job, image, count, total, room, own)
+            total, after = _suppress(job, image, count, total, room, own, found), floor
+            _add_members(job, image, count, room, own, found)
+        if thread() == 0:
+            found.counts[image] = total
+
+
+@kernel()
+def _write_results(job: Job, found: Found, out: Results) -> None:
+    for image in each_block(job.images + 1):
+        before = 0
+        for earlier in each_in_block(image):
+            before += found.counts[earlier]
+        first = block_scan(before)[1]
+        if thread() == 0:
+            out.offsets[image] = first
+        for nth in each_in_block(found.counts[image] if image < job.images else 0):
+            write_result(job, found, image, nth, first + nth, out)

@@ -1,0 +1,67 @@
+"""For each image of a batch, the way from the priors' units to the photo's pixels."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.head_boxes import (
+    EARLY_HIGH,
+    EARLY_LOW,
+    FRAME_COLUMNS,
+    GAIN,
+    LATE_HIGH,
+    LATE_LOW,
+    PADDING,
+)
+from .._core.records import Array
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32
+from .._inputs.places import to_host
+from .family import Clip
+from .letterbox import Resize, placements
+
+Pair = tuple[int, int]
+
+
+def photo_sizes(given: Any, images: int) -> tuple[Pair, ...]:
+    """No size, one for all images, or one for each."""
+    if given is None:
+        return ()
+    if type(given) is tuple and len(given) == 2 and type(given[0]) is int:
+        return (checks.size("photo_size", given),)
+    sizes = to_host("photo_size", given)
+    if sizes.shape not in ((), (2,), (images, 2)):
+        raise ValueError(
+            f"photo_size must be (height, width), or one for each of {images} images; "
+            f"got shape {sizes.shape}"
+        )
+    rows = map(tuple, sizes.tolist()) if sizes.ndim == 2 else [sizes.tolist()]
+    return tuple(checks.size("photo_size", row) for row in rows)
+
+
+@functools.lru_cache(256)
+def frames_for(
+    photos: tuple[Pair, ...], image: Pair, normalized: bool, resize: Resize, clip: Clip
+) -> Array:
+    """A Job's `frames`."""
+    sizes = np.array(photos or [image], float)
+    if resize == "none" and (sizes > image).any():
+        raise ValueError(
+            f"this family does not resize, so no photo can exceed its image_size of {image}; "
+            f"got a photo_size of {max(photos)}"
+        )
+    gains, paddings, _ = placements(sizes, image, resize)
+    if normalized:
+        gains, paddings = gains / image, paddings / image
+    columns = {PADDING: paddings, GAIN: gains}
+    if clip == "before":
+        columns |= {EARLY_LOW: paddings, EARLY_HIGH: paddings + sizes * gains}
+    if clip == "before" or (clip == "after" and photos):
+        columns |= {LATE_LOW: 0 * sizes, LATE_HIGH: sizes}
+    frames = np.full((len(sizes), FRAME_COLUMNS), math.inf, FLOAT32)
+    frames[:, EARLY_LOW:EARLY_HIGH] = frames[:, LATE_LOW:LATE_HIGH] = -math.inf
+    for start, values in columns.items():
+        frames[:, start : start + 2] = values[:, ::-1]
+    return frames

@@ -1,0 +1,59 @@
+"""A runtime's outputs as they come, as a list of arrays of real numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._core.records import Array
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32, Place
+from .._inputs.kinds import Kind, NumPyArray
+
+HostOutputs: TypeAlias = NumPyArray | Sequence[NumPyArray] | Mapping[Any, NumPyArray]
+KindOutputs: TypeAlias = Kind | Sequence[Kind] | Mapping[Any, Kind]
+Scale: TypeAlias = tuple[float, int]  # and zero point
+Quantization: TypeAlias = Scale | Sequence[Scale] | Mapping[Any, Scale]
+
+_NESTED = (list, tuple, dict)
+
+
+def named_arrays(outputs: Any) -> list[tuple[Any, Any]]:
+    """Each array, after its key or its position.
+
+    Lists and dicts among them are passed over: PyTorch's YOLO models add their raw maps so.
+    """
+    if isinstance(outputs, (list, tuple)):
+        pairs: Any = enumerate(outputs)
+    elif type(outputs) is np.ndarray or not isinstance(outputs, Mapping):
+        pairs = [(0, outputs)]
+    else:
+        pairs = outputs.items()
+    arrays = [pair for pair in pairs if not isinstance(pair[1], _NESTED)]
+    if not arrays:
+        raise TypeError("outputs must be an array, or a sequence or dict of arrays; got none")
+    return arrays
+
+
+def dequantized(place: Place, key: Any, view: Array, quantization: Any) -> Array:
+    """(q - zero point) * scale, for an output of integers."""
+    if not place.is_host:
+        raise TypeError(
+            f"outputs[{key!r}] has dtype {view.dtype}: on a GPU, turn quantised outputs into "
+            "floats first, as (output - zero point) * scale"
+        )
+    pair = quantization
+    if isinstance(quantization, Mapping):
+        pair = quantization.get(key)
+    elif checks.is_list(quantization) and all(map(checks.is_list, quantization)):
+        pair = dict(enumerate(quantization)).get(key)
+    if pair is None or len(pair := checks.floats("quantization", pair)) != 2:
+        raise TypeError(
+            f"outputs[{key!r}] has dtype {view.dtype}. A quantised output needs its scale and zero "
+            "point: pass quantization=(scale, zero_point), or a pair for each output under its "
+            "position or key"
+        )
+    (scale,) = checks.positive("the scale in quantization", pair[0])
+    values = np.subtract(view, checks.finite("the zero point", pair[1]), dtype=FLOAT32)
+    values *= np.float32(scale)
+    return values

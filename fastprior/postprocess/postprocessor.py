@@ -1,0 +1,303 @@
+"""From an exported model's raw outputs to boxes on the photo."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict, Unpack, get_args, overload
+
+import numpy as np
+
+from .._core.heads import Coding, Head, Job, Results, Selection, Suppression
+from .._core.records import Array, DetectionRows
+from .._inputs import checks
+from .._inputs.arrays import FLOAT32, INT32, INT64, Place
+from .._inputs.kinds import AnyArray, ArrayLike, Kind, Numbers, NumPyArray, Size
+from .._inputs.places import locate
+from ..priors.prior_set import PriorSet
+from ..targets import Detections, PointDetections
+from .families import FAMILIES, FamilyName
+from .family import Anchors, BoxCoding, Clip, Family, Overlap, Scope, priors_of
+from .frames import Pair, frames_for, photo_sizes
+from .layouts import Given, Match, describe, is_readable, level_table, match, slots_of
+from .letterbox import Resize
+from .outputs import HostOutputs, KindOutputs, Quantization, dequantized, named_arrays
+from .suppression import least_above
+
+_MOST_CANDIDATES = 2**31 - 1
+_COCO_CLASSES = 80
+
+
+class Settings(TypedDict, total=False):
+    """The fields of a Family that are most often changed."""
+
+    score_threshold: float
+    iou_threshold: float
+    max_detections: int | None
+    multi_label: bool
+    agnostic: bool
+    anchors: Anchors
+    strides: Sequence[int]
+    classes: int | None
+    top_k: int | None
+    logits: bool
+    variances: Numbers
+    weighted: bool
+    resize: Resize
+    clip: Clip
+
+
+class _Plan(NamedTuple):
+    """All of a call that follows from its outputs' shapes, strides and dtypes."""
+
+    copies: list[int]  # the outputs that kernels cannot read where they lie
+    tables: tuple[Array, ...]
+    images: int
+    rules: tuple[Head, Coding, Selection, Suppression]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Postprocessor:
+    """Turns one family of models' raw outputs into detections, as the family's own code does.
+
+    Args:
+        name: One of `postprocessor_names()`, or a `Family` of your own.
+        image_size: The network's input, as (height, width) or one number. By default the family's.
+        settings: Fields of the `Family` to change, such as score_threshold, iou_threshold,
+            max_detections, multi_label, agnostic, anchors and strides.
+
+    Attributes:
+        family: The row, with the settings and the image size in it.
+        priors: What `Detections.prior` counts.
+
+    >>> output = np.zeros((1, 84, 8400), np.float32)
+    >>> output[0, :4, 7], output[0, 4 + 16, 7] = (320, 320, 160, 80), 0.9
+    >>> found = Postprocessor("yolov8")(output, photo_size=(960, 1280))
+    >>> found.boxes.tolist(), found.labels.tolist()
+    ([[480.0, 400.0, 800.0, 560.0]], [16])
+    """
+
+    name: str
+    family: Family
+    image_size: Pair
+    priors: PriorSet = dataclasses.field(compare=False)
+    _plans: Callable[[tuple[Any, ...]], _Plan] = dataclasses.field(compare=False)
+
+    def __init__(
+        self,
+        name: FamilyName | Family,
+        image_size: Size | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        row = name if isinstance(name, Family) else FAMILIES[checks.choice("name", name, FAMILIES)]
+        for setting in settings.keys() - vars(row).keys():
+            raise TypeError(f"{setting!r} is no setting; they are {', '.join(vars(row))}")
+        size = checks.size("image_size", row.image_size if image_size is None else image_size)
+        family = dataclasses.replace(row, image_size=size, **settings)
+        self.__setstate__((name if isinstance(name, str) else "this family", family))
+
+    def __getstate__(self) -> tuple[str, Family]:
+        return self.name, self.family
+
+    def __setstate__(self, state: tuple[str, Family]) -> None:
+        name, family = state
+        size = checks.size("image_size", family.image_size)
+        priors = priors_of(family, size)
+        slots_of(family, priors)  # Outputs that cannot suit the priors are an error now.
+        plans = functools.lru_cache(64)(functools.partial(_plan, name, family, priors))
+        vars(self).update(name=name, family=family, image_size=size, priors=priors, _plans=plans)
+
+    def __repr__(self) -> str:
+        return f"<Postprocessor for {self.name} at image_size {self.image_size}>"
+
+    @overload
+    def __call__(
+        self,
+        outputs: HostOutputs,
+        photo_size: Size | ArrayLike | None = None,
+        *,
+        quantization: Quantization | None = None,
+    ) -> Detections[NumPyArray]: ...
+    @overload
+    def __call__(
+        self,
+        outputs: KindOutputs[Kind],
+        photo_size: Size | ArrayLike | None = None,
+        *,
+        quantization: Quantization | None = None,
+    ) -> Detections[Kind]: ...
+    def __call__(
+        self,
+        outputs: HostOutputs | KindOutputs[Kind],
+        photo_size: Size | ArrayLike | None = None,
+        *,
+        quantization: Quantization | None = None,
+    ) -> Detections[AnyArray]:
+        """The detections of a batch.
+
+        Args:
+            outputs: One array, a sequence or a dict, in any order, with or without the batch axis.
+            photo_size: (height, width), or one for each image. Without it, boxes are in the
+                input's pixels.
+            quantization: For outputs of integers, (scale, zero point); or a sequence or dict
+                like `outputs`, with a pair for each.
+
+        Returns:
+            Float32 detections of the outputs' kind; `PointDetections` if the family has landmarks.
+
+        >>> outputs = {"boxes": np.zeros((2, 1917, 4)), "scores": np.zeros((2, 1917, 91))}
+        >>> outputs["scores"][1, 0, 18] = 0.8
+        >>> Postprocessor("tf-ssd")(outputs, [(480, 640), (720, 1280)]).counts.tolist()
+        [0, 1]
+        """
+        arrays, family = named_arrays(outputs), self.family
+        with locate([("an output", array) for _, array in arrays]) as place:
+            views, given = [], []
+            for key, array in arrays:
+                view = place.view("an output", array)
+                if view.dtype.kind in "iub":
+                    view = dequantized(place, key, view, quantization)
+                views.append(view)
+                given.append((key, view.shape, view.strides, view.dtype))
+            plan = self._plans(tuple(given))
+            if plan.copies:
+                for i in plan.copies:
+                    views[i] = view = place.convert(views[i], FLOAT32)
+                    given[i] = given[i][0], view.shape, view.strides, view.dtype
+                plan = self._plans(tuple(given))
+            photos, normalized = photo_sizes(photo_size, plan.images), self.priors.normalized
+            frames = frames_for(photos, self.image_size, normalized, family.resize, family.clip)
+            job = Job(
+                place.upload(np.array([place.address(view) for view in views], INT64)),
+                place.upload(frames),
+                *map(place.resident, plan.tables),  # type: ignore[call-arg]
+                plan.images,
+                *plan.rules,
+            )
+            return _run(place, job, family.points)
+
+
+def _run(place: Place, job: Job, points: int) -> Detections[Any]:
+    found = place.kernels.find_detections(job)
+    rows = sum(place.download(found.counts).tolist())
+    offsets, starts = place.empty((job.images + 1,), INT64)
+    boxes, corners = place.empty((rows, 4), FLOAT32)
+    scores, values = place.empty((rows,), FLOAT32)
+    labels, columns = place.empty((rows,), INT64)
+    prior, indices = place.empty((rows,), INT32)
+    marks, coordinates = place.empty((rows, points, 2), FLOAT32) if points else (None, values)
+    parts = DetectionRows(place.flat(corners), values, columns, indices)
+    place.kernels.write_results(job, found, Results(starts, parts, place.flat(coordinates)))
+    if points:
+        return PointDetections(offsets, boxes, scores, labels, prior, marks)
+    return Detections(offsets, boxes, scores, labels, prior)
+
+
+def _plan(name: str, family: Family, priors: PriorSet, arrays: tuple[Any, ...]) -> _Plan:
+    given, slots = [Given(*array) for array in arrays], slots_of(family, priors)
+    found = match(family, slots, given)
+    if found is None:
+        expected = ", ".join(describe(family, slot) for slot in slots)
+        others = " or ".join(_other_fits(name, family, given))
+        raise ValueError(
+            f"{name} at image_size {family.image_size} has outputs of shape {expected}; got "
+            + ", ".join(str(array.shape) for array in given)
+            + (f". Those fit {others}" if others else "")
+        )
+    _refuse_lookalike(name, family, found, given)
+    if len(priors) * found.classes > _MOST_CANDIDATES:
+        raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
+    rules = _rules(family, priors, found.classes)
+    pairs = zip(slots, found.order, strict=True)
+    if copies := [index for slot, index in pairs if not is_readable(slot, given[index])]:
+        return _Plan(copies, (), found.images, rules)
+    levels = level_table(family, priors, slots, found, given)
+    if family.coding == "yolov5" and not priors.levels:
+        raise ValueError('the coding "yolov5" needs strides, or priors that know their levels')
+    strides = np.array([grid.step[::-1] for grid in priors.levels] or [(1, 1)] * len(levels))
+    strides = (strides / (priors.image_size[::-1] if priors.normalized else 1)).astype(FLOAT32)
+    boxes = priors.boxes.astype(FLOAT32, copy=False)  # One array, so one copy on a GPU.
+    boxes.flags.writeable = False
+    return _Plan([], (levels, boxes, strides), found.images, rules)
+
+
+def _rules(
+    family: Family, priors: PriorSet, classes: int
+) -> tuple[Head, Coding, Selection, Suppression]:
+    has_objectness = any("objectness" in output.columns for output in family.outputs)
+    x, y, width, height = map(
+        np.float32, checks.four_variances(family.variances or priors.variances)
+    )
+    least_log, most_log = map(np.float32, family.log_sides)
+    least_score = np.float32(abs(family.score_threshold))
+    if not family.inclusive:
+        least_score = np.nextafter(least_score, np.float32(2))
+    candidates = len(priors) * (classes if family.multi_label else 1)
+    top_k = min(family.top_k or candidates, candidates)
+    quotas = {"image": 1, "level": len(priors.level_offsets) - 1, "class": classes}
+    # Whole numbers meet the threshold exactly, and their users compare in float32.
+    threshold = family.iou_threshold
+    threshold = threshold if family.overlap == "plain" else float(np.float32(threshold))
+    return (
+        Head(len(priors), classes, int(family.background), has_objectness, 2 * family.points),
+        Coding(
+            get_args(BoxCoding).index(family.coding),
+            x,
+            y,
+            width,
+            height,
+            family.y_first,
+            family.bins,
+            least_log,
+            most_log,
+        ),
+        Selection(
+            family.logits,
+            family.root,
+            least_score,
+            family.multi_label,
+            get_args(Scope).index(family.top_k_of),
+            top_k,
+        ),
+        Suppression(
+            least_above(threshold, FLOAT32),
+            get_args(Overlap).index(family.overlap),
+            np.float32(family.class_shift),
+            family.agnostic,
+            family.weighted,
+            min(family.max_detections or candidates, candidates, top_k * quotas[family.top_k_of]),
+        ),
+    )
+
+
+def _match_at(family: Family, image_size: Size, given: list[Given]) -> Match | None:
+    with contextlib.suppress(ValueError):  # Its priors may be for one size only.
+        priors = priors_of(family, checks.size("image_size", image_size))
+        return match(family, slots_of(family, priors), given)
+    return None
+
+
+def _other_fits(name: str, family: Family, given: list[Given]) -> Iterator[str]:
+    """This family at another square size, and the others at this size or their own."""
+    for side in range(32, 1281, 32):
+        if _match_at(family, side, given):
+            yield f"{name} at image_size {side}"
+            break
+    for other, row in FAMILIES.items():
+        for size in dict.fromkeys([family.image_size, row.image_size]):
+            if other != name and _match_at(row, size, given):
+                yield f"{other} at image_size {size}"
+
+
+def _refuse_lookalike(name: str, family: Family, found: Match, given: list[Given]) -> None:
+    """YOLOv5's raw maps for 80 classes are also YOLOv8's for 191, and YOLOv8's YOLOv5's for 43."""
+    if family.classes or found.classes == _COCO_CLASSES or family.outputs[0].axes != "BCHW":
+        return
+    for other, row in FAMILIES.items():
+        theirs = row.outputs[0].axes == "BCHW" and _match_at(row, family.image_size, given)
+        if theirs and theirs.classes == _COCO_CLASSES:
+            raise ValueError(
+                f"these outputs fit {other} with {_COCO_CLASSES} classes. If they are really those "
+                f"of {name} with {found.classes}, pass classes={found.classes}"
+            )
