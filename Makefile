@@ -40,6 +40,8 @@ clean:
 .venv-peers/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -e '.[peers]'
+	@# The tests run a few definitions of each, which need none of their requirements.
+	.venv-peers/bin/pip install -q --no-deps effdet==0.4.1 insightface==2.1 pixeltable-yolox==0.4.3 yolov5==7.0.14
 	@# Its own pin would take Numba back several releases.
 	.venv-peers/bin/pip install -q --no-deps lsnms==0.5.0
 	@# Theirs would add a second OpenCV.
