@@ -62,4 +62,5 @@ FilePath: TypeAlias = str | PathLike[str]
 Device: TypeAlias = Literal["cpu", "cuda"]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
 RuleName: TypeAlias = Literal["ssd", "retinanet", "dali", "caffe"]
+DataRule: TypeAlias = RuleName | Literal["atss", "fcos", "max-iou"]  # These need no predictions.
 Resize: TypeAlias = Literal["stretch", "letterbox"]

@@ -11,6 +11,7 @@ import typer
 from .._inputs.atomic import refuse_same_file, replacing
 from .._inputs.places import named_place
 from ..assign.rules import thresholds
+from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
 from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent
 from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
@@ -48,10 +49,12 @@ def coverage(
     rule_name, where = options.rule_and_device(rule, device)
     how = options.checked_resize(resize)
     named_place(where)  # Refuses a missing GPU before any file is read.
-    thresholds(rule_name, positive, None)
+    thresholds("ssd", positive, None)
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
     prior_sets = [priors_named(name, image_size, units) for name in names]
+    for prior_set in prior_sets if rule_name in WITHOUT_THRESHOLD else ():
+        Matcher(prior_set, rule_name)  # Refuses priors that are no points.
     with replacing(html) if html else contextlib.nullcontext() as page:
         reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin)
         with noted_warnings() as notes:

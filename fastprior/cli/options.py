@@ -7,11 +7,11 @@ from typing import Annotated, Any, get_args
 import typer
 
 from .._inputs import checks, kinds
-from ..assign.rules import RULES
 from ..io.annotations import Annotations, Options
 from ..io.reading import READERS, checked_class_names, read, with_choices
 from ..io.synthetic import demo_annotations
 from ..io.text import doubt_about_ids, read_class_names
+from ..jobs.batches import DATA_RULES
 from ..priors.presets import PRESETS
 
 ImageSize = Annotated[
@@ -23,7 +23,7 @@ ImageSize = Annotated[
 SourceSize = Annotated[
     str | None, typer.Option(metavar="HxW", help="The size of images for which none is found.")
 ]
-Rule = Annotated[str, typer.Option(metavar="|".join(RULES), help="How to match.")]
+Rule = Annotated[str, typer.Option(metavar="|".join(DATA_RULES), help="How to match.")]
 Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")]
 Classes = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Class names, one per line, in label order.")
@@ -52,8 +52,8 @@ Variances = Annotated[
 PRIORS_HELP = f"A priors file, a .npy array, a Caffe prototxt, or a preset: {', '.join(PRESETS)}."
 
 
-def rule_and_device(rule: str, device: str) -> tuple[kinds.RuleName, kinds.Device]:
-    rules, devices = get_args(kinds.RuleName), get_args(kinds.Device)
+def rule_and_device(rule: str, device: str) -> tuple[kinds.DataRule, kinds.Device]:
+    rules, devices = DATA_RULES, get_args(kinds.Device)
     return checks.choice("rule", rule, rules), checks.choice("device", device, devices)
 
 

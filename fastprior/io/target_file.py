@@ -5,15 +5,15 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, SupportsIndex, cast, get_args
+from typing import BinaryIO, Literal, NamedTuple, Required, SupportsIndex, TypedDict, cast, get_args
 
 import numpy as np
 
 from .._core.records import BACKGROUND, IGNORED, Array
 from .._inputs import checks
 from .._inputs.arrays import check_fits
-from .._inputs.kinds import FilePath, HostData, NumPyArray, Resize
-from ..assign.rules import Settings
+from .._inputs.kinds import DataRule, FilePath, HostData, NumPyArray, Resize
+from ..assign.rules import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets
 from .archives import checked_version, load_archive
@@ -23,6 +23,22 @@ FORMAT_VERSION = 2
 _PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
 
 
+class TargetSettings(TypedDict, total=False):
+    """The rule, and the keywords of its assigner."""
+
+    rule: Required[DataRule]
+    background: Required[int]
+    ignore: Required[int]
+    positive: float
+    negative: float
+    variances: tuple[float, float, float, float]
+    min_positive: float
+    rescue: Literal["all"]
+    top_k: int
+    radius: float
+    coding: Literal["deltas", "distances"]
+
+
 @dataclass(frozen=True, eq=False)
 class TargetFile:
     """What `fastprior encode` wrote, as `load_targets` returns it. `len` counts the images.
@@ -30,7 +46,8 @@ class TargetFile:
     Attributes:
         sparse: The targets of all images. `matched` counts among an image's rows of `boxes`.
         priors: The priors that were matched.
-        settings: `Assigner(priors, **settings)` is what matched them.
+        settings: `Assigner(priors, **settings)` is what matched them. Under "atss", "fcos" and
+            "max-iou" it is that rule's class, with all the settings but `rule`.
         image_ids: (B,), from the annotations.
         image_sizes: (B, 2) height and width, before the images were resized.
         class_names: Label k is class_names[k - 1].
@@ -40,6 +57,7 @@ class TargetFile:
         skipped: How many annotations were left out, by reason.
         fingerprint: A hash of the input and the settings; empty if unknown.
         resize: How each image was brought to the priors' image.
+        quality: (R,) for each row of `sparse`, under those three rules; else None.
 
     >>> file = load_targets("targets.npz")
     >>> len(file), file.settings["rule"]
@@ -48,7 +66,7 @@ class TargetFile:
 
     sparse: SparseTargets[NumPyArray]
     priors: PriorSet
-    settings: Settings
+    settings: TargetSettings
     image_ids: NumPyArray
     image_sizes: NumPyArray
     class_names: tuple[str, ...]
@@ -58,6 +76,7 @@ class TargetFile:
     skipped: dict[str, int]
     fingerprint: str
     resize: Resize = "stretch"
+    quality: NumPyArray | None = None
 
     def __len__(self) -> int:
         return len(self.sparse)
@@ -125,6 +144,7 @@ def write_targets(file: BinaryIO, targets: TargetFile, source: str | None = None
         **vars(targets.sparse),
         **priors_arrays(targets.priors),
         "resize": targets.resize,
+        **({} if targets.quality is None else {"quality": targets.quality}),
         **targets.settings,
         **{name: getattr(targets, name) for name in _PLAIN_ARRAYS},
         "class_names": np.array(targets.class_names, str),
@@ -150,15 +170,23 @@ def _parse(archive: Mapping[str, Array]) -> TargetFile:
     # Version 1 has no levels, and its images were stretched.
     is_first = checked_version(archive, "format_version", FORMAT_VERSION) == 1
     resize = "stretch" if is_first else archive["resize"].item()
-    settings = {name: archive[name].tolist() for name in Settings.__annotations__}
     priors = priors_from(archive, has_levels=not is_first)
+    is_assigners = archive["rule"].item() in RULES
+    optional = sorted(TargetSettings.__optional_keys__.intersection(archive) - {"variances"})
+    names = (
+        Settings.__annotations__ if is_assigners else ["rule", "background", "ignore", *optional]
+    )
+    settings = {name: archive[name].tolist() for name in names}
+    if is_assigners:
+        settings["variances"] = priors.variances
     loaded = TargetFile(
         sparse=SparseTargets(*(archive[field.name] for field in fields(SparseTargets))),
         priors=priors,
-        settings=cast(Settings, {**settings, "variances": priors.variances}),
+        settings=cast(TargetSettings, settings),
         class_names=tuple(archive["class_names"].tolist()),
         skipped=json.loads(archive["skipped"].item()),
         fingerprint=str(archive.get("fingerprint", "")),
+        quality=None if is_assigners else archive["quality"],
         resize=checks.choice("resize", resize, get_args(Resize)),
         **{name: archive[name] for name in _PLAIN_ARRAYS},
     )
@@ -173,6 +201,7 @@ def _check_consistent(loaded: TargetFile) -> None:
         "matched": (sparse.matched, (rows,)),
         "labels": (sparse.labels, (rows,)),
         "deltas": (sparse.deltas, (rows, 4)),
+        **({} if loaded.quality is None else {"quality": (loaded.quality, (rows,))}),
         "box_counts": (loaded.box_counts, (images,)),
         "boxes": (loaded.boxes, (int(loaded.box_counts.sum()), 4)),
     }

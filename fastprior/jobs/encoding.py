@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from .._core.records import Array
 from .._inputs.arrays import Place
 from .._inputs.atomic import remove_partials, replacing
-from .._inputs.kinds import Device, Resize, RuleName
+from .._inputs.kinds import DataRule, Device, Resize
 from .._inputs.places import named_place
 from .._version import __version__
-from ..assign.assigner import Assigner, settings_of
 from ..io.annotations import Annotations, Options, resized
 from ..io.reading import identify, read
 from ..io.synthetic import demo_annotations
 from ..io.target_file import TargetFile, load_targets, read_provenance, source_key, write_targets
 from ..priors.prior_set import PriorSet
 from ..targets import SparseTargets
-from .batches import sparse_batches
+from .batches import Matcher
 
 # Called with the images done and the images in all.
 Progress = Callable[[int, int], None]
@@ -36,7 +36,7 @@ class Job:
     source: Path | None  # None for the synthetic data
     output: Path | None
     priors: PriorSet
-    rule: RuleName
+    rule: DataRule
     device: Device
     format: str | None
     reading: Options
@@ -58,12 +58,12 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
     _refuse_anothers_shard(job, fingerprint)
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
         data = resized(read_once(), job.priors, job.resize)
-        assigner = Assigner(job.priors, rule=job.rule)
-        sparse, seconds = _match_all(assigner, data, named_place(job.device), progress)
+        matcher = Matcher(job.priors, job.rule)
+        sparse, quality, seconds = _match_all(matcher, data, named_place(job.device), progress)
         targets = TargetFile(
             sparse=sparse,
             priors=job.priors,
-            settings=settings_of(assigner),
+            settings=matcher.settings,
             image_ids=data.image_ids,
             image_sizes=data.image_sizes,
             class_names=data.class_names,
@@ -73,6 +73,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             skipped=data.skipped,
             fingerprint=fingerprint,
             resize=job.resize,
+            quality=quality,
         )
         if file:
             _refuse_anothers_shard(job, fingerprint)  # Another command may have come in between.
@@ -125,20 +126,22 @@ def _read(job: Job) -> Annotations:
 
 
 def _match_all(
-    assigner: Assigner, data: Annotations, place: Place, progress: Progress
-) -> tuple[SparseTargets, float]:
-    """The targets of all images, and the seconds that took once the kernels were loaded."""
-    batches, loading = [], event.TimingListener()
+    matcher: Matcher, data: Annotations, place: Place, progress: Progress
+) -> tuple[SparseTargets, Array | None, float]:
+    """All images' targets and quality, and the seconds that took once the kernels were loaded."""
+    batches, qualities, loading = [], [], event.TimingListener()
     # Numba holds this lock while it compiles a kernel or loads one from its cache.
     with place, event.install_listener("numba:compiler_lock", loading):
         start = time.perf_counter()
-        for done, batch in sparse_batches(assigner, data, place):
+        for done, batch, quality in matcher.batches(data, place):
+            qualities += [] if quality is None else [quality]
             batches.append(vars(batch).values())
             progress(done, len(data.counts))
         seconds = time.perf_counter() - start - (loading.duration if loading.done else 0)
     batch_offsets, *parts = zip(*batches, strict=True)
     counts = np.concatenate([[0], *map(np.diff, batch_offsets)])
-    return SparseTargets(np.cumsum(counts, dtype=np.int64), *map(np.concatenate, parts)), seconds
+    sparse = SparseTargets(np.cumsum(counts, dtype=np.int64), *map(np.concatenate, parts))
+    return sparse, np.concatenate(qualities) if qualities else None, seconds
 
 
 def _figures(targets: TargetFile) -> dict[str, Any]:

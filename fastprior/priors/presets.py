@@ -9,6 +9,7 @@ from . import anchors
 from .dialects import DialectName
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
 from .layer import PriorBox
+from .points import point_grid
 from .prior_set import PriorSet
 
 PresetName: TypeAlias = Literal[
@@ -27,6 +28,7 @@ PresetName: TypeAlias = Literal[
     "tf-ssd",
     "retinanet-mmdet",
     "ssd300-mmdet",
+    "atss",
 ]
 
 
@@ -117,6 +119,7 @@ PRESETS: dict[PresetName, _Preset] = {
     "tf-ssd": _Preset(300, False, anchors.tensorflow_ssd),
     "retinanet-mmdet": _Preset(800, False, _RETINANET_MMDET),
     "ssd300-mmdet": _Preset(300, True, anchors.mmdet_ssd300),
+    "atss": _Preset(800, False, partial(point_grid, strides=_STRIDES, offset=0, scale=8)),
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._core.records import Array
+from ..jobs.batches import WITHOUT_THRESHOLD
 from ..priors.prior_set import PriorSet, in_pixels
 from .coverage import IOU_BINS, OUTCOMES, Coverage, box_sides, iou_histogram
 
@@ -75,7 +76,8 @@ def iou_chart(result: Coverage) -> str:
         for name, below, height in zip(OUTCOMES, np.cumsum(stack) - stack, stack, strict=True):
             if height:
                 plot.box((column + 0.05) / IOU_BINS, below, 0.9 / IOU_BINS, height, name)
-    plot.line(result.positive, 0, result.positive, 1, "threshold")
+    if result.rule not in WITHOUT_THRESHOLD:
+        plot.line(result.positive, 0, result.positive, 1, "threshold")
     return plot.svg()
 
 

@@ -8,11 +8,11 @@ from typing import Any, Final, TypedDict
 import numpy as np
 
 from .._core.records import Array
-from .._inputs.kinds import Device, NumPyArray, Resize, RuleName
+from .._inputs.kinds import DataRule, Device, NumPyArray, Resize
 from .._inputs.places import named_place
 from ..assign.assigner import Assigner, best_ious, reaches_positive
 from ..io.annotations import Annotations, resized
-from ..jobs.batches import sparse_batches
+from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
 from ..priors.prior_set import PriorSet, in_pixels
 from . import flaws
 
@@ -58,7 +58,7 @@ class Summary(Figures):
     skipped: int
     skipped_by_reason: dict[str, int]
     priors: int
-    rule: RuleName
+    rule: DataRule
     positive: float
     resize: Resize
     by_size: list[Group]
@@ -91,7 +91,7 @@ class Coverage:
     outcome: NumPyArray
     annotations: Annotations
     priors: PriorSet
-    rule: RuleName
+    rule: DataRule
     positive: float
     _used: Annotations  # in the priors' units
     resize: Resize = "stretch"
@@ -110,7 +110,8 @@ class Coverage:
         by_size = self._groups(sizes, _SIZE_NAMES)
         by_class = self._groups(data.labels[self.rows] - 1, data.class_names)
         outside, duplicates = flaws.outside(data), flaws.duplicates(data)
-        finding = _finding(whole, by_size, self.positive), *flaws.sentences(outside, duplicates)
+        threshold = None if self.rule in WITHOUT_THRESHOLD else self.positive
+        finding = _finding(whole, by_size, threshold), *flaws.sentences(outside, duplicates)
         return {
             "finding": " ".join(finding),
             "images": len(data.counts),
@@ -176,7 +177,7 @@ def coverage(
     annotations: Annotations,
     priors: PriorSet,
     *,
-    rule: RuleName = "ssd",
+    rule: DataRule = "ssd",
     positive: float = 0.5,
     device: Device = "cpu",
     resize: Resize = "stretch",
@@ -186,7 +187,8 @@ def coverage(
     Args:
         annotations: From `read_annotations`.
         priors: The priors to judge.
-        rule: The matching rule, as in `Assigner`.
+        rule: One of `Assigner`'s, "max-iou", "atss" or "fcos". The last two have no threshold: a
+            box with a positive has "reached".
         positive: The IoU that a box should reach.
         device: Where to match.
         resize: "letterbox" keeps each image's shape, and centres it.
@@ -203,19 +205,22 @@ def coverage(
     ):
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be of type {kind.__name__}; got {type(value).__name__}")
-    assigner = Assigner(priors, rule=rule, positive=positive, negative=positive)
+    matcher = Matcher(priors, rule, positive)
+    # Its search gives the best IoUs. Only DALI's threshold is passed in another way.
+    assigner = Assigner(priors, rule="dali" if rule == "dali" else "ssd", positive=positive)
     # Each box is labelled with its row, counted from 1, so that the targets tell whose they are.
     numbered = replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1))
     used = resized(numbered, priors, resize)
     positives = np.zeros((len(annotations.boxes), len(priors.level_offsets) - 1), np.int64)
     with named_place(device) as place:
         best_iou = best_ious(assigner, place, used.boxes)
-        for _, batch in sparse_batches(assigner, used, place):
+        for _, batch, _ in matcher.batches(used, place):
             levels = np.searchsorted(priors.level_offsets, batch.prior, side="right") - 1
             np.add.at(positives, (batch.labels - 1, levels), 1)
     rows = used.labels - 1
     reached, rescued, unmatched = OUTCOMES
     has_no_prior, falls_short = ~positives[rows].any(axis=1), ~reaches_positive(assigner, best_iou)
+    falls_short &= rule not in WITHOUT_THRESHOLD
     outcome = np.select([has_no_prior, falls_short], [unmatched, rescued], reached)
     figures = rows, best_iou, positives[rows], outcome
     return Coverage(*figures, annotations, priors, rule, float(positive), used, resize)
@@ -241,21 +246,25 @@ def percent(group: Mapping[str, Any], outcome: str) -> str:
     return f"{min(max(100 * count / boxes, 0.1), 99.9):.1f}%"
 
 
-def _finding(whole: Figures, by_size: list[Group], positive: float) -> str:
+def _finding(whole: Figures, by_size: list[Group], positive: float | None) -> str:
     if not whole["boxes"]:
         return "There are no boxes to cover."
+    goal, shares = "get a prior", f"{percent(whole, 'reached')} get one"
+    if positive is not None:
+        goal = f"reach IoU {positive:g}"
+        shares = (
+            f"{percent(whole, 'reached')} reach it, {percent(whole, 'rescued')} are only rescued"
+        )
     overall = (
-        f"Of all {whole['boxes']:,} boxes, {percent(whole, 'reached')} reach it, "
-        f"{percent(whole, 'rescued')} are only rescued "
-        f"and {percent(whole, 'unmatched')} get no prior."
+        f"Of all {whole['boxes']:,} boxes, {shares} and {percent(whole, 'unmatched')} get no prior."
     )
     short = [group for group in by_size if 2 * group["reached"] < group["boxes"]]
     if not short:
-        return f"At every object size, at least half of the boxes reach IoU {positive:g}. {overall}"
+        return f"At every object size, at least half of the boxes {goal}. {overall}"
     together = {name: sum(group[name] for group in short) for name in ("boxes", "reached")}
     return (
         f"Objects {_size_ranges([group['name'] for group in short])} fall short: "
-        f"{percent(together, 'reached')} of them reach IoU {positive:g}. {overall}"
+        f"{percent(together, 'reached')} of them {goal}. {overall}"
     )
 
 

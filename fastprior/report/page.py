@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from ..io.text import visible
+from ..jobs.batches import WITHOUT_THRESHOLD
 from .charts import iou_chart, shape_chart, share_bar, small_bars
 from .coverage import OUTCOMES, Coverage, Figures, Group, Summary, percent
 from .snippets import Snippet
@@ -42,6 +43,7 @@ _LEGEND = (
     "none, or other boxes took theirs. Circles are the priors' shapes; a square has the colour of "
     "most boxes in it, and is stronger where they are many.</p>"
 )
+_NO_THRESHOLD = '<p class="aside">This rule has no threshold: a box reaches it with any prior.</p>'
 _COLUMNS = (
     "",
     "reach",
@@ -111,6 +113,7 @@ def render_page(
         *(f"<p><b>Note:</b> {_text(note)}.</p>" for note in notes),
         "<h2>Each box's best IoU, and its shape</h2>",
         _LEGEND,
+        *([_NO_THRESHOLD] if reports[0].summary["rule"] in WITHOUT_THRESHOLD else []),
         _charts(reports),
         *(["<h2>The fitted priors, ready to paste</h2>"] if settings else []),
         *(

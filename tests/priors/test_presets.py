@@ -59,7 +59,7 @@ def test_torchvision_presets(case):
 
 def test_default_sizes():
     counts = [8732, 24564, 1917, 8732, 3234, 120087, 159882, 16800, 21824]
-    counts += [13343, 25200, 49104, 1917, 120087, 8732]
+    counts += [13343, 25200, 49104, 1917, 120087, 8732, 13343]
     assert [len(preset(name)) for name in preset_names()] == counts
 
 
