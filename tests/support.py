@@ -95,7 +95,9 @@ def driver_calls(call):
     call()
     counts = standin_gpu.stats()["driver"]
     assert counts.get("d2h_bytes", 0) <= 1024
-    return {name: n for name, n in counts.items() if "bytes" not in name and name != "frees"}
+    # The wait that ends a read-back is part of it.
+    counts["synchronisations"] = counts.get("synchronisations", 0) - counts.get("d2h", 0)
+    return {name: n for name, n in counts.items() if n and "bytes" not in name and name != "frees"}
 
 
 def recorded(name, keep=lambda case: True):

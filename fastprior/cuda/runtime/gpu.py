@@ -97,8 +97,8 @@ class Gpu(Driver):
         _checked(api.cuMemcpyHtoDAsync(address, data, len(data), stream))
 
     def read(self, stream: int, address: int, host: Array) -> None:
-        # Into pageable memory it returns only once the copy is complete.
         _checked(api.cuMemcpyDtoHAsync(host, address, host.nbytes, stream))
+        self.wait(stream)  # Where the GPU can reach pageable memory, the copy need not have.
 
     def copy(self, stream: int, address: int, source: int, size: int) -> None:
         _checked(api.cuMemcpyDtoDAsync(address, source, size, stream))
