@@ -55,7 +55,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             if earlier.fingerprint == fingerprint:
                 remove_partials(job.output)
                 return {**_figures(earlier), "seconds": 0.0, "reused": True}
-    _refuse_anothers_shard(job, fingerprint)
+    _refuse_anothers_shard(job, fingerprint, read_once)
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
         data = resized(read_once(), job.priors, job.resize)
         matcher = Matcher(job.priors, job.rule)
@@ -76,7 +76,9 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             quality=quality,
         )
         if file:
-            _refuse_anothers_shard(job, fingerprint)  # Another command may have come in between.
+            _refuse_anothers_shard(
+                job, fingerprint, read_once
+            )  # Another command may have come in between.
             write_targets(file, targets, _source_key(job))
     return {**_figures(targets), "seconds": seconds, "reused": False}
 
@@ -87,17 +89,28 @@ def _source_key(job: Job) -> str | None:
     )
 
 
-def _refuse_anothers_shard(job: Job, fingerprint: str) -> None:
+def _refuse_anothers_shard(
+    job: Job, fingerprint: str, read_once: Callable[[], Annotations]
+) -> None:
     if job.is_shard and job.source and job.output and (there := read_provenance(job.output)):
         own = Path(os.path.realpath(job.source))
         if there.source != own and there.fingerprint != fingerprint:
-            origin = (
-                there.source or "another input, or from this one before it or a setting changed"
-            )
+            if there.source is None and _holds(job.output, read_once()):
+                return
+            origin = there.source or "another input, or from this one before it changed"
             raise ValueError(
                 f"{job.source}: {job.output} was written from {origin}; delete it or choose "
                 "another folder"
             )
+
+
+def _holds(shard: Path, data: Annotations) -> bool:
+    """Whether a shard that names no input was made from these boxes, with whatever settings."""
+    earlier = load_targets(shard)
+    used = resized(data, earlier.priors, earlier.resize)
+    ours = used.image_ids, used.counts, used.boxes, used.labels
+    theirs = earlier.image_ids, earlier.box_counts, earlier.boxes, earlier.box_labels
+    return all(map(np.array_equal, ours, theirs))
 
 
 def fingerprint_of(job: Job) -> str:

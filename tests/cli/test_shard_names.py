@@ -106,6 +106,13 @@ def test_a_shard_that_names_no_input_is_not_replaced():
     assert held() == {"train": 1}
 
 
+def test_a_shard_that_names_no_input_is_rewritten_for_other_settings():
+    encode(A)
+    as_release_wrote("sh/train.npz")
+    encode(A, "--rule", "caffe", "--resize", "letterbox")
+    assert (held(), load_targets("sh/train.npz").settings["rule"]) == ({"train": 1}, "caffe")
+
+
 def test_a_name_that_another_command_takes_meanwhile(monkeypatch):
     encode(A)
     Path("sh/train.npz").rename("late.npz")
