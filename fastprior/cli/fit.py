@@ -13,7 +13,7 @@ from .._inputs.kinds import Resize
 from ..assign.assigner import Assigner, best_ious
 from ..io.annotations import Annotations, resized
 from ..jobs.fitting import checked_layout, fit_priors
-from ..priors.generators import usual_shapes
+from ..priors.anchors import usual_shapes
 from ..priors.prior_set import PriorSet, write_priors
 from ..report.coverage import coverage
 from ..report.page import Report, render_page

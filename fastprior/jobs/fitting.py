@@ -9,7 +9,8 @@ from .._core.records import Array
 from .._inputs import checks
 from .._inputs.kinds import Resize, Size
 from ..io.annotations import Annotations, resized
-from ..priors.generators import centred_shapes
+from ..priors.anchors import centred_shapes
+from ..priors.points import checked_strides
 from ..priors.prior_set import PriorSet
 from .shape_search import rounded, search_shapes
 
@@ -73,7 +74,7 @@ def fit_priors(
 
 
 def checked_layout(strides: Iterable[int], per_cell: int) -> tuple[list[int], int]:
-    steps = [checks.integer("strides", step) for step in checks.positive("strides", strides)]
+    steps = list(checked_strides(strides))
     per_cell = checks.integer("per_cell", per_cell)
     if not 1 <= len(steps) * per_cell <= MOST_SHAPES:
         raise ValueError(

@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from .._inputs import checks
 from .._inputs.kinds import Numbers, Size
-from ..priors.anchors import anchor_by_anchor, at_strides, checked_strides
+from ..priors.anchors import anchor_by_anchor, at_strides
+from ..priors.points import checked_strides
 from ..priors.presets import PresetName, preset, preset_names
 from ..priors.prior_set import PriorSet
 from .letterbox import Resize

@@ -13,7 +13,7 @@ from .._inputs.arrays import FLOAT32
 from .._inputs.kinds import Numbers, Size
 from .generators import SSD_VARIANCES, Pair, maps_at
 from .levels import Grid, Level, write_centred
-from .points import write_level
+from .points import checked_strides, write_level
 from .prior_set import PriorSet, assemble
 
 YOLOV5_ANCHORS = (
@@ -59,13 +59,6 @@ def strided_anchors(
     return at_strides(image, steps, sides, checks.finite("offset", offset))
 
 
-def checked_strides(strides: Any) -> tuple[int, ...]:
-    steps = tuple(checks.integer("strides", step) for step in checks.positive("strides", strides))
-    if not steps:
-        raise ValueError("strides must have at least one value")
-    return steps
-
-
 def at_strides(
     image: Pair, strides: Sequence[int], sides: Iterable[Any], offset: float, variances: Numbers = 1
 ) -> PriorSet:
@@ -75,6 +68,21 @@ def at_strides(
         for cells, step, shapes in zip(maps_at(image, strides), strides, sides, strict=True)
     ]
     return _in_pixels(grids, image, variances)
+
+
+def centred_shapes(shapes: Any, strides: Sequence[int], *, image_size: Size) -> PriorSet:
+    return at_strides(checks.size("image_size", image_size), strides, shapes, offset=0.5)
+
+
+def usual_shapes(
+    strides: Sequence[int], per_cell: int, *, image_size: Size
+) -> tuple[str, PriorSet]:
+    """What a model of this layout would have without a fit, and a name for it."""
+    if (list(strides), per_cell) == ([8, 16, 32], 3):
+        return "YOLOv5's anchors", centred_shapes(YOLOV5_ANCHORS, strides, image_size=image_size)
+    roots = np.sqrt(np.geomspace(0.5, 2, per_cell)) if per_cell > 1 else np.ones(1)
+    shapes = [4 * stride * np.column_stack([roots, 1 / roots]) for stride in strides]
+    return "anchors of 4 strides", centred_shapes(shapes, strides, image_size=image_size)
 
 
 def _in_pixels(grids: list[Grid], image: Pair, variances: Numbers) -> PriorSet:

@@ -15,11 +15,6 @@ from .levels import Grid, Level, write_centred
 from .prior_set import PriorSet, assemble
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
-YOLOV5_ANCHORS = (
-    ((10, 13), (16, 30), (33, 23)),
-    ((30, 61), (62, 45), (59, 119)),
-    ((116, 90), (156, 198), (373, 326)),
-)
 Pair = tuple[int, int]
 
 
@@ -169,33 +164,6 @@ def _write_squares(grid: Grid, squares: Any, image: Pair, out: Array) -> None:
         for i, offsets in enumerate((y_offsets, x_offsets))
     )
     write_centred(xs, ys, grid.sides / image[::-1], (1, 1), out)
-
-
-def centred_shapes(shapes: Any, strides: Sequence[int], *, image_size: checks.Size) -> PriorSet:
-    """For each stride, (width, height) pairs in pixels, on the centre of every cell."""
-    image = checks.size("image_size", image_size)
-    grids = [
-        Grid(cells, (stride, stride), np.array(sides, float))
-        for cells, stride, sides in zip(maps_at(image, strides), strides, shapes, strict=True)
-    ]
-    levels = [Level(grid, functools.partial(_write_shapes, grid)) for grid in grids]
-    return assemble(levels, image_size=image, normalized=False, variances=1)
-
-
-def _write_shapes(grid: Grid, out: Array) -> None:
-    ys, xs = ((np.arange(grid.cells[i]) + grid.offset) * grid.step[i] for i in (0, 1))
-    write_centred(xs[:, None], ys[:, None], grid.sides, (1, 1), out)
-
-
-def usual_shapes(
-    strides: Sequence[int], per_cell: int, *, image_size: checks.Size
-) -> tuple[str, PriorSet]:
-    """What a model of this layout would have without a fit, and a name for it."""
-    if (list(strides), per_cell) == ([8, 16, 32], 3):
-        return "YOLOv5's anchors", centred_shapes(YOLOV5_ANCHORS, strides, image_size=image_size)
-    roots = np.sqrt(np.geomspace(0.5, 2, per_cell)) if per_cell > 1 else np.ones(1)
-    shapes = [4 * stride * np.column_stack([roots, 1 / roots]) for stride in strides]
-    return "anchors of 4 strides", centred_shapes(shapes, strides, image_size=image_size)
 
 
 def maps_at(image: Pair, strides: Iterable[int]) -> list[Pair]:

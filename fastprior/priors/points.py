@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -32,15 +33,20 @@ def point_grid(
     8400
     """
     image = checks.size("image_size", image_size)
-    steps = [checks.integer("strides", step) for step in checks.positive("strides", strides)]
-    if not steps:
-        raise ValueError("strides must have at least one value")
+    steps = checked_strides(strides)
     offset, (scale,) = checks.finite("offset", offset), checks.positive("scale", [scale])
     grids = [
         Grid(cells, (step, step), np.full((1, 2), scale * step), offset)
         for cells, step in zip(maps_at(image, steps), steps, strict=True)
     ]
     return one_per_cell(grids, image)
+
+
+def checked_strides(strides: Any) -> tuple[int, ...]:
+    steps = tuple(checks.integer("strides", step) for step in checks.positive("strides", strides))
+    if not steps:
+        raise ValueError("strides must have at least one value")
+    return steps
 
 
 def one_per_cell(grids: Iterable[Grid], image_size: Size) -> PriorSet:

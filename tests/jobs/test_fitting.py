@@ -7,7 +7,7 @@ from fastprior import Annotations, coverage, fit_priors, preset
 from fastprior.cpu.fitting import SCALE, grid_ious, try_shapes
 from fastprior.io.synthetic import synthetic_annotations
 from fastprior.jobs import shape_search
-from fastprior.priors.generators import YOLOV5_ANCHORS, centred_shapes
+from fastprior.priors.anchors import YOLOV5_ANCHORS, centred_shapes
 
 from .. import oracles, samples
 
@@ -95,7 +95,7 @@ def test_one_box_and_none():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"strides": []}, "from 1 to 128 shapes; got 0 strides"),
+        ({"strides": []}, "strides must have at least one value"),
         ({"strides": [8.5]}, "strides must be a whole number"),
         ({"strides": [0]}, "strides must be positive"),
         ({"per_cell": 43}, "from 1 to 128 shapes"),
