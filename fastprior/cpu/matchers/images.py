@@ -1,38 +1,20 @@
 """What the matchers share on the CPU, where one thread has a whole image."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
-from ..._core import arithmetic, tables
+from ..._core import arithmetic
 from ..._core.arithmetic import ZERO
 from ..._core.matchers import ranking
 from ..._core.matchers.records import Job, Team
 from ..._core.records import BACKGROUND, Array
+from ..runtime import loads  # noqa: F401  It teaches Numba to read tables.
 from ..runtime.bits import fetch_add
 from ..runtime.helpers import HELPER_OPTIONS, helper
 
 _INLINED = {"target": "cpu", "jit_options": {**HELPER_OPTIONS, "forceinline": True}}
-
-
-def _define_load(function: Callable[[int, int], Any], dtype: str) -> None:
-    element = getattr(types, dtype)
-
-    @intrinsic
-    def instruction(context: Any, address: Any, offset: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            # An offset from a pointer, since LLVM vectorises no loop over summed addresses.
-            byte = builder.gep(builder.inttoptr(args[0], ir.IntType(8).as_pointer()), [args[1]])
-            pointer = builder.bitcast(byte, context.get_value_type(element).as_pointer())
-            return builder.load(pointer, align=1)
-
-        return element(types.int64, types.int64), lower
-
-    arithmetic.register(overload, function, lambda at, by: instruction(at, by), **_INLINED)
 
 
 def _raise_to(array: Array, index: int, value: int) -> Any:
@@ -41,8 +23,6 @@ def _raise_to(array: Array, index: int, value: int) -> Any:
     return old
 
 
-for _load in tables.LOADS.items():
-    _define_load(*_load)
 arithmetic.register(overload, ranking.raise_to, _raise_to, **_INLINED)
 
 
