@@ -115,7 +115,10 @@ def _detect(images: int) -> Job:
         return peers.detect(deltas.new_tensor(priors.boxes), deltas, scores)
 
     def agrees(theirs: Any, ours: Any) -> bool:
-        return np.array_equal(np.hstack([image["scores"].cpu() for image in theirs]), ours.scores)
+        scores, boxes = (
+            np.concatenate([image[part].cpu() for image in theirs]) for part in ("scores", "boxes")
+        )
+        return np.array_equal(scores, ours.scores) and np.allclose(boxes, ours.boxes, atol=1e-3)
 
     return Job(_head(priors, images), partial(detect, priors, background=0), False, peer, agrees)
 

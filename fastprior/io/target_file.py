@@ -5,14 +5,24 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, Required, SupportsIndex, TypedDict, cast, get_args
+from typing import (
+    BinaryIO,
+    Literal,
+    NamedTuple,
+    Required,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+    cast,
+    get_args,
+)
 
 import numpy as np
 
 from .._core.records import BACKGROUND, IGNORED, Array
 from .._inputs import checks
 from .._inputs.arrays import check_fits
-from .._inputs.kinds import DataRule, FilePath, HostData, NumPyArray, Resize
+from .._inputs.kinds import FilePath, HostData, NumPyArray, Resize
 from ..assign.rules import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets
@@ -23,20 +33,22 @@ FORMAT_VERSION = 2
 _PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")
 
 
-class TargetSettings(TypedDict, total=False):
-    """The rule, and the keywords of its assigner."""
+class OtherSettings(TypedDict, total=False):
+    """A rule that is not Assigner's, and the keywords of its own class."""
 
-    rule: Required[DataRule]
+    rule: Required[Literal["atss", "fcos", "max-iou"]]
     background: Required[int]
     ignore: Required[int]
     positive: float
     negative: float
-    variances: tuple[float, float, float, float]
     min_positive: float
     rescue: Literal["all"]
     top_k: int
     radius: float
     coding: Literal["deltas", "distances"]
+
+
+TargetSettings: TypeAlias = Settings | OtherSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +184,7 @@ def _parse(archive: Mapping[str, Array]) -> TargetFile:
     resize = "stretch" if is_first else archive["resize"].item()
     priors = priors_from(archive, has_levels=not is_first)
     is_assigners = archive["rule"].item() in RULES
-    optional = sorted(TargetSettings.__optional_keys__.intersection(archive) - {"variances"})
+    optional = sorted(OtherSettings.__optional_keys__.intersection(archive))
     names = (
         Settings.__annotations__ if is_assigners else ["rule", "background", "ignore", *optional]
     )

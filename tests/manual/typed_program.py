@@ -61,7 +61,9 @@ def files_and_reports(untyped: Targets) -> None:
     file: fastprior.TargetFile = fastprior.load_targets("targets.npz")
     assert_type(file.dense([0]).labels, Array)
     assert_type(file.sparse.prior, Array)
-    fastprior.Assigner(file.priors, **file.settings)
+    settings = file.settings
+    if settings["rule"] == "ssd":
+        fastprior.Assigner(file.priors, **settings)
     data = fastprior.read_annotations("instances.json")
     result: fastprior.Coverage = fastprior.coverage(data, file.priors)
     assert_type(result.summary()["by_class"][0]["median_iou"], float)
