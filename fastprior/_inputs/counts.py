@@ -18,11 +18,10 @@ def check_count_layout(view: Array) -> None:
 
 
 def host_offsets(counts: Any) -> Array:
-    whole = counts
-    if not (type(counts) is np.ndarray and counts.dtype is INT64 and counts.strides == (8,)):
-        host = to_host("counts", counts)
-        check_count_layout(host)
-        whole = np.array(whole_numbers("counts", host))
+    whole = to_host("counts", counts)
+    if not (whole.dtype is INT64 and whole.strides == (8,)):
+        check_count_layout(whole)
+        whole = np.array(whole_numbers("counts", whole))
     offsets = np.empty(len(whole) + 1, INT64)
     if (image := fill_offsets(whole, offsets, types=INT64)) >= 0:
         problem = "must not be negative" if whole[image] < 0 else "must sum to less than 2**63"

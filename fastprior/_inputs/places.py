@@ -64,5 +64,7 @@ def _device_places() -> dict[str, Callable[[Any], Place]]:
 def to_host(name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return numeric(name, value)
+    if type(value) is list:
+        return HOST.view(name, value)
     with locate([(name, value)]) as place:
         return place.download(place.view(name, value))
