@@ -26,21 +26,22 @@ class Trainee(NamedTuple):
         """The loss and all gradients, with the same images and random draws each time."""
         torch.manual_seed(0)
         self.model.zero_grad()
-        tensors = ([torch.tensor(part) for part in parts] for parts in (boxes, labels))
-        loss = self.loss(torch.rand(len(boxes), 3, *size), *tensors)
+        device = next(self.model.parameters()).device
+        tensors = ([torch.tensor(x, device=device) for x in parts] for parts in (boxes, labels))
+        loss = self.loss(torch.rand(len(boxes), 3, *size, device=device), *tensors)
         loss.backward()
         return loss.detach(), [p.grad for p in self.model.parameters() if p.grad is not None]
 
 
-def build(name):
+def build(name, device="cpu"):
     torch.manual_seed(0)
     trainee = next(make(name) for make, names in MODELS.items() if name in names)
-    trainee.model.train()
+    trainee.model.to(device).train()
     return trainee
 
 
 def _fractions(boxes, images):
-    scale = torch.tensor([images.shape[3], images.shape[2]] * 2)
+    scale = boxes.new_tensor([images.shape[3], images.shape[2]] * 2)
     return fastprior.box_convert(boxes / scale, "xyxy", "cxcywh")
 
 
@@ -65,7 +66,8 @@ def _ultralytics(name):
             batch["masks"] = torch.randint(
                 2, (len(images), *(side // 4 for side in images.shape[2:]))
             )
-        return model(batch | {"bboxes": _fractions(torch.cat(boxes), images)})[0].sum()
+        batch["bboxes"] = _fractions(torch.cat(boxes), images)
+        return model({key: value.to(images.device) for key, value in batch.items()})[0].sum()
 
     return Trainee("ultralytics", model, loss)
 

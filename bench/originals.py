@@ -1,4 +1,7 @@
-"""The assigners of Ultralytics, transformers, mmdetection and torchvision, run on a `Case`."""
+"""The assigners of Ultralytics, transformers, mmdetection and torchvision, run on a `Case`.
+
+Their tensors lie on the device that is PyTorch's default when `original` is called.
+"""
 
 import contextlib
 import os
@@ -72,10 +75,10 @@ def padded(case):
 def ultralytics_arguments(case):
     """Those that build its assigner, and those of a call."""
     get = case.settings.get
-    scores, predicted = (torch.from_numpy(case.inputs[name]) for name in ("scores", "predicted"))
+    scores, predicted = (torch.as_tensor(case.inputs[name]) for name in ("scores", "predicted"))
     strides = [grid.step[0] for grid in case.priors.levels]
     settings = get("top_k", 10), scores.shape[2], get("alpha", 0.5), get("beta", 6.0), strides
-    points = torch.from_numpy(scenes.points_and_strides(case.priors)[0])
+    points = torch.as_tensor(scenes.points_and_strides(case.priors)[0])
     return (*settings, 1e-9, get("final_k")), (scores, predicted, points, *padded(case))
 
 
@@ -84,7 +87,7 @@ def _ultralytics(case):
 
     def read(result):
         _, _, scores, positive, index = result
-        return np.where(positive, index, -1), scores.amax(2).numpy()
+        return torch.where(positive, index, -1).cpu().numpy(), scores.amax(2).cpu().numpy()
 
     settings, arguments = ultralytics_arguments(case)
     assigner = TaskAlignedAssigner(*settings)
@@ -105,16 +108,16 @@ def _transformers(case):
         values = *weights, get("focal_alpha", 0.25), get("focal_gamma", 2.0)
         config = SimpleNamespace(use_focal_loss=True, **dict(zip(names, values, strict=True)))
         matcher = RTDetrHungarianMatcher(config)
-    logits, predicted = (torch.from_numpy(case.inputs[name]) for name in ("scores", "predicted"))
+    logits, predicted = (torch.as_tensor(case.inputs[name]) for name in ("scores", "predicted"))
     targets = [
-        {"boxes": torch.from_numpy(boxes), "class_labels": torch.from_numpy(labels)}
+        {"boxes": torch.as_tensor(boxes), "class_labels": torch.as_tensor(labels)}
         for boxes, labels in zip(case.boxes, case.labels, strict=True)
     ]
 
     def read(pairs):
         matched = np.full(logits.shape[:2], -1)
         for row, (queries, boxes) in zip(matched, pairs, strict=True):
-            row[queries.numpy()] = boxes.numpy()
+            row[queries.cpu().numpy()] = boxes.cpu().numpy()
         return matched, None
 
     outputs = {"logits": logits, "pred_boxes": predicted}
@@ -128,13 +131,13 @@ def _torchvision(case):
         center_sampling_radius=case.settings.get("radius", 1.5),
         head=SimpleNamespace(compute_loss=lambda *arguments: arguments[-1]),
     )
-    targets = [{"boxes": torch.from_numpy(boxes)} for boxes in case.boxes]
+    targets = [{"boxes": torch.as_tensor(boxes)} for boxes in case.boxes]
     anchors = [torch.tensor(case.priors.boxes)] * len(targets)
     counts = np.diff(case.priors.level_offsets).tolist()
     return Original(
         "torchvision",
         lambda: FCOS.compute_loss(model, targets, None, anchors, counts),
-        lambda matched: (torch.stack(matched).numpy(), None),
+        lambda matched: (torch.stack(matched).cpu().numpy(), None),
     )
 
 
@@ -184,7 +187,7 @@ def _mmdet(case):
     def read(results):
         matched = torch.stack([result.gt_inds for result in results]) - 1
         overlaps = torch.stack([result.max_overlaps for result in results])
-        return matched.numpy(), overlaps.clamp(min=0).numpy()
+        return matched.cpu().numpy(), overlaps.clamp(min=0).cpu().numpy()
 
     assigner, images = mmdet_assigner(case, assigners), list(mmdet_arguments(case))
     return Original("mmdetection", lambda: [assigner.assign(**image) for image in images], read)

@@ -1,6 +1,6 @@
-"""Time and peak memory of a whole training step on the CPU, without and with an adapter.
+"""Time and peak memory of a whole training step, without and with an adapter.
 
-python -m bench.training_step [--annotations FILE] [--crowd BOXES] [MODEL ...]
+python -m bench.training_step [--annotations FILE] [--crowd BOXES] [--device cuda] [MODEL ...]
 
 Each figure comes from a process of its own, so ours includes what Numba itself occupies.
 """
@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import torch
 
 import fastprior
 from fastprior.io.synthetic import synthetic_annotations
@@ -20,16 +21,18 @@ from fastprior.io.synthetic import synthetic_annotations
 from . import models, scenes
 
 
-def measure(name, batch, installed, repeats):
-    """The median seconds, and the process's peak megabytes."""
-    trainee, seconds = models.build(name), []
+def measure(name, batch, installed, repeats, device):
+    """The median seconds, and the peak megabytes of the process or of PyTorch on the GPU."""
+    trainee, seconds = models.build(name, device), []
     if installed:
         trainee.install()
     for _ in range(repeats + 1):
         start = time.perf_counter()
-        trainee.step(*batch)
+        trainee.step(*batch)[0].item()  # It waits for a GPU.
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1e3
+    peak = on_host if device == "cpu" else torch.cuda.max_memory_allocated()
+    return statistics.median(seconds[1:]), peak / 1e6
 
 
 def batch_of(annotations, side, images, crowd):
@@ -44,6 +47,7 @@ def main():
     parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(models.NAMES))
     parser.add_argument("--annotations", help="a COCO file to use instead of synthetic boxes")
     parser.add_argument("--crowd", type=int, default=0, help="boxes in the first image")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     for option, default in {"--side": 640, "--images": 4, "--repeats": 3}.items():
         parser.add_argument(option, type=int, default=default)
     given = parser.parse_args()
@@ -55,7 +59,8 @@ def main():
     ) as pool:
         for name in given.names or ["yolov8n", "rt_detr", "rtmdet", "retinanet"]:
             for installed in (False, True):
-                seconds, size = pool.submit(measure, name, batch, installed, given.repeats).result()
+                job = name, batch, installed, given.repeats, given.device
+                seconds, size = pool.submit(measure, *job).result()
                 how = "with" if installed else "without"
                 print(f"{name:<16}{how:<8}{seconds:8.3f} s{size:8.0f} MB", flush=True)
 

@@ -8,13 +8,23 @@ import numpy as np
 
 from .._core.records import Array
 from ..assign import Assigner
+from ..assign.atss import ATSSAssigner
+from ..assign.call import BaseAssigner
+from ..assign.fcos import FCOSAssigner
+from ..assign.hungarian import HungarianAssigner
+from ..assign.max_iou import MaxIoUAssigner
+from ..assign.simota import SimOTAAssigner
+from ..assign.soft_label import SoftLabelAssigner
+from ..assign.task_aligned import TaskAlignedAssigner
 from ..boxes import box_iou
 from ..io.annotations import stretched
 from ..io.synthetic import synthetic_annotations
 from ..postprocess.decoding import decode
 from ..postprocess.detection import detect
+from ..postprocess.postprocessor import Postprocessor
 from ..postprocess.suppression import nms
 from ..priors.layer import PriorBox
+from ..priors.points import point_grid
 from ..priors.presets import preset
 from ..priors.prior_set import PriorSet
 from . import peers
@@ -64,6 +74,28 @@ def _ordinary(name: Any, rule: Any, images: int) -> Job:
 def _crowded(images: int, boxes: int) -> Job:
     batch = _scattered(images * boxes, 0, 48), np.ones(images * boxes, "int64")
     return _assignment(preset("retinanet"), "retinanet", *batch, np.full(images, boxes))
+
+
+def _matching(kind: Callable[..., BaseAssigner], predicts: bool, images: int, side: int) -> Job:
+    """Predictions are like an untrained model's: low scores, and a box around each point."""
+    random, priors = np.random.default_rng(0), point_grid(side, (8, 16, 32), scale=8)
+    data = stretched(synthetic_annotations(images), priors)
+    inputs = [data.boxes, data.labels % 80, data.counts]
+    if predicts:
+        shape = images, 300 if kind is HungarianAssigner else len(priors)
+        around = priors.boxes[np.linspace(0, len(priors) - 1, shape[1]).astype(int)]
+        predicted = around + 4 * random.standard_normal((*shape, 4), "float32")
+        inputs += [random.random((*shape, 80), "float32") / 50, predicted]
+    if kind is HungarianAssigner:
+        assigner = kind(box_format="xyxy", coding="corners", invalid="skip")
+    else:
+        assigner = kind(priors, coding="corners", invalid="skip")
+
+    def ours(*given: Any, out: Any = None) -> Any:
+        predictions = dict(zip(("scores", "predicted"), given[3:], strict=False))
+        return assigner(*given[:3], **predictions, out=out)
+
+    return Job(tuple(inputs), ours)
 
 
 def _iou(rows: int, columns: int) -> Job:
@@ -123,6 +155,25 @@ def _detect(images: int) -> Job:
     return Job(_head(priors, images), partial(detect, priors, background=0), False, peer, agrees)
 
 
+def _yolov8(images: int, side: int) -> Job:
+    """One point in fifty sees one of ten objects."""
+    random, post = np.random.default_rng(0), Postprocessor("yolov8", side)
+    rows = random.random((images, len(post.priors), 84), "float32") / 50
+    rows[..., :4] = random.uniform(0.1, 0.5, (10, 4))[np.arange(rows.shape[1]) // 50 % 10] * side
+    rows[..., :4] += random.standard_normal((*rows.shape[:2], 4), "float32")
+    rows[:, ::50, 4] = random.uniform(0.3, 1, rows[:, ::50, 4].shape)
+    return Job((rows.transpose(0, 2, 1).copy(),), partial(post, photo_size=(480, 640)), False)
+
+
+_MATCHERS = {
+    "task-aligned": (TaskAlignedAssigner, True),
+    "Hungarian": (HungarianAssigner, True),
+    "SimOTA": (SimOTAAssigner, True),
+    "soft-label": (SoftLabelAssigner, True),
+    "ATSS": (ATSSAssigner, False),
+    "FCOS": (FCOSAssigner, False),
+    "max-IoU": (MaxIoUAssigner, False),
+}
 # A title, what makes the job, its sizes, and its sizes under --small.
 JOBS: list[tuple[str, Callable[..., Job], tuple[int, ...], tuple[int, ...]]] = [
     ("assign, SSD300 x {}", partial(_ordinary, "ssd300", "ssd"), (64,), (2,)),
@@ -133,4 +184,9 @@ JOBS: list[tuple[str, Callable[..., Job], tuple[int, ...], tuple[int, ...]]] = [
     ("decode, SSD300 x {}", _decode, (64,), (2,)),
     ("nms, {:,} boxes", _nms, (5000,), (1100,)),
     ("detect, SSD300 x {}", _detect, (32,), (1,)),
+    ("yolov8, {} images of {} px", _yolov8, (32, 640), (2, 128)),
+    *[
+        (name + ", {} images of {} px", partial(_matching, *kind), (16, 640), (2, 64))
+        for name, kind in _MATCHERS.items()
+    ],
 ]

@@ -56,9 +56,12 @@ def assert_same_step(ours, theirs):
     assert 0 <= (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 @pytest.mark.parametrize("name", models.NAMES)
-def test_a_training_step_is_the_same(name):
-    trainee = models.build(name)
+def test_a_training_step_is_the_same(name, device, monkeypatch):
+    # With 10 bits of mantissa, a last-bit change in a target would show in the gradients.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    trainee = models.build(name, device)
     with originals.stable_topk():
         theirs = trainee.step(*batch())
         undo = trainee.install()

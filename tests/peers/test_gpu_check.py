@@ -7,12 +7,12 @@ import torch
 from fastprior.gpu_check.jobs import JOBS
 
 
-@pytest.mark.parametrize(
-    "row", [row for row in JOBS if "priors," not in row[0]], ids=lambda row: row[0]
-)
+@pytest.mark.parametrize("row", JOBS, ids=lambda row: row[0])
 def test_each_peer_does_the_same_job(row):
     _, make, _, small = row
     job = make(*small)
+    if job.peer is None:
+        pytest.skip("torchvision has no such job")
     theirs = job.peer(*map(torch.tensor, job.inputs))()
     assert job.agrees(theirs, job.ours(*job.inputs))
     stretched = job.inputs[0] * np.float32([1, 1, 3, 3])
