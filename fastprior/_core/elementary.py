@@ -108,7 +108,7 @@ def log(x: Real) -> Real:
     """For x >= 0. It is finite everywhere: about -105 at 0, and 89 at infinity."""
     subnormal = x < _TINY
     bits = bits_of(mul(x, _UNSHRINK if subnormal else ONE))
-    exponent = np.int32(bits - _ROOT_HALF_BITS) >> 23
+    exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
     rest = from_bits(bits - (exponent << 23)) - ONE
     n = np.float32(np.int32(exponent - (24 if subnormal else 0)))
     ratio = rest / (rest + TWO)

@@ -144,6 +144,25 @@ class Place:
             return self.empty(shape, dtype)
         return self.checked_output("out", out, shape, dtype, inputs)
 
+    def outputs(
+        self,
+        layouts: Sequence[tuple[Shape, DType]],
+        buffers: Sequence[tuple[str, Any]],
+        inputs: Sequence[Array],
+    ) -> tuple[list[Any], list[Array]]:
+        """As `output` for several, which may not overlap each other. The views are flat."""
+        results, views, taken = [], [], [*inputs]
+        for i, (shape, dtype) in enumerate(layouts):
+            if buffers:
+                name, out = buffers[i]
+                result, view = self.checked_output(name, out, shape, dtype, taken)
+                taken.append(view)
+            else:
+                result, view = self.empty(shape, dtype)
+            results.append(result)
+            views.append(self.flat(view))
+        return results, views
+
     def checked_output(
         self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
     ) -> tuple[Any, Array]:
@@ -160,8 +179,7 @@ class Place:
         if self.overlaps(view, inputs):
             raise ValueError(f"{name} overlaps an input or another output")
         if out is not view and is_tensor(out):
-            # So that autograd refuses a graph that saved the buffer's old values.
-            sys.modules["torch"].autograd.graph.increment_version(out)
+            note_writing(out)
         return out, view
 
     def buffer(self, name: str, out: Any) -> Array:
@@ -194,6 +212,11 @@ HOST, TORCH_HOST = Place(), _TorchHost()
 def is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def note_writing(tensor: Any) -> None:
+    """So that autograd refuses a graph that saved the buffer's old values."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)
 
 
 def plain_tensor(name: str, tensor: Any) -> Any:

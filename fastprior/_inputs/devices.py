@@ -13,9 +13,13 @@ from ..cuda import CudaKernels, boxes, copy
 from ..cuda.runtime.driver import LEGACY_STREAM
 from ..cuda.runtime.launcher import Allocate, Launcher, driver_for
 from ..cuda.runtime.views import Strided, View
-from .arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor
+from .arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor, note_writing
 
 _ONE = np.ones(1, INT64)
+
+
+def _misaligned(name: str) -> ValueError:
+    return ValueError(f"{name} is not aligned to its dtype, so a GPU cannot read it")
 
 
 class _NumbaDevice(Place):
@@ -77,12 +81,12 @@ class _NumbaDevice(Place):
         if view.dtype not in copy.KINDS:
             raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
         if not view.is_aligned:
-            raise ValueError(f"{name} is not aligned to its dtype, so a GPU cannot read it")
+            raise _misaligned(name)
         return view
 
     def _foreign_view(self, name: str, value: Any) -> View:
         if is_tensor(value):
-            self._follow(_torch_stream(value.get_device()))
+            self._follow(_torch().stream(value.get_device()) or LEGACY_STREAM)
             return _tensor_view(name, value)
         described = value.__cuda_array_interface__
         if described.get("mask") is not None:
@@ -176,12 +180,19 @@ class _NumbaDevice(Place):
     def checked_output(
         self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
     ) -> tuple[Any, Array]:
-        if hasattr(out, "__cuda_ndarray__"):  # Of the checks, only these can fail for it.
+        if self._is_own_buffer(out):  # Of the checks, only these can fail for it.
             view = self.view(name, out)
             fits = view.shape == shape and view.dtype == dtype and view.is_contiguous
             if fits and not self.overlaps(view, inputs):
+                self._note_writing(out)
                 return out, view
         return super().checked_output(name, out, shape, dtype, inputs)
+
+    def _is_own_buffer(self, out: Any) -> bool:
+        return hasattr(out, "__cuda_ndarray__")
+
+    def _note_writing(self, out: Any) -> None:
+        pass
 
     def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
         can_refuse = not (hasattr(value, "__cuda_ndarray__") or is_tensor(value))
@@ -195,25 +206,37 @@ class _NumbaDevice(Place):
         return False
 
 
-@functools.cache
-def _torch_dtypes() -> dict[Any, DType]:
-    torch = sys.modules["torch"]
-    names = {dtype: "bfloat16" if dtype == BFLOAT16 else dtype.name for dtype in copy.KINDS}
-    return {getattr(torch, name): dtype for dtype, name in names.items() if hasattr(torch, name)}
+class _Torch:
+    """What each call needs of PyTorch, looked up once."""
+
+    def __init__(self) -> None:
+        self.module = torch = sys.modules["torch"]
+        self.tensor, self.strided = torch.Tensor, torch.strided
+        names = {dtype: "bfloat16" if dtype == BFLOAT16 else dtype.name for dtype in copy.KINDS}
+        self.theirs = {
+            dtype: getattr(torch, name) for dtype, name in names.items() if hasattr(torch, name)
+        }
+        self.ours = {theirs: dtype for dtype, theirs in self.theirs.items()}
+        # The public way makes a Stream object, which takes as long as a launch.
+        self.stream: Callable[[int], int] = getattr(
+            torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda index: torch.cuda.current_stream(index).cuda_stream,
+        )
+
+
+_torch = functools.cache(_Torch)
 
 
 def _tensor_view(name: str, tensor: Any) -> View:
-    dtype = _torch_dtypes().get(tensor.dtype)
-    if dtype is None or tensor.layout is not sys.modules["torch"].strided:
+    torch = _torch()
+    dtype = torch.ours.get(tensor.dtype)
+    if dtype is None or tensor.layout is not torch.strided:
         raise TypeError(f"{name} must be a dense, real tensor; got {tensor.layout}, {tensor.dtype}")
     strides = None
     if not tensor.is_contiguous():
         strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     return View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor)
-
-
-def _torch_stream(index: int) -> int:
-    return int(sys.modules["torch"].cuda.current_stream(index).cuda_stream or LEGACY_STREAM)
 
 
 @functools.cache
@@ -227,28 +250,40 @@ def _torch_allocator(index: int) -> Allocate:
 
 
 class _TorchDevice(_NumbaDevice):
+    def __init__(self, leader: Any) -> None:
+        self._leader, self._torch = leader, _torch()
+
     def _device_index(self) -> int:
         return int(self._leader.get_device())
 
     def _stream(self) -> int:
-        return _torch_stream(self._leader.get_device())
+        return self._torch.stream(self._index or 0) or LEGACY_STREAM
 
     def _allocator(self) -> Allocate:
         return _torch_allocator(self._index)
 
     def _is_capturing(self) -> bool:
-        return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+        return bool(self._torch.module.cuda.is_current_stream_capturing())
 
-    def _foreign_view(self, name: str, value: Any) -> View:
-        if not is_tensor(value):
-            return super()._foreign_view(name, value)
+    def view(self, name: str, value: Any) -> Array:
+        if not isinstance(value, self._torch.tensor):
+            return super().view(name, value)
         if value.get_device() != self._index:
             raise ValueError(f"{name} is on {value.device}, not on {self._leader.device}")
-        return _tensor_view(name, value)
+        view = _tensor_view(name, value)
+        if not view.is_aligned:
+            raise _misaligned(name)
+        return view
+
+    def _is_own_buffer(self, out: Any) -> bool:
+        return isinstance(out, self._torch.tensor) and not out.requires_grad
+
+    def _note_writing(self, out: Any) -> None:
+        note_writing(out)
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
-        torch = sys.modules["torch"]
-        result = torch.empty(shape, dtype=getattr(torch, dtype.name), device=self._index)
+        torch = self._torch
+        result = torch.module.empty(shape, dtype=torch.theirs[dtype], device=self._index)
         return result, View(result.data_ptr(), shape, None, dtype, result)
 
 

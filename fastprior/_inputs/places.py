@@ -15,9 +15,10 @@ from .cuda_status import require_cuda
 def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
     """The place of a call with these arrays. The first that is not NumPy's sets the kind."""
     first_name = device = ""
-    library, leader = "numpy", None
+    library, leader, on_gpu = "numpy", None, None
     for name, value in named_arrays:
-        if type(value) is type(leader) and device == "cuda":
+        # A place checks by itself that its library's arrays are all on one GPU.
+        if type(value) is on_gpu and (library != "torch" or value.is_cuda):
             continue
         if type(value) is np.ndarray:
             if device == "cpu":
@@ -32,14 +33,16 @@ def locate(named_arrays: Iterable[tuple[str, Any]]) -> Place:
         elif where != device and not (where == "cuda" and device != "cpu"):
             raise ValueError(f"{name} is on {where}, but {first_name} is on {device}")
         if library == "numpy":
-            library, leader = kind, value
+            library, leader, on_gpu = kind, value, None if where == "cpu" else type(value)
     if device in ("", "cpu"):
         return TORCH_HOST if library == "torch" else HOST
     return _device_place(library, leader)
 
 
 def is_on_host(name: str, value: Any) -> bool:
-    return type(value) in (np.ndarray, list) or locate([(name, value)]).is_host
+    if type(value) in (np.ndarray, list):
+        return True
+    return not getattr(value, "is_cuda", False) and locate([(name, value)]).is_host
 
 
 def named_place(device: Any) -> Place:

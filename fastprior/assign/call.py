@@ -254,20 +254,11 @@ class BaseAssigner:
         self, place: Place, shape: Shape, buffers: list[tuple[str, Any]], inputs: list[Array]
     ) -> tuple[list[Any], Writer]:
         layouts = (shape, INT32), (shape, INT64), (shape, FLOAT32), ((*shape, 4), FLOAT32)
-        results: list[Any] = []
-        views: list[Array] = []
-        for i in range(4 if self._coding else 3):
-            layout: tuple[Shape, Any] = layouts[i]
-            if buffers:
-                result, view = place.checked_output(*buffers[i], *layout, inputs + views)
-            else:
-                result, view = place.empty(*layout)
-            results.append(result)
-            views.append(view)
+        results, views = place.outputs(layouts[: 4 if self._coding else 3], buffers, inputs)
         if not self._coding:  # No target is written, but the kernels need an array of that type.
             results.append(None)
             views.append(views[-1])
-        return results, self._writer([place.flat(view) for view in views])
+        return results, self._writer(views)
 
 
 def allowing_flat_boxes(assigner: Subclass) -> Subclass:

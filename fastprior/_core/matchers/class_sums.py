@@ -5,6 +5,7 @@ thread get the same bits.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,12 +20,22 @@ NAN = np.float32(np.nan)
 _UNITS, _UNIT = np.float32(2**30), np.float32(2**-30)
 
 
+# A sum as four int32 digits of 15 bits: with one int64, the CPU's vectors would be half as long.
+Digits = tuple[Any, Any, Any, Any]
+_DIGIT, _RUN = 0x7FFF, 1 << 15  # No digit overflows within a run of that many terms.
+
+
 @shared
-def _fixed(term: Real) -> int:
+def _plus(digits: Digits, term: Real) -> Digits:
     term = lesser(greater(term, ZERO), _UNITS)
     whole = np.int32(term)
     fraction = np.int32(mul(term - np.float32(whole), _UNITS) + HALF)
-    return (np.int64(whole) << 30) + np.int64(fraction)  # type: ignore[return-value]
+    return (
+        np.int32(digits[0] + (whole >> 15)),
+        np.int32(digits[1] + (whole & _DIGIT)),
+        np.int32(digits[2] + (fraction >> 15)),
+        np.int32(digits[3] + (fraction & _DIGIT)),
+    )
 
 
 def summed(term: Callable[[Real, Real], Real]) -> Callable[[Predictions, int, int, Real], Real]:
@@ -32,18 +43,23 @@ def summed(term: Callable[[Real, Real], Real]) -> Callable[[Predictions, int, in
 
     @shared
     def total(predictions: Predictions, image: int, prior: int, shift: Real) -> Real:
-        table, units, faults = predictions.scores, 0, 0
-        start = row_offset(table, image, prior)
-        if table.kind == FLOAT32 and table.column_step == 4:  # This loop vectorises.
-            for column in range(predictions.classes):
-                score = load_float32(table.address + start, 4 * column)
-                units += _fixed(term(score, shift))
-                faults |= not is_finite(score)
-        else:
-            for column in range(predictions.classes):
-                score = real_at(table.address, table.kind, start + column * table.column_step)
-                units += _fixed(term(score, shift))
-                faults |= not is_finite(score)
+        table, units, faults = predictions.scores, np.int64(0), False
+        start, left, step = row_offset(table, image, prior), predictions.classes, table.column_step
+        while left > 0:
+            digits: Digits = np.int32(0), np.int32(0), np.int32(0), np.int32(0)
+            if table.kind == FLOAT32 and step == 4:  # This loop vectorises.
+                for column in range(min(left, _RUN)):
+                    score = load_float32(table.address + start, 4 * column)
+                    digits = _plus(digits, term(score, shift))
+                    faults |= not is_finite(score)
+            else:
+                for column in range(min(left, _RUN)):
+                    score = real_at(table.address, table.kind, start + column * step)
+                    digits = _plus(digits, term(score, shift))
+                    faults |= not is_finite(score)
+            units += (np.int64(digits[0]) << 45) + (np.int64(digits[1]) << 30)
+            units += (np.int64(digits[2]) << 15) + np.int64(digits[3])
+            start, left = start + _RUN * step, left - _RUN
         return NAN if faults else mul(np.float32(units), _UNIT)
 
     return total
