@@ -25,7 +25,7 @@ from .._core.records import (
     Survey,
 )
 from .boxes import running_sums
-from .rules import CHUNK, Job, match_chunk, on_device
+from .rules import CHUNK, Job, is_background, match_chunk, on_device
 from .runtime.blocks import (
     block_scan,
     each_block,
@@ -126,13 +126,23 @@ def _target(job: Job, image: int, prior: int, matched: int) -> tuple[int, Box]:
     return job.batch.labels[row], deltas
 
 
-@kernel()
+@device
+def _write_background(job: Job, first: int, size: int, out: Outputs) -> None:
+    for slot in each_in_block(size):
+        out.matched[first + slot], out.labels[first + slot] = BACKGROUND, job.rule.background
+        write_four(out.deltas, first + slot, (ZERO, ZERO, ZERO, ZERO))
+
+
+@kernel(THREADS, 4)
 def _assign_dense(job: Job, best: BestPriors, out: Outputs) -> None:
     matched, labels = block_memory(CHUNK, 1, np.int32), block_memory(CHUNK, 1, out.labels)
     for task in each_block((len(job.batch.offsets) - 1) * len(job.chunks)):
         image, chunk = split(task, len(job.chunks))
-        size = match_chunk(job, best, image, chunk, matched)
         first = image * len(job.boxes) + chunk * CHUNK
+        if is_background(job, best, image, chunk):
+            _write_background(job, first, min(CHUNK, len(job.boxes) - chunk * CHUNK), out)
+            continue
+        size = match_chunk(job, best, image, chunk, matched)
         for slot in each_in_block(size):
             labels[slot], deltas = _target(job, image, chunk * CHUNK + slot, matched[slot])
             write_four(out.deltas, first + slot, deltas)

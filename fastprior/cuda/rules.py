@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arithmetic import ONE, ZERO, quick_max
+from .._core.arithmetic import ONE, ZERO, quick_max, quick_min
 from .._core.geometry import NO_OFFSET, area, box_at, overlap_and_union
 from .._core.matching import wins
 from .._core.records import (
@@ -86,6 +86,24 @@ def on_device(launcher: Launcher, priors: Priors) -> DevicePriors:
         return DevicePriors(Priors(*map(place, priors)), *map(place, summaries))
 
     return launcher.tables(priors.blocks, make)
+
+
+@device
+def is_background(job: Job, found: BestPriors, image: int, chunk: int) -> bool:
+    """Whether no box can matter to the chunk. A whole block calls it.
+
+    That holds for most chunks of an ordinary image. In a crowd it is not worth asking.
+    """
+    first, last = job.batch.offsets[image], job.batch.offsets[image + 1]
+    row, matters = first + thread(), last - first > block_size()
+    if row < last and not matters:
+        own, box = found.prior[row], box_at(job.batch.boxes, row)
+        floor = job.rule.negative
+        if job.rule.rescue == ALL_TIED and own >= 0:
+            floor = quick_min(floor, found.iou[row])
+        is_near = bound_of(job.chunks, chunk, box) >= floor
+        matters = (own != UNUSABLE) & (is_near | (0 <= own - chunk * CHUNK < CHUNK))
+    return not any_in_block(matters)
 
 
 @device
