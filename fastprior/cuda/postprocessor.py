@@ -29,20 +29,24 @@ from .._core.heads import (
 )
 from .._core.records import INT32, INT64, NONE, Array, Box, Real
 from .peaks import find_peaks
-from .runtime.blocks import block_scan, each_block, each_in_block, split
+from .runtime.blocks import block_scan, each_block, each_in_block, lane, split
 from .runtime.language import (
+    WARP,
     atomic_add,
+    ballot,
     barrier,
     block_memory,
     block_size,
     device,
     kernel,
     load_four,
+    lowest_bit,
     steps,
     store_four,
     thread,
 )
 from .runtime.launcher import Launcher
+from .shortlist import Shortlist, make_shortlist
 from .sort import Ranking, sort_in_block
 
 _ROUND = 512  # candidates that are sorted and decoded at a time
@@ -80,7 +84,9 @@ def find_detections(launcher: Launcher, job: Job) -> Found:
         launcher.scratch((rows, 4), real),
         launcher.scratch((rows,), INT32),
     )
-    launcher.launch(_find_detections, job.images, job, find_peaks(launcher, job), room, found)
+    peaks = find_peaks(launcher, job)
+    shortlist = make_shortlist(launcher, job, peaks)
+    launcher.launch(_find_detections, job.images, job, peaks, shortlist, room, found)
     return found
 
 
@@ -153,6 +159,27 @@ def _select(
 
 
 @device
+def _take_listed(
+    job: Job, shortlist: Shortlist, image: int, start: int, room: _Room, keys: Array
+) -> tuple[int, int]:
+    """As `_select`, from the next _ROUND keys of the list."""
+    listed, count = shortlist.sizes[image, 0], 0
+    stop = min(start + _ROUND, listed)
+    for first in steps(start, stop, block_size()):
+        key = shortlist.keys[image, min(first + thread(), stop - 1)]
+        prior, column = prior_and_column(job, key)
+        seen = room.seen[image, quota_of(job, level_of(job, prior), column)]
+        is_open = first + thread() < stop and seen < job.selection.top_k
+        before, added = block_scan(1 if is_open else 0)
+        if is_open:
+            keys[count + before] = key
+        count += added
+    barrier()
+    is_last = stop == shortlist.sizes[image, 1]
+    return count, last_key(job) if is_last else shortlist.keys[image, stop - 1]
+
+
+@device
 def _suppresses(job: Job, better: Box, box: Box) -> bool:
     overlap = iou(better, area(better, NO_OFFSET), box, area(box, NO_OFFSET))
     return bool(overlap >= job.suppression.least_iou)
@@ -191,24 +218,37 @@ def _decode(job: Job, image: int, count: int, total: int, room: _Room, own: _Rou
 
 
 @device
+def _next_alive(rows: Array, start: int, count: int) -> int:
+    for first in steps(start, count, WARP):
+        alive = ballot(first + lane() < count and rows[first + lane()] == _ALIVE)
+        if alive:
+            return first + lowest_bit(alive)
+    return count
+
+
+@device
 def _suppress(
-    job: Job, image: int, count: int, total: int, room: _Room, own: _Round, found: Found
+    job: Job, image: int, count: int, before: int, room: _Room, own: _Round, found: Found
 ) -> int:
-    rule = job.suppression
-    for i in steps(0, count, 1):
-        if own.rows[i] == _ALIVE and total < rule.most:
-            box, group = load_four(own.compared, i), own.groups[i]
-            for later in steps(i + 1 + thread(), count, block_size()):
-                is_rival = own.rows[later] == _ALIVE and own.groups[later] == group
-                if is_rival and _suppresses(job, box, load_four(own.compared, later)):
-                    own.rows[later] = total if rule.weighted else _VOID
-            barrier()
-            if thread() == 0:
-                row = image * rule.most + total
-                own.rows[i], room.groups[row] = total, group
-                store_four(room.compared, row, box)
-                start_row(found, row, own.keys[i])
-            total += 1
+    """Returns how many rows the image has after this round."""
+    leaders, rule, total = block_memory(_ROUND, 1, np.int32), job.suppression, before
+    i = _next_alive(own.rows, 0, count)
+    while i < count and total < rule.most:
+        box, group = load_four(own.compared, i), own.groups[i]
+        barrier()
+        for later in steps(i + 1 + thread(), count, block_size()):
+            is_rival = own.rows[later] == _ALIVE and own.groups[later] == group
+            if is_rival and _suppresses(job, box, load_four(own.compared, later)):
+                own.rows[later] = total if rule.weighted else _VOID
+        if thread() == 0:
+            own.rows[i], leaders[total - before] = total, i
+        barrier()
+        total, i = total + 1, _next_alive(own.rows, i + 1, count)
+    for nth in each_in_block(total - before):
+        i, row = leaders[nth], image * rule.most + before + nth
+        room.groups[row] = own.groups[i]
+        store_four(room.compared, row, load_four(own.compared, i))
+        start_row(found, row, own.keys[i])
     barrier()
     return total
 
@@ -228,7 +268,9 @@ def _add_members(job: Job, image: int, count: int, room: _Room, own: _Round, fou
 
 
 @kernel(_ROUND)
-def _find_detections(job: Job, peaks: Peaks, room: _Room, found: Found) -> None:
+def _find_detections(
+    job: Job, peaks: Peaks, shortlist: Shortlist, room: _Room, found: Found
+) -> None:
     own = _Round(
         block_memory(_POOL, 1, np.int64),
         block_memory(_ROUND, 4, np.float32),
@@ -236,12 +278,19 @@ def _find_detections(job: Job, peaks: Peaks, room: _Room, found: Found) -> None:
         block_memory(_ROUND, 1, np.int32),
     )
     for image in each_block(job.images):
-        total, after = 0, BEFORE_ALL
+        total, after, start = 0, BEFORE_ALL, 0
+        listed = shortlist.sizes[image, 0] if len(shortlist.sizes) else 0
         while after > last_key(job) and (total < job.suppression.most or job.suppression.weighted):
-            # The peaks alone give a floor that spares reading most priors' other classes.
-            count, floor = 0, last_key(job)
-            for attempt in steps(0, 2 if job.selection.multi_label else 1, 1):
-                count, floor = _select(job, peaks, image, after, floor, attempt > 0, room, own.keys)
+            if start < listed:
+                count, floor = _take_listed(job, shortlist, image, start, room, own.keys)
+                start += _ROUND
+            else:
+                # The peaks alone give a floor that spares reading most priors' other classes.
+                count, floor = 0, last_key(job)
+                for turn in steps(0, 2 if job.selection.multi_label else 1, 1):
+                    count, floor = _select(
+                        job, peaks, image, after, floor, turn > 0, room, own.keys
+                    )
             _decode(job, image, count, total, room, own)
             total, after = _suppress(job, image, count, total, room, own, found), floor
             _add_members(job, image, count, room, own, found)

@@ -27,7 +27,7 @@ _BINS = 1024
 _SLICE = 8192  # scores that a block reads
 _LIST = 1024  # candidates that a class has room for
 _SURPLUS = 4  # candidates above the cut, for each detection wanted
-_ONE_BITS = int(np.float32(1).view(np.int32))
+ONE_BITS = int(np.float32(1).view(np.int32))
 
 
 class Candidates(NamedTuple):
@@ -43,12 +43,16 @@ class Candidates(NamedTuple):
     lists: Array  # (tasks, room) priors
 
 
+def bin_shift(least_score: Real, bins: int) -> tuple[int, int]:
+    """Bins run from the threshold to 1, evenly in a float's bits: its bits, and a bin's width."""
+    least_bits = int(np.float32(min(max(least_score, 2**-20), 1)).view(np.int32))
+    return least_bits, ((ONE_BITS - least_bits) // bins).bit_length()
+
+
 def new_candidates(
     launcher: Launcher, job: Detecting, images: int, priors: int, most: int
 ) -> Candidates:
-    # The bins run from the threshold to 1, evenly in a float's bits.
-    least_bits = int(np.float32(min(max(job.least_score, 2**-20), 1)).view(np.int32))
-    shift = ((_ONE_BITS - least_bits) // _BINS).bit_length()
+    least_bits, shift = bin_shift(job.least_score, _BINS)
     tasks, room = images * job.classes, min(priors, _LIST)
     slices = blocks_for(priors * job.classes, _SLICE)
     histograms = launcher.zeros((images, _BINS), INT64)

@@ -59,7 +59,7 @@ def _inference(place: Place, boxes: Array) -> None:
 
 
 def _postprocessing(place: Place, boxes: Array) -> None:
-    Postprocessor("yolov8", 32)(place.result(np.zeros((1, 5, 21), boxes.dtype)))
+    Postprocessor("yolov8", 32, multi_label=True)(place.result(np.zeros((1, 5, 21), boxes.dtype)))
     soft_nms(place.result(boxes), place.result(boxes[:, 0]))
 
 

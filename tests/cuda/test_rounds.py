@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior.cuda import detection, rules, screening, search, sort, suppression
+from fastprior.cuda import (
+    detection,
+    postprocessor,
+    rules,
+    screening,
+    search,
+    shortlist,
+    sort,
+    suppression,
+)
 from fastprior.cuda.runtime.language import SIMULATED
 
 from .. import oracles, samples
@@ -16,6 +25,8 @@ SMALL = {
     screening: {"_LIST": 6, "_SLICE": 16, "_BINS": 16},
     detection: {"_ROUND": 4},
     search: {"_TWIGS": 2, "_TILES": 32},
+    shortlist: {"_ROOM": 20, "_BINS": 16, "_CLASSES": 7},
+    postprocessor: {"_ROUND": 8, "_POOL": 32},
     rules: {"_STAGE": 4},
 }
 
@@ -63,6 +74,25 @@ def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most
         assert (image.labels.tolist(), image.prior.tolist()) == oracles.detect(
             boxes, own, **options
         )
+
+
+@pytest.mark.parametrize("scope", ["image", "level", "class"])
+def test_a_postprocessor_whose_shortlist_is_whole_or_runs_out_or_stays_empty(device, scope):
+    """The images have few candidates, too many, too many that tie for the best, and none."""
+    side, top_k = (32, 25) if SIMULATED else (160, 9000)
+    top_k //= {"image": 1, "level": 3, "class": 20}[scope]
+    settings = {"multi_label": True, "iou_threshold": 0.1, "top_k": top_k, "top_k_of": scope}
+    post, random = fastprior.Postprocessor("yolov8", side, **settings), np.random.default_rng(0)
+    output = random.random((4, 24, len(post.priors)), "float32")
+    output[:, :4] = 50 + 40 * output[:, :4] ** 9
+    output[0, 4:] *= output[0, 4:] > 0.97
+    output[1, 4:] = 0.3 + output[1, 4:] / 2
+    output[2, 4:] = np.where(output[2, 4:] > 0.1, 0.9, 0.5)
+    output[3, 4:] = 0
+    found, expected = device.fetch(post(device.put(output))), post(output)
+    assert (expected.counts > 0).tolist() == [True, True, True, False]
+    for name, part in vars(expected).items():
+        assert_same_bits(getattr(found, name), part)
 
 
 @pytest.mark.parametrize("rule", ["ssd", "retinanet", "caffe"])

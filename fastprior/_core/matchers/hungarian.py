@@ -101,17 +101,6 @@ def quality(predicted: Box, box: Box, box_format: int) -> Real:
 
 
 @shared
-def list_sound(sound: Array, base: int, queries: int) -> int:
-    """Turn a flag for each query into the list of those flagged, and return its length."""
-    count = 0
-    for query in range(queries):
-        if sound[base + query]:
-            sound[base + count] = query
-            count += 1
-    return count
-
-
-@shared
 def problem_of(costs: Array, start: int, width: int, boxes: int, queries: int) -> Problem:
     """`costs` has `width` entries for each box, of which `queries` take part."""
     row_step, column_step, columns = (width, 1, queries) if boxes < queries else (1, width, boxes)

@@ -113,9 +113,20 @@ def _fill_costs(job: Job, truth: Truth, rule: Hungarian, image: int, room: Room)
 
 
 @helper
+def _list_sound(sound: Array) -> int:
+    """Turn a flag for each query into the list of those flagged, and return its length."""
+    count = 0
+    for query in range(len(sound)):
+        if sound[query]:
+            sound[count] = query
+            count += 1
+    return count
+
+
+@helper
 def _solve(job: Job, truth: Truth, image: int, room: Room, paths: Paths) -> None:
     start, width = truth.starts[image], job.width
-    boxes, queries = truth.stops[image] - start, rules.list_sound(room.sound, 0, width)
+    boxes, queries = truth.stops[image] - start, _list_sound(room.sound)
     by_box = boxes < queries
     problem = rules.problem_of(room.costs, 0, width, boxes, queries)
     for index in range(max(boxes, width)):

@@ -12,8 +12,8 @@ from ..._core.matchers.records import Job, Truth
 from ..._core.matchers.writing import put_match
 from ..._core.records import BACKGROUND, FLOAT32, FLOAT64, INT32, NONE, Array
 from ..._core.tables import box_in, real_in
-from ..runtime.blocks import block_best, each_block, each_in_block, each_in_grid, split
-from ..runtime.language import barrier, block_memory, block_size, device, int64, kernel, thread
+from ..runtime.blocks import block_best, block_scan, each_block, each_in_block, each_in_grid, split
+from ..runtime.language import barrier, block_size, device, int64, kernel, steps, thread
 from ..runtime.launcher import Launcher, blocks_for
 from .teams import TEAM_THREADS
 
@@ -78,22 +78,34 @@ def _add_row(problem: rules.Problem, paths: Paths, new_row: int) -> None:
 
 
 @device
+def _list_sound(sound: Array, base: int, queries: int) -> int:
+    """Turn a flag for each query into the list of those flagged, and return its length."""
+    count = 0
+    for first in steps(0, queries, block_size()):
+        query = first + thread()
+        is_sound = query < queries and sound[base + query] != 0
+        before, added = block_scan(1 if is_sound else 0)
+        if is_sound:
+            sound[base + count + before] = query
+        count += added
+    return count
+
+
+@device
 def _from(state: Paths, base: int) -> Paths:
     return Paths(state[0], state[1], state[2], state[3], state[4], state[5], state[6], base)
 
 
 @kernel(TEAM_THREADS)
 def _solve(job: Job, truth: Truth, costs: Array, sound: Array, state: Paths) -> None:
-    counted, width = block_memory(1, 1, np.int64), job.width
+    width = job.width
     for image in each_block(job.images):
         start, first = truth.starts[image], image * width
         boxes, paths = truth.stops[image] - start, _from(state, first + start)
-        if thread() == 0:
-            counted[0] = rules.list_sound(sound, first, width)
+        queries = _list_sound(sound, first, width)
         for index in each_in_block(max(boxes, width)):
             rules.reset(paths, index)
         barrier()
-        queries = counted[0]
         by_box, problem = (
             boxes < queries,
             rules.problem_of(costs, start * width, width, boxes, queries),
