@@ -25,7 +25,7 @@ SMALL = {
     screening: {"_LIST": 6, "_SLICE": 16, "_BINS": 16},
     detection: {"_ROUND": 4},
     search: {"_TWIGS": 2, "_TILES": 32},
-    shortlist: {"_ROOM": 20, "_BINS": 16, "_CLASSES": 7},
+    shortlist: {"_ROOM": 20, "_BINS": 16, "_CLASSES": 3},
     postprocessor: {"_ROUND": 8, "_POOL": 32},
     rules: {"_STAGE": 4},
 }
@@ -79,17 +79,19 @@ def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most
 @pytest.mark.parametrize("scope", ["image", "level", "class"])
 def test_a_postprocessor_whose_shortlist_is_whole_or_runs_out_or_stays_empty(device, scope):
     """The images have few candidates, too many, too many that tie for the best, and none."""
-    side, top_k = (32, 25) if SIMULATED else (160, 9000)
-    top_k //= {"image": 1, "level": 3, "class": 20}[scope]
+    side, classes, top_k = (32, 4, 78) if SIMULATED else (160, 20, 9900)
+    top_k //= {"image": 1, "level": 3, "class": classes}[scope]
     settings = {"multi_label": True, "iou_threshold": 0.1, "top_k": top_k, "top_k_of": scope}
     post, random = fastprior.Postprocessor("yolov8", side, **settings), np.random.default_rng(0)
-    output = random.random((4, 24, len(post.priors)), "float32")
+    output = random.random((4, 4 + classes, len(post.priors)), "float32")
     output[:, :4] = 50 + 40 * output[:, :4] ** 9
-    output[0, 4:] *= output[0, 4:] > 0.97
-    output[1, 4:] = 0.3 + output[1, 4:] / 2
+    output[0, 4:] *= output[0, 4:] > 0.9
+    output[1, 4:] = 0.3 + output[1, 4:] ** 9 / 2
     output[2, 4:] = np.where(output[2, 4:] > 0.1, 0.9, 0.5)
     output[3, 4:] = 0
+    output[1:3, :5, -1] = 300, 300, 9, 9, 0.30001  # A lone box that no list has room for.
     found, expected = device.fetch(post(device.put(output))), post(output)
+    assert len(post.priors) - 1 in expected[1].prior
     assert (expected.counts > 0).tolist() == [True, True, True, False]
     for name, part in vars(expected).items():
         assert_same_bits(getattr(found, name), part)
