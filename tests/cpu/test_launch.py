@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 import pytest
+from numba import prange
 
 import fastprior
 from fastprior.cpu.runtime.launch import Kernel
@@ -20,7 +21,7 @@ from ..processes import ROOT, run, run_script
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
-# Large enough for the parallel twin, and quick to compile.
+# Large enough for threads, and quick to compile.
 JOB = """
         import numpy as np, fastprior
         boxes = np.random.default_rng(0).random((50_000, 4)).cumsum(axis=1)
@@ -52,7 +53,7 @@ def test_children_work_after_the_parent_used_threads(tmp_path, layer):
         from concurrent.futures import ProcessPoolExecutor
         if __name__ == "__main__":
             assert job()
-            numba.threading_layer()  # raises unless the parallel twin ran
+            numba.threading_layer()  # raises unless threads ran
             if os.fork() == 0:
                 os._exit(0 if job() else 1)
             assert os.wait()[1] == 0
@@ -77,12 +78,52 @@ def test_eight_threads_share_an_assigner(tmp_path, layer):
     assert run_script(tmp_path, script, **layer) == "1"
 
 
-def test_one_thread_never_runs_a_parallel_twin(tmp_path):
+def test_one_compilation_serves_any_number_of_threads(tmp_path, layer):
+    """Each index is visited once, and every thread has some."""
     script = """
-        from fastprior.cpu.boxes import _box_area
-        print(job(), list(_box_area._twins))
+        import gc, numba, numpy as np
+        from numba import prange
+        from numba.core import event
+        from fastprior.cpu.runtime.launch import Kernel
+        @Kernel
+        def visit(tasks, nested, ids):
+            step = 2
+            for i in prange(len(ids)):
+                nested[0][0][i] += step
+                ids[i] = numba.get_thread_id()
+        def threads_seen(count, work):
+            visits, ids = np.zeros((2, count), int)
+            visit(((visits, 1.5),), ids, work=work)
+            assert (visits == 2).all()
+            return len(set(ids))
+        seen = [threads_seen(9, 0)]
+        with event.install_recorder("numba:compile") as compiled:
+            for threads, count in [(1, 9), (2, 9), (3, 100), (3, 1), (3, 0)]:
+                numba.set_num_threads(threads)
+                seen.append(threads_seen(count, 10**6))
+        print(seen, len(compiled.buffer), gc.isenabled())
     """
-    assert run_script(tmp_path, JOB + script, NUMBA_NUM_THREADS="1") == "True [False]"
+    printed = run_script(tmp_path, script, **layer | {"NUMBA_NUM_THREADS": "3"})
+    if layer["NUMBA_THREADING_LAYER"] == "tbb":  # Its threads steal work, or come too late.
+        assert printed.endswith("1, 0] 0 True")
+    else:
+        assert printed == "[1, 1, 2, 3, 1, 0] 0 True"
+
+
+@Kernel
+def _allocate(tasks, size, out):
+    for i in prange(len(out)):
+        room = np.empty(size, np.uint8)
+        out[i] = room.ctypes.data != 0
+
+
+@pytest.mark.parametrize("work", [0, 10**6])
+def test_a_thread_without_memory_raises(work):
+    out = np.zeros(4, bool)
+    with pytest.raises(MemoryError):
+        _allocate(2**60, out, work=work)
+    _allocate(8, out, work=work)
+    assert out.all()
 
 
 @posix

@@ -5,9 +5,9 @@ from typing import Any, cast
 import numba
 
 from ..._core.arithmetic import Function
-from .twins import LEAN_OPTIONS
+from . import twins
 
-HELPER_OPTIONS = {"error_model": "numpy", "forceinline": True, **LEAN_OPTIONS}
+HELPER_OPTIONS = twins.HELPER_OPTIONS
 
 
 def helper(function: Function) -> Function:
@@ -16,20 +16,17 @@ def helper(function: Function) -> Function:
     One that returns an array may be called by helpers alone: a kernel would release a
     reference that the helper never took.
     """
-    return cast(Function, numba.njit(function, **HELPER_OPTIONS))
+    return cast(Function, twins.new_inner(function, HELPER_OPTIONS))
 
 
 def allocator(function: Function) -> Function:
     """A function that makes a kernel's scratch arrays."""
-    return cast(Function, numba.njit(function))
+    return cast(Function, twins.new_inner(function, twins.ALLOCATOR_OPTIONS))
 
 
 @helper
 def signed(index: int) -> int:
-    """prange's index is unsigned, and with a signed integer it would make a float.
-
-    A variable that starts from a bare constant makes each helper that gets it compile twice.
-    """
+    """prange's index is unsigned, and with a signed integer it would make a float."""
     return int(numba.int64(index))
 
 

@@ -10,18 +10,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import (
-    intrinsic,
-    lower_builtin,
-    models,
-    overload,
-    register_model,
-    type_callable,
-)
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ..._core import arithmetic
 from ..._core.records import FIELDS, LANES
-from .helpers import HELPER_OPTIONS
+from .helpers import helper
+from .twins import teach
 
 Build = Callable[[Any, Any, Any], Any]
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
@@ -81,9 +75,7 @@ def _define_primitive(function: Callable[..., Any], build: Build) -> None:
     def instruction(context: Any, a: Any, b: Any) -> Any:
         return _common_type(a, b)(a, b), _elementwise(build)
 
-    overload(function, target="cpu", jit_options=HELPER_OPTIONS)(
-        lambda a, b: lambda a, b: instruction(a, b)
-    )
+    teach(function, lambda a, b: instruction(a, b), instruction)
 
 
 def _select(comparison: str) -> Build:
@@ -98,11 +90,7 @@ _define_primitive(arithmetic.greater, _select(">"))
 _define_primitive(arithmetic.lesser, _select("<"))
 _define_primitive(arithmetic.quick_max, _select(">"))
 _define_primitive(arithmetic.quick_min, _select("<"))
-arithmetic.for_each_shared(
-    lambda shared: arithmetic.register(
-        overload, shared, shared, target="cpu", jit_options=HELPER_OPTIONS
-    )
-)
+arithmetic.for_each_shared(lambda shared: teach(shared, shared, helper(shared)))
 
 
 def lanes_pointer(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:

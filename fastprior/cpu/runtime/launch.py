@@ -1,8 +1,7 @@
 """The one launcher of CPU kernels: safe under fork and threads.
 
 OpenMP kills a forked child that launches after its parent did, and Numba's workqueue aborts
-when two threads launch at once. So a kernel has a serial and a parallel twin, and the parallel
-one runs only where neither can happen.
+when two threads launch at once. So a kernel uses Numba's threads only where neither can happen.
 """
 
 import contextlib
@@ -17,7 +16,7 @@ from typing import Any, cast
 import numba
 
 from ..._core.records import Array
-from .twins import compiler_lock, new_twin
+from .twins import compiler_lock, new_twins, start_threads
 
 # `work` counts output values, or their equivalent in time. Below this, threads cost more
 # than they save.
@@ -50,7 +49,7 @@ def _start_pool() -> None:
     torch = sys.modules.get("torch")
     torch_threads = torch.get_num_threads() if torch else None
     start_method = multiprocessing.get_start_method(allow_none=True)
-    numba.get_num_threads()
+    start_threads()
     if start_method is None:
         multiprocessing.set_start_method(None, force=True)
     if torch and torch.get_num_threads() != torch_threads:
@@ -89,7 +88,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = cast(FunctionType, function)
-        self._twins: dict[bool, Any] = {}
+        self._twins: tuple[Any, ...] = ()
         self._entries: dict[tuple[bool, Hashable], Any] = {}
 
     def __call__(self, *args: Any, work: int | None = None, types: Hashable = None) -> Any:
@@ -119,9 +118,9 @@ class Kernel:
         return self._entries[key]
 
     def _twin(self, parallel: bool) -> Any:
-        if parallel not in self._twins:
-            with compiler_lock:  # Threads that arrive together get one twin, and compile once.
-                self._twins.setdefault(parallel, new_twin(self._function, parallel))
+        if not self._twins:
+            with compiler_lock:  # Threads that arrive together get the same ones, and compile once.
+                self._twins = self._twins or new_twins(self._function)
         return self._twins[parallel]
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
-from ..._core import arithmetic, tables
+from ..._core import tables
 from ..._core.records import LANES
-from .helpers import HELPER_OPTIONS
 from .lanes import Lanes
+from .twins import teach
 
 _FLOATS, _WORDS, _HALVES = (
     ir.VectorType(element, LANES) for element in (ir.FloatType(), ir.IntType(32), ir.IntType(16))
@@ -33,8 +33,7 @@ def _define_load(function: Callable[[int, int], Any], dtype: str) -> None:
 
         return element(types.int64, types.int64), lower
 
-    options = {"target": "cpu", "jit_options": HELPER_OPTIONS}
-    arithmetic.register(overload, function, lambda at, by: instruction(at, by), **options)
+    teach(function, lambda at, by: instruction(at, by), instruction)
 
 
 for _load_and_type in tables.LOADS.items():

@@ -1,4 +1,8 @@
-"""Compiles a kernel's serial or parallel twin, through Numba's disk cache."""
+"""Compiles a kernel, through Numba's disk cache.
+
+One compilation serves any number of threads (see loops.py). With Numba's public names alone, it
+takes a serial and a parallel twin.
+"""
 
 import functools
 import hashlib
@@ -8,26 +12,55 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from numba.extending import overload
+
+from ..._core import arithmetic
 
 try:
     from . import private_numba
 except (ImportError, AttributeError):  # A newer Numba has moved something.
-    HAS_PRIVATE_NUMBA, LEAN_OPTIONS, compiler_lock = False, {}, threading.RLock()
+    HAS_PRIVATE_NUMBA, compiler_lock = False, threading.RLock()
 else:
-    HAS_PRIVATE_NUMBA = True
-    LEAN_OPTIONS, compiler_lock = private_numba.LEAN_OPTIONS, private_numba.compiler_lock
+    HAS_PRIVATE_NUMBA, compiler_lock = True, private_numba.compiler_lock
+
+ALLOCATOR_OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+HELPER_OPTIONS = {**ALLOCATOR_OPTIONS, "forceinline": True}
+if HAS_PRIVATE_NUMBA:
+    ALLOCATOR_OPTIONS |= private_numba.INNER_OPTIONS
+    HELPER_OPTIONS |= private_numba.INNER_OPTIONS | private_numba.UNCOUNTED
 
 # Only prange: Numba would also turn every array expression into a launch.
 _NOT_PARALLEL = ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil")
 
 
-def new_twin(function: FunctionType, parallel: bool) -> Any:
-    """Call it, or have its `compile` give the code for one signature."""
-    if not HAS_PRIVATE_NUMBA:
-        return _PublicTwin(function, parallel)
-    dispatcher = _jit(_named(function, parallel), parallel)
-    private_numba.cache_by_signature(dispatcher, functools.partial(_named, function, parallel))
+def new_inner(function: Any, options: dict[str, Any]) -> Any:
+    """A function that only kernels call, and that is compiled as part of each."""
+    dispatcher = numba.njit(function, **options)
+    if HAS_PRIVATE_NUMBA:
+        private_numba.ignore_literals(dispatcher)
     return dispatcher
+
+
+def teach(function: Any, body: Any, stand_in: Any) -> None:
+    """Make kernels run `body` where they call `function`. `stand_in` does the same, compiled."""
+    arithmetic.register(overload, function, body, target="cpu", jit_options=HELPER_OPTIONS)
+    if HAS_PRIVATE_NUMBA:
+        private_numba.STAND_INS[id(function)] = stand_in
+
+
+def new_twins(function: FunctionType) -> tuple[Any, Any]:
+    """The serial and the parallel one. Call it, or have its `compile` give one signature's code."""
+    if not HAS_PRIVATE_NUMBA:
+        return _PublicTwin(function, False), _PublicTwin(function, True)
+    both = _jit(_named(function, None), False, **private_numba.KERNEL_OPTIONS)
+    private_numba.cache_by_signature(both, functools.partial(_named, function, None))
+    return both, both
+
+
+def start_threads() -> None:
+    numba.get_num_threads()
+    if HAS_PRIVATE_NUMBA:
+        private_numba.connect_pool()
 
 
 class _PublicTwin:
@@ -58,7 +91,7 @@ def _jit(function: FunctionType, parallel: bool, *signatures: Any, **options: An
     return jit(function)
 
 
-def _named(function: FunctionType, parallel: bool, signature: Any = None) -> FunctionType:
+def _named(function: FunctionType, parallel: bool | None, signature: Any = None) -> FunctionType:
     """A copy with a name of its own.
 
     The cache's key ignores `parallel`, and processes that save different signatures under one
