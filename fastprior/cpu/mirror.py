@@ -73,6 +73,7 @@ def _repeat(tasks: int, variances: Array, out: Array) -> None:
 @Kernel
 def _box_iou(tasks: int, boxes1: Array, boxes2: Array, out: Array) -> None:
     for row in prange(len(boxes1)):
+        a = box_at(boxes1, row)
         for column in range(len(boxes2)):
-            a, b = box_at(boxes1, row), box_at(boxes2, column)
+            b = box_at(boxes2, column)
             out[row, column] = iou(a, area(a, NO_OFFSET), b, area(b, NO_OFFSET))

@@ -74,24 +74,30 @@ class _CallStandIns(compiler_machinery.FunctionPass):
 
 
 class _KernelLibrary(codegen.JITCodeLibrary):
-    def _optimize_functions(self, module: Any) -> None:
-        """The passes over the finished module do this work again."""
-        module.data_layout = self._codegen._data_layout
+    if hasattr(codegen.CPUCodegen, "_pass_builder"):  # from Numba 0.62 on
 
-    def _optimize_final_module(self) -> None:
-        """Without Numba's first round, which is there to prune reference counts in inner loops."""
-        passes = self._codegen._module_pass_manager()
-        passes, *builder = passes if isinstance(passes, tuple) else (passes,)  # before Numba 0.62
-        passes.run(self._final_module, *builder)
+        def _optimize_functions(self, module: Any) -> None:
+            """Lightly, but some loops vectorise only if they were simplified before inlining."""
+            module.data_layout = self._codegen._data_layout
+            for function in module.functions:
+                if not function.is_declaration:
+                    passes, builder = self._codegen._function_pass_manager(opt=1)
+                    passes.run(function, builder)
+
+        def _optimize_final_module(self) -> None:
+            """Without Numba's first round, which prunes reference counts that helpers lack."""
+            passes, builder = self._codegen._module_pass_manager()
+            passes.run(self._final_module, builder)
 
 
 class _InnerLibrary(_KernelLibrary):
-    """Code that only kernels call, which is left as it was lowered until one takes it in.
+    """Code that only kernels call, which waits for one to take it in.
 
-    Numba would optimise it and make machine code, then do both again for each caller above it.
+    Numba would optimise it fully and make machine code, then do both again in each caller.
     """
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
+    _shared_module: Any
 
     def finalize(self) -> None:
         self._finalized = True
