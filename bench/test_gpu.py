@@ -12,25 +12,31 @@ import fastprior
 from . import originals, scenes
 from .heads import synthetic_outputs
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*"),
-]
-SIDE, PHOTO = (640, 640), (480, 640)
+pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+PHOTO = (480, 640)
 VALIDATION = {"score_threshold": 0.001, "multi_label": True}
+
+
+@pytest.fixture
+def side(size):
+    """Without a GPU these run on the CPU's tensors, but only to see that they work."""
+    if DEVICE == "cpu" and size(True, False):
+        pytest.skip("needs a GPU")
+    return (size(640, 128),) * 2
 
 
 def finished(call):
     def wait_for_it():
         result = call()
-        torch.cuda.synchronize()
+        torch.get_device_module(DEVICE).synchronize()
         return result
 
     return wait_for_it
 
 
 def on_gpu(array):
-    return torch.tensor(array).cuda()
+    return torch.tensor(array).to(DEVICE)
 
 
 def equal_to(expected):
@@ -45,7 +51,7 @@ def equal_to(expected):
 def compare_assigners(measure, title, case, who):
     expected = case.run()
     if who == "original":
-        with torch.device("cuda"):
+        with torch.device(DEVICE):
             peer = originals.original(case)
         with originals.stable_topk():
             turned = (peer.read(peer.call())[0] != expected.matched).sum()
@@ -54,7 +60,7 @@ def compare_assigners(measure, title, case, who):
         return measure(title, peer.library, finished(peer.call))
     # Ultralytics takes padded boxes, and the others a tensor for each image.
     if case.name in ("task-aligned", "end-to-end"):
-        labels, boxes, mask = (part.cuda() for part in originals.padded(case))
+        labels, boxes, mask = (part.to(DEVICE) for part in originals.padded(case))
         batch = boxes, labels[..., 0], mask[..., 0].bool()
     else:
         batch = [list(map(on_gpu, parts)) for parts in (case.boxes, case.labels)]
@@ -65,27 +71,27 @@ def compare_assigners(measure, title, case, who):
 
 @pytest.mark.parametrize("who", ["fastprior", "original"])
 @pytest.mark.parametrize("name", scenes.STOCK)
-def test_a_batch(measure, annotations, name, who):
-    case = scenes.case(name, *scenes.letterboxed(annotations, SIDE), SIDE)
+def test_a_batch(measure, annotations, side, size, name, who):
+    case = scenes.case(name, *scenes.letterboxed(annotations, side, images=size(16, 2)), side)
     compare_assigners(measure, f"GPU: {name} x {len(case.boxes)}", case, who)
 
 
 @pytest.mark.parametrize("who", ["fastprior", "original"])
 @pytest.mark.parametrize("name", ["task-aligned", "simota", "atss", "max-iou"])
-def test_a_crowd(measure, name, who):
-    case = scenes.case(name, *scenes.crowd(1000, np.array(SIDE)), SIDE)
+def test_a_crowd(measure, side, size, name, who):
+    case = scenes.case(name, *scenes.crowd(size(1000, 20), np.array(side)), side)
     compare_assigners(measure, f"GPU: {name}, one image of 1,000 boxes", case, who)
 
 
 @pytest.mark.parametrize("who", ["fastprior", "Ultralytics"])
 @pytest.mark.parametrize("images", [1, 32])
 @pytest.mark.parametrize("settings", [{}, VALIDATION], ids=["defaults", "validation"])
-def test_yolov8(measure, settings, images, who):
+def test_yolov8(measure, side, settings, images, who):
     import torchvision  # noqa: F401  Ultralytics then takes its NMS, which is the quicker.
     from ultralytics.utils.nms import non_max_suppression
     from ultralytics.utils.ops import scale_boxes
 
-    post = fastprior.Postprocessor("yolov8", SIDE, **settings)
+    post = fastprior.Postprocessor("yolov8", side, **settings)
     (output,) = synthetic_outputs(post, images=images)
     expected, given = post(output, PHOTO), on_gpu(output)
     title = f"GPU: yolov8 x {images}{' for validation' if settings else ''}"
@@ -97,7 +103,7 @@ def test_yolov8(measure, settings, images, who):
         limits = settings.get("score_threshold", 0.25), 0.7
         found = non_max_suppression(work, *limits, multi_label=bool(settings), max_time_img=100)
         for rows in found:
-            rows[:, :4] = scale_boxes(SIDE, rows[:, :4], PHOTO)
+            rows[:, :4] = scale_boxes(side, rows[:, :4], PHOTO)
         return found
 
     def check(found):
