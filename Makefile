@@ -37,13 +37,15 @@ clean:
 	touch $@
 
 # An environment of its own: PyTorch and DALI take 6 GB and pin their own CUDA libraries.
-.venv-peers/.installed: pyproject.toml
+.venv-peers/.installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -e '.[peers]'
 	@# The tests run a few definitions of each, which need none of their requirements.
 	.venv-peers/bin/pip install -q --no-deps effdet==0.4.1 insightface==2.1 pixeltable-yolox==0.4.3 yolov5==7.0.14
 	@# Its own pin would take Numba back several releases.
 	.venv-peers/bin/pip install -q --no-deps lsnms==0.5.0
+	@# Its requirements include openvino-telemetry, and without that it sends nothing.
+	.venv-peers/bin/pip install -q --no-deps openvino==2026.5.1
 	@# Theirs would add a second OpenCV.
 	.venv-peers/bin/pip install -q --no-deps ultralytics==8.4.190 mmdet==3.3.0 mmengine==0.10.7 mmcv-lite==2.1.0
 	touch $@
