@@ -3,9 +3,9 @@
 import numpy as np
 
 from .._core.geometry import NO_OFFSET, area, iou, iou_bound
-from .._core.records import AREA, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
+from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
 from .runtime.helpers import helper
-from .runtime.lanes import load
+from .runtime.lanes import load, store_flat
 
 
 @helper
@@ -48,6 +48,25 @@ def put_lane(blocks: Array, slot: int, box: Box, box_area: Real) -> None:
     blocks[block, X1, lane], blocks[block, Y1, lane] = box[0], box[1]
     blocks[block, X2, lane], blocks[block, Y2, lane] = box[2], box[3]
     blocks[block, AREA, lane] = box_area
+
+
+@helper
+def get_lane(blocks: Array, slot: int) -> tuple[Box, Real]:
+    """What `put_lane` stored."""
+    block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
+    x1, y1 = blocks[block, X1, lane], blocks[block, Y1, lane]
+    return (x1, y1, blocks[block, X2, lane], blocks[block, Y2, lane]), blocks[block, AREA, lane]
+
+
+@helper
+def put_block(blocks: Array, block: int, boxes: Box) -> None:
+    """Store a vector of boxes for `tile_ious`."""
+    first = block * FIELDS * LANES
+    store_flat(blocks, first + X1 * LANES, boxes[0])
+    store_flat(blocks, first + Y1 * LANES, boxes[1])
+    store_flat(blocks, first + X2 * LANES, boxes[2])
+    store_flat(blocks, first + Y2 * LANES, boxes[3])
+    store_flat(blocks, first + AREA * LANES, area(boxes, NO_OFFSET))
 
 
 @helper

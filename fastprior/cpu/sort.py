@@ -1,15 +1,22 @@
-"""A stable sort by integer keys. For a few thousand it is several times quicker than comparing."""
+"""A stable sort by integer keys. For a few thousand it is several times quicker than comparing.
 
-from typing import NamedTuple
+Two counting passes order the items by the leading bits in which their keys differ. The few runs
+that those bits leave equal are then sorted in the same way, or if short by insertion.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.records import Array, Real
-from .runtime.bits import float_bits, lowest_bit
-from .runtime.helpers import allocator, helper, signed, unsigned
+from .._core.records import NONE, Array, Real
+from .runtime.bits import float_bits
+from .runtime.helpers import allocator, helper, unsigned
+from .runtime.launch import Kernel
+from .runtime.masks import bit_length
 
-BUCKETS = 1 << 11
-_FEW, _FEW_BUCKETS = 192, 128
+_DIGIT_BITS = 11
+_SHORT = 12
+_ITEM = (1 << 32) - 1
 
 
 class Sorter(NamedTuple):
@@ -17,15 +24,34 @@ class Sorter(NamedTuple):
 
     keys: Array
     items: Array
+    words: Array  # two digits above an item
     spare: Array
     buckets: Array
 
 
 @allocator
 def new_sorter(count: int) -> Sorter:
-    items, spare = np.empty(count, np.int32), np.empty(count, np.int32)
-    buckets = np.empty(BUCKETS if count > _FEW else _FEW_BUCKETS, np.int32)
-    return Sorter(np.empty(count, np.int64), items, spare, buckets)
+    # One block: malloc would hand several smaller ones back to the system after each call.
+    room = np.empty(3 * count, np.int64)
+    keys, words, spare = room[:count], room[count : 2 * count], room[2 * count :]
+    buckets = np.empty(min(2 * count, 1 << _DIGIT_BITS), np.int32)
+    return Sorter(keys, np.empty(count, np.int32), words, spare, buckets)
+
+
+def sorted_rows(rows: Array, keys: Array) -> Array:
+    """The rows, in the order of keys[row]."""
+    return _sorted_rows(rows, keys)
+
+
+@Kernel
+def _sorted_rows(tasks: int, rows: Array, keys: Array) -> Array:
+    sorter = new_sorter(len(rows))
+    for i in range(len(rows)):
+        sorter.items[i], sorter.keys[i] = i, keys[unsigned(rows[i])]
+    sort_items(sorter, len(rows))
+    for i in range(len(rows)):
+        sorter.keys[i] = rows[unsigned(sorter.items[i])]
+    return sorter.keys
 
 
 @helper
@@ -37,69 +63,63 @@ def descending_key(score: Real) -> int:
 
 @helper
 def sort_items(sorter: Sorter, count: int) -> None:
-    keys, items = sorter.keys, sorter.items
-    lowest, varying = keys[items[0]] if count else signed(0), signed(0)
-    for i in range(count):
-        lowest = min(lowest, keys[unsigned(items[i])])
-    for i in range(count):
-        varying |= keys[unsigned(items[i])] - lowest
-    if count <= _FEW:
-        _sort_by_top_digit(sorter, count, lowest, varying)
-    else:
-        _sort_by_all_digits(sorter, count, lowest, varying)
+    keys, items, words, spare, _ = sorter
+    # A run that waits its turn holds its end, and the start of the next, in its part of `spare`.
+    first, last, waiting = 0, count, NONE
+    while True:
+        if last - first <= _SHORT:
+            for i in range(first + 1, last):
+                item, place = items[unsigned(i)], i
+                key = keys[unsigned(item)]
+                while place > first and keys[unsigned(items[unsigned(place - 1)])] > key:
+                    items[unsigned(place)] = items[unsigned(place - 1)]
+                    place -= 1
+                items[unsigned(place)] = item
+        elif _sort_by_leading_bits(sorter, np.uint64(first), np.uint64(last)):
+            for i in range(first + 1, last + 1):
+                if i == last or words[unsigned(i)] ^ words[unsigned(first)] > _ITEM:
+                    if i > first + 1:
+                        spare[unsigned(first)], spare[unsigned(first + 1)] = i, waiting
+                        waiting = first
+                    first = i
+        if waiting == NONE:
+            return
+        first, last, waiting = waiting, spare[unsigned(waiting)], spare[unsigned(waiting + 1)]
 
 
 @helper
-def _sort_by_top_digit(sorter: Sorter, count: int, lowest: int, varying: int) -> None:
-    """That leaves little for an insertion sort to do."""
-    keys, items, spare, buckets = sorter
-    shift = signed(0)
-    while np.uint64(varying) >> np.uint64(shift) >= np.uint64(_FEW_BUCKETS):
-        shift += 1
-    _spread(keys, lowest, shift, buckets[:_FEW_BUCKETS], items[:count], spare)
-    for i in range(count):
-        key, place = keys[unsigned(spare[i])], i
-        while place > 0 and keys[unsigned(items[unsigned(place - 1)])] > key:
-            items[unsigned(place)] = items[unsigned(place - 1)]
-            place -= 1
-        items[unsigned(place)] = spare[i]
-
-
-@helper
-def _sort_by_all_digits(sorter: Sorter, count: int, lowest: int, varying: int) -> None:
-    keys, items, spare, buckets = sorter
-    source, target, swapped = items, spare, False
-    while varying:
-        shift = lowest_bit(varying)
-        varying &= ~((BUCKETS - 1) << shift)
-        _spread(keys, lowest, shift, buckets[:BUCKETS], source[:count], target)
-        source, target, swapped = target, source, not swapped
-    for i in range(count if swapped else 0):
-        items[i] = spare[i]
-
-
-@helper
-def _spread(
-    keys: Array, lowest: int, shift: int, buckets: Array, source: Array, target: Array
-) -> None:
-    """A stable sort by one digit. The number of buckets is a power of two."""
-    for bucket in range(len(buckets)):
-        buckets[bucket] = 0
-    for i in range(len(source)):
-        buckets[_digit(keys[unsigned(source[i])] - lowest, shift, len(buckets))] += 1
-    total = 0
-    for bucket in range(len(buckets)):
-        buckets[bucket], total = total, total + buckets[bucket]
-    for i in range(len(source)):
-        digit = _digit(keys[unsigned(source[i])] - lowest, shift, len(buckets))
-        target[unsigned(buckets[digit])] = source[i]
-        buckets[digit] += 1
-
-
-@helper
-def _digit(key: int, shift: int, base: int) -> Real:
-    # Unsigned: a difference of keys can pass 2^63, and such an index needs no check for wrapping.
-    return (np.uint64(key) >> np.uint64(shift)) & np.uint64(base - 1)
+def _sort_by_leading_bits(sorter: Sorter, first: Any, last: Any) -> bool:
+    """Between unsigned limits. Returns whether bits are left; then `words` shows the runs."""
+    keys, items, words, spare, buckets = sorter
+    lowest = highest = keys[unsigned(items[first])]
+    for i in range(first, last):
+        words[i] = key = keys[unsigned(items[i])]
+        lowest, highest = key if key < lowest else lowest, key if key > highest else highest
+    # Unsigned, since a difference of keys can pass 2^63.
+    width = bit_length(np.uint64(highest) - np.uint64(lowest))
+    bits = min(min(bit_length(last - first), _DIGIT_BITS), width)
+    shift, base = max(width - 2 * bits, 0), 1 << bits
+    for i in range(first, last):
+        digits = np.int64((np.uint64(words[i]) - np.uint64(lowest)) >> np.uint64(shift))
+        words[i] = digits << 32 | items[i]
+    place = 32
+    while place < 32 + width - shift:
+        for bucket in range(base):
+            buckets[bucket] = 0
+        for i in range(first, last):
+            buckets[unsigned(words[i] >> place & base - 1)] += 1
+        total = np.int64(first)
+        for bucket in range(base):
+            buckets[bucket], total = total, total + buckets[bucket]
+        for i in range(first, last):
+            word = words[i]
+            digit = unsigned(word >> place & base - 1)
+            slot = unsigned(buckets[digit])
+            spare[slot], buckets[digit] = word, slot + 1
+        words, spare, place = spare, words, place + bits
+    for i in range(first, last):
+        items[i] = words[i] & _ITEM
+    return bool(shift > 0)
 
 
 @helper

@@ -9,6 +9,7 @@ from .._core.records import Array
 from .._inputs.arrays import Place
 from ..assign.assigner import Assigner, best_ious
 from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
+from ..cpu.grid_suppression import kept_rows
 from ..cpu.tree_suppression import survivors
 from ..postprocess.decoding import decode, decode_points
 from ..postprocess.detection import detect
@@ -55,6 +56,7 @@ def _inference(place: Place, boxes: Array) -> None:
     detect(boxes, given, given, variances=1, background=None)
     many = np.tile(boxes, (600, 1))  # More than one block sorts.
     nms(place.result(many), place.result(many[:, 0]), 0.5)
+    kept_rows(boxes, np.arange(2), np.arange(2), boxes.dtype.type(0.5), 2)  # where many are kept
     survivors(boxes, np.empty(0, np.int64), boxes.dtype.type(0.5))  # for uneven or crowded boxes
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastprior import nms
-from fastprior.cpu import suppression
+from fastprior.cpu import grid_suppression
 
 from .. import layouts, oracles, samples
 
@@ -12,13 +12,13 @@ from .. import layouts, oracles, samples
 @pytest.fixture
 def handed_on(monkeypatch):
     """The number of boxes in each call of the tree."""
-    counts, survivors = [], suppression.survivors
+    counts, survivors = [], grid_suppression.survivors
 
     def spy(boxes, *rest):
         counts.append(len(boxes))
         return survivors(boxes, *rest)
 
-    monkeypatch.setattr(suppression, "survivors", spy)
+    monkeypatch.setattr(grid_suppression, "survivors", spy)
     return counts
 
 
@@ -43,7 +43,10 @@ def test_the_tree_equals_the_oracle(dtype, seed):
         for classes in (None, random.integers(-1, 2, len(boxes))):
             groups = np.empty(0, "int64") if classes is None else classes
             expected = oracles.nms(boxes, -np.arange(len(boxes)), threshold, classes)
-            assert np.flatnonzero(suppression.survivors(boxes, groups, floor)).tolist() == expected
+            assert (
+                np.flatnonzero(grid_suppression.survivors(boxes, groups, floor)).tolist()
+                == expected
+            )
 
 
 @pytest.mark.parametrize("classes", [None, [7, 7, 7, 7, -2, -2, -2, 5]])
