@@ -70,19 +70,27 @@ def _box_on_photo(job: Job, image: int, box: Box) -> Box:
 
 
 @shared
-def _box_value(job: Job, table: Table, image: int, prior: int, side: int) -> Real:
-    """One of four numbers that need a softmax or a sigmoid. NaN if its parts are not finite."""
-    bins, peak, flaws = job.coding.bins, -INFINITY, ZERO
+def _mean_bin(bins: int, table: Table, image: int, prior: int, side: int) -> Real:
+    """One of four numbers, under the softmax of its bins. NaN if those are not finite."""
+    peak, flaws = -INFINITY, ZERO
     for i in range(bins):
         raw = real_in(table, image, prior, side * bins + i)
         peak, flaws = greater(raw, peak), flaws + (raw - raw)
-    if bins > 1:
-        total = moment = place = ZERO
-        for i in range(bins):
-            weight = exp(real_in(table, image, prior, side * bins + i) - peak)
-            total, moment, place = total + weight, moment + mul(weight, place), place + ONE
-        return moment / total + flaws
-    return mul(TWO, sigmoid(peak)) + flaws
+    total = moment = place = ZERO
+    for i in range(bins):
+        weight = exp(real_in(table, image, prior, side * bins + i) - peak)
+        total, moment, place = total + weight, moment + mul(weight, place), place + ONE
+    return moment / total + flaws
+
+
+@shared
+def plain_numbers(job: Job, table: Table, image: int, prior: int) -> Box:
+    """A box's four numbers, where each is one output. What was not finite stays so."""
+    a, b, c, d = box_in(table, image, prior)
+    if job.coding.kind == YOLOV5:
+        for _ in range(4):  # One loop where four calls would do, since all is inlined.
+            a, b, c, d = b, c, d, mul(TWO, sigmoid(a)) + (a - a)
+    return a, b, c, d
 
 
 @shared
@@ -133,12 +141,19 @@ def candidate(job: Job, image: int, level: int, prior: int, column: int) -> tupl
     """Its box, the box that suppression compares, and whether all its numbers are finite."""
     table = field(job, level, BOX)
     a = b = c = d = ZERO
-    if job.coding.bins == 1 and job.coding.kind != YOLOV5:
-        a, b, c, d = box_in(table, image, prior)
+    if job.coding.bins == 1:
+        a, b, c, d = plain_numbers(job, table, image, prior)
     else:
-        for side in range(4):  # One loop where four calls would do, since all is inlined.
-            a, b, c, d = b, c, d, _box_value(job, table, image, prior, side)
-    is_sound = is_finite_box((a, b, c, d))
+        for side in range(4):
+            a, b, c, d = b, c, d, _mean_bin(job.coding.bins, table, image, prior, side)
+    return candidate_from(job, image, level, prior, column, (a, b, c, d))
+
+
+@shared
+def candidate_from(
+    job: Job, image: int, level: int, prior: int, column: int, numbers: Box
+) -> tuple[Box, Box, bool]:
+    (a, b, c, d), is_sound = numbers, is_finite_box(numbers)
     if job.coding.y_first:
         a, b, c, d = b, a, d, c
     left, top, right, bottom = box_at(job.priors, prior)

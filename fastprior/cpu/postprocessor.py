@@ -7,19 +7,34 @@ never read again, sorted or decoded.
 from typing import NamedTuple
 
 import numpy as np
+from numba import prange
 
-from .._core.head_boxes import SUMS_BEFORE_POINTS, add_to_row, candidate, start_row, write_result
+from .._core.arithmetic import ONE, ZERO, greater, mul
+from .._core.elementary import INFINITY, exp
+from .._core.head_boxes import (
+    SUMS_BEFORE_POINTS,
+    add_to_row,
+    candidate_from,
+    plain_numbers,
+    start_row,
+    write_result,
+)
 from .._core.heads import (
     BEFORE_ALL,
+    BOX,
     CLASS,
     FIRST,
     OBJECTNESS,
     SCORES,
     STOP,
+    Coding,
     Found,
+    Head,
     Job,
     Peaks,
     Results,
+    Selection,
+    Suppression,
     class_key,
     count_quotas,
     field,
@@ -31,25 +46,30 @@ from .._core.heads import (
     prior_and_column,
     quota_of,
 )
-from .._core.records import LANES, NONE, Array, Real
-from .._core.tables import Table, row_offset
+from .._core.records import LANES, NONE, Array, Box, Real
+from .._core.tables import Table, real_in, row_offset
 from .kept import Kept, keep, new_kept, suppressor
-from .peaks import find_peaks
+from .peaks import Running, find_peaks, new_running
+from .rounds import split
 from .runtime.bits import lowest_bit
-from .runtime.helpers import helper, signed
+from .runtime.handover import count_done
+from .runtime.helpers import helper, share, signed
 from .runtime.lanes import at_least, load_flat
 from .runtime.launch import Kernel
 from .sort import Sorter, keep_highest, new_sorter, sort_items
 from .table_lanes import first_lanes, is_packed, lanes_at
 
-_LEAST_ROUND, _LARGEST_ROUND = 256, 8192
+_LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
+_WALK_WORK = 30_000  # of one image
 
 
 class _Room(NamedTuple):
+    running: Running
     sorter: Sorter
     kept: Kept
     rows: Array  # for each slot of `kept`, its row of the Found
     seen: Array  # for each quota, how many candidates have been met
+    weights: Array  # of a box's bins
 
 
 def find_detections(job: Job) -> Found:
@@ -59,7 +79,11 @@ def find_detections(job: Job) -> Found:
         np.empty(rows, np.int64),
         np.empty((rows, width), np.float32),
     )
-    _find_detections(job, find_peaks(job), count_quotas(job), found, types=Job)
+    head = job.head
+    # Objectness spares reading most scores, but itself may take a cache line for each prior.
+    reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
+    work = job.images * reads // 4 + (job.images - 1) * _WALK_WORK
+    _find_detections(job[:6], *job[6:], count_quotas(job), found, work=work, types=Job)
     return found
 
 
@@ -77,6 +101,16 @@ def _reaching(
     first = column if of_priors else min(column, classes - LANES)
     raws = lanes_at(table, row_offset(table, image, prior) + first * table.column_step)
     return int(at_least(raws, floor) >> (column - first))
+
+
+@helper
+def _next_peaks(scores: Array, base: int, start: int, stop: int, floor: Real) -> tuple[int, int]:
+    """The first vector after this one with peaks that reach the floor, and their lanes; or none."""
+    for first in range(start + LANES, stop, LANES):
+        mask = at_least(load_flat(scores, base + first), floor)
+        if mask:
+            return first, mask & first_lanes(stop - first)
+    return stop, 0
 
 
 @helper
@@ -101,9 +135,11 @@ def _select(
             continue
         scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
         stop, is_by_class = job.levels[level, STOP], is_packed(scores, scores.row_step)
-        for start in range(job.levels[level, FIRST], stop, LANES):
-            mask = at_least(load_flat(peaks.scores, base + start), least_peak(floor))
-            mask &= first_lanes(stop - start)
+        start = job.levels[level, FIRST] - LANES
+        while True:
+            start, mask = _next_peaks(peaks.scores, base, start, stop, least_peak(floor))
+            if not mask:
+                break
             # A vector holds one class of these priors, or several classes of one.
             of_priors = not every_class or (is_by_class and stop - start >= LANES)
             while mask:
@@ -138,6 +174,29 @@ def _select(
 
 
 @helper
+def _mean_bins(table: Table, image: int, prior: int, weights: Array) -> Box:
+    """As `candidate` finds them, but with all the exponentials in one loop, which vectorises."""
+    bins, flaws = len(weights) // 4, ZERO
+    for side in range(4):
+        peak = -INFINITY
+        for i in range(side * bins, (side + 1) * bins):
+            weights[np.uint64(i)] = raw = real_in(table, image, prior, i)
+            peak, flaws = greater(raw, peak), flaws + (raw - raw)
+        for i in range(side * bins, (side + 1) * bins):
+            weights[np.uint64(i)] -= peak
+    for i in range(len(weights)):
+        weights[i] = exp(weights[i])
+    a = b = c = d = ZERO
+    for side in range(4):
+        total = moment = place = ZERO
+        for i in range(side * bins, (side + 1) * bins):
+            weight = weights[np.uint64(i)]
+            total, moment, place = total + weight, moment + mul(weight, place), place + ONE
+        a, b, c, d = b, c, d, moment / total + flaws
+    return a, b, c, d
+
+
+@helper
 def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
     rule, sorter, kept = job.suppression, room.sorter, room.kept
     for i in range(len(room.seen)):
@@ -161,7 +220,11 @@ def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
             room.seen[quota_of(job, level, column)] += 1
             if room.seen[quota_of(job, level, column)] > job.selection.top_k:
                 continue
-            box, compared, is_sound = candidate(job, image, level, prior, column)
+            if job.coding.bins == 1:
+                numbers = plain_numbers(job, field(job, level, BOX), image, prior)
+            else:
+                numbers = _mean_bins(field(job, level, BOX), image, prior, room.weights)
+            box, compared, is_sound = candidate_from(job, image, level, prior, column, numbers)
             if not is_sound:
                 continue
             slot = suppressor(kept, group, compared, rule.least_iou, rule.weighted)
@@ -175,18 +238,51 @@ def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
             add_to_row(job, found, room.rows[slot], image, key, box)
             if total == rule.most and not rule.weighted:
                 return total
-        after, wanted = floor, min(2 * wanted, _LARGEST_ROUND)
+        after, wanted = floor, min(4 * wanted, _LARGEST_ROUND)
     return total
 
 
+@helper
+def _take_share(
+    job: Job, start: int, stop: int, peaks: Peaks, done: Array, room: _Room, found: Found
+) -> None:
+    """Read these priors of the batch. The thread that reads the last of an image walks it."""
+    priors = job.head.priors
+    while start < stop:
+        image, first = split(start, priors)
+        count = min(priors - first, stop - start)
+        find_peaks(job, image, first, first + count, room.running, peaks)
+        if count_done(done, image, count) == priors:
+            found.counts[image] = _walk(job, peaks, image, room, found)
+        start += count
+
+
 @Kernel
-def _find_detections(tasks: int, job: Job, peaks: Peaks, quotas: int, found: Found) -> None:
-    """Always serial: the peaks take most of the time, and a twin would double the compilation."""
-    kept = new_kept(job.suppression.most, job.head.classes, job.priors)
-    rows, seen = np.empty(len(kept.blocks) * LANES, np.int64), np.empty(quotas, np.int64)
-    room = _Room(new_sorter(2 * _LARGEST_ROUND), kept, rows, seen)
-    for image in range(job.images):
-        found.counts[image] = _walk(job, peaks, image, room, found)
+def _find_detections(
+    tasks: int,
+    flat: Array,
+    head: Head,
+    coding: Coding,
+    selection: Selection,
+    rule: Suppression,
+    quotas: int,
+    found: Found,
+) -> None:
+    """The Job comes in parts, since Numba cannot hand a tuple of tuples to its threads."""
+    count = len(found.counts) * head.priors
+    peaks = Peaks(np.empty(count + LANES, np.float32), np.empty(count, np.int32))
+    done = np.empty(len(found.counts), np.int64)
+    for image in range(len(done)):
+        done[image] = 0
+    for task in prange(tasks):
+        addresses, frames, levels, priors, strides, images = flat
+        job = Job(addresses, frames, levels, priors, strides, images, head, coding, selection, rule)
+        kept = new_kept(rule.most, head.classes, priors)
+        rows, seen = np.empty(len(kept.blocks) * LANES, np.int64), np.empty(quotas, np.int64)
+        weights = np.empty(4 * coding.bins, np.float32)
+        room = _Room(new_running(), new_sorter(2 * _LARGEST_ROUND), kept, rows, seen, weights)
+        start, stop = share(task, tasks, count)
+        _take_share(job, start, stop, peaks, done, room, found)
 
 
 @Kernel

@@ -1,6 +1,7 @@
 """From an exported model's raw outputs to boxes on the photo."""
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack, get_args, overload
 
 import numpy as np
 
+from .. import cpu
 from .._core.heads import Coding, Head, Job, Results, Selection, Suppression
 from .._core.records import Array, DetectionRows
 from .._inputs import checks
@@ -27,6 +29,9 @@ from .suppression import least_above
 
 _MOST_CANDIDATES = 2**31 - 1
 _COCO_CLASSES = 80
+# NumPy's C interface fixes an array's address as the first field after the object's header. Its
+# `ctypes.data` takes seven times as long to read, and some families have twelve outputs.
+_DATA, _pointer_at = object.__basicsize__, ctypes.c_void_p.from_address
 
 
 class Settings(TypedDict, total=False):
@@ -151,7 +156,11 @@ class Postprocessor:
         >>> Postprocessor("tf-ssd")(outputs, [(480, 640), (720, 1280)]).counts.tolist()
         [0, 1]
         """
-        arrays, family = named_arrays(outputs), self.family
+        arrays = named_arrays(outputs)
+        if all(type(array) is np.ndarray for _, array in arrays):
+            plan = self._plans(tuple([(key, a.shape, a.strides, a.dtype) for key, a in arrays]))
+            if not plan.copies:
+                return _run_on_arrays(arrays, self._frames(photo_size, plan), plan)
         with locate([("an output", array) for _, array in arrays]) as place:
             views, given = [], []
             for key, array in arrays:
@@ -166,16 +175,35 @@ class Postprocessor:
                     views[i] = view = place.convert(views[i], FLOAT32)
                     given[i] = given[i][0], view.shape, view.strides, view.dtype
                 plan = self._plans(tuple(given))
-            photos, normalized = photo_sizes(photo_size, plan.images), self.priors.normalized
-            frames = frames_for(photos, self.image_size, normalized, family.resize, family.clip)
             job = Job(
                 place.upload(np.array([place.address(view) for view in views], INT64)),
-                place.upload(frames),
+                place.upload(self._frames(photo_size, plan)),
                 *map(place.resident, plan.tables),  # type: ignore[call-arg]
                 plan.images,
                 *plan.rules,
             )
-            return _run(place, job, family.points)
+            return _run(place, job, self.family.points)
+
+    def _frames(self, photo_size: Any, plan: _Plan) -> Array:
+        photos, family = photo_sizes(photo_size, plan.images), self.family
+        return frames_for(
+            photos, self.image_size, self.priors.normalized, family.resize, family.clip
+        )
+
+
+def _run_on_arrays(arrays: list[tuple[Any, Any]], frames: Array, plan: _Plan) -> Detections[Any]:
+    """`_run` for NumPy's arrays, where going through a place would take as long as the kernels."""
+    addresses = np.array([_pointer_at(id(array) + _DATA).value or 0 for _, array in arrays], INT64)
+    job = Job(addresses, frames, *plan.tables, plan.images, *plan.rules)  # type: ignore[call-arg]
+    found = cpu.find_detections(job)
+    rows, coordinates = sum(found.counts.tolist()), job.head.coordinates
+    offsets, boxes = np.empty(plan.images + 1, INT64), np.empty((rows, 4), FLOAT32)
+    others = np.empty(rows, FLOAT32), np.empty(rows, INT64), np.empty(rows, INT32)
+    points = np.empty(rows * coordinates, FLOAT32)
+    cpu.write_results(job, found, Results(offsets, DetectionRows(boxes.ravel(), *others), points))
+    if coordinates:
+        return PointDetections(offsets, boxes, *others, points.reshape(rows, coordinates // 2, 2))
+    return Detections(offsets, boxes, *others)
 
 
 def _run(place: Place, job: Job, points: int) -> Detections[Any]:
