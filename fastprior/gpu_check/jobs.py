@@ -86,10 +86,8 @@ def _matching(kind: Callable[..., BaseAssigner], predicts: bool, images: int, si
         around = priors.boxes[np.linspace(0, len(priors) - 1, shape[1]).astype(int)]
         predicted = around + 4 * random.standard_normal((*shape, 4), "float32")
         inputs += [random.random((*shape, 80), "float32") / 50, predicted]
-    if kind is HungarianAssigner:
-        assigner = kind(box_format="xyxy", coding="corners", invalid="skip")
-    else:
-        assigner = kind(priors, coding="corners", invalid="skip")
+    layout = {"box_format": "xyxy"} if kind is HungarianAssigner else {"priors": priors}
+    assigner = kind(**layout, coding="corners", invalid="skip")
 
     def ours(*given: Any, out: Any = None) -> Any:
         predictions = dict(zip(("scores", "predicted"), given[3:], strict=False))
