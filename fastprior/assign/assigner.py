@@ -84,7 +84,7 @@ class Assigner:
             "ignore": ignore,
         }
         self._rule = kernel_rule(rule, positive, negative, background, ignore, boxes.dtype)
-        self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype))
+        self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
         self._too_wide = [
             f"{name}={label}"
             for name, label in (("background", background), ("ignore", ignore))
@@ -255,6 +255,14 @@ class Assigner:
             f"{'background' if label == self._rule.background else 'ignore'}. "
             "For K classes counted from 0, pass background=K"
         )
+
+
+def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
+    """None where a cell repeats a shape, as with face detectors: a sort finds tighter tiles."""
+    levels = priors.levels if isinstance(priors, PriorSet) else ()
+    if any(len({*map(tuple, grid.sides.tolist())}) < len(grid.sides) for grid in levels):
+        return []
+    return [(*grid.cells, len(grid.sides)) for grid in levels]
 
 
 def best_ious(assigner: Assigner, place: Place, boxes: Array) -> Array:

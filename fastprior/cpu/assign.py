@@ -3,11 +3,14 @@
 import numpy as np
 from numba import prange
 
-from .._core.arithmetic import ZERO
+from .._core.arithmetic import ONE, ZERO
 from .._core.coding import encode
-from .._core.geometry import box_at, put_four
+from .._core.geometry import four_at, put_four
+from .._core.matching import is_usable
 from .._core.records import (
     BACKGROUND,
+    INT32,
+    INT64,
     LAST_BOX,
     ROWS_PER_BOX,
     Array,
@@ -19,13 +22,14 @@ from .._core.records import (
     Real,
     Rule,
 )
-from .boxes import offsets_from_counts
-from .rules import Claims, drain, match_image, new_claims
+from .claims import Claims, claim_hits, count_rows, drain, hold, new_claims
+from .rules import match_among_rivals, new_rivals
 from .runtime.bits import fetch_add
+from .runtime.buffers import flat, new_buffer
 from .runtime.helpers import helper, share, signed
-from .runtime.launch import Kernel, read_only
-from .search import Hits, best_iou, new_hits
-from .survey import batch_types, survey_batch
+from .runtime.launch import Kernel
+from .search import find, hit_at, new_search
+from .survey import batch_types, fill_offsets, survey_batch
 from .tree import tree_order
 
 # What a box, and a row of output, cost beside writing one value.
@@ -40,27 +44,30 @@ _ANY_ORDER = np.empty(0, np.int32)
 def assign_dense(priors: Priors, rule: Rule, batch: Batch, out: Outputs) -> None:
     found = _find(priors, rule, batch)
     work = 7 * out.matched.size if len(found.counts) > 1 else 0
-    _write_dense(priors, rule, batch, found, out, work=work, types=batch_types(batch))
+    args = priors.boxes, priors.variances, rule.background, rule.ignore, batch, found, out
+    _write_dense(*args, work=work, types=batch_types(batch))
 
 
 def match(priors: Priors, rule: Rule, batch: Batch) -> Matched:
-    found, places = _find(priors, rule, batch), np.empty(len(batch.offsets), np.int64)
-    offsets_from_counts(read_only(found.counts), places)
-    return Matched(found, places, int(places[-1]), survey_batch(batch, rule))
+    found, places = _find(priors, rule, batch), np.empty(len(batch.offsets), INT64)
+    fill_offsets(found.counts, places, types=INT64)
+    return Matched(found, places, places.item(-1), survey_batch(batch, rule))
 
 
 def _find(priors: Priors, rule: Rule, batch: Batch) -> Matches:
     images, boxes = len(batch.offsets) - 1, len(batch.boxes)
     room = min(images * len(priors.boxes), boxes * ROWS_PER_BOX)
-    starts, counts = np.empty(images, np.int64), np.empty(images, np.int64)
+    starts, counts = np.empty(images, INT64), np.empty(images, INT64)
     work = boxes * _BOX_WORK if images > 1 else 0
-    crowded = (
-        rule.rescue != LAST_BOX and boxes > _FEW_BOXES and np.diff(batch.offsets).max() > _FEW_BOXES
-    )
-    order = tree_order(batch.boxes, batch.offsets) if crowded else _ANY_ORDER
+    if rule.rescue == LAST_BOX:  # A kernel of its own, which compiles in a third of the time.
+        kernel, order = _match, ()
+    elif boxes > _FEW_BOXES and (batch.offsets[1:] - batch.offsets[:-1]).max() > _FEW_BOXES:
+        kernel, order = _match_among_rivals, (tree_order(batch.boxes, batch.offsets),)
+    else:
+        kernel, order = _match_among_rivals, (_ANY_ORDER,)
     while True:
-        found = Matches(starts, counts, np.empty(room, np.int32), np.empty(room, np.int32))
-        rows = _match(priors, rule, batch, order, found, work=work, types=batch_types(batch))
+        found = Matches(starts, counts, np.empty(room, INT32), np.empty(room, INT32))
+        rows = kernel(priors, rule, batch, found, *order, work=work, types=batch_types(batch))
         if rows <= room:
             return found
         room = rows
@@ -68,7 +75,7 @@ def _find(priors: Priors, rule: Rule, batch: Batch) -> Matches:
 
 def best_ious(priors: Priors, rule: Rule, batch: Batch) -> Array:
     best = np.empty(len(batch.boxes), batch.boxes.dtype)
-    _best_ious(priors, rule, batch.boxes, best, work=len(best) * _BOX_WORK)
+    _best_ious(priors, rule.least, batch.boxes, best, work=len(best) * _BOX_WORK)
     return best
 
 
@@ -82,133 +89,127 @@ def write_sparse(
     out: Outputs,
 ) -> None:
     offsets[:] = matched.places
-    args = priors, rule, batch, matched.found, matched.places, prior_out, out
-    _write_sparse(*args, work=prior_out.size * _ROW_WORK, types=batch_types(batch))
+    args = priors.boxes, priors.variances, rule.ignore, batch, matched.found
+    work = prior_out.size * _ROW_WORK
+    _write_sparse(*args, matched.places, prior_out, out, work=work, types=batch_types(batch))
 
 
 @helper
-def _image(batch: Batch, image: int) -> Batch:
-    first, last = batch.offsets[image], batch.offsets[image + 1]
-    return Batch(batch.boxes[first:last], batch.labels[first:last], batch.offsets)
-
-
-@helper
-def _match_images(
-    priors: Priors,
-    rule: Rule,
-    batch: Batch,
-    order: Array,
-    found: Matches,
-    counters: Array,
-    hits: Hits,
-    claims: Claims,
-) -> None:
-    for word in range(len(claims.touched)):
-        claims.touched[word] = 0
-    # Images differ widely in cost, so each thread takes the next one when it is free.
-    while True:
-        image = fetch_add(counters, _NEXT_IMAGE, 1)
-        if image >= len(found.counts):
-            return
-        own_order = order[batch.offsets[image] : batch.offsets[image + 1]]
-        rows = match_image(priors, rule, _image(batch, image), own_order, hits, claims)
-        start = fetch_add(counters, _NEXT_ROW, rows)
-        found.starts[image], found.counts[image] = start, rows
-        drain(rule, claims, found.prior[start : start + rows], found.matched[start : start + rows])
+def _finish_image(rule: Rule, claims: Claims, counters: Array, found: Matches, image: int) -> int:
+    """Returns the next one. Images differ widely in cost, so a thread takes one when it is free."""
+    rows = count_rows(claims)
+    start = fetch_add(counters, _NEXT_ROW, rows)
+    flat(found.starts)[image], flat(found.counts)[image] = start, rows
+    drain(claims, rule, rows, start, len(found.prior), flat(found.prior), flat(found.matched))
+    return int(fetch_add(counters, _NEXT_IMAGE, 1))
 
 
 @Kernel
-def _match(
-    tasks: int, priors: Priors, rule: Rule, batch: Batch, order: Array, found: Matches
-) -> int:
+def _match(tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches) -> int:
     """Returns the number of rows, which may be more than `found` has room for."""
-    counters = np.zeros(_NEXT_ROW + 1, np.int64)
+    counters = new_buffer(_NEXT_ROW + 1, np.int64)
+    counters[_NEXT_IMAGE] = counters[_NEXT_ROW] = 0
     for _ in prange(tasks):
-        hits, claims = new_hits(priors), new_claims(priors, len(batch.boxes))
-        _match_images(priors, rule, batch, order, found, counters, hits, claims)
-    return int(counters[_NEXT_ROW])
+        search, claims = new_search(priors), new_claims(priors)
+        boxes, labels, offsets = flat(batch.boxes), flat(batch.labels), flat(batch.offsets)
+        image = fetch_add(counters, _NEXT_IMAGE, 1)
+        while image < len(found.counts):
+            first = offsets[image]
+            for row in range(offsets[image + 1] - first):
+                box = four_at(boxes, first + row)
+                if is_usable(box, labels[first + row], rule):
+                    hits = find(search, box, rule.least, rule.negative)
+                    if hits:
+                        hold(claims, claim_hits(claims, rule, search, hits, row)[0], row)
+            image = _finish_image(rule, claims, counters, found, image)
+    return counters[_NEXT_ROW]  # type: ignore[no-any-return]
 
 
 @Kernel
-def _best_ious(tasks: int, priors: Priors, rule: Rule, boxes: Array, out: Array) -> None:
+def _match_among_rivals(
+    tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches, order: Array
+) -> int:
+    counters = new_buffer(_NEXT_ROW + 1, np.int64)
+    counters[_NEXT_IMAGE] = counters[_NEXT_ROW] = 0
+    for _ in prange(tasks):
+        search, claims = new_search(priors), new_claims(priors)
+        rivals = new_rivals(priors, len(batch.boxes), order)
+        image = fetch_add(counters, _NEXT_IMAGE, 1)
+        while image < len(found.counts):
+            match_among_rivals(priors, rule, batch, image, search, claims, rivals)
+            image = _finish_image(rule, claims, counters, found, image)
+    return counters[_NEXT_ROW]  # type: ignore[no-any-return]
+
+
+@Kernel
+def _best_ious(tasks: int, priors: Priors, least: Real, boxes: Array, out: Array) -> None:
     for task in prange(tasks):
-        hits = new_hits(priors)
+        search = new_search(priors)
         first, last = share(task, tasks, len(boxes))
         for row in range(first, last):
-            out[row] = best_iou(priors, box_at(boxes, row), rule.least, hits)
+            found = find(search, four_at(flat(boxes), row), least, least - least + ONE)
+            out[row] = hit_at(search, 0)[1] if found else ZERO
 
 
 @helper
-def _write_row(
-    priors: Priors, rule: Rule, image: Batch, prior: int, matched: int, out: Outputs, row: int
+def _write_rows(
+    priors: Array,
+    variances: Array,
+    ignore: int,
+    batch: Batch,
+    found: Matches,
+    image: int,
+    out: Outputs,
+    first: int,
+    is_dense: bool,
 ) -> None:
-    out.matched[row] = matched
-    if matched >= 0:
-        out.labels[row] = image.labels[matched]
-        deltas = encode(box_at(image.boxes, matched), box_at(priors.boxes, prior), priors.variances)
-        put_four(out.deltas, row, deltas)
-    else:
-        out.labels[row] = rule.ignore
-        put_four(out.deltas, row, (ZERO, ZERO, ZERO, ZERO))
+    """An image's rows, at their priors' places from `first` on, or else one after another."""
+    start, first_box = flat(found.starts)[image], flat(batch.offsets)[image]
+    for nth in range(flat(found.counts)[image]):
+        prior, matched = flat(found.prior)[start + nth], flat(found.matched)[start + nth]
+        row, label, deltas = first + (prior if is_dense else nth), ignore, (ZERO, ZERO, ZERO, ZERO)
+        if matched >= 0:
+            box = four_at(flat(batch.boxes), first_box + matched)
+            label = flat(batch.labels)[first_box + matched]
+            deltas = encode(box, four_at(flat(priors), prior), flat(variances))
+        flat(out.matched)[row], flat(out.labels)[row] = matched, label
+        put_four(flat(out.deltas), row, deltas)
 
 
 @helper
-def _fill(out: Array, value: Real) -> None:
-    for i in range(len(out)):
+def _fill(out: Array, start: int, stop: int, value: Real) -> None:
+    for i in range(start, stop):
         out[i] = value
-
-
-@helper
-def _dense_image(
-    priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs, image: int
-) -> None:
-    first, last = image * len(priors.boxes), (image + 1) * len(priors.boxes)
-    _fill(out.matched[first:last], BACKGROUND)
-    if rule.background == 0:  # A constant makes it a memset, which need not read the lines first.
-        _fill(out.labels[first:last], 0)
-    else:
-        _fill(out.labels[first:last], rule.background)
-    _fill(out.deltas[4 * first : 4 * last], ZERO)
-    boxes = _image(batch, image)
-    for i in range(found.starts[image], found.starts[image] + found.counts[image]):
-        prior = found.prior[i]
-        _write_row(priors, rule, boxes, prior, found.matched[i], out, first + prior)
 
 
 @Kernel
 def _write_dense(
-    tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches, out: Outputs
-) -> None:
-    for image in prange(len(found.counts)):
-        _dense_image(priors, rule, batch, found, out, signed(image))
-
-
-@helper
-def _sparse_image(
-    priors: Priors,
-    rule: Rule,
+    tasks: int,
+    priors: Array,
+    variances: Array,
+    background: int,
+    ignore: int,
     batch: Batch,
     found: Matches,
-    first: int,
-    prior_out: Array,
     out: Outputs,
-    image: int,
 ) -> None:
-    boxes = _image(batch, image)
-    for i in range(found.counts[image]):
-        prior, matched = (
-            found.prior[found.starts[image] + i],
-            found.matched[found.starts[image] + i],
-        )
-        prior_out[first + i] = prior
-        _write_row(priors, rule, boxes, prior, matched, out, first + i)
+    for image in prange(len(found.counts)):
+        first, last = signed(image) * len(priors), (signed(image) + 1) * len(priors)
+        _fill(flat(out.matched), first, last, BACKGROUND)
+        if background == 0:  # A constant makes it a memset, which need not read the lines first.
+            _fill(flat(out.labels), first, last, 0)
+        else:
+            _fill(flat(out.labels), first, last, background)
+        _fill(flat(out.deltas), 4 * first, 4 * last, ZERO)
+        _write_rows(priors, variances, ignore, batch, found, image, out, first, True)
 
 
 @Kernel
 def _write_sparse(
     tasks: int,
-    priors: Priors,
-    rule: Rule,
+    priors: Array,
+    variances: Array,
+    ignore: int,
     batch: Batch,
     found: Matches,
     starts: Array,
@@ -216,4 +217,7 @@ def _write_sparse(
     out: Outputs,
 ) -> None:
     for image in prange(len(found.counts)):
-        _sparse_image(priors, rule, batch, found, starts[image], prior_out, out, signed(image))
+        first, start = flat(starts)[image], flat(found.starts)[image]
+        for nth in range(flat(found.counts)[image]):
+            flat(prior_out)[first + nth] = flat(found.prior)[start + nth]
+        _write_rows(priors, variances, ignore, batch, found, image, out, first, False)

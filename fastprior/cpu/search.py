@@ -1,97 +1,105 @@
-"""Finds the priors that overlap one box enough, a vector of priors or bounds at a time."""
+"""Finds the priors that overlap one box enough, a vector of priors or bounds at a time.
+
+An *entry* is one lane of one block of the index, counted as if all blocks were one flat array.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arithmetic import ONE, ZERO, greater, lesser
-from .._core.records import Array, Box, Priors, Real
+from .._core.arithmetic import ZERO, greater, lesser, mul
+from .._core.records import LANES, Array, Box, Priors, Real
 from .blocks import block_bounds, tile_ious
-from .runtime.bits import lowest_bit
-from .runtime.helpers import allocator, helper, unsigned
-from .runtime.lanes import at_least, highest, lane_of
+from .runtime.buffers import flat, new_buffer
+from .runtime.helpers import allocator, helper
+from .runtime.lanes import append_lanes, at_least, highest, load_flat, spread, store_flat
+
+# The best IoU seldom lies further below the highest bound. If it does, a search starts again.
+_GUESS = np.float32(0.8)
+_LANE_BITS = LANES.bit_length() - 1
 
 
-class Hits(NamedTuple):
-    """One thread's room for a search."""
+class Search(NamedTuple):
+    """The index, and one thread's room to search it. All arrays are buffers."""
 
-    prior: Array
-    iou: Array
-    queue: Array  # blocks still to visit
-    peaks: Array  # the best IoU of each queued tile
+    blocks: Array
+    children: Array
+    top: int  # the top level's first block
+    tops: int  # its number of blocks
+    depth: int  # levels between it and the tiles
+    top_bounds: Array
+    queue: Array  # entries to open
+    tiles: Array  # that were opened
+    ious: Array  # of those tiles
+    hits: Array  # places in `ious`
 
 
 @allocator
-def new_hits(priors: Priors) -> Hits:
-    count, blocks, real = len(priors.boxes), len(priors.blocks), priors.boxes.dtype
-    prior, queue = np.empty(count, np.int32), np.empty(blocks, np.int32)
-    return Hits(prior, np.empty(count, real), queue, np.empty(blocks, real))
+def new_search(priors: Priors) -> Search:
+    blocks, levels, count = flat(priors.blocks), flat(priors.levels), len(priors.levels) - 1
+    top, tiles = levels[count - 1], levels[1]
+    tops = levels[count] - top
+    return Search(
+        blocks,
+        flat(priors.children),
+        top,
+        tops,
+        count - 2,
+        new_buffer(tops * LANES, blocks),
+        new_buffer(top + LANES, np.int32),
+        new_buffer(tiles, np.int32),
+        new_buffer(tiles * LANES, blocks),
+        new_buffer(tiles * LANES + LANES, np.int32),
+    )
 
 
 @helper
-def probe(priors: Priors, box: Box) -> Real:
-    """An IoU that some prior reaches: the best of the tile that the highest bounds lead to."""
-    blocks, children, levels = priors.blocks, priors.children, priors.levels
-    best, block = ZERO, 0
-    for top in range(levels[-2], levels[-1]):
-        bounds = block_bounds(blocks, top, box)
-        bound = highest(bounds)
-        child = children[top, lowest_bit(at_least(bounds, bound))]
-        block = child if bound > best else block
-        best = max(best, bound)
-    while best > ZERO and block >= levels[1]:
-        bounds = block_bounds(blocks, block, box)
-        best = highest(bounds)
-        block = children[block, lowest_bit(at_least(bounds, best))]
-    return highest(tile_ious(blocks, block, box)) if best > ZERO else best
-
-
-@helper
-def collect(priors: Priors, box: Box, floor: Real, enough: Real, hits: Hits) -> int:
+def find(search: Search, box: Box, least: Real, enough: Real) -> int:
     """List the priors whose IoU is at least min(`enough`, the best IoU), and return how many.
 
-    `floor` is above 0, and no prior below it is listed.
+    `least` is above 0, and no prior below it is listed. No step branches on an IoU or a bound:
+    a wrong prediction costs more than a block does.
     """
-    blocks, children, levels, queue = priors.blocks, priors.children, priors.levels, hits.queue
-    tiles = levels[1]
-    head, tail, found = 0, 0, 0
-    for top in range(levels[len(levels) - 2], levels[len(levels) - 1]):
-        queue[unsigned(tail)] = top
-        tail += 1
-    # Breadth first, so that neighbouring steps are independent and the tiles come last.
-    while head < tail and queue[unsigned(head)] >= tiles:
-        block = queue[unsigned(head)]
-        head += 1
-        mask = at_least(block_bounds(blocks, block, box), floor)
-        while mask:
-            queue[unsigned(tail)] = children[unsigned(block), unsigned(lowest_bit(mask))]
-            tail += 1
-            mask &= mask - 1
-    if floor < enough:
-        # A pass without branches finds the true floor, which spares most tiles the slow one.
-        best = floor
-        for place in range(head, tail):
-            hits.peaks[unsigned(place)] = highest(tile_ious(blocks, queue[unsigned(place)], box))
-            best = greater(best, hits.peaks[unsigned(place)])
-        floor, last = lesser(best, enough), tail
-        tail = head
-        for place in range(head, last):
-            queue[unsigned(tail)] = queue[unsigned(place)]
-            tail += hits.peaks[unsigned(place)] >= floor
-    for place in range(head, tail):
-        tile = queue[unsigned(place)]
-        ious = tile_ious(blocks, tile, box)
-        mask = at_least(ious, floor)
-        while mask:
-            lane = lowest_bit(mask)
-            hits.prior[unsigned(found)] = children[unsigned(tile), unsigned(lane)]
-            hits.iou[unsigned(found)] = lane_of(ious, lane)
-            found += 1
-            mask &= mask - 1
+    blocks, children, top, tops, depth, top_bounds, queue, tiles, ious, hits = search
+    peaks = spread(ZERO, blocks)
+    for nth in range(tops):
+        bounds = block_bounds(blocks, top + nth, box)
+        store_flat(top_bounds, nth * LANES, bounds)
+        peaks = greater(bounds, peaks)
+    floor, cut = lesser(mul(highest(peaks), _GUESS), enough), _GUESS
+    while True:
+        floor, head, tail = greater(floor, least), 0, 0
+        for nth in range(tops):
+            mask = at_least(load_flat(top_bounds, nth * LANES), floor)
+            tail = append_lanes(queue, tail, mask, (top + nth) * LANES)
+        for _ in range(depth):  # Breadth first, so that neighbouring steps are independent.
+            level_end = tail
+            while head < level_end:
+                block = children[queue[head]]
+                mask = at_least(block_bounds(blocks, block, box), floor)
+                tail = append_lanes(queue, tail, mask, block * LANES)
+                head += 1
+        peaks, opened = spread(ZERO, blocks), tail - head
+        for nth in range(opened):
+            tiles[nth] = tile = children[queue[head + nth]]
+            own = tile_ious(blocks, tile, box)
+            store_flat(ious, nth * LANES, own)
+            peaks = greater(own, peaks)
+        best = highest(peaks)
+        if best >= floor or floor == least:
+            break
+        floor, cut = greater(best, mul(floor, cut)), mul(cut, cut)
+    floor, found = greater(lesser(best, enough), least), 0
+    for nth in range(opened):
+        found = append_lanes(
+            hits, found, at_least(load_flat(ious, nth * LANES), floor), nth * LANES
+        )
     return found
 
 
 @helper
-def best_iou(priors: Priors, box: Box, least: Real, hits: Hits) -> Real:
-    found = collect(priors, box, greater(probe(priors, box), least), ONE, hits)
-    return hits.iou[0] if found else ZERO
+def hit_at(search: Search, nth: int) -> tuple[int, Real]:
+    """One of the priors that `find` listed, and its IoU."""
+    place = search.hits[nth]
+    entry = search.tiles[place >> _LANE_BITS] * LANES + (place & (LANES - 1))
+    return search.children[entry], search.ious[place]

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from .._core.geometry import COORDINATE_LIMIT, box_at
+from .._core.geometry import COORDINATE_LIMIT, four_at
 from .._core.matching import is_usable
 from .._core.records import Array, Batch, Rule, Survey
+from .runtime.buffers import flat
 from .runtime.launch import Kernel
 
 
@@ -25,11 +26,12 @@ def first_bad_box(batch: Batch, rule: Rule) -> int:
 @Kernel
 def fill_offsets(tasks: int, counts: Array, offsets: Array) -> int:
     """Returns the first count that is negative or overflows the int64 sum, or -1."""
-    offsets[0] = 0
+    total = flat(offsets)[0] = 0
     for image in range(len(counts)):
-        if counts[image] < 0 or counts[image] > 0x7FFF_FFFF_FFFF_FFFF - offsets[image]:
+        count = flat(counts)[image]
+        if count < 0 or count > 0x7FFF_FFFF_FFFF_FFFF - total:
             return image
-        offsets[image + 1] = offsets[image] + counts[image]
+        total = flat(offsets)[image + 1] = total + count
     return -1
 
 
@@ -38,10 +40,10 @@ def _survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
     """The first unusable row or -1, and whether there are usable boxes but none within [-1, 2]."""
     first_bad, usable, normalized = -1, False, False
     for row in range(len(batch.boxes)):
-        box = box_at(batch.boxes, row)
-        if is_usable(box, batch.labels[row], rule):
+        box = four_at(flat(batch.boxes), row)
+        if is_usable(box, flat(batch.labels)[row], rule):
             usable = True
-            normalized |= (min(box[0], box[1]) >= -1) & (max(box[2], box[3]) <= 2)
+            normalized |= (box[0] >= -1) & (box[1] >= -1) & (box[2] <= 2) & (box[3] <= 2)
         elif first_bad < 0:
             first_bad = row
     return first_bad, usable and not normalized
@@ -51,7 +53,7 @@ def _survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
 def first_bad_prior(tasks: int, boxes: Array) -> int:
     """The first prior that is inverted or past the limit, or -1. Zero area is allowed."""
     for row in range(len(boxes)):
-        x1, y1, x2, y2 = box_at(boxes, row)
+        x1, y1, x2, y2 = four_at(flat(boxes), row)
         in_x = -COORDINATE_LIMIT <= x1 <= x2 <= COORDINATE_LIMIT
         if not (in_x and -COORDINATE_LIMIT <= y1 <= y2 <= COORDINATE_LIMIT):
             return row

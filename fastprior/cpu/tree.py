@@ -20,7 +20,7 @@ from .runtime.helpers import allocator, helper, unsigned
 from .runtime.lanes import at_least, lane_of
 from .runtime.launch import Kernel, read_only
 from .sort import new_sorter, sort_items
-from .tiles import hilbert
+from .tiling import hilbert
 
 _ALL_LANES = (1 << LANES) - 1
 _POSITION_BITS = 24

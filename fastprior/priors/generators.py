@@ -9,9 +9,9 @@ import numpy as np
 
 from .._core.records import Array, Axis
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, HOST
+from .._inputs.arrays import FLOAT32
 from .dialects import f32, signed_halves
-from .levels import Grid, Level, write_centred
+from .levels import Grid, Level, write_centred, write_on_axes
 from .prior_set import PriorSet, assemble
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
@@ -68,9 +68,7 @@ def _anchor_level(
         for count, stride in zip(cells, step, strict=True)
     )
 
-    def write(out: Array) -> None:
-        HOST.kernels.prior_box(x, y, halves, np.empty(0, FLOAT32), out.ravel())
-
+    write = functools.partial(write_on_axes, x, y, halves)
     return Level(Grid(cells, step, 2 * halves.reshape(-1, 4)[:, 2:], offset=0), write)
 
 

@@ -16,7 +16,7 @@ from .._inputs.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, NumPy
 from .._inputs.places import locate, named_place
 from . import dialects
 from .dialects import DIALECTS, DialectName, LayerSettings
-from .levels import Grid, Level
+from .levels import Grid, Level, write_on_axes
 
 _FLOAT16 = np.dtype(np.float16)
 _DTYPES = (FLOAT32, FLOAT64, _FLOAT16)
@@ -213,7 +213,7 @@ class PriorBox(LayerSettings):
 def level_of(layer: PriorBox, feature: tuple[int, int]) -> Level:
     def write(out: Array) -> None:
         _, x, y, half_sides, _ = _plan(layer, feature, FLOAT32)
-        HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
+        write_on_axes(x, y, half_sides, out)
 
     step_y, step_x = map(float, dialects.steps(layer, feature))
     return Level(Grid(feature, (step_y, step_x), layer._sides, layer.offset), write)

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs.arrays import FLOAT32
+from .._core.records import Array, Axis
+from .._inputs.arrays import FLOAT32, HOST
 from .._inputs.kinds import NumPyArray
+
+# Up to this many priors a level, NumPy takes microseconds, where the kernel takes a compilation.
+_FEW_PRIORS = 2**15
 
 
 class Grid(NamedTuple):
@@ -38,6 +41,25 @@ class Grid(NamedTuple):
 class Level(NamedTuple):
     grid: Grid
     write: Callable[[Array], None]  # fills a (grid.size, 4) float32 host array
+
+
+def write_on_axes(x: Axis, y: Axis, half_sides: Array, out: Array) -> None:
+    """The boxes that the kernel `prior_box` writes, bit for bit."""
+    if len(out) > _FEW_PRIORS:
+        HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
+        return
+    with np.errstate(all="ignore"):  # The PriorSet refuses what is not finite.
+        xs, ys = _edges(x, half_sides), _edges(y, half_sides)
+    xs[:, 1::2] = ys[:, ::2] = -0.0  # x + -0.0 is x
+    np.add(xs, ys[:, None], out=out.reshape(y.cells, x.cells, -1))
+
+
+def _edges(axis: Axis, half_sides: Array) -> Array:
+    centres = (np.arange(axis.cells, dtype=FLOAT32) + axis.offset) * axis.step
+    edges = (centres[:, None] + half_sides) / axis.divisor
+    if axis.low > -np.inf:
+        edges[edges < axis.low], edges[edges > axis.high] = axis.low, axis.high
+    return edges
 
 
 def write_centred(xs: Array, ys: Array, sides: Array, scale: tuple[int, int], out: Array) -> None:

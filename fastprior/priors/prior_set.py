@@ -133,6 +133,10 @@ class PriorSet:
         )
 
 
+class _Unshared(np.ndarray[Any, Any]):
+    """Boxes that nobody else holds, which a set need not copy."""
+
+
 def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     offsets = (0, *itertools.accumulate(level.grid.size for level in levels))
     if offsets[-1] > MOST_PRIORS:
@@ -140,7 +144,8 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     _, boxes = HOST.empty((offsets[-1], 4), FLOAT32)
     for i, level in enumerate(levels):
         level.write(boxes[offsets[i] : offsets[i + 1]])
-    priors = PriorSet(boxes, level_offsets=offsets, **settings)
+    boxes.flags.writeable = False
+    priors = PriorSet(boxes.view(_Unshared), level_offsets=offsets, **settings)
     priors.__setstate__(level.grid for level in levels)
     return priors
 
@@ -176,13 +181,14 @@ def checked_priors(name: str, value: Any) -> Array:
     view = box_view(HOST, name, to_host(name, value))
     if not 0 < len(view) <= MOST_PRIORS:
         raise ValueError(f"{name} must have from 1 to {MOST_PRIORS:,} rows; got {len(view):,}")
-    boxes = _frozen(view, precision(view))
+    boxes = view if type(value) is _Unshared else np.array(view, precision(view), order="C")
+    boxes.flags.writeable = False
     check_corners(name, boxes)
     return boxes
 
 
-def _frozen(array: Array, dtype: DType | None = None) -> Array:
-    copy = np.array(array, dtype, order="C")
+def _frozen(array: Array) -> Array:
+    copy = np.array(array, order="C")
     copy.flags.writeable = False
     return copy
 

@@ -1,11 +1,13 @@
 """Which prior gets which box."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastprior import Assigner, preset
+from fastprior import Assigner, PriorBox, PriorSet, cpu, preset
 
 from .. import layouts, oracles, samples
 from ..support import recorded
@@ -26,6 +28,7 @@ def check_sparse(sparse, dense):
 
 def check_against_oracle(backend, priors, images, **rule):
     assigner = Assigner(priors, variances=VARIANCES, background=77, ignore=-5, **rule)
+    priors = np.asarray(priors)
     labels = [np.arange(len(boxes)) + 100 * (i + 1) for i, boxes in enumerate(images)]
     batch = list(map(backend.put, images)), list(map(backend.put, labels))
     out = backend.targets((len(images), len(priors)), priors.dtype)
@@ -75,6 +78,42 @@ def test_pruned_equals_plain(backend, dtype, rule):
         )
 
     check()
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_priors_on_a_grid(backend, rule):
+    """Their tiles come from the levels: thin, tiny and ragged ones, and ones clipped to no area."""
+    most_cells, examples = (6, 3) if backend.simulated else (70, 60)
+
+    @settings(max_examples=examples)
+    @given(st.integers(0, 2**32))
+    def check(seed):
+        random = np.random.default_rng(seed)
+        layer = functools.partial(PriorBox, image_size=99, clip=bool(seed % 2))
+        priors = PriorSet.from_layers(
+            (
+                layer(random.uniform(2, 60), (), [2, 3][: random.integers(3)], step=step),
+                (most_cells ** random.random(2)).astype(int).tolist(),
+            )
+            for step in random.choice([0, 0, 9], random.integers(1, 4))
+        )
+        images = [samples.mixed_boxes(random, n, priors.boxes) for n in (6, 0, 3)]
+        check_against_oracle(backend, priors, images, rule=rule)
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["ssd300", "retinanet", "yolov5"])
+def test_a_grids_index_lists_each_prior_once_and_is_as_tight_as_a_sorted_one(name):
+    priors = preset(name)
+    grids = [(*grid.cells, len(grid.sides)) for grid in priors.levels]
+    spans = []
+    for index in (cpu.build_index(priors.boxes, np.ones(4, "f4"), known) for known in (grids, ())):
+        members = index.children[: index.levels[1]]
+        assert np.array_equal(np.sort(members[members >= 0]), np.arange(len(priors)))
+        twigs = index.blocks[index.levels[1] : index.levels[2]]
+        spans.append((twigs[:, 2:4] - twigs[:, :2]).prod(axis=1).sum())
+    assert spans[0] < 1.25 * spans[1]
 
 
 @pytest.mark.parametrize("rule", RULES)

@@ -4,16 +4,19 @@ LLVM vectorises long plain loops by itself, but not the search's steps: sixteen 
 bit mask or a maximum. The vector types are LLVM's own, so they suit any processor.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ..._core import arithmetic
 from ..._core.records import FIELDS, LANES
+from .buffers import data_of
 from .helpers import helper
 from .twins import teach
 
@@ -94,7 +97,7 @@ arithmetic.for_each_shared(lambda shared: teach(shared, shared, helper(shared)))
 
 
 def lanes_pointer(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:
-    first = builder.gep(context.make_array(array_type)(context, builder, array).data, [start])
+    first = builder.gep(data_of(context, builder, array_type, array), [start])
     return builder.bitcast(first, context.get_value_type(Lanes(array_type.dtype)).as_pointer())
 
 
@@ -130,6 +133,55 @@ def store_flat(context: Any, out: Any, start: Any, values: Any) -> Any:
         builder.store(args[2], lanes_pointer(context, builder, out, *args[:2]), align=4)
 
     return types.void(out, types.intp, values), lower
+
+
+@intrinsic
+def spread(context: Any, value: Any, like: Any) -> Any:
+    """A scalar in every lane, in the precision of an array."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _widen(context, builder, args[0], value, signature.return_type)
+
+    return Lanes(like.dtype)(value, like), lower
+
+
+@functools.cache
+def _bit_positions() -> bytes:
+    """For each byte, where its set bits are, padded to eight."""
+    rows = (bytes(bit for bit in range(8) if byte >> bit & 1) for byte in range(256))
+    return b"".join(row.ljust(8, b"\0") for row in rows)
+
+
+@intrinsic
+def append_lanes(context: Any, out: Any, count: Any, mask: Any, first: Any) -> Any:
+    """Add `first + lane` to the `count` int32 of `out`, for each lane of the mask.
+
+    Returns the new count. It has no branch, and may write up to LANES places from `count` on.
+    """
+    small, wide = (ir.VectorType(ir.IntType(bits), 8) for bits in (8, 32))
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, (_, end, bits, base) = data_of(context, builder, out, args[0]), args
+        table = builder.module.globals.get("bit_positions") or cgutils.global_constant(
+            builder.module,
+            "bit_positions",
+            cgutils.make_bytearray(_bit_positions()),
+            "linkonce_odr",
+        )
+        rows = builder.bitcast(table, small.as_pointer())
+        base = builder.insert_element(
+            wide(None), builder.trunc(base, wide.element), wide.element(0)
+        )
+        base = builder.shuffle_vector(base, base, wide(None))
+        for lane in range(0, LANES, 8):
+            byte = builder.and_(builder.lshr(bits, bits.type(lane)), bits.type(255))
+            lanes = builder.zext(builder.load(builder.gep(rows, [byte]), align=1), wide)
+            place = builder.bitcast(builder.gep(data, [end]), wide.as_pointer())
+            builder.store(builder.add(lanes, builder.add(base, wide([lane] * 8))), place, align=4)
+            end = builder.add(end, builder.ctpop(byte))
+        return end
+
+    return types.int64(out, types.int64, types.int64, types.int64), lower
 
 
 @intrinsic

@@ -1,0 +1,92 @@
+"""`Buffer`: a flat array with no shape, slices or negative indices.
+
+Indexing one is a single instruction, where an array takes dozens that LLVM must clear away again.
+That is most of what it costs to compile a search. Integers are read as int64, so that a helper
+that gets them is compiled once.
+"""
+
+import operator
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_LINE = 64
+
+
+class Buffer(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"Buffer({dtype})")
+
+
+@register_model(Buffer)
+class _BufferModel(models.StructModel):
+    def __init__(self, manager: Any, buffer: Buffer) -> None:
+        owner, data = types.MemInfoPointer(buffer.dtype), types.CPointer(buffer.dtype)
+        super().__init__(manager, buffer, [("meminfo", owner), ("data", data)])
+
+
+def data_of(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """The pointer to the first element of a buffer or an array."""
+    return context.data_model_manager[kind].get(builder, value, "data")
+
+
+@intrinsic
+def new_buffer(context: Any, count: Any, like: Any) -> Any:
+    """Room for `count` elements of the type of an array's, or of a NumPy type. Not for helpers."""
+    kind = Buffer(like.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(kind.dtype)
+        size = builder.mul(args[0], args[0].type(context.get_abi_sizeof(element)))
+        owner = context.nrt.meminfo_alloc_aligned(builder, size, _LINE)
+        data = builder.bitcast(context.nrt.meminfo_data(builder, owner), element.as_pointer())
+        return cgutils.make_anonymous_struct(builder, [owner, data])
+
+    return kind(types.int64, like), lower
+
+
+@intrinsic
+def flat(context: Any, array: Any) -> Any:
+    """The elements of a contiguous array, which someone else must keep alive."""
+    kind = Buffer(array.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = data_of(context, builder, array, args[0])
+        return builder.insert_value(context.get_constant_null(kind), data, 1)
+
+    return (kind(array), lower) if array.layout == "C" else None
+
+
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    index = context.cast(builder, args[1], signature.args[1], types.int64)
+    return builder.gep(data_of(context, builder, signature.args[0], args[0]), [index], True)
+
+
+@type_callable(operator.getitem)
+def _type_get(context: Any) -> Any:
+    def result(buffer: Any, index: Any) -> Any:
+        if isinstance(buffer, Buffer):
+            return types.int64 if isinstance(buffer.dtype, types.Integer) else buffer.dtype
+        return None
+
+    return result
+
+
+@type_callable(operator.setitem)
+def _type_set(context: Any) -> Any:
+    return lambda buffer, index, value: types.void if isinstance(buffer, Buffer) else None
+
+
+@lower_builtin(operator.getitem, Buffer, types.Integer)
+def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    value = builder.load(_element(context, builder, signature, args))
+    return context.cast(builder, value, signature.args[0].dtype, signature.return_type)
+
+
+@lower_builtin(operator.setitem, Buffer, types.Integer, types.Number)
+def _set(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    value = context.cast(builder, args[2], signature.args[2], signature.args[0].dtype)
+    builder.store(value, _element(context, builder, signature, args))
