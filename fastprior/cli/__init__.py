@@ -14,7 +14,7 @@ from .encode import encode
 from .fit import fit
 from .info import info
 from .priors import priors
-from .terminal import note, report
+from .terminal import note, note_compiling, report
 from .warmup import warmup
 
 app = typer.Typer(
@@ -29,14 +29,9 @@ for command in (encode, coverage, fit, priors, info, warmup):
 
 
 class _CompileNotice(event.Listener):
-    shown = False
-
     def on_start(self, compiling: Any) -> None:
-        if not self.shown and compiling.data["dispatcher"].py_func.__module__.startswith(
-            "fastprior"
-        ):
-            self.shown = True
-            note("Compiling kernels for this machine; later runs load them from the cache.")
+        if compiling.data["dispatcher"].py_func.__module__.startswith("fastprior"):
+            note_compiling()
 
     def on_end(self, compiling: Any) -> None:
         pass

@@ -11,7 +11,7 @@ import typer
 from .._inputs.atomic import refuse_same_file, replacing
 from .._inputs.places import named_place
 from ..assign.rules import thresholds
-from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
+from ..jobs.batches import check_priors
 from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent
 from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
@@ -53,8 +53,8 @@ def coverage(
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])
     prior_sets = [priors_named(name, image_size, units) for name in names]
-    for prior_set in prior_sets if rule_name in WITHOUT_THRESHOLD else ():
-        Matcher(prior_set, rule_name)  # Refuses priors that are no points.
+    for prior_set in prior_sets:
+        check_priors(prior_set, rule_name)
     with replacing(html) if html else contextlib.nullcontext() as page:
         reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin)
         with noted_warnings() as notes:

@@ -11,7 +11,7 @@ import typer
 from .._inputs.atomic import refuse_same_file
 from .._inputs.places import named_place
 from ..jobs import encoding, shards
-from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
+from ..jobs.batches import check_priors
 from ..jobs.shard_names import as_shards, shard_names
 from .options import (
     ANNOTATIONS_HELP,
@@ -81,8 +81,7 @@ def encode(
         targets = [folder / name for name in names]
     refuse_same_file([*sources, Path(priors), classes], targets)
     prior_set = priors_named(priors, image_size, units, variances, needs_variances=True)
-    if rule_name in WITHOUT_THRESHOLD:
-        Matcher(prior_set, rule_name)  # Refuses priors that are no points.
+    check_priors(prior_set, rule_name)
     reading = reading_options(source_size, classes, how, yolo_rows, voc_origin)
 
     def job(source: Path | None, target: Path | None) -> encoding.Job:

@@ -1,6 +1,7 @@
 """Output in which users' text stays text: no markup is read, and control characters are shown."""
 
 import contextlib
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,12 @@ def _visible(text: str) -> str:
 def note(text: str) -> None:
     """One line on standard error, which leaves standard output to the result."""
     print(_visible(text), file=sys.stderr)
+
+
+@functools.cache
+def note_compiling() -> None:
+    """Once in a process."""
+    note("Compiling kernels for this machine; later runs load them from the cache.")
 
 
 @contextlib.contextmanager

@@ -59,6 +59,7 @@ def _find(priors: Priors, rule: Rule, batch: Batch) -> Matches:
     room = min(images * len(priors.boxes), boxes * ROWS_PER_BOX)
     starts, counts = np.empty(images, INT64), np.empty(images, INT64)
     work = boxes * _BOX_WORK if images > 1 else 0
+    order: tuple[Array, ...]
     if rule.rescue == LAST_BOX:  # A kernel of its own, which compiles in a third of the time.
         kernel, order = _match, ()
     elif boxes > _FEW_BOXES and (batch.offsets[1:] - batch.offsets[:-1]).max() > _FEW_BOXES:
@@ -101,7 +102,7 @@ def _finish_image(rule: Rule, claims: Claims, counters: Array, found: Matches, i
     start = fetch_add(counters, _NEXT_ROW, rows)
     flat(found.starts)[image], flat(found.counts)[image] = start, rows
     drain(claims, rule, rows, start, len(found.prior), flat(found.prior), flat(found.matched))
-    return int(fetch_add(counters, _NEXT_IMAGE, 1))
+    return fetch_add(counters, _NEXT_IMAGE, 1)  # type: ignore[no-any-return]
 
 
 @Kernel

@@ -8,7 +8,7 @@ from .._core.geometry import box_at
 from .._core.matching import is_usable
 from .._core.records import ALL_TIED, NONE, Array, Batch, Priors, Real, Rule
 from .claims import HELD, Claims, claim_hits, hold, touch
-from .runtime.helpers import allocator, helper
+from .runtime.helpers import allocator, helper, signed
 from .search import Search, find, hit_at
 from .tree import Tree, best_member, has_bit, new_tree, plant, set_bit
 
@@ -73,7 +73,7 @@ def match_among_rivals(
         rivals.rows[usable] = row
         usable += is_usable(box_at(boxes, row), batch.labels[first + row], rule)
     for i in range(usable):
-        row = np.int64(rivals.rows[i])
+        row = signed(rivals.rows[i])
         found = find(search, box_at(boxes, row), rule.least, rule.negative)
         prior, iou = claim_hits(claims, rule, search, found, row)
         rivals.wanted[row], rivals.wanted_iou[row] = prior, iou

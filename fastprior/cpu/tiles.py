@@ -12,7 +12,7 @@ from numba import prange
 
 from .._core.arithmetic import ONE, ZERO, greater, lesser
 from .._core.geometry import NO_OFFSET, area, four_at
-from .._core.records import FIELDS, INT32, LANES, NONE, Array, Priors
+from .._core.records import FIELDS, INT32, LANES, NONE, Array, Priors, Real
 from .runtime.buffers import flat, new_buffer
 from .runtime.helpers import helper, signed
 from .runtime.launch import Kernel
@@ -81,7 +81,7 @@ def _pack_block(
 
 
 @helper
-def _put(out: Array, start: int, step: int, fields: tuple[float, ...]) -> None:
+def _put(out: Array, start: int, step: int, fields: tuple[Real, ...]) -> None:
     for field in range(FIELDS):
         out[start + field * step] = fields[field]
 

@@ -11,6 +11,7 @@ from .._inputs.places import to_host
 from ..assign.assigner import Assigner, settings_of
 from ..assign.atss import ATSSAssigner
 from ..assign.fcos import FCOSAssigner
+from ..assign.layout import points
 from ..assign.max_iou import MaxIoUAssigner
 from ..assign.rules import RULES
 from ..io.annotations import Annotations
@@ -38,6 +39,16 @@ DATA_RULES = cast(tuple[DataRule, ...], (*RULES, *_OTHER_RULES))
 WITHOUT_THRESHOLD = ("atss", "fcos")
 
 
+def check_priors(priors: PriorSet, rule: DataRule) -> None:
+    if rule in WITHOUT_THRESHOLD:
+        try:
+            points(priors)
+        except ValueError as error:
+            raise ValueError(
+                f"rule {rule} needs points, such as the preset {rule}: {error}"
+            ) from None
+
+
 class Matcher:
     """Labels count from 1, and 0 is the background. With a `threshold` no prior is ignored."""
 
@@ -46,6 +57,7 @@ class Matcher:
         keywords: dict[str, Any] = {}
         if threshold is not None and rule not in WITHOUT_THRESHOLD:
             keywords = {"positive": threshold, "negative": threshold}
+        check_priors(priors, rule)
         self._assigner: Any
         if rule in RULES:
             self._assigner = Assigner(priors, rule=rule, **keywords)
@@ -53,14 +65,7 @@ class Matcher:
             return
         kind, usual = _OTHER_RULES[rule]
         keywords = {**usual, **keywords, "background": 0, "ignore": -1}
-        try:
-            self._assigner = kind(priors, **keywords)
-        except ValueError as error:
-            if rule not in WITHOUT_THRESHOLD:
-                raise
-            raise ValueError(
-                f"rule {rule} needs points, such as the preset {rule}: {error}"
-            ) from None
+        self._assigner = kind(priors, **keywords)
         self.settings = cast(TargetSettings, {"rule": rule, **keywords})
 
     def batches(

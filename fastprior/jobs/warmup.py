@@ -41,12 +41,17 @@ def _boxes(place: Place, boxes: Array) -> None:
 
 
 def _assignment(place: Place, boxes: Array) -> None:
-    given, assigner = place.result(boxes), Assigner(boxes, variances=1, rule="caffe")
+    if place.is_host:  # For large sets of priors, and for crowded images.
+        preset("retinanet")
+        Assigner(boxes, variances=1, rule="caffe")(np.tile(boxes, (100, 1)))
+    given = place.result(boxes)
+    for rule in ("caffe", "ssd"):
+        assigner = Assigner(boxes, variances=1, rule=rule)
+        for kind in (np.int32, np.int64):
+            labels, counts = place.result(np.ones(2, kind)), place.result(np.array([2], kind))
+            assigner([given, given], [labels, labels])
+            assigner.sparse(given, labels, counts)
     best_ious(assigner, place, boxes)
-    for kind in (np.int32, np.int64):
-        labels, counts = place.result(np.ones(2, kind)), place.result(np.array([2], kind))
-        assigner([given, given], [labels, labels])
-        assigner.sparse(given, labels, counts)
 
 
 def _inference(place: Place, boxes: Array) -> None:

@@ -80,6 +80,7 @@ def test_pruned_equals_plain(backend, dtype, rule):
     check()
 
 
+@pytest.mark.filterwarnings("ignore:no box lies inside")
 @pytest.mark.parametrize("rule", RULES)
 def test_priors_on_a_grid(backend, rule):
     """Their tiles come from the levels: thin, tiny and ragged ones, and ones clipped to no area."""

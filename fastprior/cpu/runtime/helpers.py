@@ -1,5 +1,6 @@
 """What kernels are written with."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numba
@@ -24,12 +25,8 @@ def allocator(function: Function) -> Function:
     return cast(Function, twins.new_inner(function, twins.ALLOCATOR_OPTIONS))
 
 
-@helper
-def signed(index: int) -> int:
-    """prange's index is unsigned, and with a signed integer it would make a float."""
-    return int(numba.int64(index))
-
-
+# Under `parallel=True` prange's index is unsigned, and with a signed integer it would make a float.
+signed: Callable[[Any], int] = numba.int64
 # Numba checks a signed index for wrapping round; this makes an int32 one unsigned.
 unsigned: Any = numba.uint32
 

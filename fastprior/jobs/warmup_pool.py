@@ -1,0 +1,56 @@
+"""Shares the warm-up's jobs among processes: within one, Numba compiles one function at a time."""
+
+import contextlib
+import multiprocessing
+from collections.abc import Collection, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+
+import numba
+from numba.core import event
+
+from .._inputs.places import named_place
+from ..cpu.runtime.launch import compiling_both_twins
+from .assigner_warmup import warm_assigners
+from .warmup import JOBS, warm
+
+# The longest first, so that the processes end together.
+JOB_NAMES = ("assigners", *reversed(JOBS))
+_MOST_ON_A_GPU = 4  # Each process takes some hundred megabytes of its memory.
+
+
+def warm_all(jobs: Collection[str], dtypes: Collection[str], device: str) -> Iterator[bool]:
+    """For each step as it ends, whether it compiled anything."""
+    steps = [
+        (job, dtype, device)
+        for job in JOB_NAMES
+        if job in jobs
+        for dtype in (dtypes if job in JOBS else ["float32"])
+    ]
+    most = len(steps) if named_place(device).is_host else min(len(steps), _MOST_ON_A_GPU)
+    processes = min(most, numba.config.NUMBA_NUM_THREADS)
+    if processes == 1:
+        yield from (_step(*step) for step in steps)
+        return
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
+    try:
+        for done in as_completed([pool.submit(_step, *step) for step in steps]):
+            yield done.result()
+    except BrokenProcessPool:
+        raise OSError(
+            f"one of {processes} compiling processes was killed, perhaps for lack of memory; "
+            "set NUMBA_NUM_THREADS to use fewer"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _step(job: str, dtype: str, device: str) -> bool:
+    place = named_place(device)
+    twins = compiling_both_twins() if place.is_host else contextlib.nullcontext()
+    with twins, event.install_recorder("numba:compile") as compiled:
+        if job in JOBS:
+            warm(job, place, dtype)
+        else:
+            warm_assigners(place)
+    return bool(compiled.buffer)
