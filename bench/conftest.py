@@ -10,7 +10,8 @@ import numba
 import pytest
 
 import fastprior
-from fastprior.io.synthetic import synthetic_annotations
+
+from .coco_like import coco_like
 
 _medians = defaultdict(lambda: defaultdict(list))
 
@@ -41,7 +42,7 @@ def threads(request):
 @pytest.fixture(scope="session")
 def annotations(request):
     path = request.config.getoption("--annotations")
-    return fastprior.read_annotations(path) if path else synthetic_annotations(256)
+    return fastprior.read_annotations(path) if path else coco_like(256)
 
 
 @pytest.fixture(scope="session")

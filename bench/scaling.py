@@ -10,8 +10,8 @@ import numba
 import numpy as np
 
 import fastprior
-from fastprior.io.synthetic import synthetic_annotations
 
+from .coco_like import coco_like
 from .jobs import coco_job, crowded_job
 
 FACTORS = (0.25, 0.5, 1, 2, 4, 10)
@@ -26,7 +26,7 @@ def milliseconds(job, repeats):
 
 def measure(side=800, repeats=51):
     """For each thing that grows: its values, and the dense and sparse times."""
-    data, curves = synthetic_annotations(160), {}
+    data, curves = coco_like(160), {}
     jobs = [coco_job(data, "retinanet", 16, round(side * factor**0.5)) for factor in FACTORS]
     curves["priors (16 images)"] = {len(job.priors): milliseconds(job, repeats) for job in jobs}
     jobs = [crowded_job(4, int(500 * factor), side) for factor in FACTORS]

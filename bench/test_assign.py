@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior import cpu
-from fastprior._inputs.arrays import HOST
-from fastprior._inputs.batch import Ragged
 
 from . import peers
 from .floor import filler
@@ -47,13 +44,6 @@ def test_other_rules(job, measure, rule):
 def test_floor(job, measure, side):
     out = fastprior.Assigner(job.priors)(*job.batch)
     measure(job.title, side, filler(*vars(out).values(), memset="memset" in side))
-
-
-def test_matching_alone(job, measure):
-    """The kernel that finds the matches, without checks or output."""
-    assigner = fastprior.Assigner(job.priors)
-    batch = assigner._gathered(HOST, Ragged(*job.batch)).batch
-    measure(job.title, "matching alone", lambda: cpu.match(assigner._index, assigner._rule, batch))
 
 
 def test_dali(job, measure, threads):

@@ -6,7 +6,7 @@ import pytest
 
 from fastprior.io.synthetic import synthetic_annotations
 
-from . import agreement, fitting, footprint, scaling, training_step
+from . import agreement, first_call, fitting, footprint, scaling, training_step
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +22,11 @@ def test_scaling(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_footprint():
     assert [megabytes > 50 for _, _, megabytes in footprint.measure([(10, 3)])] == [True] * 3
+
+
+def test_first_call():
+    unit, ours, ratio = first_call.measure(["priors", "ssd300"], 1)
+    assert ratio == ours / unit
 
 
 def test_fitting():
