@@ -73,7 +73,7 @@ class Priors(NamedTuple):
     boxes: Array  # (P, 4)
     variances: Array  # (4,)
     blocks: Array  # (blocks, FIELDS, LANES)
-    children: Array  # (blocks, LANES): a prior in a tile, else a block; -1 in unused lanes
+    children: Array  # (blocks, LANES): a prior in a tile, else a block; negative if unused
     levels: Array  # first block of each level, tiles first, then the number of blocks
 
 

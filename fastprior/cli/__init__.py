@@ -1,5 +1,7 @@
 """The `fastprior` command. Each subcommand has a file of its own."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -44,6 +46,8 @@ def main() -> None:
             signal.signal(stop, lambda number, frame: sys.exit(128 + number))
     warnings.showwarning = lambda message, *where, **more: note(f"warning: {message}")
     event.register("numba:compile", _CompileNotice())
+    gc.freeze()  # What the imports made stays, and need not be searched for garbage.
+    atexit.register(gc.freeze)  # Nor what the compiler made, on the way out.
     try:
         app(prog_name="fastprior")
     except USER_ERRORS as error:

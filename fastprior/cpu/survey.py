@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._core.geometry import COORDINATE_LIMIT, four_at
 from .._core.matching import is_usable
 from .._core.records import Array, Batch, Rule, Survey
 from .runtime.buffers import flat
-from .runtime.launch import Kernel
+from .runtime.launch import Kernel, read_only
 
 
 def batch_types(batch: Batch) -> tuple[Any, Any]:
@@ -49,12 +51,18 @@ def _survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
     return first_bad, usable and not normalized
 
 
-@Kernel
-def first_bad_prior(tasks: int, boxes: Array) -> int:
+def first_bad_prior(boxes: Array) -> int:
     """The first prior that is inverted or past the limit, or -1. Zero area is allowed."""
-    for row in range(len(boxes)):
+    flags = np.empty(len(boxes), np.int8)
+    _flag_priors(read_only(boxes), flags, types=boxes.dtype)
+    row = int(flags.view(bool).argmax()) if len(boxes) else 0
+    return row if flags[row : row + 1].any() else -1
+
+
+@Kernel
+def _flag_priors(tasks: int, boxes: Array, flags: Array) -> None:
+    for row in range(len(boxes)):  # Without an early end, so that it vectorises.
         x1, y1, x2, y2 = four_at(flat(boxes), row)
-        in_x = -COORDINATE_LIMIT <= x1 <= x2 <= COORDINATE_LIMIT
-        if not (in_x and -COORDINATE_LIMIT <= y1 <= y2 <= COORDINATE_LIMIT):
-            return row
-    return -1
+        in_x = (x1 >= -COORDINATE_LIMIT) & (x1 <= x2) & (x2 <= COORDINATE_LIMIT)
+        in_y = (y1 >= -COORDINATE_LIMIT) & (y1 <= y2) & (y2 <= COORDINATE_LIMIT)
+        flat(flags)[row] = 0 if in_x & in_y else 1

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 from numba import prange
 
-from .._core.arithmetic import ONE, ZERO, greater, lesser
-from .._core.geometry import NO_OFFSET, area, four_at
-from .._core.records import FIELDS, INT32, LANES, NONE, Array, Priors, Real
+from .._core.arithmetic import ONE, ZERO
+from .._core.geometry import NO_OFFSET, area, put_four
+from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Priors, Real
 from .runtime.buffers import flat, new_buffer
 from .runtime.helpers import helper, signed
+from .runtime.lanes import at_least, gather_fours, highest, replace_lanes, store_flat
 from .runtime.launch import Kernel
 from .tiling import Cells, in_runs, tiles_of
 
@@ -23,22 +24,23 @@ _TOP_ENTRIES = 8 * LANES
 # Tiles, twigs (whose children are tiles) and the level above: the CUDA search starts there.
 _LEAST_LEVELS = 3
 _CACHE_LINE = 64
+_ALL_LANES = (1 << LANES) - 1
 _INFINITY = np.float32(np.inf)
 
 
 def build_index(boxes: Array, variances: Array, grids: Sequence[Cells] = ()) -> Priors:
     """`grids` say how the priors are laid out, if that is known."""
-    tiles, runs = tiles_of(boxes, grids)
-    levels, firsts = [tiles], [0, len(tiles)]
+    tables, runs = tiles_of(boxes, grids)
+    firsts = [0, sum(runs)]
     while True:
-        top = len(levels) + 1 >= _LEAST_LEVELS and len(levels[-1]) <= _TOP_ENTRIES
-        parents, runs = in_runs(firsts[-2], [len(levels[-1])] if top else runs)
-        levels.append(parents)
+        top = len(firsts) >= _LEAST_LEVELS and sum(runs) <= _TOP_ENTRIES
+        parents, runs = in_runs(firsts[-2], [sum(runs)] if top else runs)
+        tables.append(parents)
         firsts.append(firsts[-1] + len(parents))
         if top:
             break
     blocks = _aligned((firsts[-1], FIELDS, LANES), boxes.dtype)
-    children = np.concatenate(levels, dtype=INT32)
+    children = np.concatenate(tables)
     index = Priors(boxes, variances, blocks, children, np.array(firsts, np.int64))
     _pack(boxes, blocks, children, index.levels, work=blocks.size, types=boxes.dtype)
     return index
@@ -52,38 +54,42 @@ def _aligned(shape: tuple[int, int, int], dtype: np.dtype[np.floating]) -> Array
 
 
 @helper
+def _store(blocks: Array, start: int, values: Real, unused: int, filler: Real) -> None:
+    store_flat(blocks, start, replace_lanes(values, unused, filler))
+
+
+@helper
+def _largest(values: Real, unused: int) -> Real:
+    return highest(replace_lanes(values, unused, -_INFINITY))
+
+
+@helper
 def _pack_block(
     boxes: Array, blocks: Array, children: Array, summaries: Array, block: int, is_tile: bool
 ) -> None:
     """`summaries` has two rows of four for each block: the corners, then sides and area."""
-    left = top = least = _INFINITY
-    right = bottom = -_INFINITY
-    widest = tallest = ZERO
-    for lane in range(LANES):
-        child, size = children[block * LANES + lane], ZERO
-        x1 = y1 = x2 = y2 = width = height = ZERO
-        if child >= 0 and is_tile:
-            x1, y1, x2, y2 = four_at(boxes, child)
-            width, height, size = x2 - x1, y2 - y1, area((x1, y1, x2, y2), NO_OFFSET)
-        elif child >= 0:
-            x1, y1, x2, y2 = four_at(summaries, 2 * child)
-            width, height, size, _ = four_at(summaries, 2 * child + 1)
-        if ZERO < size < _INFINITY:
-            left, top = lesser(left, x1), lesser(top, y1)
-            right, bottom = greater(right, x2), greater(bottom, y2)
-            widest, tallest = greater(widest, width), greater(tallest, height)
-            least = lesser(least, size)
-        else:  # Unused, or without area. No sides and some area give 0, never 0 / 0.
-            children[block * LANES + lane], size = NONE, ONE
-            x1 = y1 = x2 = y2 = width = height = ZERO
-        _put(blocks, block * FIELDS * LANES + lane, LANES, (x1, y1, x2, y2, width, height, size))
-    _put(summaries, 8 * block, 1, (left, top, right, bottom, widest, tallest, least))
-
-
-@helper
-def _put(out: Array, start: int, step: int, fields: tuple[Real, ...]) -> None:
-    for field in range(FIELDS):
-        out[start + field * step] = fields[field]
+    first, start = block * LANES, block * FIELDS * LANES
+    x1, y1, x2, y2 = gather_fours(
+        boxes if is_tile else summaries, children, first, 4 if is_tile else 8, 0
+    )
+    if is_tile:
+        width, height, size = x2 - x1, y2 - y1, area((x1, y1, x2, y2), NO_OFFSET)
+    else:
+        width, height, size, _ = gather_fours(summaries, children, first, 8, 4)
+    # Lanes without a member or without area. No sides and some area give 0, never 0 / 0.
+    unused = at_least(ZERO - size, ZERO)
+    _store(blocks, start + X1 * LANES, x1, unused, ZERO)
+    _store(blocks, start + Y1 * LANES, y1, unused, ZERO)
+    _store(blocks, start + X2 * LANES, x2, unused, ZERO)
+    _store(blocks, start + Y2 * LANES, y2, unused, ZERO)
+    _store(blocks, start + WIDTH * LANES, width, unused, ZERO)
+    _store(blocks, start + HEIGHT * LANES, height, unused, ZERO)
+    _store(blocks, start + AREA * LANES, size, unused, ONE)
+    left, top = -_largest(ZERO - x1, unused), -_largest(ZERO - y1, unused)
+    least = ZERO if unused == _ALL_LANES else -_largest(ZERO - size, unused)
+    put_four(summaries, 2 * block, (left, top, _largest(x2, unused), _largest(y2, unused)))
+    sides = _largest(width, unused), _largest(height, unused), least, least
+    put_four(summaries, 2 * block + 1, sides)
 
 
 @Kernel

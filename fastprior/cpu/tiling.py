@@ -26,8 +26,8 @@ _EACH_LANE = np.arange(LANES, dtype=INT32)
 Cells: TypeAlias = tuple[int, int, int]
 
 
-def tiles_of(boxes: Array, grids: Sequence[Cells]) -> tuple[Array, list[int]]:
-    """The table of tiles, and its runs."""
+def tiles_of(boxes: Array, grids: Sequence[Cells]) -> tuple[list[Array], list[int]]:
+    """The table of tiles, in parts, and its runs."""
     if not sum(map(math.prod, grids)) == len(boxes) <= -_OUTSIDE:
         return _sorted_tiles(boxes)
     tables, runs, first = [], [], 0
@@ -42,7 +42,7 @@ def tiles_of(boxes: Array, grids: Sequence[Cells]) -> tuple[Array, list[int]]:
         tables.append(table.reshape(-1, LANES))
         runs += own
         first += size
-    return np.concatenate(tables), runs
+    return tables, runs
 
 
 def _patches(rows: int, columns: int, shapes: int) -> Array:
@@ -51,13 +51,15 @@ def _patches(rows: int, columns: int, shapes: int) -> Array:
     The patches wind through bands of four rows, so that sixteen in turn make a patch again.
     """
     tall = rows if rows <= 2 else LANES // columns if columns <= 2 else _SIDE
-    ys, xs = _cut(rows, tall, columns * shapes), _cut(columns, LANES // tall, shapes)
-    y, x = np.arange(len(ys))[:, None], np.arange(len(xs))
-    band = y // _SIDE
-    order = (2 * len(xs) * band + np.where(band & 1, -x, x)).argsort(axis=None, kind="stable")
-    y, x = np.divmod(order, len(xs))
-    ys, xs = ys.repeat(LANES // tall, axis=1), xs[:, _EACH_LANE % (LANES // tall)]
-    return ys.take(y, axis=0) + xs.take(x, axis=0)
+    wide = LANES // tall
+    ys, xs = _cut(rows, tall, columns * shapes), _cut(columns, wide, shapes)
+    y, x = np.divmod(_EACH_LANE, wide)
+    patches = (ys.take(y, 1)[:, None] + xs.take(x, 1)).reshape(-1, LANES)
+    if len(patches) <= LANES:
+        return patches
+    band, x = np.arange(len(ys))[:, None] // _SIDE, np.arange(len(xs))
+    turns = 2 * len(xs) * band + np.where(band & 1, -x, x)
+    return patches.take(turns.argsort(axis=None, kind="stable"), 0)
 
 
 def _cut(cells: int, side: int, step: int) -> Array:
@@ -79,23 +81,23 @@ def in_runs(first: int, runs: Sequence[int]) -> tuple[Array, list[int]]:
         else:
             joined.append(run)
             is_shared = run < LANES // 2
-    starts: list[int] = []
-    for run in joined:
-        starts += range(first, first + run, LANES)
-        first += run
-    edges = np.array([*starts, first], np.int64)[:, None]
-    members = edges[:-1] + _EACH_LANE
-    return np.where(members < edges[1:], members, -1), [-(-run // LANES) for run in joined]
+    counts = [-(-run // LANES) for run in joined]
+    table, place = np.full(sum(counts) * LANES, -1, INT32), 0
+    members = np.arange(first, first + sum(joined), dtype=INT32)
+    for run, count in zip(joined, counts, strict=True):
+        table[place : place + run], members = members[:run], members[run:]
+        place += count * LANES
+    return table.reshape(-1, LANES), counts
 
 
-def _sorted_tiles(boxes: Array) -> tuple[Array, list[int]]:
+def _sorted_tiles(boxes: Array) -> tuple[list[Array], list[int]]:
     """For any priors: by shape, then along a Hilbert curve."""
     keys = np.empty(len(boxes), np.int64)
     _sort_keys(boxes, keys)
     order = np.argsort(keys, kind="stable")  # On grids, quicker than the default.
     edges = np.flatnonzero(np.diff(keys[order] >> 2 * _POSITION_BITS, prepend=-1, append=-1))
     places, runs = in_runs(0, np.diff(edges).tolist())
-    return np.append(order, -1)[places], runs
+    return [np.append(order, -1).astype(INT32)[places]], runs
 
 
 @helper

@@ -59,9 +59,7 @@ def _anchor_level(
 ) -> Level:
     if not (sizes and ratios):
         raise ValueError(f"each level needs sizes and aspect_ratios; got {sizes} and {ratios}")
-    tall, scales = np.sqrt(np.array(ratios, FLOAT32)), np.array(sizes, FLOAT32)
-    sides = np.stack([np.outer(1 / tall, scales).ravel(), np.outer(tall, scales).ravel()], axis=1)
-    halves = signed_halves(sides).round()
+    halves = _anchor_halves(sizes, ratios)
     step = image[0] // cells[0], image[1] // cells[1]
     y, x = (
         Axis(count, f32(0), f32(stride), f32(1), f32(-math.inf), f32(math.inf))
@@ -70,6 +68,14 @@ def _anchor_level(
 
     write = functools.partial(write_on_axes, x, y, halves)
     return Level(Grid(cells, step, 2 * halves.reshape(-1, 4)[:, 2:], offset=0), write)
+
+
+@functools.lru_cache(256)
+def _anchor_halves(sizes: Sequence[float], ratios: Sequence[float]) -> Array:
+    """They are the same at every image size."""
+    tall, scales = np.sqrt(np.array(ratios, FLOAT32)), np.array(sizes, FLOAT32)
+    sides = np.stack([np.outer(1 / tall, scales).ravel(), np.outer(tall, scales).ravel()], axis=1)
+    return signed_halves(sides).round()
 
 
 def default_boxes(

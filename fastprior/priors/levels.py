@@ -9,7 +9,7 @@ from .._core.records import Array, Axis
 from .._inputs.arrays import FLOAT32, HOST
 from .._inputs.kinds import NumPyArray
 
-# Up to this many priors a level, NumPy takes microseconds, where the kernel takes a compilation.
+# Up to this many priors in a set, NumPy takes microseconds, where the kernel takes a compilation.
 _FEW_PRIORS = 2**15
 
 
@@ -40,12 +40,12 @@ class Grid(NamedTuple):
 
 class Level(NamedTuple):
     grid: Grid
-    write: Callable[[Array], None]  # fills a (grid.size, 4) float32 host array
+    write: Callable[[Array], None]  # fills its rows of the set's float32 host array
 
 
 def write_on_axes(x: Axis, y: Axis, half_sides: Array, out: Array) -> None:
     """The boxes that the kernel `prior_box` writes, bit for bit."""
-    if len(out) > _FEW_PRIORS:
+    if len(out.base) > _FEW_PRIORS:
         HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
         return
     with np.errstate(all="ignore"):  # The PriorSet refuses what is not finite.

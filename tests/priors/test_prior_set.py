@@ -30,7 +30,7 @@ def test_from_layers_concatenates_the_boxes():
 @pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("cells", [(5, 7), (100, 90)])
 def test_a_level_has_the_bits_of_its_layer(dialect, cells):
-    """NumPy writes a small level, and the kernel a large one."""
+    """NumPy writes a small set, and the kernel a large one."""
     for clip, offset in [(False, 0.3), (DIALECTS[dialect].clips, 0), (False, -0.0)]:
         layer = PriorBox(30, 61, 2, image_size=(210, 97), clip=clip, offset=offset, dialect=dialect)
         expected = layer.generate(cells).reshape(2, -1)[0]

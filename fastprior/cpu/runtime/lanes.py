@@ -185,6 +185,50 @@ def append_lanes(context: Any, out: Any, count: Any, mask: Any, first: Any) -> A
 
 
 @intrinsic
+def gather_fours(context: Any, values: Any, rows: Any, first: Any, step: Any, start: Any) -> Any:
+    """Four Lanes, whose lane i is values[start + step * rows[first + i] :][:4].
+
+    `rows` are int32, and a negative one gives zeros.
+    """
+    result = types.UniTuple(Lanes(values.dtype), 4)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        four, word = ir.VectorType(context.get_value_type(values.dtype), 4), ir.IntType(64)
+        data = builder.gep(data_of(context, builder, values, args[0]), [args[4]])
+        own = builder.gep(data_of(context, builder, rows, args[1]), [args[2]])
+        zeros = builder.bitcast(cgutils.alloca_once_value(builder, four(None)), data.type)
+        parts = []
+        for lane in range(LANES):
+            row = builder.sext(builder.load(builder.gep(own, [word(lane)])), word)
+            place = builder.gep(data, [builder.mul(row, args[3])])
+            place = builder.select(builder.icmp_signed("<", row, word(0)), zeros, place)
+            parts.append(builder.load(builder.bitcast(place, four.as_pointer()), align=4))
+        while len(parts) > 2:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        fields = [_shuffle(builder, parts[0], parts[1], range(i, 4 * LANES, 4)) for i in range(4)]
+        return context.make_tuple(builder, result, fields)
+
+    return result(values, rows, types.int64, types.int64, types.int64), lower
+
+
+def _shuffle(builder: Any, a: Any, b: Any, lanes: range) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+@intrinsic
+def replace_lanes(context: Any, values: Any, mask: Any, other: Any) -> Any:
+    """The scalar `other` in each lane of the mask."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.trunc(args[1], ir.IntType(LANES))
+        chosen = builder.bitcast(bits, ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(chosen, _widen(context, builder, args[2], other, values), args[0])
+
+    return values(values, types.int64, other), lower
+
+
+@intrinsic
 def at_least(context: Any, values: Any, floor: Any) -> Any:
     """An integer whose bit i says values[i] >= floor."""
 

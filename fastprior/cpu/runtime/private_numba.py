@@ -80,7 +80,7 @@ class _KernelLibrary(codegen.JITCodeLibrary):
             """Lightly, but some loops vectorise only if they were simplified before inlining."""
             module.data_layout = self._codegen._data_layout
             for function in module.functions:
-                if not function.is_declaration:
+                if not (function.is_declaration or module.name == "wrapper"):
                     passes, builder = self._codegen._function_pass_manager(opt=1)
                     passes.run(function, builder)
 
