@@ -1,11 +1,11 @@
 """Boxes stored LANES to a block, field by field, so that one vector gives all their IoUs."""
 
-import numpy as np
-
+from .._core.arithmetic import ONE, ZERO
 from .._core.geometry import NO_OFFSET, area, iou, iou_bound
 from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
 from .runtime.helpers import helper
 from .runtime.lanes import load, store_flat
+from .runtime.parts import part
 
 
 @helper
@@ -42,20 +42,25 @@ def summary(blocks: Array, block: int, field: int, count: int) -> Real:
 
 
 @helper
+def _lane(blocks: Array, slot: int) -> Array:
+    """A buffer in which a field of this slot is at field * LANES."""
+    return part(blocks, (slot & -LANES) * FIELDS + (slot & LANES - 1))
+
+
+@helper
 def put_lane(blocks: Array, slot: int, box: Box, box_area: Real) -> None:
     """Store a box for `tile_ious`, in lane slot % LANES of block slot // LANES."""
-    block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
-    blocks[block, X1, lane], blocks[block, Y1, lane] = box[0], box[1]
-    blocks[block, X2, lane], blocks[block, Y2, lane] = box[2], box[3]
-    blocks[block, AREA, lane] = box_area
+    lane = _lane(blocks, slot)
+    lane[X1 * LANES], lane[Y1 * LANES], lane[X2 * LANES], lane[Y2 * LANES] = box
+    lane[AREA * LANES] = box_area
 
 
 @helper
 def get_lane(blocks: Array, slot: int) -> tuple[Box, Real]:
     """What `put_lane` stored."""
-    block, lane = np.uint64(slot) // np.uint64(LANES), np.uint64(slot) % np.uint64(LANES)
-    x1, y1 = blocks[block, X1, lane], blocks[block, Y1, lane]
-    return (x1, y1, blocks[block, X2, lane], blocks[block, Y2, lane]), blocks[block, AREA, lane]
+    lane = _lane(blocks, slot)
+    box = lane[X1 * LANES], lane[Y1 * LANES], lane[X2 * LANES], lane[Y2 * LANES]
+    return box, lane[AREA * LANES]
 
 
 @helper
@@ -72,4 +77,4 @@ def put_block(blocks: Array, block: int, boxes: Box) -> None:
 @helper
 def clear_lane(blocks: Array, slot: int) -> None:
     """No sides and some area: the IoU is 0, never 0 / 0."""
-    put_lane(blocks, slot, (0.0, 0.0, 0.0, 0.0), 1.0)
+    put_lane(blocks, slot, (ZERO, ZERO, ZERO, ZERO), ONE)

@@ -24,8 +24,10 @@ from .._core.records import (
 from .kept import Kept, keep, new_kept, suppressor
 from .rounds import Candidates, Pool, new_pool, next_best, nth_best, split
 from .runtime.bits import fetch_add
-from .runtime.helpers import helper, signed, unsigned
+from .runtime.buffers import new_buffer
+from .runtime.helpers import helper, signed
 from .runtime.launch import Kernel
+from .runtime.parts import part
 
 # Another round reads all the scores again, which takes as long as sorting thousands.
 _PER_DETECTION, _LEAST_ROUND, _LARGEST_ROUND = 8, 512, 16384
@@ -56,13 +58,19 @@ def _box(coding: Decoding, job: Detecting, image: int, prior: int) -> Box:
 
 
 @helper
+def _period(classes: int) -> int:
+    """So many vectors later, each lane has the same class again. Short ones slow the read."""
+    return classes * (64 // classes + 1)
+
+
+@helper
 def _open_classes(job: Detecting, room: _Room) -> None:
-    """Leave out the classes that have had their top_k. The lanes repeat after `classes` vectors."""
+    """Leave out the classes that have had their top_k."""
     label = 0
-    for vector in range(job.classes):
+    for vector in range(_period(job.classes)):
         mask = 0
         for lane in range(LANES):
-            mask |= (room.seen[unsigned(label)] < job.top_k) << lane
+            mask |= (room.seen[label] < job.top_k) << lane
             label = label + 1 if label + 1 < job.classes else 0
         room.masks[vector] = mask
 
@@ -70,11 +78,12 @@ def _open_classes(job: Detecting, room: _Room) -> None:
 @helper
 def _pick_image(coding: Decoding, job: Detecting, picks: Picks, image: int, room: _Room) -> int:
     priors, most, (pool, kept, seen, masks) = len(coding.priors), picks.prior.shape[1], room
-    scores = job.scores[image * priors * job.classes : (image + 1) * priors * job.classes]
-    source = Candidates(scores, job.classes, np.float64(job.least_score), masks)
+    size, least = priors * job.classes, np.float64(job.least_score)
+    scores = part(job.scores, image * size)
+    source = Candidates(scores, size, job.classes, least, masks, _period(job.classes))
     for label in range(job.classes):
         seen[label], kept.last_slot[label] = job.top_k if label == job.background else 0, NONE
-    found, blocks, after, wanted = 0, signed(0), signed(NONE), _PER_DETECTION * most
+    found, blocks, after, wanted = 0, 0, NONE, _PER_DETECTION * most
     while True:
         _open_classes(job, room)
         wanted = min(max(wanted, _LEAST_ROUND), _LARGEST_ROUND)
@@ -98,24 +107,11 @@ def _pick_image(coding: Decoding, job: Detecting, picks: Picks, image: int, room
         wanted *= 4
 
 
-@Kernel
-def _pick(tasks: int, coding: Decoding, job: Detecting, picks: Picks) -> None:
-    next_image = np.empty(1, np.int64)
-    next_image[0] = 0
-    for _ in prange(tasks):
-        room = _Room(
-            new_pool(min(len(job.scores), 2 * _LARGEST_ROUND)),
-            new_kept(picks.prior.shape[1], job.classes, coding.priors),
-            np.empty(job.classes, np.int64),
-            np.empty(job.classes, np.int32),
-        )
-        _pick_images(coding, job, picks, next_image, room)
-
-
 @helper
 def _pick_images(
     coding: Decoding, job: Detecting, picks: Picks, next_image: Array, room: _Room
 ) -> None:
+    """Apart from the kernel, where `parallel=True` would drop the stores to a tuple's array."""
     while True:
         image = fetch_add(next_image, 0, 1)
         if image >= len(picks.counts):
@@ -124,12 +120,27 @@ def _pick_images(
 
 
 @Kernel
+def _pick(tasks: int, coding: Decoding, job: Detecting, picks: Picks) -> None:
+    next_image = new_buffer(1, np.int64)
+    next_image[0] = 0
+    for _ in prange(tasks):
+        room = _Room(
+            new_pool(min(len(job.scores), 2 * _LARGEST_ROUND)),
+            new_kept(picks.prior.shape[1], job.classes, coding.priors),
+            new_buffer(job.classes, np.int64),
+            new_buffer(_period(job.classes), np.int32),
+        )
+        _pick_images(coding, job, picks, next_image, room)
+
+
+@Kernel
 def _write_detections(
     tasks: int, coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
     for image in range(len(picks.counts)):
         for i in range(picks.counts[image]):
-            label, prior, row = picks.labels[image, i], picks.prior[image, i], offsets[image] + i
+            label, prior = picks.labels[image, i], signed(picks.prior[image, i])
+            row = offsets[image] + i
             put_four(out.boxes, row, _box(coding, job, image, prior))
             out.scores[row] = job.scores[(image * len(coding.priors) + prior) * job.classes + label]
             out.labels[row], out.prior[row] = label, prior

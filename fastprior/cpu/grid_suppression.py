@@ -18,11 +18,13 @@ from .._core.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul
 from .._core.geometry import NO_OFFSET, area, box_at, has_nan
 from .._core.records import AREA, FIELDS, LANES, Array, Box, Real
 from .blocks import block_corners, get_lane, put_block
-from .runtime.bits import lowest_bit
-from .runtime.helpers import helper, signed, unsigned
-from .runtime.lanes import at_least, highest, load
+from .runtime.bits import count_bits, lowest_bit
+from .runtime.buffers import flat, new_buffer
+from .runtime.helpers import helper, unsigned
+from .runtime.lanes import at_least, highest, load, spread
 from .runtime.launch import Kernel, read_only
-from .runtime.masks import count_bits, gather_boxes, store_whole, where_set, whole_part
+from .runtime.masks import gather_boxes, store_whole, where_set, whole_part
+from .runtime.parts import part
 from .sort import sorted_rows
 from .table_lanes import first_lanes
 from .tree_suppression import survivors
@@ -36,7 +38,8 @@ _GIANT = 8  # times the height of the tallest box in the sample
 # The blocks that the grid may test for each box: at once, and as it settles them. Together they
 # take about as long as the tree would.
 _ADVANCE, _ALLOWANCE = 8, 48
-_THIN_OUT = 4
+# After so many for each box, and an eighth of the boxes, the rest are worth a grid of their own.
+_THIN_OUT = 3
 _LISTED, _MOST_LISTED = 8, 1024  # blocks: of a run at once, and before they are tested
 # What is known of a box.
 _INVALID, _DROPPED, _KEPT, _OPEN = range(4)
@@ -52,7 +55,7 @@ class _Layout(NamedTuple):
     turn: Array  # one block: the boxes whose turn it is
     spans: Array  # three vectors: their first cells, the first cells of their last bands, widths
     tests: Array  # block * LANES + the lane of the kept box
-    sample: Array
+    sample: Array  # of centres across, centres down and heights, each in order
 
 
 class _Cells(NamedTuple):
@@ -127,7 +130,7 @@ def _insert(ordered: Array, count: int, value: float) -> None:
 @helper
 def _extent(ordered: Array) -> tuple[float, tuple[float, float]]:
     """Of a sample less its two ends, and less the gap in it if that is most of it."""
-    whole = ordered[-2] - ordered[1]
+    whole = ordered[_SAMPLES - 2] - ordered[1]
     for i in range(1, _SAMPLES - 2):
         rest = whole - (ordered[i + 1] - ordered[i])
         if rest < whole / 4:
@@ -138,20 +141,21 @@ def _extent(ordered: Array) -> tuple[float, tuple[float, float]]:
 @helper
 def _choose_cells(boxes: Array, rows: Array, count: int, sample: Array) -> tuple[_Cells, _Cells]:
     """Bands of short cells. A sample keeps strays from ruling."""
+    xs, ys, heights = part(sample, 0), part(sample, _SAMPLES), part(sample, 2 * _SAMPLES)
     for i in range(_SAMPLES):
         x1, y1, x2, y2 = box_at(boxes, unsigned(rows[i * count // _SAMPLES]))
         values = _middle(x1, x2), _middle(y1, y2), y2 - y1
         for axis in range(3):
-            _insert(sample[axis], i, values[axis])
-    (width, x_gap), (height, y_gap) = _extent(sample[0]), _extent(sample[1])
+            _insert(part(sample, axis * _SAMPLES), i, values[axis])
+    (width, x_gap), (height, y_gap) = _extent(xs), _extent(ys)
     cells = min(count // _BOXES_PER_CELL, _MOST_CELLS)
     # Thinner bands waste fewer tests above and below a search, but make more runs.
-    band = greater(sample[2, _SAMPLES // 2] / 16, math.sqrt(width * height * _RUN_COST / count))
+    band = greater(heights[_SAMPLES // 2] / 16, math.sqrt(width * height * _RUN_COST / count))
     bands = int(lesser(greater(height / band, 1.0), float(min(count // LANES, cells))))
     across = cells // bands
     return (
-        _Cells(sample[0, 1] - width / 16, across / (width * 1.125), across, x_gap),
-        _Cells(sample[1, 1] - height / 16, bands / (height * 1.125), bands, y_gap),
+        _Cells(xs[1] - width / 16, across / (width * 1.125), across, x_gap),
+        _Cells(ys[1] - height / 16, bands / (height * 1.125), bands, y_gap),
     )
 
 
@@ -166,7 +170,7 @@ def _sort_into_cells(
     slots, starts, cells = layout.slots, layout.starts, x.count * y.count
     for cell in range(cells + 3):
         starts[cell] = 0
-    widest = tallest = where_set(0, load(layout.turn, 0, 0), ZERO)
+    widest = tallest = spread(ZERO, boxes)
     for first in range(0, count, LANES):
         x1, y1, x2, y2 = gather_boxes(boxes, layout.rows, first)
         width, height = x2 - x1, y2 - y1
@@ -176,14 +180,14 @@ def _sort_into_cells(
         own = mul(_cell(y, _middle(y1, y2)), float(x.count)) + _cell(x, _middle(x1, x2))
         store_whole(slots, first, where_set(inside, own, float(cells)))
     for i in range(count):
-        starts[unsigned(slots[i] + 2)] += 1
+        starts[slots[i] + 2] += 1
     total = 0
     for cell in range(cells + 3):
         starts[cell] = total = total + starts[cell]
     for i in range(count):
-        cursor = unsigned(slots[i] + 1)
+        cursor = slots[i] + 1
         slots[i] = slot = starts[cursor]
-        starts[cursor], layout.members[unsigned(slot)] = slot + 1, layout.rows[i]
+        starts[cursor], layout.members[slot] = slot + 1, layout.rows[i]
     return highest(widest), highest(tallest)
 
 
@@ -219,7 +223,7 @@ def _hits(blocks: Array, block: int, box: Box, box_area: Real, floor: Real) -> i
 
 @helper
 def _is_suppressed(layout: _Layout, position: int) -> int:
-    slot = layout.slots[unsigned(position)]
+    slot = layout.slots[position]
     return int(layout.suppressed[unsigned(slot) // LANES] >> (slot & LANES - 1) & 1)
 
 
@@ -227,10 +231,10 @@ def _is_suppressed(layout: _Layout, position: int) -> int:
 def _list_run(tests: Array, listed: int, lane: int, first: int, last: int) -> int:
     """Whole blocks: a mark on a box that is already settled does no harm."""
     test = first & -LANES | lane
-    end = listed + ((last + LANES - 1) // LANES - first // LANES)
+    end: int = listed + unsigned(last - (first & -LANES) + LANES - 1) // LANES
     while True:
         for i in range(_LISTED):
-            tests[np.uint64(listed + i)] = test + i * LANES
+            tests[listed + i] = test + i * LANES
         listed, test = listed + _LISTED, test + _LISTED * LANES
         if listed >= end:
             return end
@@ -271,14 +275,14 @@ def _suppress(
     rows, _, members, blocks, suppressed, starts, turn, spans, tests, sample = layout
     x, y = _choose_cells(boxes, rows, count, sample)
     # At a low threshold one giant would widen every search. Each box tests the giants instead.
-    limit = _GIANT * sample[2, _SAMPLES - 1] if rule.reach > _GIANT else math.inf
+    limit = _GIANT * sample[3 * _SAMPLES - 1] if rule.reach > _GIANT else math.inf
     largest = _sort_into_cells(boxes, layout, count, x, y, limit)
     _fill_blocks(boxes, members, count, layout)
-    giants, spent = np.int64(starts[x.count * y.count]), 0
+    giants, spent = starts[x.count * y.count], 0
     for first in range(0, count, LANES):
         if spent > _ADVANCE * count + _ALLOWANCE * first:
             return first, False
-        if spent > _THIN_OUT * count and count - first > _FEW and 4 * first > count:
+        if spent > _THIN_OUT * count and count - first > _FEW and 8 * first > count:
             return first, True
         kept = 0
         for lane in range(LANES):
@@ -291,23 +295,23 @@ def _suppress(
         kept = _kept_of_turn(turn, kept, rule.floor)
         most -= count_bits(kept)
         while kept:
-            listed = signed(0)
+            listed = 0
             while kept and listed < _MOST_LISTED:
                 lane = lowest_bit(kept)
                 kept &= kept - 1
-                keep[unsigned(rows[unsigned(first + lane)])] = _KEPT
-                cell, last = np.int64(spans[unsigned(lane)]), spans[unsigned(LANES + lane)]
-                width = spans[unsigned(2 * LANES + lane)]
+                keep[rows[first + lane]] = _KEPT
+                cell, last = spans[lane], spans[LANES + lane]
+                width = spans[2 * LANES + lane]
                 while cell <= last:
-                    start, stop = starts[unsigned(cell)], starts[unsigned(cell + width)]
-                    listed = _list_run(tests, listed, lane, unsigned(start), unsigned(stop))
+                    start, stop = starts[cell], starts[cell + width]
+                    listed = _list_run(tests, listed, lane, start, stop)
                     cell, spent = cell + x.count, spent + 1
                 if giants < count:
-                    listed = _list_run(tests, listed, lane, unsigned(giants), unsigned(count))
+                    listed = _list_run(tests, listed, lane, giants, count)
             for i in range(listed):
                 block = unsigned(tests[i]) // LANES
                 box, own = get_lane(turn, tests[i] & LANES - 1)
-                suppressed[unsigned(block)] |= _hits(blocks, block, box, own, rule.floor)
+                suppressed[block] |= _hits(blocks, block, box, own, rule.floor)
             spent += listed
         if most <= 0:
             break
@@ -320,10 +324,10 @@ def _suppress_few(boxes: Array, layout: _Layout, count: int, floor: Real, keep: 
     blocks, suppressed = layout.blocks, layout.suppressed
     _fill_blocks(boxes, layout.rows, count, layout)
     for i in range(count):
-        if not suppressed[unsigned(i // LANES)] >> (i & LANES - 1) & 1:
-            keep[unsigned(layout.rows[i])], (box, own) = _KEPT, get_lane(blocks, i)
+        if not suppressed[i // LANES] >> (i & LANES - 1) & 1:
+            keep[layout.rows[i]], (box, own) = _KEPT, get_lane(blocks, i)
             for block in range((i + 1) // LANES, (count + LANES - 1) // LANES):
-                suppressed[unsigned(block)] |= _hits(blocks, block, box, own, floor)
+                suppressed[block] |= _hits(blocks, block, box, own, floor)
 
 
 @helper
@@ -339,34 +343,40 @@ def _settle_class(
             _suppress_few(boxes, layout, count, rule.floor, keep)
             return True
         done, suits = _suppress(boxes, layout, count, rule, most, keep)
-        left = signed(0)
+        left = 0
         for i in range(done, count):
-            rows[unsigned(left)] = rows[unsigned(i)]
+            rows[left] = rows[i]
             left += 1 - _is_suppressed(layout, i)
         count = left
     for i in range(count):
-        keep[unsigned(rows[i])] = _OPEN
+        keep[rows[i]] = _OPEN
     return count == 0
 
 
 @helper
 def _settle(
-    boxes: Array, rows: Array, classes: Array, rule: _Rule, most: int, layout: _Layout, keep: Array
+    boxes: Array,
+    grouped: Array,
+    classes: Array,
+    rule: _Rule,
+    most: int,
+    layout: _Layout,
+    keep: Array,
 ) -> bool:
     """Class by class. Returns whether no box is left open."""
-    for row in range(len(keep)):
+    for row in range(len(boxes)):
         box = box_at(boxes, row)
         unopposed = _INVALID if has_nan(box) else _KEPT
         keep[row] = _DROPPED if _interacts(box) & (rule.floor <= 1) else unopposed
-    first, settled = 0, True
-    while first < len(rows):
-        last = first + 1 if len(classes) else len(rows)
-        while last < len(rows) and classes[unsigned(rows[last])] == classes[unsigned(rows[first])]:
+    rows, labels, first, settled = flat(grouped), flat(classes), 0, True
+    while first < len(grouped):
+        last = first + 1 if len(classes) else len(grouped)
+        while last < len(grouped) and labels[rows[last]] == labels[rows[first]]:
             last += 1
-        count = signed(0)
+        count = 0
         for i in range(first, last):
-            layout.rows[unsigned(count)] = row = rows[unsigned(i)]
-            count += keep[unsigned(row)] == _DROPPED
+            if keep[rows[i]] == _DROPPED:
+                layout.rows[count], count = rows[i], count + 1
         settled &= _settle_class(boxes, layout, count, rule, most, keep)
         first = last
     return settled
@@ -379,23 +389,23 @@ def _grid(
     """Move the rows that are kept to the front, and among them the complements of open ones."""
     padded, blocks = len(rows) + LANES, len(rows) // LANES + 1
     layout = _Layout(
-        np.empty(padded, np.int32),
-        np.empty(padded, np.int32),
-        np.empty(padded, np.int32),
-        np.empty((blocks, FIELDS, LANES), boxes.dtype),
-        np.empty(blocks, np.int32),
-        np.empty(len(rows) // _BOXES_PER_CELL + 4, np.int32),
-        np.empty((1, FIELDS, LANES), boxes.dtype),
-        np.empty(3 * LANES, np.int32),
+        new_buffer(padded, np.int32),
+        new_buffer(padded, np.int32),
+        new_buffer(padded, np.int32),
+        new_buffer(blocks * FIELDS * LANES, boxes),
+        new_buffer(blocks, np.int32),
+        new_buffer(len(rows) // _BOXES_PER_CELL + 4, np.int32),
+        new_buffer(FIELDS * LANES, boxes),
+        new_buffer(3 * LANES, np.int32),
         # A box has a run in each band, and each run may add two blocks that it only touches.
-        np.empty(_MOST_LISTED + 3 * blocks + 4 + _LISTED, np.int32),
-        np.empty((3, _SAMPLES)),
+        new_buffer(_MOST_LISTED + 3 * blocks + 4 + _LISTED, np.int32),
+        new_buffer(3 * _SAMPLES, np.float64),
     )
-    keep = np.empty(len(boxes), np.uint8)
+    keep = new_buffer(len(boxes), np.uint8)
     settled, count = _settle(boxes, grouped, classes, rule, most, layout, keep), 0
     for i in range(len(rows)):
-        row = rows[i]
-        state = keep[unsigned(row)]
-        rows[unsigned(count)] = ~row if state == _OPEN else row
+        row = flat(rows)[i]
+        state = keep[row]
+        flat(rows)[count] = ~row if state == _OPEN else row
         count += state >= _KEPT
     return count, settled

@@ -8,11 +8,13 @@ from .._core.geometry import NO_OFFSET, area
 from .._core.records import FIELDS, LANES, NONE, Array, Box, Real
 from .blocks import clear_lane, put_lane, tile_ious
 from .runtime.bits import lowest_bit
+from .runtime.buffers import new_buffer
 from .runtime.helpers import allocator, helper
 from .runtime.lanes import at_least
 
 
 class Kept(NamedTuple):
+    slots: int
     blocks: Array
     previous: Array  # for each block
     last_slot: Array  # for each class; NONE at the start of an image
@@ -21,8 +23,10 @@ class Kept(NamedTuple):
 @allocator
 def new_kept(most: int, classes: int, like: Array) -> Kept:
     blocks = most // LANES + min(most, classes)
-    corners = np.empty((blocks, FIELDS, LANES), like.dtype)
-    return Kept(corners, np.empty(blocks, np.int64), np.empty(classes, np.int64))
+    corners = new_buffer(blocks * FIELDS * LANES, like)
+    return Kept(
+        blocks * LANES, corners, new_buffer(blocks, np.int64), new_buffer(classes, np.int64)
+    )
 
 
 @helper

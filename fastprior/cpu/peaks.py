@@ -23,12 +23,16 @@ from .._core.heads import (
 from .._core.records import LANES, Array, Real
 from .._core.tables import FLOAT32, Table, row_offset
 from .runtime.bits import lowest_bit
-from .runtime.helpers import allocator, helper
-from .runtime.lanes import at_least, highest, load_flat, store_flat, where_above
+from .runtime.buffers import new_buffer
+from .runtime.helpers import allocator, helper, signed
+from .runtime.hints import fetch_soon
+from .runtime.lanes import at_least, highest, load_flat, spread, store_flat, where_above
 from .runtime.loads import load_floats
+from .runtime.parts import part
 from .table_lanes import first_lanes, has_row_lanes, is_packed, lanes_at, row_lanes
 
 _RUN = 8192  # priors that are read class by class
+_AHEAD = 2048  # bytes
 _STREAMS = 8  # classes that are read side by side: few enough for the prefetcher
 
 
@@ -43,8 +47,8 @@ class Running(NamedTuple):
 
 @allocator
 def new_running() -> Running:
-    raws, classes = np.empty(_RUN, np.float32), np.empty(_RUN, np.float32)
-    return Running(raws, classes, np.empty(_RUN, np.float32), np.empty(_RUN, np.int32))
+    raws, classes = new_buffer(_RUN, np.float32), new_buffer(_RUN, np.float32)
+    return Running(raws, classes, new_buffer(_RUN, np.float32), new_buffer(_RUN, np.int32))
 
 
 @helper
@@ -118,10 +122,13 @@ def _reaching_priors(table: Table, image: int, first: int, classes: int, floor: 
     """A bit for each of LANES priors, if any of its packed float32 classes reaches the floor."""
     offset, last, mask = row_offset(table, image, first), 4 * (classes - LANES), 0
     for lane in range(LANES):
-        peaks, start = greater(load_floats(table.address, offset + last), -INFINITY), 0
+        peaks, start = spread(-INFINITY, np.float32), 0
         while start < last:
+            fetch_soon(table.address + offset + start + _AHEAD)
             peaks = greater(load_floats(table.address, offset + start), peaks)
             start += 4 * LANES
+        fetch_soon(table.address + offset + last + _AHEAD)
+        peaks = greater(load_floats(table.address, offset + last), peaks)
         mask |= (at_least(peaks, floor) != 0) << lane
         offset += table.row_step
     return mask
@@ -161,18 +168,20 @@ def _scan_run(
             if not objectness >= floor:
                 continue
             if by_class:
-                raw, column = running.raws[i], int(running.classes[i])
+                raw, column = running.raws[i], signed(running.classes[i])
             elif by_prior:
                 raw, column = _scan_prior(job, scores, image, first + i, floor)
             else:
                 raw, column = best_class(scores, image, first + i, 0, classes, 1)
             if raw >= floor:
-                running.raws[passed], running.objectness[passed] = raw, objectness
+                # Vectors take its sigmoid even if it is absent, and that of infinity is slow.
+                running.objectness[passed] = objectness if job.head.has_objectness else ZERO
+                running.raws[passed] = raw
                 running.passed[passed], out.classes[base + i] = i, column
                 passed += 1
     for i in range(passed):  # A loop of its own, which vectorises.
         running.raws[i] = score_from(job, running.raws[i], running.objectness[i])
-    own = out.scores[base : base + count]
+    own = part(out.scores, base)
     for i in range(count):
         own[i] = NO_SCORE
     for i in range(passed):
@@ -180,9 +189,13 @@ def _scan_run(
 
 
 @helper
-def find_peaks(job: Job, image: int, start: int, stop: int, running: Running, out: Peaks) -> None:
-    """Of these priors of one image."""
-    for level in range(len(job.levels)):
-        last = min(job.levels[level, STOP], stop)
-        for first in range(max(job.levels[level, FIRST], start), last, _RUN):
-            _scan_run(job, image, level, first, min(_RUN, last - first), running, out)
+def find_peaks(job: Job, start: int, stop: int, running: Running, out: Peaks) -> None:
+    """Of these priors, counted through the batch."""
+    priors = job.head.priors
+    for image in range(start // priors, (stop + priors - 1) // priors):
+        for level in range(len(job.levels)):
+            first = max(job.levels[level, FIRST], start - image * priors)
+            last = min(job.levels[level, STOP], stop - image * priors)
+            while first < last:
+                _scan_run(job, image, level, first, min(_RUN, last - first), running, out)
+                first += _RUN

@@ -4,13 +4,14 @@ A round selects the next candidates from the priors whose peaks can still reach 
 never read again, sorted or decoded.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numba import prange
 
 from .._core.arithmetic import ONE, ZERO, greater, mul
-from .._core.elementary import INFINITY, exp
+from .._core.elementary import INFINITY, bits_of, exp
 from .._core.head_boxes import (
     SUMS_BEFORE_POINTS,
     add_to_row,
@@ -45,17 +46,20 @@ from .._core.heads import (
     level_of,
     prior_and_column,
     quota_of,
+    score_in,
 )
-from .._core.records import LANES, NONE, Array, Box, Real
+from .._core.records import FLOAT32, INT64, LANES, NONE, Array, Box, Real
 from .._core.tables import Table, real_in, row_offset
 from .kept import Kept, keep, new_kept, suppressor
-from .peaks import Running, find_peaks, new_running
-from .rounds import split
-from .runtime.bits import lowest_bit
-from .runtime.handover import count_done
-from .runtime.helpers import helper, share, signed
+from .peaks import find_peaks, new_running
+from .rounds import Candidates, likely_floor
+from .runtime.bits import fetch_add, lowest_bit
+from .runtime.buffers import new_buffer
+from .runtime.helpers import allocator, helper, share
 from .runtime.lanes import at_least, load_flat
 from .runtime.launch import Kernel
+from .runtime.masks import ALL_LANES
+from .runtime.parts import part
 from .sort import Sorter, keep_highest, new_sorter, sort_items
 from .table_lanes import first_lanes, is_packed, lanes_at
 
@@ -64,25 +68,22 @@ _WALK_WORK = 30_000  # of one image
 
 
 class _Room(NamedTuple):
-    running: Running
     sorter: Sorter
     kept: Kept
     rows: Array  # for each slot of `kept`, its row of the Found
+    quotas: int
     seen: Array  # for each quota, how many candidates have been met
     weights: Array  # of a box's bins
+    all_lanes: Array  # the masks of a `Candidates`
 
 
 def find_detections(job: Job) -> Found:
-    rows, width = job.images * job.suppression.most, SUMS_BEFORE_POINTS + job.head.coordinates
-    found = Found(
-        np.empty(job.images, np.int64),
-        np.empty(rows, np.int64),
-        np.empty((rows, width), np.float32),
-    )
-    head = job.head
+    images, head = job.images, job.head
+    rows, width = images * job.suppression.most, SUMS_BEFORE_POINTS + head.coordinates
+    found = Found(np.empty(images, INT64), np.empty(rows, INT64), np.empty((rows, width), FLOAT32))
     # Objectness spares reading most scores, but itself may take a cache line for each prior.
     reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
-    work = job.images * reads // 4 + (job.images - 1) * _WALK_WORK
+    work = images * reads // 4 + (images - 1) * _WALK_WORK
     _find_detections(job[:6], *job[6:], count_quotas(job), found, work=work, types=Job)
     return found
 
@@ -92,15 +93,23 @@ def write_results(job: Job, found: Found, out: Results) -> None:
 
 
 @helper
-def _reaching(
-    table: Table, image: int, prior: int, column: int, classes: int, of_priors: bool, floor: Real
-) -> int:
-    """A bit for each of LANES priors, or classes, from these on that may reach the floor."""
-    if not (of_priors or (classes >= LANES and is_packed(table, table.column_step))):
-        return -1
-    first = column if of_priors else min(column, classes - LANES)
-    raws = lanes_at(table, row_offset(table, image, prior) + first * table.column_step)
-    return int(at_least(raws, floor) >> (column - first))
+def _next_classes(
+    table: Table, offset: int, column: int, classes: int, priors: int, floor: Real
+) -> tuple[int, int]:
+    """From this class on, the first whose vector may reach the floor, and those lanes; or none.
+
+    A vector holds one class of the `priors` whose bits are set, or without any, LANES classes.
+    """
+    if not (priors or (classes >= LANES and is_packed(table, table.column_step))):
+        return column, first_lanes(max(classes - column, 0))
+    last, step, lanes = (classes, 1, priors) if priors else (classes - LANES, LANES, -1)
+    while column < classes:
+        first = min(column, last)
+        mask = at_least(lanes_at(table, offset + first * table.column_step), floor) & lanes
+        if mask >> column - first:
+            return column, mask >> column - first
+        column += step
+    return column, 0
 
 
 @helper
@@ -114,22 +123,26 @@ def _next_peaks(scores: Array, base: int, start: int, stop: int, floor: Real) ->
 
 
 @helper
-def _select(
-    job: Job,
-    peaks: Peaks,
-    image: int,
-    after: int,
-    floor: int,
-    wanted: int,
-    every_class: bool,
-    room: _Room,
-) -> tuple[int, int]:
-    """Gather the best `wanted` keys from `floor` to below `after`, in no order.
+def _first_floor(job: Job, peaks: Peaks, image: int, after: int, wanted: int, room: _Room) -> int:
+    """A key that the peaks of about so many more priors reach. The rest need not be read again."""
+    count, least = job.head.priors, np.float64(job.selection.least_score)
+    own = Candidates(part(peaks.scores, image * count), count, 1, least, room.all_lanes, 1)
+    ceiling = math.inf if after == BEFORE_ALL else np.float64(score_in(after))
+    floor = likely_floor(own, ceiling, min(wanted, max(count // 2 - LANES, LANES)))
+    return int(bits_of(np.float32(floor)) << 32)
 
-    Returns their number, and the floor, which has risen if any were left out.
+
+@helper
+def _select(
+    job: Job, peaks: Peaks, image: int, after: int, wanted: int, room: _Room
+) -> tuple[int, int]:
+    """Gather, in no order, all keys from some floor to below `after`: under twice `wanted`.
+
+    Returns their number, and that floor.
     """
-    keys, rule, base, count = room.sorter.keys, job.selection, image * job.head.priors, signed(0)
-    classes, low = job.head.classes, least_class_raw(job, floor)
+    keys, rule, base, count = room.sorter.keys, job.selection, image * job.head.priors, 0
+    classes, floor = job.head.classes, _first_floor(job, peaks, image, after, wanted, room)
+    low = least_class_raw(job, floor)
     for level in range(len(job.levels)):
         if rule.scope != CLASS and room.seen[quota_of(job, level, 0)] >= rule.top_k:
             continue
@@ -141,56 +154,55 @@ def _select(
             if not mask:
                 break
             # A vector holds one class of these priors, or several classes of one.
-            of_priors = not every_class or (is_by_class and stop - start >= LANES)
+            of_priors = not rule.multi_label or (is_by_class and stop - start >= LANES)
             while mask:
-                priors = mask if of_priors else mask & -mask
-                mask ^= priors
-                first, column = start if of_priors else start + lowest_bit(priors), signed(0)
-                while column < (classes if every_class else 1):
-                    hits = priors if of_priors else first_lanes(classes - column)
-                    if every_class:
-                        hits &= _reaching(scores, image, first, column, classes, of_priors, low)
+                priors = mask if of_priors else 0
+                first, column = start if of_priors else start + lowest_bit(mask), 0
+                mask = 0 if of_priors else mask & mask - 1
+                while column < (classes if rule.multi_label else 1):
+                    hits = priors
+                    if rule.multi_label:
+                        offset = row_offset(scores, image, first)
+                        column, hits = _next_classes(scores, offset, column, classes, priors, low)
                     while hits:
                         lane = lowest_bit(hits)
                         hits &= hits - 1
                         prior = first + lane * of_priors
-                        if every_class:
+                        if rule.multi_label:
                             label = column + lane * (not of_priors)
-                            key = class_key(job, scores, gates, image, prior, label, low)
                             if room.seen[quota_of(job, level, label)] >= rule.top_k:
                                 continue
+                            key = class_key(job, scores, gates, image, prior, label, low)
                         else:
-                            best = peaks.classes[base + prior]
-                            key = key_of(job, peaks.scores[base + prior], prior, best)
+                            place = base + prior
+                            key = key_of(job, peaks.scores[place], prior, peaks.classes[place])
                         keys[count] = key
                         count += (floor <= key) & (key < after)
                         if count == 2 * wanted:
                             count, floor = wanted, keep_highest(keys, count, wanted)
                             low = least_class_raw(job, floor)
                     column += 1 if of_priors else LANES
-    if count > wanted:
-        count, floor = wanted, keep_highest(keys, count, wanted)
     return count, floor
 
 
 @helper
-def _mean_bins(table: Table, image: int, prior: int, weights: Array) -> Box:
+def _mean_bins(table: Table, image: int, prior: int, bins: int, weights: Array) -> Box:
     """As `candidate` finds them, but with all the exponentials in one loop, which vectorises."""
-    bins, flaws = len(weights) // 4, ZERO
+    flaws = ZERO
     for side in range(4):
         peak = -INFINITY
         for i in range(side * bins, (side + 1) * bins):
-            weights[np.uint64(i)] = raw = real_in(table, image, prior, i)
+            weights[i] = raw = real_in(table, image, prior, i)
             peak, flaws = greater(raw, peak), flaws + (raw - raw)
         for i in range(side * bins, (side + 1) * bins):
-            weights[np.uint64(i)] -= peak
-    for i in range(len(weights)):
+            weights[i] -= peak
+    for i in range(4 * bins):
         weights[i] = exp(weights[i])
     a = b = c = d = ZERO
     for side in range(4):
         total = moment = place = ZERO
         for i in range(side * bins, (side + 1) * bins):
-            weight = weights[np.uint64(i)]
+            weight = weights[i]
             total, moment, place = total + weight, moment + mul(weight, place), place + ONE
         a, b, c, d = b, c, d, moment / total + flaws
     return a, b, c, d
@@ -199,31 +211,27 @@ def _mean_bins(table: Table, image: int, prior: int, weights: Array) -> Box:
 @helper
 def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
     rule, sorter, kept = job.suppression, room.sorter, room.kept
-    for i in range(len(room.seen)):
-        room.seen[i] = 0
-    for i in range(job.head.classes):
-        kept.last_slot[i] = NONE
-    total, blocks, after = signed(0), signed(0), signed(BEFORE_ALL)
+    for i in range(room.quotas):
+        room.seen[i], kept.last_slot[i] = 0, NONE
+    total, blocks, after = 0, 0, BEFORE_ALL
     wanted = min(max(4 * rule.most, _LEAST_ROUND), _LARGEST_ROUND)
     while after > last_key(job):
-        # The peaks alone give a floor that spares reading most priors' other classes.
-        count, floor = signed(0), last_key(job)
-        for attempt in range(2 if job.selection.multi_label else 1):
-            count, floor = _select(job, peaks, image, after, floor, wanted, attempt > 0, room)
+        count, floor = _select(job, peaks, image, after, wanted, room)
         for i in range(count):
             sorter.items[i] = i
         sort_items(sorter, count)
         for i in range(count):
             key = sorter.keys[sorter.items[count - 1 - i]]
             prior, column = prior_and_column(job, key)
-            level, group = level_of(job, prior), signed(0) if rule.agnostic else column
+            level, group = level_of(job, prior), 0 if rule.agnostic else column
             room.seen[quota_of(job, level, column)] += 1
             if room.seen[quota_of(job, level, column)] > job.selection.top_k:
                 continue
-            if job.coding.bins == 1:
-                numbers = plain_numbers(job, field(job, level, BOX), image, prior)
+            table, bins = field(job, level, BOX), job.coding.bins
+            if bins == 1:
+                numbers = plain_numbers(job, table, image, prior)
             else:
-                numbers = _mean_bins(field(job, level, BOX), image, prior, room.weights)
+                numbers = _mean_bins(table, image, prior, bins, room.weights)
             box, compared, is_sound = candidate_from(job, image, level, prior, column, numbers)
             if not is_sound:
                 continue
@@ -238,29 +246,41 @@ def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
             add_to_row(job, found, room.rows[slot], image, key, box)
             if total == rule.most and not rule.weighted:
                 return total
-        after, wanted = floor, min(4 * wanted, _LARGEST_ROUND)
+        after, wanted = floor, min(2 * wanted, _LARGEST_ROUND)
     return total
 
 
 @helper
-def _take_share(
-    job: Job, start: int, stop: int, peaks: Peaks, done: Array, room: _Room, found: Found
-) -> None:
-    """Read these priors of the batch. The thread that reads the last of an image walks it."""
-    priors = job.head.priors
-    while start < stop:
-        image, first = split(start, priors)
-        count = min(priors - first, stop - start)
-        find_peaks(job, image, first, first + count, room.running, peaks)
-        if count_done(done, image, count) == priors:
-            found.counts[image] = _walk(job, peaks, image, room, found)
-        start += count
+def _walk_images(job: Job, peaks: Peaks, next_image: Array, room: _Room, found: Found) -> None:
+    while True:
+        image = fetch_add(next_image, 0, 1)
+        if image >= job.images:
+            return
+        found.counts[image] = _walk(job, peaks, image, room, found)
+
+
+@allocator
+def _new_room(job: Job, quotas: int) -> _Room:
+    sorter = new_sorter(2 * _LARGEST_ROUND)
+    kept = new_kept(job.suppression.most, quotas, job.priors)  # No fewer than the classes.
+    rows, seen = new_buffer(kept.slots, np.int64), new_buffer(quotas, np.int64)
+    weights, all_lanes = new_buffer(4 * job.coding.bins, np.float32), new_buffer(1, np.int32)
+    all_lanes[0] = ALL_LANES
+    return _Room(sorter, kept, rows, quotas, seen, weights, all_lanes)
+
+
+@allocator
+def _whole(
+    parts: Array, head: Head, coding: Coding, selection: Selection, rule: Suppression
+) -> Job:
+    addresses, frames, levels, priors, strides, images = parts
+    return Job(addresses, frames, levels, priors, strides, images, head, coding, selection, rule)
 
 
 @Kernel
 def _find_detections(
     tasks: int,
-    flat: Array,
+    parts: Array,
     head: Head,
     coding: Coding,
     selection: Selection,
@@ -270,19 +290,15 @@ def _find_detections(
 ) -> None:
     """The Job comes in parts, since Numba cannot hand a tuple of tuples to its threads."""
     count = len(found.counts) * head.priors
-    peaks = Peaks(np.empty(count + LANES, np.float32), np.empty(count, np.int32))
-    done = np.empty(len(found.counts), np.int64)
-    for image in range(len(done)):
-        done[image] = 0
+    scores, classes = new_buffer(count + LANES, np.float32), new_buffer(count, np.int32)
     for task in prange(tasks):
-        addresses, frames, levels, priors, strides, images = flat
-        job = Job(addresses, frames, levels, priors, strides, images, head, coding, selection, rule)
-        kept = new_kept(rule.most, head.classes, priors)
-        rows, seen = np.empty(len(kept.blocks) * LANES, np.int64), np.empty(quotas, np.int64)
-        weights = np.empty(4 * coding.bins, np.float32)
-        room = _Room(new_running(), new_sorter(2 * _LARGEST_ROUND), kept, rows, seen, weights)
-        start, stop = share(task, tasks, count)
-        _take_share(job, start, stop, peaks, done, room, found)
+        job, (start, stop) = _whole(parts, head, coding, selection, rule), share(task, tasks, count)
+        find_peaks(job, start, stop, new_running(), Peaks(scores, classes))
+    next_image = new_buffer(1, np.int64)
+    next_image[0], tasks = 0, max(min(tasks, len(found.counts)), 1)
+    for _ in prange(tasks):
+        job = _whole(parts, head, coding, selection, rule)
+        _walk_images(job, Peaks(scores, classes), next_image, _new_room(job, quotas), found)
 
 
 @Kernel

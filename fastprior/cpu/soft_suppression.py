@@ -15,13 +15,15 @@ from .._core.geometry import NO_OFFSET, area, box_at
 from .._core.records import FIELDS, LANES, NONE, X1, X2, Y1, Y2, Array
 from .blocks import block_corners, clear_lane, put_lane, tile_ious
 from .runtime.bits import lowest_bit
-from .runtime.helpers import helper, signed
+from .runtime.buffers import flat, new_buffer
+from .runtime.helpers import helper
 from .runtime.lanes import at_least, highest, lane_of, load_flat
 from .runtime.launch import Kernel
 from .sort import Sorter, descending_key, new_sorter, sort_items
 
 
 class _Layout(NamedTuple):
+    groups: int  # of LANES blocks
     blocks: Array
     scores: Array  # for each slot
     hulls: Array  # a lane for each block
@@ -38,7 +40,7 @@ def soft_nms(decay: Decay) -> tuple[Array, Array]:
 @helper
 def _order(decay: Decay, sorter: Sorter) -> int:
     """Put the rows that take part in bands from top to bottom, each from side to side."""
-    boxes, count = decay.boxes, signed(0)
+    boxes, count = decay.boxes, 0
     for row in range(len(boxes)):
         sorter.items[count] = row
         count += first_score(decay, box_at(boxes, row), decay.scores[row]) >= 0
@@ -53,11 +55,11 @@ def _order(decay: Decay, sorter: Sorter) -> int:
 
 
 @helper
-def _lay_out(decay: Decay, rows: Array, layout: _Layout) -> None:
-    for block in range(len(layout.tops)):
+def _lay_out(decay: Decay, rows: Array, count: int, layout: _Layout) -> None:
+    for block in range(layout.groups * LANES):
         x1, y1, x2, y2, top = math.inf, math.inf, -math.inf, -math.inf, -1.0
         for slot in range(block * LANES, (block + 1) * LANES):
-            if slot >= len(rows):
+            if slot >= count:
                 clear_lane(layout.blocks, slot)
                 layout.scores[slot] = GONE
                 continue
@@ -72,10 +74,10 @@ def _lay_out(decay: Decay, rows: Array, layout: _Layout) -> None:
 @helper
 def _best_slot(rows: Array, layout: _Layout) -> int:
     tops = load_flat(layout.tops, 0)
-    for start in range(LANES, len(layout.tops), LANES):
+    for start in range(LANES, layout.groups * LANES, LANES):
         tops = greater(load_flat(layout.tops, start), tops)
     top, best = highest(tops), NONE
-    for start in range(0, len(layout.tops) if top >= 0 else 0, LANES):
+    for start in range(0, layout.groups * LANES if top >= 0 else 0, LANES):
         blocks = at_least(load_flat(layout.tops, start), top)
         while blocks:
             first = (start + lowest_bit(blocks)) * LANES
@@ -91,7 +93,7 @@ def _best_slot(rows: Array, layout: _Layout) -> int:
 @helper
 def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None:
     box = box_at(decay.boxes, best)
-    for group in range(len(layout.hulls)):
+    for group in range(layout.groups):
         hull = block_corners(layout.hulls, group)
         across = at_least(hull[X2], box[X1]) & at_least(box[X2], hull[X1])
         blocks = across & at_least(hull[Y2], box[Y1]) & at_least(box[Y2], hull[Y1])
@@ -112,8 +114,8 @@ def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None
 
 @helper
 def _take_all(decay: Decay, sorter: Sorter, layout: _Layout, taken: Array, scores: Array) -> int:
-    rows, count = sorter.items[: _order(decay, sorter)], 0
-    _lay_out(decay, rows, layout)
+    rows, count = sorter.items, 0
+    _lay_out(decay, rows, _order(decay, sorter), layout)
     while True:
         slot = _best_slot(rows, layout)
         if slot == NONE:
@@ -126,11 +128,12 @@ def _take_all(decay: Decay, sorter: Sorter, layout: _Layout, taken: Array, score
 
 @Kernel
 def _soft_nms(tasks: int, decay: Decay, taken: Array, scores: Array) -> int:
-    groups, dtype = len(taken) // LANES**2 + 1, scores.dtype
+    groups = len(taken) // LANES**2 + 1
     layout = _Layout(
-        np.empty((groups * LANES, FIELDS, LANES), dtype),
-        np.empty(groups * LANES**2, dtype),
-        np.empty((groups, FIELDS, LANES), dtype),
-        np.empty(groups * LANES, dtype),
+        groups,
+        new_buffer(groups * LANES * FIELDS * LANES, scores),
+        new_buffer(groups * LANES**2, scores),
+        new_buffer(groups * FIELDS * LANES, scores),
+        new_buffer(groups * LANES, scores),
     )
-    return _take_all(decay, new_sorter(len(taken)), layout, taken, scores)
+    return _take_all(decay, new_sorter(len(taken)), layout, flat(taken), flat(scores))

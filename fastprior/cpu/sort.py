@@ -1,21 +1,23 @@
 """A stable sort by integer keys. For a few thousand it is several times quicker than comparing.
 
-Two counting passes order the items by the leading bits in which their keys differ. The few runs
-that those bits leave equal are then sorted in the same way, or if short by insertion.
+Two or three counting passes order the items by the leading bits in which their keys differ. The few
+runs that those bits leave equal are then sorted in the same way, or if short by insertion.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.records import NONE, Array, Real
 from .runtime.bits import float_bits
-from .runtime.helpers import allocator, helper, unsigned
+from .runtime.buffers import flat, new_buffer
+from .runtime.helpers import allocator, helper
 from .runtime.launch import Kernel
 from .runtime.masks import bit_length
+from .runtime.parts import part
 
-_DIGIT_BITS = 11
-_SHORT = 12
+_DIGIT_BITS, _MOST_BITS = 11, 31
+_SHORT, _MANY = 12, 16384
 _ITEM = (1 << 32) - 1
 
 
@@ -24,7 +26,7 @@ class Sorter(NamedTuple):
 
     keys: Array
     items: Array
-    words: Array  # two digits above an item
+    words: Array  # the digits above an item
     spare: Array
     buckets: Array
 
@@ -32,26 +34,27 @@ class Sorter(NamedTuple):
 @allocator
 def new_sorter(count: int) -> Sorter:
     # One block: malloc would hand several smaller ones back to the system after each call.
-    room = np.empty(3 * count, np.int64)
-    keys, words, spare = room[:count], room[count : 2 * count], room[2 * count :]
-    buckets = np.empty(min(2 * count, 1 << _DIGIT_BITS), np.int32)
-    return Sorter(keys, np.empty(count, np.int32), words, spare, buckets)
+    keys = new_buffer(3 * count, np.int64)
+    words, spare = part(keys, count), part(keys, 2 * count)
+    buckets = new_buffer(min(2 * count, 1 << _DIGIT_BITS), np.int32)
+    return Sorter(keys, new_buffer(count, np.int32), words, spare, buckets)
 
 
 def sorted_rows(rows: Array, keys: Array) -> Array:
     """The rows, in the order of keys[row]."""
-    return _sorted_rows(rows, keys)
+    out = np.empty_like(rows)
+    _sort_rows(rows, keys, out)
+    return out
 
 
 @Kernel
-def _sorted_rows(tasks: int, rows: Array, keys: Array) -> Array:
-    sorter = new_sorter(len(rows))
+def _sort_rows(tasks: int, rows: Array, keys: Array, out: Array) -> None:
+    sorter, given = new_sorter(len(rows)), flat(rows)
     for i in range(len(rows)):
-        sorter.items[i], sorter.keys[i] = i, keys[unsigned(rows[i])]
+        sorter.items[i], sorter.keys[i] = i, flat(keys)[given[i]]
     sort_items(sorter, len(rows))
     for i in range(len(rows)):
-        sorter.keys[i] = rows[unsigned(sorter.items[i])]
-    return sorter.keys
+        flat(out)[i] = given[sorter.items[i]]
 
 
 @helper
@@ -69,54 +72,56 @@ def sort_items(sorter: Sorter, count: int) -> None:
     while True:
         if last - first <= _SHORT:
             for i in range(first + 1, last):
-                item, place = items[unsigned(i)], i
-                key = keys[unsigned(item)]
-                while place > first and keys[unsigned(items[unsigned(place - 1)])] > key:
-                    items[unsigned(place)] = items[unsigned(place - 1)]
+                item, place = items[i], i
+                key = keys[item]
+                while place > first and keys[items[place - 1]] > key:
+                    items[place] = items[place - 1]
                     place -= 1
-                items[unsigned(place)] = item
-        elif _sort_by_leading_bits(sorter, np.uint64(first), np.uint64(last)):
+                items[place] = item
+        elif _sort_by_leading_bits(sorter, first, last):
             for i in range(first + 1, last + 1):
-                if i == last or words[unsigned(i)] ^ words[unsigned(first)] > _ITEM:
+                if i == last or words[i] ^ words[first] > _ITEM:
                     if i > first + 1:
-                        spare[unsigned(first)], spare[unsigned(first + 1)] = i, waiting
+                        spare[first], spare[first + 1] = i, waiting
                         waiting = first
                     first = i
         if waiting == NONE:
             return
-        first, last, waiting = waiting, spare[unsigned(waiting)], spare[unsigned(waiting + 1)]
+        first, last, waiting = waiting, spare[waiting], spare[waiting + 1]
 
 
 @helper
-def _sort_by_leading_bits(sorter: Sorter, first: Any, last: Any) -> bool:
-    """Between unsigned limits. Returns whether bits are left; then `words` shows the runs."""
+def _sort_by_leading_bits(sorter: Sorter, first: int, last: int) -> bool:
+    """Returns whether bits are left; then `words` shows the runs."""
     keys, items, words, spare, buckets = sorter
-    lowest = highest = keys[unsigned(items[first])]
+    lowest = highest = keys[items[first]]
     for i in range(first, last):
-        words[i] = key = keys[unsigned(items[i])]
+        words[i] = key = keys[items[i]]
         lowest, highest = key if key < lowest else lowest, key if key > highest else highest
     # Unsigned, since a difference of keys can pass 2^63.
     width = bit_length(np.uint64(highest) - np.uint64(lowest))
-    bits = min(min(bit_length(last - first), _DIGIT_BITS), width)
-    shift, base = max(width - 2 * bits, 0), 1 << bits
+    bits = min(min(bit_length(last - first), _DIGIT_BITS), max(width, 1))
+    shift = max(width - (2 * bits if last - first < _MANY else _MOST_BITS), 0)
+    passes, base = (width - shift + bits - 1) // bits, 1 << bits
+    source, target = (spare, words) if passes & 1 else (words, spare)
     for i in range(first, last):
         digits = np.int64((np.uint64(words[i]) - np.uint64(lowest)) >> np.uint64(shift))
-        words[i] = digits << 32 | items[i]
-    place = 32
-    while place < 32 + width - shift:
+        source[i] = digits << 32 | items[i]
+    for nth in range(passes):
+        place = 32 + nth * bits
         for bucket in range(base):
             buckets[bucket] = 0
         for i in range(first, last):
-            buckets[unsigned(words[i] >> place & base - 1)] += 1
-        total = np.int64(first)
+            buckets[source[i] >> place & base - 1] += 1
+        total = first
         for bucket in range(base):
             buckets[bucket], total = total, total + buckets[bucket]
         for i in range(first, last):
-            word = words[i]
-            digit = unsigned(word >> place & base - 1)
-            slot = unsigned(buckets[digit])
-            spare[slot], buckets[digit] = word, slot + 1
-        words, spare, place = spare, words, place + bits
+            word = source[i]
+            digit = word >> place & base - 1
+            slot = buckets[digit]
+            target[slot], buckets[digit] = word, slot + 1
+        source, target = target, source
     for i in range(first, last):
         items[i] = words[i] & _ITEM
     return bool(shift > 0)
@@ -131,8 +136,8 @@ def keep_highest(keys: Array, count: int, wanted: int) -> int:
         place = low + (high * 40503 + low * 9973 + 7919) % 65537 % (high - low)
         pivot, keys[place], split = keys[place], keys[high - 1], low
         for i in range(low, high - 1):
-            key, keys[unsigned(i)] = keys[unsigned(i)], keys[unsigned(split)]
-            keys[unsigned(split)] = key
+            key, keys[i] = keys[i], keys[split]
+            keys[split] = key
             split += key > pivot
         keys[high - 1] = keys[split]
         keys[split] = pivot

@@ -4,21 +4,25 @@ A box is tested against the kept ones. Where those are few and suppress much, as
 detector's objects, they strike out the rest unsorted. Where they are many, a grid takes over.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.arithmetic import lesser
 from .._core.geometry import NO_OFFSET, area, box_at, has_nan, iou
-from .._core.records import FIELDS, LANES, NONE, Array, Box, Real
+from .._core.records import FIELDS, INT64, LANES, NONE, Array, Box, Real
 from .blocks import clear_lane, get_lane, put_lane, tile_ious
 from .grid_suppression import kept_rows
 from .rounds import Candidates, Pool, new_pool, next_best, nth_best
-from .runtime.helpers import helper, signed, unsigned
+from .runtime.bits import count_bits
+from .runtime.buffers import flat, new_buffer
+from .runtime.helpers import helper, unsigned
 from .runtime.lanes import at_least
 from .runtime.launch import Kernel, read_only
-from .runtime.masks import ALL_LANES, count_bits, equal_lanes, load_boxes
+from .runtime.masks import ALL_LANES, equal_lanes, load_boxes
 
 _LEAST_ROUND, _FIRST_ROUND = 16, 128
 _MOST_HELD = 1024
@@ -35,28 +39,26 @@ class _Held(NamedTuple):
 
 def nms(boxes: Array, scores: Array, classes: Array, floor: Real, most: int) -> Array:
     """The best `most` kept rows. An IoU of `floor` or more suppresses. `classes` may be empty."""
-    rows, settled = _nms(boxes, scores, classes, floor, most)
-    return rows if settled == len(rows) else _finish(boxes, rows, settled, classes, floor, most)
+    return _run(_nms, boxes, scores, classes, floor, most)
 
 
-def _finish(
-    boxes: Array, rows: Array, settled: int, classes: Array, floor: Real, most: int
+def _run(
+    kernel: Callable[..., Any], boxes: Array, scores: Array, classes: Array, floor: Real, most: int
 ) -> Array:
-    rest = kept_rows(boxes, rows[settled:], classes, floor, most - settled)
+    rows = np.empty(len(boxes), INT64)
+    count, settled = kernel(boxes, scores, classes, floor, most, rows)
+    if settled == count:
+        return rows[:count]
+    rest = kept_rows(boxes, rows[settled:count], classes, floor, most - settled)
     return (np.concatenate((rows[:settled], rest)) if settled else rest)[:most]
 
 
 def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Array, int], Array]:
     """`nms` without classes or any check, for contiguous arrays of these dtypes."""
-    empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, np.int64)
+    empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, INT64)
     boxes, scores, classes = map(read_only, empty)
-    run = _nms.entry((boxes, scores, classes, floor, 0))
-
-    def bound(boxes: Array, scores: Array, most: int) -> Array:
-        rows, settled = run(1, boxes, scores, classes, floor, most)
-        return rows if settled == len(rows) else _finish(boxes, rows, settled, classes, floor, most)
-
-    return bound
+    kernel = functools.partial(_nms.entry((boxes, scores, classes, floor, 0, empty[2])), 1)
+    return lambda boxes, scores, most: _run(kernel, boxes, scores, classes, floor, most)
 
 
 @helper
@@ -66,7 +68,7 @@ def _is_suppressed(
     for block in range((count + LANES - 1) // LANES):
         mask = at_least(tile_ious(held.blocks, block, box), floor)
         if mask and (
-            not len(classes) or mask & equal_lanes(held.classes, block * LANES, classes[row])
+            not len(classes) or mask & equal_lanes(held.classes, block * LANES, flat(classes)[row])
         ):
             return True
     return False
@@ -103,8 +105,8 @@ def _walk(
     rows: Array,
 ) -> tuple[int, int]:
     """Fill `rows`, best first. Returns their number, and how many of the first are settled."""
-    kept = holding = signed(0)
-    after, left, gives_up = signed(NONE), len(boxes), False
+    kept = holding = 0
+    after, left, gives_up = NONE, len(boxes), False
     wanted = (
         max(most + most // 2, _LEAST_ROUND) if most < min(left, _MOST_HELD // 2) else _FIRST_ROUND
     )
@@ -112,7 +114,7 @@ def _walk(
         count, is_last = next_best(source, after, len(boxes) if gives_up else wanted, pool)
         if gives_up:
             for i in range(count):
-                rows[unsigned(kept + i)] = nth_best(pool, i)
+                rows[kept + i] = nth_best(pool, i)
             return kept + count, kept - holding
         before = kept
         for i in range(count):
@@ -123,7 +125,7 @@ def _walk(
             for lane in range(0 if holding % LANES else LANES):
                 clear_lane(held.blocks, holding + lane)
             put_lane(held.blocks, holding, box, area(box, NO_OFFSET))
-            held.classes[holding], rows[kept] = classes[after] if len(classes) else 0, after
+            held.classes[holding], rows[kept] = flat(classes)[after] if len(classes) else 0, after
             kept, holding = kept + 1, holding + 1
             if kept == most or holding == _MOST_HELD:
                 break
@@ -132,7 +134,7 @@ def _walk(
             return kept, kept
         # The rest are taken to be like this round. That decides the time, never the result.
         share, left, wanted = (kept - before + 1) / (count + 1), left - count, 4 * wanted
-        ahead = min(float(left), 2 * (most - kept) / share)
+        ahead = lesser(2 * (most - kept) / share, float(left))
         if holding * len(boxes) < 2 * ahead * (1 - share) * _ROUND_COST and not gives_up:
             left, holding = _strike(held, holding, boxes, classes, floor, source.masks), 0
         else:
@@ -141,14 +143,12 @@ def _walk(
 
 @Kernel
 def _nms(
-    tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
-) -> tuple[Array, int]:
-    count = len(boxes)
-    blocks = min(count, _MOST_HELD) // LANES + 1
-    held = _Held(np.empty((blocks, FIELDS, LANES), boxes.dtype), np.empty(blocks * LANES, np.int64))
-    alive, rows = np.empty(count // LANES + 1, np.int32), np.empty(count, np.int64)
-    for vector in range(len(alive)):
+    tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real, most: int, rows: Array
+) -> tuple[int, int]:
+    count, vectors = len(boxes), len(boxes) // LANES + 1
+    slots, alive = min(count, _MOST_HELD) + LANES, new_buffer(vectors, np.int32)
+    held = _Held(new_buffer(slots * FIELDS, boxes), new_buffer(slots, np.int64))
+    for vector in range(vectors):
         alive[vector] = ALL_LANES
-    source = Candidates(scores, 1, -math.inf, alive)
-    count, settled = _walk(boxes, source, classes, floor, most, new_pool(count), held, rows)
-    return rows[:count], settled
+    source = Candidates(flat(scores), count, 1, -math.inf, alive, vectors)
+    return _walk(boxes, source, classes, floor, most, new_pool(count), held, flat(rows))

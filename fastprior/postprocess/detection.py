@@ -1,13 +1,14 @@
 """From an SSD-style head's output to detections."""
 
+import functools
 import math
 from typing import Any, overload
 
 import numpy as np
 
-from .._core.records import NONE, Array, Detecting, DetectionRows, Picks
+from .._core.records import NONE, Array, Detecting, DetectionRows, Picks, Real
 from .._inputs import checks
-from .._inputs.arrays import INT32, INT64, precision
+from .._inputs.arrays import INT32, INT64, DType, precision
 from .._inputs.counts import host_offsets
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import to_host
@@ -94,16 +95,14 @@ def detect(
         values, dtype, count = place.view("scores", scores), coding.priors.dtype, len(coding.priors)
         images, classes = _batch_shape(tuple(given.shape), tuple(values.shape), count)
         score_type = precision(values)
-        with np.errstate(over="ignore"):
-            least_score = np.nextafter(score_type.type(score_threshold), score_type.type(math.inf))
         job = Detecting(
             deltas=place.by_prior(given, dtype),
             scores=place.by_prior(values, score_type),
-            limits=place.upload(_limits(priors, image_size, images).astype(dtype)),
+            limits=place.upload(_limits(priors, image_size, images, dtype)),
             classes=classes,
             background=_background(background, classes),
             top_k=min(top_k, count),
-            least_score=least_score,
+            least_score=_least_score(score_threshold, score_type),
             least_iou=least_above(iou_threshold, dtype),
         )
         most = max(1, min(max_detections, classes * job.top_k))
@@ -133,11 +132,23 @@ def _batch_shape(deltas: tuple[int, ...], scores: tuple[int, ...], priors: int) 
     return deltas[0] if len(deltas) == 3 else 1, scores[-1]
 
 
-def _limits(priors: Any, image_size: Any, images: int) -> Array:
+@functools.lru_cache(64)
+def _least_score(threshold: float, dtype: DType) -> Real:
+    with np.errstate(over="ignore"):
+        return np.nextafter(dtype.type(threshold), dtype.type(math.inf))
+
+
+def _limits(priors: Any, image_size: Any, images: int, dtype: DType) -> Array:
     """For each image: the least coordinate, the largest y and the largest x."""
-    if image_size is None and isinstance(priors, PriorSet):
-        image_size = 1 if priors.normalized else priors.image_size
-    limits = np.zeros((images, 3))
+    if image_size is not None:
+        return _limits_of(image_size, images, dtype)
+    if isinstance(priors, PriorSet):
+        return _own_limits(1 if priors.normalized else priors.image_size, images, dtype)
+    return _own_limits(None, images, dtype)
+
+
+def _limits_of(image_size: Any, images: int, dtype: DType) -> Array:
+    limits = np.zeros((images, 3), dtype)
     if image_size is None:
         limits[:] = -math.inf, math.inf, math.inf
         return limits
@@ -150,6 +161,9 @@ def _limits(priors: Any, image_size: Any, images: int) -> Array:
     checks.positive("image_size", sizes.ravel().tolist())
     limits[:, 1:] = sizes
     return limits
+
+
+_own_limits = functools.lru_cache(64)(_limits_of)
 
 
 def _background(value: Any, classes: int) -> int:

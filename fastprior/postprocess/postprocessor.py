@@ -157,8 +157,9 @@ class Postprocessor:
         [0, 1]
         """
         arrays = named_arrays(outputs)
-        if all(type(array) is np.ndarray for _, array in arrays):
-            plan = self._plans(tuple([(key, a.shape, a.strides, a.dtype) for key, a in arrays]))
+        own = [(key, a.shape, a.strides, a.dtype) for key, a in arrays if type(a) is np.ndarray]
+        if len(own) == len(arrays):
+            plan = self._plans(tuple(own))
             if not plan.copies:
                 return _run_on_arrays(arrays, self._frames(photo_size, plan), plan)
         with locate([("an output", array) for _, array in arrays]) as place:

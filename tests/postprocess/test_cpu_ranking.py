@@ -10,7 +10,7 @@ from fastprior.cpu.sort import sorted_rows
 from .. import layouts, oracles
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 12, 13, 100, 1023, 1024, 5000])
+@pytest.mark.parametrize("count", [0, 1, 2, 12, 13, 100, 1023, 1024, 5000, 20_000])
 def test_the_sort_is_stable_for_any_keys(count):
     random = np.random.default_rng(count)
     wide = random.integers(-(2**63), 2**63, count)

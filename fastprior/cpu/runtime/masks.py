@@ -7,6 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..._core.records import LANES
+from .buffers import data_of
 from .lanes import Lanes
 
 ALL_LANES = (1 << LANES) - 1
@@ -14,7 +15,7 @@ _WORDS = ir.VectorType(ir.IntType(32), LANES)
 
 
 def _vector_at(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int) -> Any:
-    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    first = builder.gep(data_of(context, builder, kind, array), [start])
     vector = ir.VectorType(context.get_value_type(kind.dtype), count)
     return builder.load(builder.bitcast(first, vector.as_pointer()), align=4)
 
@@ -26,11 +27,6 @@ def _shuffled(builder: Any, vector: Any, places: list[int], second: Any = None) 
 
 def _each(builder: Any, like: Any, value: Any) -> Any:
     return _shuffled(builder, builder.insert_element(like, value, ir.IntType(32)(0)), [0] * LANES)
-
-
-@intrinsic
-def count_bits(context: Any, mask: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
 @intrinsic
@@ -90,7 +86,7 @@ def gather_boxes(context: Any, boxes: Any, rows: Any, first: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         word, parts = args[2].type, []
-        numbers = builder.gep(context.make_array(rows)(context, builder, args[1]).data, [args[2]])
+        numbers = builder.gep(data_of(context, builder, rows, args[1]), [args[2]])
         for lane in range(LANES):
             row = builder.zext(builder.load(builder.gep(numbers, [word(lane)])), word)
             parts.append(_vector_at(context, builder, boxes, args[0], builder.mul(row, word(4)), 4))
@@ -118,7 +114,7 @@ def store_whole(context: Any, out: Any, start: Any, values: Any) -> Any:
     """out[start : start + LANES] = values, for an int32 array."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        first = builder.gep(context.make_array(out)(context, builder, args[0]).data, [args[1]])
+        first = builder.gep(data_of(context, builder, out, args[0]), [args[1]])
         words = builder.fptosi(args[2], _WORDS)
         builder.store(words, builder.bitcast(first, _WORDS.as_pointer()), align=4)
 
