@@ -126,29 +126,29 @@ def _target(job: Job, image: int, prior: int, matched: int) -> tuple[int, Box]:
     return job.batch.labels[row], deltas
 
 
-@device
-def _write_background(job: Job, first: int, size: int, out: Outputs) -> None:
-    for slot in each_in_block(size):
-        out.matched[first + slot], out.labels[first + slot] = BACKGROUND, job.rule.background
-        write_four(out.deltas, first + slot, (ZERO, ZERO, ZERO, ZERO))
-
-
-@kernel(THREADS, 4)
+@kernel()
 def _assign_dense(job: Job, best: BestPriors, out: Outputs) -> None:
     matched, labels = block_memory(CHUNK, 1, np.int32), block_memory(CHUNK, 1, out.labels)
+    no_box, no_label = block_memory(4, 1, np.int32), block_memory(4, 1, out.labels)
+    for i in each_in_block(4):
+        no_box[i], no_label[i] = BACKGROUND, job.rule.background
     for task in each_block((len(job.batch.offsets) - 1) * len(job.chunks)):
         image, chunk = split(task, len(job.chunks))
         first = image * len(job.boxes) + chunk * CHUNK
         if is_background(job, best, image, chunk):
-            _write_background(job, first, min(CHUNK, len(job.boxes) - chunk * CHUNK), out)
+            size = min(CHUNK, len(job.boxes) - chunk * CHUNK)
+            for slot in each_in_block(size):
+                write_four(out.deltas, first + slot, (ZERO, ZERO, ZERO, ZERO))
+            write_run(out.matched, first, no_box, size, True)
+            write_run(out.labels, first, no_label, size, True)
             continue
         size = match_chunk(job, best, image, chunk, matched)
         for slot in each_in_block(size):
             labels[slot], deltas = _target(job, image, chunk * CHUNK + slot, matched[slot])
             write_four(out.deltas, first + slot, deltas)
         barrier()
-        write_run(out.matched, first, matched, size)
-        write_run(out.labels, first, labels, size)
+        write_run(out.matched, first, matched, size, False)
+        write_run(out.labels, first, labels, size, False)
         barrier()
 
 

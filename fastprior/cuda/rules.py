@@ -90,7 +90,7 @@ def on_device(launcher: Launcher, priors: Priors) -> DevicePriors:
 
 @device
 def is_background(job: Job, found: BestPriors, image: int, chunk: int) -> bool:
-    """Whether no box can matter to the chunk. A whole block calls it.
+    """Whether no box can matter to the chunk. A whole block calls it, and it is a barrier.
 
     That holds for most chunks of an ordinary image. In a crowd it is not worth asking.
     """

@@ -149,15 +149,18 @@ def write_four(span: Array, row: int, values: Box) -> None:
 
 
 @device
-def write_run(out: Array, first: int, source: Array, count: int) -> None:
-    """out[first : first + count] = source[:count], in wide stores but for the two ends."""
+def write_run(out: Array, first: int, source: Array, count: int, repeats: bool) -> None:
+    """out[first : first + count] = source[:count], in wide stores but for the two ends.
+
+    A source that `repeats` one value needs to be only WIDE bytes long.
+    """
     size = item_bytes(out)
     per_store = WIDE // size
     skew = ((address_of(out) + first * size) & (WIDE - 1)) // size
     for start in steps(thread() * per_store - skew, count, block_size() * per_store):
         if (start >= 0) & (start + per_store <= count):
-            store_wide(out, first + start, source, start)
+            store_wide(out, first + start, source, 0 if repeats else start)
         else:
             for i in range(per_store):
                 if 0 <= start + i < count:
-                    out[first + start + i] = source[start + i]
+                    out[first + start + i] = source[0 if repeats else start + i]

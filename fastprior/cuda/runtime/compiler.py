@@ -33,7 +33,7 @@ def code_for(kernel: Kernel, args: tuple[Any, ...], gpu: str) -> tuple[str, byte
     stored = next(filter(None, (_read(folder / name) for folder in _folders())), None)
     if stored is None:
         with compiling():
-            jitted = cuda.jit(function, launch_bounds=(kernel.threads, kernel.resident), lto=False)
+            jitted = cuda.jit(function, launch_bounds=kernel.threads, lto=False)
             with event.trigger_event("numba:compile", {"dispatcher": jitted}):  # As for the CPU.
                 entry, code = numba_internals.machine_code(jitted, signature_of(args))
         stored = entry.encode() + b"\n" + code

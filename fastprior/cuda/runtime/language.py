@@ -34,15 +34,11 @@ class Kernel(NamedTuple):
 
     function: Callable[..., None]
     threads: int
-    resident: int
 
 
-def kernel(threads: int = THREADS, resident: int = 1) -> Callable[[Callable[..., None]], Kernel]:
-    """Stands for `@cuda.jit`, which a driver applies when the kernel is first launched.
-
-    Its registers are held to so few that `resident` blocks fit on one multiprocessor.
-    """
-    return lambda function: Kernel(function, threads, resident)
+def kernel(threads: int = THREADS) -> Callable[[Callable[..., None]], Kernel]:
+    """Stands for `@cuda.jit`, which a driver applies when the kernel is first launched."""
+    return lambda function: Kernel(function, threads)
 
 
 def device(function: Function) -> Function:
