@@ -1,10 +1,10 @@
 """Boxes stored LANES to a block, field by field, so that one vector gives all their IoUs."""
 
-from .._core.arithmetic import ONE, ZERO
+from .._core.arithmetic import ONE, ZERO, divide, greater, lesser, mul
 from .._core.geometry import NO_OFFSET, area, iou, iou_bound
 from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
 from .runtime.helpers import helper
-from .runtime.lanes import load, store_flat
+from .runtime.lanes import at_least, load, store_flat
 from .runtime.parts import part
 
 
@@ -21,6 +21,25 @@ def block_corners(blocks: Array, block: int) -> Box:
 @helper
 def tile_ious(blocks: Array, tile: int, box: Box) -> Real:
     return iou(box, area(box, NO_OFFSET), block_corners(blocks, tile), load(blocks, tile, AREA))
+
+
+@helper
+def positive_ious(box: Box, box_area: Real, others: Box, areas: Real) -> Real:
+    """As `iou` where that is above 0, and elsewhere not above 0 either, in fewer steps.
+
+    No area may be negative. Then a negative height needs no clamp: it makes a negative IoU.
+    """
+    right, bottom = lesser(box[2], others[2]), lesser(box[3], others[3])
+    width = right - lesser(greater(box[0], others[0]), right)
+    overlap = mul(width, bottom - greater(box[1], others[1]))
+    return divide(overlap, (box_area + areas) - overlap)
+
+
+@helper
+def lanes_reaching(blocks: Array, block: int, box: Box, box_area: Real, floor: Real) -> int:
+    """A bit for each lane of a block whose IoU reaches a floor above 0. No area may be negative."""
+    ious = positive_ious(box, box_area, block_corners(blocks, block), load(blocks, block, AREA))
+    return int(at_least(ious, floor))
 
 
 @helper

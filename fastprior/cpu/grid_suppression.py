@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul
+from .._core.arithmetic import HALF, ONE, ZERO, greater, lesser, mul
 from .._core.geometry import NO_OFFSET, area, box_at, has_nan
 from .._core.records import AREA, FIELDS, LANES, Array, Box, Real
-from .blocks import block_corners, get_lane, put_block
+from .blocks import block_corners, get_lane, lanes_reaching, put_block
 from .runtime.bits import count_bits, lowest_bit
 from .runtime.buffers import flat, new_buffer
 from .runtime.helpers import helper, unsigned
@@ -210,18 +210,6 @@ def _span(
 
 
 @helper
-def _hits(blocks: Array, block: int, box: Box, box_area: Real, floor: Real) -> int:
-    """The lanes whose IoU reaches the floor, in fewer steps than `tile_ious` takes.
-
-    All areas are positive here, so a negative height needs no clamp: it makes a negative IoU.
-    """
-    x1, y1, x2, y2 = block_corners(blocks, block)
-    right, height = lesser(box[2], x2), lesser(box[3], y2) - greater(box[1], y1)
-    overlap = mul(right - lesser(greater(box[0], x1), right), height)
-    return int(at_least(divide(overlap, (box_area + load(blocks, block, AREA)) - overlap), floor))
-
-
-@helper
 def _is_suppressed(layout: _Layout, position: int) -> int:
     slot = layout.slots[position]
     return int(layout.suppressed[unsigned(slot) // LANES] >> (slot & LANES - 1) & 1)
@@ -248,7 +236,7 @@ def _kept_of_turn(turn: Array, alive: int, floor: Real) -> int:
         lane = lowest_bit(alive)
         alive &= alive - 1
         box, box_area = get_lane(turn, lane)
-        later = _hits(turn, 0, box, box_area, floor) & alive
+        later = lanes_reaching(turn, 0, box, box_area, floor) & alive
         kept &= ~(later & -(kept >> lane & 1))
     return kept
 
@@ -311,7 +299,7 @@ def _suppress(
             for i in range(listed):
                 block = unsigned(tests[i]) // LANES
                 box, own = get_lane(turn, tests[i] & LANES - 1)
-                suppressed[block] |= _hits(blocks, block, box, own, rule.floor)
+                suppressed[block] |= lanes_reaching(blocks, block, box, own, rule.floor)
             spent += listed
         if most <= 0:
             break
@@ -327,7 +315,7 @@ def _suppress_few(boxes: Array, layout: _Layout, count: int, floor: Real, keep: 
         if not suppressed[i // LANES] >> (i & LANES - 1) & 1:
             keep[layout.rows[i]], (box, own) = _KEPT, get_lane(blocks, i)
             for block in range((i + 1) // LANES, (count + LANES - 1) // LANES):
-                suppressed[block] |= _hits(blocks, block, box, own, floor)
+                suppressed[block] |= lanes_reaching(blocks, block, box, own, floor)
 
 
 @helper

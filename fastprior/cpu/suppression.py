@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arithmetic import lesser
-from .._core.geometry import NO_OFFSET, area, box_at, has_nan, iou
+from .._core.arithmetic import ZERO, greater, lesser
+from .._core.geometry import NO_OFFSET, area, box_at, has_nan
 from .._core.records import FIELDS, INT64, LANES, NONE, Array, Box, Real
-from .blocks import clear_lane, get_lane, put_lane, tile_ious
+from .blocks import clear_lane, get_lane, lanes_reaching, positive_ious, put_lane
 from .grid_suppression import kept_rows
 from .rounds import Candidates, Pool, new_pool, next_best, nth_best
 from .runtime.bits import count_bits
 from .runtime.buffers import flat, new_buffer
 from .runtime.helpers import helper, unsigned
-from .runtime.lanes import at_least
+from .runtime.lanes import at_least, spread
 from .runtime.launch import Kernel, read_only
-from .runtime.masks import ALL_LANES, equal_lanes, load_boxes
+from .runtime.masks import ALL_LANES, equal_lanes, load_boxes, where_set
 
 _LEAST_ROUND, _FIRST_ROUND = 16, 128
 _MOST_HELD = 1024
@@ -62,11 +62,17 @@ def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Ar
 
 
 @helper
+def _area(box: Box) -> Real:
+    """An inverted box overlaps nothing, whatever its area is taken to be."""
+    return greater(ZERO, area(box, NO_OFFSET))
+
+
+@helper
 def _is_suppressed(
     held: _Held, count: int, box: Box, classes: Array, row: int, floor: Real
 ) -> bool:
     for block in range((count + LANES - 1) // LANES):
-        mask = at_least(tile_ious(held.blocks, block, box), floor)
+        mask = lanes_reaching(held.blocks, block, box, _area(box), floor)
         if mask and (
             not len(classes) or mask & equal_lanes(held.classes, block * LANES, flat(classes)[row])
         ):
@@ -82,13 +88,15 @@ def _strike(
     left = 0
     for vector in range((len(boxes) + LANES - 1) // LANES):
         first = min(vector * LANES, len(boxes) - LANES)  # The last one overlaps.
-        others, mask = load_boxes(boxes, first), 0
-        areas = area(others, NO_OFFSET)
+        others = load_boxes(boxes, first)
+        areas, worst = _area(others), spread(ZERO, boxes)
         for slot in range(count):
             box, box_area = get_lane(held.blocks, slot)
-            hits = at_least(iou(box, box_area, others, areas), floor)
-            mask |= hits & equal_lanes(classes, first, held.classes[slot]) if len(classes) else hits
-        alive[vector] &= ~mask >> vector * LANES - first
+            ious = positive_ious(box, box_area, others, areas)
+            if len(classes):
+                ious = where_set(equal_lanes(classes, first, held.classes[slot]), ious, ZERO)
+            worst = greater(ious, worst)
+        alive[vector] &= ~at_least(worst, floor) >> vector * LANES - first
         left += count_bits(alive[vector])
     return left
 
@@ -124,7 +132,7 @@ def _walk(
                 continue
             for lane in range(0 if holding % LANES else LANES):
                 clear_lane(held.blocks, holding + lane)
-            put_lane(held.blocks, holding, box, area(box, NO_OFFSET))
+            put_lane(held.blocks, holding, box, _area(box))
             held.classes[holding], rows[kept] = flat(classes)[after] if len(classes) else 0, after
             kept, holding = kept + 1, holding + 1
             if kept == most or holding == _MOST_HELD:
