@@ -258,7 +258,7 @@ class Assigner:
 
 
 def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
-    """None where a cell repeats a shape, as with face detectors: a sort finds tighter tiles."""
+    """Empty if a cell repeats a shape, as with face detectors: a sort finds tighter tiles."""
     levels = priors.levels if isinstance(priors, PriorSet) else ()
     if any(len({*map(tuple, grid.sides.tolist())}) < len(grid.sides) for grid in levels):
         return []

@@ -148,7 +148,7 @@ def _best_ious(tasks: int, priors: Priors, least: Real, boxes: Array, out: Array
         search = new_search(priors)
         first, last = share(task, tasks, len(boxes))
         for row in range(first, last):
-            found = find(search, four_at(flat(boxes), row), least, least - least + ONE)
+            found = find(search, four_at(flat(boxes), row), least, ONE)
             out[row] = hit_at(search, 0)[1] if found else ZERO
 
 

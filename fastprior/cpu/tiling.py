@@ -28,6 +28,7 @@ Cells: TypeAlias = tuple[int, int, int]
 
 def tiles_of(boxes: Array, grids: Sequence[Cells]) -> tuple[list[Array], list[int]]:
     """The table of tiles, in parts, and its runs."""
+    grids = [cells for cells in grids if min(cells) > 0]
     if not sum(map(math.prod, grids)) == len(boxes) <= -_OUTSIDE:
         return _sorted_tiles(boxes)
     tables, runs, first = [], [], 0
