@@ -16,8 +16,8 @@ from .processes import ROOT
 
 # Those of NamedTuple, and a frame for a warning or a simulated array.
 STANDARD = {"_asdict", "_fields", "_make", "_replace", "_getframe"}
-# The one module of each back end that may use Numba's private names.
-NUMBAS = {"private_numba.py", "numba_internals.py"}
+# The modules that may use Numba's private names, one for each back end, or PyTorch's.
+EXEMPT = {"private_numba.py", "numba_internals.py", "private_torch.py"}
 
 
 def foreign_private_names(source):
@@ -37,7 +37,7 @@ def foreign_private_names(source):
 
 def test_no_module_reads_anothers_private_names():
     assert foreign_private_names("from a import _b\nx._c, self._d, y._d") == {"_b", "_c"}
-    files = [file for file in (ROOT / "fastprior").rglob("*.py") if file.name not in NUMBAS]
+    files = [file for file in (ROOT / "fastprior").rglob("*.py") if file.name not in EXEMPT]
     found = {str(file.relative_to(ROOT)): foreign_private_names(file.read_text()) for file in files}
     assert {file: names for file, names in found.items() if names} == {}
 

@@ -14,6 +14,7 @@ from ..cuda.runtime.driver import LEGACY_STREAM
 from ..cuda.runtime.launcher import Allocate, Launcher, driver_for
 from ..cuda.runtime.views import Strided, View
 from .arrays import HOST, DType, Place, Shape, goes_anywhere, is_tensor, note_writing
+from .private_torch import stream_reader
 
 _ONE = np.ones(1, INT64)
 
@@ -217,12 +218,7 @@ class _Torch:
             dtype: getattr(torch, name) for dtype, name in names.items() if hasattr(torch, name)
         }
         self.ours = {theirs: dtype for dtype, theirs in self.theirs.items()}
-        # The public way makes a Stream object, which takes as long as a launch.
-        self.stream: Callable[[int], int] = getattr(
-            torch._C,
-            "_cuda_getCurrentRawStream",
-            lambda index: torch.cuda.current_stream(index).cuda_stream,
-        )
+        self.stream = stream_reader(torch)
 
 
 _torch = functools.cache(_Torch)
