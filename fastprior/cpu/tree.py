@@ -16,8 +16,8 @@ from .._core.matching import wins
 from .._core.records import FIELDS, HEIGHT, LANES, NONE, WIDTH, Array, Box, Real
 from .blocks import block_bounds, clear_lane, put_lane, summary, tile_ious
 from .runtime.bits import float_bits, lowest_bit
-from .runtime.helpers import allocator, helper, signed, unsigned
-from .runtime.lanes import at_least, lane_of
+from .runtime.helpers import allocator, helper, unsigned
+from .runtime.lanes import at_least, highest, lane_of
 from .runtime.launch import Kernel, read_only
 from .sort import new_sorter, sort_items
 from .tiling import hilbert
@@ -135,13 +135,6 @@ def set_bit(bits: Array, index: int) -> None:
 
 
 @helper
-def _swap(tree: Tree, first: int, second: int) -> None:
-    a, b = unsigned(first), unsigned(second)
-    tree.pending[a], tree.pending[b] = tree.pending[b], tree.pending[a]
-    tree.bounds[a], tree.bounds[b] = tree.bounds[b], tree.bounds[a]
-
-
-@helper
 def descend(tree: Tree, block: int, box: Box, floor: Real, count: int) -> int:
     """Add the children that may reach `floor` to the `count` pending, the likeliest last."""
     bounds, first = block_bounds(tree.blocks, block, box), count
@@ -158,7 +151,9 @@ def descend(tree: Tree, block: int, box: Box, floor: Real, count: int) -> int:
         likeliest, most = (count if bound > most else likeliest), greater(bound, most)
         count += 1
     if count > first + 1:
-        _swap(tree, likeliest, count - 1)
+        a, b = unsigned(likeliest), unsigned(count - 1)
+        tree.pending[a], tree.pending[b] = tree.pending[b], tree.pending[a]
+        tree.bounds[a], tree.bounds[b] = tree.bounds[b], tree.bounds[a]
     return count
 
 
@@ -168,23 +163,24 @@ def best_member(tree: Tree, taken: Array, box: Box, floor: Real) -> tuple[int, R
 
     `floor` is above 0. If no member reaches it, the member is NONE.
     """
-    levels, best, count = tree.levels, NONE, 0
-    # All top blocks are opened first, so that the likeliest child of any sets the floor.
-    top, last = levels[len(levels) - 2], levels[len(levels) - 1]
-    while top < last or count:
-        if top < last:
-            block, bound, first = top, floor, 0
-            top += 1
-        else:
+    levels, best = tree.levels, NONE
+    first, last = levels[len(levels) - 2], levels[len(levels) - 1]
+    likeliest, most = first, ZERO  # That top block goes first, and sets a floor for the others.
+    for top in range(first, last if last > first + 1 else first):
+        bound = highest(block_bounds(tree.blocks, top, box))
+        likeliest, most = (top if bound > most else likeliest), greater(bound, most)
+    for top in range(first, last):
+        block = likeliest if top == first else first if top == likeliest else top
+        bound, count = floor, 0
+        while True:
+            if bound >= floor and block >= levels[1]:
+                count = descend(tree, block, box, floor, count)
+            elif bound >= floor:
+                best, floor = _best_in_tile(tree, taken, block, box, best, floor)
+            if count == 0:
+                break
             count -= 1
-            first = count
-            block, bound = signed(tree.pending[unsigned(count)]), tree.bounds[unsigned(count)]
-        if bound >= floor and block >= levels[1]:
-            before, count = count, descend(tree, block, box, floor, count)
-            if first < before < count and tree.bounds[before - 1] > tree.bounds[count - 1]:
-                _swap(tree, before - 1, count - 1)
-        elif bound >= floor:
-            best, floor = _best_in_tile(tree, taken, block, box, best, floor)
+            block, bound = tree.pending[unsigned(count)], tree.bounds[unsigned(count)]
     return best, floor
 
 
