@@ -6,9 +6,9 @@ import numpy as np
 
 from ._core.arithmetic import ONE
 from ._core.geometry import NO_OFFSET
-from ._core.records import CXCYWH, XYWH, XYXY, Array, Real
+from ._core.records import CXCYWH, INT64, XYWH, XYXY, Array, Real
 from ._inputs import checks
-from ._inputs.arrays import INT64, Place, box_view, precision
+from ._inputs.arrays import Place, box_view, precision
 from ._inputs.counts import host_offsets
 from ._inputs.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind, NumPyArray
 from ._inputs.places import is_on_host, locate

@@ -7,9 +7,9 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from ._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, MINDSPORE, Nest
+from ._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, FLOAT32, FLOAT64, MINDSPORE, Nest
 from ._inputs import checks
-from ._inputs.arrays import FLOAT32, FLOAT64, DType
+from ._inputs.arrays import DType
 from ._inputs.kinds import AnyArray, ArrayLike
 from ._inputs.places import locate
 from .boxes import matrix_arguments

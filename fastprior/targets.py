@@ -7,8 +7,7 @@ from typing import Any, Generic, Self, cast
 
 import numpy as np
 
-from ._core.records import Array
-from ._inputs.arrays import INT64
+from ._core.records import INT64, Array
 from ._inputs.kinds import AnyArray, Part
 from ._inputs.places import locate, named_place, to_host
 

@@ -11,12 +11,11 @@ import numpy as np
 
 from .. import cpu
 from .._core.kernels import Kernels
-from .._core.records import BFLOAT16, Array
+from .._core.records import BFLOAT16, FLOAT32, FLOAT64, INT64, Array
 from ..cpu.runtime.launch import read_only
 from .kinds import AnyArray
 
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
+UINT64 = np.dtype(np.uint64)
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]

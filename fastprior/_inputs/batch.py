@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.records import Array, Batch
-from .arrays import INT32, INT64, DType, Place, box_view, may_be_fractional, whole_numbers
+from .._core.records import INT32, INT64, Array, Batch
+from .arrays import DType, Place, box_view, may_be_fractional, whole_numbers
 from .counts import check_count_layout, host_offsets
 from .places import is_on_host, locate, to_host
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.records import INT64, Array
 from ..cpu.survey import fill_offsets
-from .arrays import INT64, whole_numbers
+from .arrays import whole_numbers
 from .places import to_host
 
 

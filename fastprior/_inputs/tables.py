@@ -8,9 +8,9 @@ import numpy as np
 
 from .._core import tables
 from .._core.matchers.records import FLAG, Lists, Predictions
-from .._core.records import BFLOAT16, Array
+from .._core.records import BFLOAT16, FLOAT32, FLOAT64, INT64, Array
 from .._core.tables import NO_TABLE, Table
-from .arrays import FLOAT32, FLOAT64, INT64, DType, Place, Shape, box_view, is_tensor
+from .arrays import DType, Place, Shape, box_view, is_tensor
 from .batch import Ragged, is_list_of_images
 from .counts import check_count_layout, host_offsets
 from .places import is_on_host

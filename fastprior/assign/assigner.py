@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT, is_valid_box
-from .._core.records import Array, Batch, Outputs, Survey
+from .._core.records import INT32, INT64, Array, Batch, Outputs, Survey
 from .._inputs import checks
-from .._inputs.arrays import HOST, INT32, INT64, Place, Shape
+from .._inputs.arrays import HOST, Place, Shape
 from .._inputs.batch import Gathered, Ragged
 from .._inputs.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, NumPyArray, RuleName
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
@@ -208,16 +208,8 @@ class Assigner:
         inputs: list[Array],
     ) -> tuple[list[Any], Outputs]:
         layouts = (shape, INT32), (shape, batch.labels.dtype), ((*shape, 4), batch.boxes.dtype)
-        results: list[Any] = []
-        views: list[Array] = []
-        for i, layout in enumerate(layouts):
-            if given:
-                result, view = place.checked_output(*given[i], *layout, inputs + views)
-            else:
-                result, view = place.empty(*layout)
-            results.append(result)
-            views.append(view)
-        return results, Outputs(*map(place.flat, views))
+        results, views = place.outputs(layouts, given, inputs)
+        return results, Outputs(*views)
 
     def _gathered(self, place: Place, ragged: Ragged) -> Gathered:
         if not ragged.has_labels and 1 in (self._rule.background, self._rule.ignore):

@@ -9,10 +9,10 @@ from .._core.geometry import COORDINATE_LIMIT
 from .._core.matchers import records
 from .._core.matchers.records import Job, Lattice, Lists, Source, Writer
 from .._core.matchers.truth import has_valid_corners, row_at
-from .._core.records import NONE, XYXY, Array
+from .._core.records import FLOAT32, INT32, INT64, NONE, XYXY, Array
 from .._core.tables import Table, real_in
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, HOST, INT32, INT64, Place, Shape
+from .._inputs.arrays import HOST, Place, Shape
 from .._inputs.kinds import ArrayLike, BatchLike
 from .._inputs.places import locate, to_host
 from .._inputs.tables import NO_LISTS, NO_PREDICTIONS, Reader, Rows

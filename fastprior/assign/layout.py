@@ -6,9 +6,9 @@ import numpy as np
 
 from .._core.matchers.lattice import Level, level_table
 from .._core.matchers.ranking import LONGEST_LIST
-from .._core.records import Array, Real
+from .._core.records import FLOAT32, Array, Real
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, HOST
+from .._inputs.arrays import HOST
 from ..priors.points import write_level
 from ..priors.prior_set import PriorSet, checked_priors
 

@@ -6,9 +6,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from .._core.records import NONE, Array, Detecting, DetectionRows, Picks, Real
+from .._core.records import INT32, INT64, NONE, Array, Detecting, DetectionRows, Picks, Real
 from .._inputs import checks
-from .._inputs.arrays import INT32, INT64, DType, precision
+from .._inputs.arrays import DType, precision
 from .._inputs.counts import host_offsets
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import to_host

@@ -15,9 +15,8 @@ from .._core.head_boxes import (
     LATE_LOW,
     PADDING,
 )
-from .._core.records import Array
+from .._core.records import FLOAT32, Array
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32
 from .._inputs.places import to_host
 from .family import Clip
 from .letterbox import Resize, placements

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core import heads, tables
-from .._core.records import BFLOAT16, Array
-from .._inputs.arrays import FLOAT32, FLOAT64, INT64, DType, Shape
+from .._core.records import BFLOAT16, FLOAT32, FLOAT64, INT64, Array
+from .._inputs.arrays import DType, Shape
 from ..priors.prior_set import PriorSet
 from .family import Column, Family, Output
 

@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.records import FLOAT32, Array
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, Place
+from .._inputs.arrays import Place
 from .._inputs.kinds import Kind, NumPyArray
 
 HostOutputs: TypeAlias = NumPyArray | Sequence[NumPyArray] | Mapping[Any, NumPyArray]

@@ -12,9 +12,9 @@ import numpy as np
 
 from .. import cpu
 from .._core.heads import Coding, Head, Job, Results, Selection, Suppression
-from .._core.records import Array, DetectionRows
+from .._core.records import FLOAT32, INT32, INT64, Array, DetectionRows
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, INT32, INT64, Place
+from .._inputs.arrays import Place
 from .._inputs.kinds import AnyArray, ArrayLike, Kind, Numbers, NumPyArray, Size
 from .._inputs.places import locate
 from ..priors.prior_set import PriorSet

@@ -7,13 +7,10 @@ from typing import Any, cast, overload
 import numpy as np
 
 from .. import cpu
-from .._core.records import Array, Real
+from .._core.records import FLOAT32, FLOAT64, INT64, Array, Real
 from .._inputs import checks
 from .._inputs.arrays import (
-    FLOAT32,
-    FLOAT64,
     HOST,
-    INT64,
     DType,
     Place,
     box_view,

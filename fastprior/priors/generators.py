@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import Array, Axis
+from .._core.records import FLOAT32, Array, Axis
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32
 from .dialects import f32, signed_halves
 from .levels import Grid, Level, write_centred, write_on_axes
 from .prior_set import PriorSet, assemble

@@ -9,9 +9,9 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._core.records import Array, Axis
+from .._core.records import FLOAT32, FLOAT64, Array, Axis
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, FLOAT64, HOST, DType, Shape
+from .._inputs.arrays import HOST, DType, Shape
 from .._inputs.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, NumPyArray
 from .._inputs.places import locate, named_place
 from . import dialects

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.records import Array, Axis
-from .._inputs.arrays import FLOAT32, HOST
+from .._core.records import FLOAT32, Array, Axis
+from .._inputs.arrays import HOST
 from .._inputs.kinds import NumPyArray
 
 # Up to this many priors in a set, NumPy takes microseconds, where the kernel takes a compilation.

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.records import FLOAT32, Array
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32
 from .._inputs.kinds import Size
 from .generators import maps_at
 from .levels import Grid, Level, write_centred

@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT
-from .._core.records import Array
+from .._core.records import FLOAT32, Array
 from .._inputs import checks
-from .._inputs.arrays import FLOAT32, HOST, DType, box_view, precision
+from .._inputs.arrays import HOST, DType, box_view, precision
 from .._inputs.atomic import replacing
 from .._inputs.kinds import ArrayLike, FilePath, NumPyArray
 from .._inputs.places import to_host

@@ -1,5 +1,6 @@
 """The launcher under fork, threads and awkward caches. Each case could kill its process."""
 
+import compileall
 import os
 import platform
 import shutil
@@ -176,6 +177,16 @@ def test_editing_a_helper_does_not_leave_stale_code(tmp_path):
     scalar = tmp_path / "fastprior" / "_core" / "geometry.py"
     scalar.write_text(scalar.read_text().replace("return ZERO if box[2]", "return HALF if box[2]"))
     assert run_script(tmp_path, script) == "0.5"
+
+
+def test_a_program_frozen_without_its_source(tmp_path):
+    package = tmp_path / "fastprior"
+    shutil.copytree(ROOT / "fastprior", package, ignore=shutil.ignore_patterns("__pycache__"))
+    assert compileall.compile_dir(package, legacy=True, quiet=1)
+    for source in package.rglob("*.py"):
+        source.unlink()
+    script = JOB + "        print(job(), fastprior.__file__[-4:])"
+    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2") == "True .pyc"
 
 
 def test_no_writable_cache_folder(tmp_path):

@@ -40,7 +40,10 @@ def with_loops_apart(kernel: FunctionType, jit: Callable[[Any], Any]) -> Functio
     """
     if "prange" not in kernel.__code__.co_names:
         return kernel
-    lines, first_line = inspect.getsourcelines(kernel.__code__)
+    try:
+        lines, first_line = inspect.getsourcelines(kernel.__code__)
+    except OSError:  # A frozen program has no source. As it stands, the kernel runs on one thread.
+        return kernel
     tree = ast.parse("\n" * (first_line - 1) + "".join(lines))
     variables, scope = kernel.__code__.co_varnames, dict(kernel.__globals__)
 
