@@ -7,7 +7,7 @@ from .._core.geometry import NO_OFFSET, area, box_at, iou, put_four
 from .._core.nests import bigdl_double_cell, bigdl_float_cell, bolt_cell, mindspore_cell
 from .._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, MINDSPORE, Array, Axis, Nest
 from .runtime.helpers import signed
-from .runtime.launch import Kernel
+from .runtime.launch import PlainKernel
 
 
 def mirror_prior_box(x: Axis, y: Axis, nest: Nest, out: Array) -> None:
@@ -22,28 +22,28 @@ def mirror_box_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
     _box_iou(boxes1, boxes2, out, work=2 * out.size)
 
 
-@Kernel
+@PlainKernel
 def _bigdl_float(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     for row in prange(y.cells):
         for column in range(x.cells):
             bigdl_float_cell(x, y, nest, signed(row), column, out)
 
 
-@Kernel
+@PlainKernel
 def _bigdl_double(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     for row in prange(y.cells):
         for column in range(x.cells):
             bigdl_double_cell(x, y, nest, signed(row), column, out)
 
 
-@Kernel
+@PlainKernel
 def _mindspore(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     for row in prange(y.cells):
         for column in range(x.cells):
             mindspore_cell(x, y, nest, signed(row), column, out)
 
 
-@Kernel
+@PlainKernel
 def _bolt(tasks: int, x: Axis, y: Axis, nest: Nest, out: Array) -> None:
     for row in prange(y.cells):
         for column in range(x.cells):
@@ -58,19 +58,19 @@ _NESTS = {
 }
 
 
-@Kernel
+@PlainKernel
 def _clip(tasks: int, boxes: Array) -> None:
     for i in prange(boxes.size):
         boxes[i] = lesser(ONE, greater(ZERO, boxes[i]))
 
 
-@Kernel
+@PlainKernel
 def _repeat(tasks: int, variances: Array, out: Array) -> None:
     for prior in prange(out.size // 4):
         put_four(out, signed(prior), (variances[0], variances[1], variances[2], variances[3]))
 
 
-@Kernel
+@PlainKernel
 def _box_iou(tasks: int, boxes1: Array, boxes2: Array, out: Array) -> None:
     for row in prange(len(boxes1)):
         a = box_at(boxes1, row)

@@ -86,6 +86,8 @@ def compiling_both_twins() -> Iterator[None]:
 class Kernel:
     """A function whose first parameter, `tasks`, is the number of threads it runs on."""
 
+    _is_plain = False
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = cast(FunctionType, function)
         self._twins: tuple[Any, ...] = ()
@@ -120,8 +122,14 @@ class Kernel:
     def _twin(self, parallel: bool) -> Any:
         if not self._twins:
             with compiler_lock:  # Threads that arrive together get the same ones, and compile once.
-                self._twins = self._twins or new_twins(self._function)
+                self._twins = self._twins or new_twins(self._function, self._is_plain)
         return self._twins[parallel]
+
+
+class PlainKernel(Kernel):
+    """Numba compiles it as it is written, with `parallel=True`. That takes longer."""
+
+    _is_plain = True
 
 
 def read_only(array: Array) -> Array:

@@ -1,7 +1,7 @@
 """Compiles a kernel, through Numba's disk cache.
 
-One compilation serves any number of threads (see loops.py). With Numba's public names alone, it
-takes a serial and a parallel twin.
+One compilation serves any number of threads (see loops.py). A plain kernel takes a serial and a
+`parallel=True` twin, and so does every kernel with Numba's public names alone.
 """
 
 import functools
@@ -48,13 +48,20 @@ def teach(function: Any, body: Any, stand_in: Any) -> None:
         private_numba.STAND_INS[id(function)] = stand_in
 
 
-def new_twins(function: FunctionType) -> tuple[Any, Any]:
+def new_twins(function: FunctionType, is_plain: bool) -> tuple[Any, Any]:
     """The serial and the parallel one. Call it, or have its `compile` give one signature's code."""
     if not HAS_PRIVATE_NUMBA:
         return _PublicTwin(function, False), _PublicTwin(function, True)
-    both = _jit(_named(function, None), False, **private_numba.KERNEL_OPTIONS)
-    private_numba.cache_by_signature(both, functools.partial(_named, function, None))
+    if is_plain:
+        return _cached(function, False), _cached(function, True)
+    both = _cached(function, None, **private_numba.KERNEL_OPTIONS)
     return both, both
+
+
+def _cached(function: FunctionType, parallel: bool | None, **options: Any) -> Any:
+    dispatcher = _jit(_named(function, parallel), bool(parallel), **options)
+    private_numba.cache_by_signature(dispatcher, functools.partial(_named, function, parallel))
+    return dispatcher
 
 
 def start_threads() -> None:
