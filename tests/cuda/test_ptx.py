@@ -28,7 +28,7 @@ WIDE_MATCHERS = {
 }
 HOT = ["boxes._box_iou", "priors._prior_box", "assign._assign_dense", "search._best_priors"]
 # They read outputs of any width, and only round them.
-for _reader in ("peaks._find_peaks", "postprocessor._find_detections"):
+for _reader in ("peaks._find_peaks", "shortlist._bin_candidates", "postprocessor._find_detections"):
     ALLOWED_FLOAT64[_reader] = {"ld.f64", "cvt.rn.f32.f64"}
 
 
