@@ -36,7 +36,7 @@ def test_fitting():
 
 def test_training_step(annotations):
     batch = training_step.batch_of(annotations, 64, 2, 5)
-    seconds, megabytes = training_step.measure("yolov8n", batch, True, 1)
+    seconds, megabytes = training_step.measure("yolov8n", batch, True, 1, "cpu")
     assert (len(batch[0][0]), seconds > 0, megabytes > 50) == (5, True, True)
 
 
