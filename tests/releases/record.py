@@ -23,6 +23,7 @@ COCO = {
     "categories": [{"id": 3, "name": "cat"}],
 }
 BOXES = np.float32([[0.1, 0.1, 0.6, 0.5], [0.5, 0.4, 0.9, 0.9]])
+OUTPUTS = np.linspace(0.2, 0.6, 8 * 20, dtype="float32").reshape(1, 8, 20)
 
 
 def parameters(function):
@@ -70,7 +71,27 @@ def objects():
         path = Path(folder, "boxes.json")
         path.write_text(json.dumps(COCO))
         annotations = fastprior.read_annotations(path)
+    points = fastprior.point_grid(32, (8, 16), offset=0, scale=2)
+    fcos = fastprior.FCOSAssigner(points, radius=2, coding="distances", background=9)
+    output = fastprior.Output(["box", "scores", "points"], "BCN")
+    family = fastprior.Family([output], "offsets", 32, strides=[8, 16], points=1, top_k=7)
+    post = fastprior.Postprocessor(family, score_threshold=0.4, weighted=True)
     made = [
+        points.levels[0],
+        fcos,
+        fcos(32 * BOXES, [3, 4], [1, 1]),
+        fcos.sparse(32 * BOXES, [3, 4], [1, 1]),
+        fastprior.ATSSAssigner(points, top_k=4, ignore_iof=0.5),
+        fastprior.HungarianAssigner(class_cost="softmax", l1_weight=3, box_format="xyxy"),
+        fastprior.MaxIoUAssigner(points, positive=0.45, rescue="first", coding="deltas"),
+        fastprior.SimOTAAssigner(points, radius=2, invalid="skip"),
+        fastprior.SoftLabelAssigner(points, top_k=5),
+        fastprior.TaskAlignedAssigner(points, top_k=4, final_k=2),
+        output,
+        family,
+        post,
+        post(OUTPUTS),
+        fastprior.Letterbox((30, 50), 32, align="corner"),
         layer,
         priors,
         assigner,
@@ -81,7 +102,9 @@ def objects():
         fastprior.coverage(annotations, priors),
         fastprior.load_targets(Path(__file__).parents[1] / "data/targets_v1.npz"),
     ]
-    return {type(value).__name__: value for value in made}
+    named = {type(value).__name__: value for value in made}
+    assert named.keys() == {name for name in fastprior.__all__ if name[0].isupper()}
+    return named
 
 
 if __name__ == "__main__":

@@ -64,16 +64,31 @@ def assert_same(stored, fresh, fields):
         assert repr(stored) == repr(fresh)
 
 
+def assign(assigner, reads_scores=True):
+    predicted = record.fastprior.point_grid(32, (8, 16)).boxes
+    scores = np.linspace(0, 1, 5 * len(predicted)).reshape(-1, 5)
+    outputs = {"scores": scores, "predicted": predicted} if reads_scores else {}
+    return assigner(32 * record.BOXES, [3, 4], **outputs)
+
+
+USES = {
+    "Assigner": lambda assigner: assigner(record.BOXES),
+    "PriorBox": lambda layer: layer.generate(3),
+    "Annotations": lambda data: data[0],
+    "Coverage": lambda coverage: coverage.summary(),
+    "TargetFile": lambda file: file.dense(0),
+    "Postprocessor": lambda post: post(record.OUTPUTS, (30, 50)),
+    "Family": lambda family: record.fastprior.Postprocessor(family)(record.OUTPUTS),
+    "Letterbox": lambda box: box.undo(record.BOXES),
+    **{f"{name}Assigner": assign for name in ("Hungarian", "SimOTA", "SoftLabel", "TaskAligned")},
+    **{f"{name}Assigner": lambda made: assign(made, False) for name in ("ATSS", "FCOS", "MaxIoU")},
+}
+
+
 def test_pickles_open_whole_and_work(release, objects):
     stored = pickle.loads(release.with_suffix(".pickle").read_bytes())
     fields = json.loads(release.read_text())["fields"]
     for name, value in stored.items():
         assert_same(value, objects[name], fields)
-    for use in (
-        lambda made: made["Assigner"](record.BOXES),
-        lambda made: made["PriorBox"].generate(3),
-        lambda made: made["Annotations"][0],
-        lambda made: made["Coverage"].summary(),
-        lambda made: made["TargetFile"].dense(0),
-    ):
-        assert_same(use(stored), use(objects), fields)
+    for name in stored.keys() & USES.keys():
+        assert_same(USES[name](stored[name]), USES[name](objects[name]), fields)
