@@ -5,11 +5,12 @@ import gc
 import signal
 import sys
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from numba.core import event
 
+from .._version import __version__
 from ..jobs.shards import USER_ERRORS
 from .coverage import coverage
 from .encode import encode
@@ -28,6 +29,22 @@ app = typer.Typer(
 )
 for command in (encode, coverage, fit, priors, info, warmup):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"fastprior {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 class _CompileNotice(event.Listener):

@@ -38,6 +38,7 @@ def coverage(
     source_size: options.SourceSize = None,
     yolo_rows: options.YoloRows = None,
     voc_origin: options.VocOrigin = None,
+    crowd: options.Crowd = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the full report.")
     ] = None,
@@ -56,7 +57,7 @@ def coverage(
     for prior_set in prior_sets:
         check_priors(prior_set, rule_name)
     with replacing(html) if html else contextlib.nullcontext() as page:
-        reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin)
+        reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin, crowd)
         with noted_warnings() as notes:
             source, data = options.read_or_demo(annotations, format, reading, device)
         reports = []

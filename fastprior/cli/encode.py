@@ -18,6 +18,7 @@ from .options import (
     PRIORS_HELP,
     AsJson,
     Classes,
+    Crowd,
     Device,
     Format,
     ImageSize,
@@ -52,6 +53,7 @@ def encode(
     source_size: SourceSize = None,
     yolo_rows: YoloRows = None,
     voc_origin: VocOrigin = None,
+    crowd: Crowd = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -82,7 +84,7 @@ def encode(
     refuse_same_file([*sources, Path(priors), classes], targets)
     prior_set = priors_named(priors, image_size, units, variances, needs_variances=True)
     check_priors(prior_set, rule_name)
-    reading = reading_options(source_size, classes, how, yolo_rows, voc_origin)
+    reading = reading_options(source_size, classes, how, yolo_rows, voc_origin, crowd)
 
     def job(source: Path | None, target: Path | None) -> encoding.Job:
         if scheduler:  # Workers have working folders of their own.

@@ -40,6 +40,7 @@ def fit(
     source_size: options.SourceSize = None,
     yolo_rows: options.YoloRows = None,
     voc_origin: options.VocOrigin = None,
+    crowd: options.Crowd = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the priors file.")
     ] = None,
@@ -61,7 +62,9 @@ def fit(
             path and files.enter_context(replacing(path)) for path in (output, html)
         )
         with noted_warnings() as notes:
-            reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin)
+            reading = options.reading_options(
+                source_size, classes, how, yolo_rows, voc_origin, crowd
+            )
             source, data = options.read_or_demo(annotations, format, reading, "cpu")
             with progress_bar("Fitting") as progress:
                 after = fit_priors(

@@ -38,6 +38,10 @@ YoloRows = Annotated[
 VocOrigin = Annotated[
     int | None, typer.Option(metavar="0|1", help="The number of a VOC image's first pixel.")
 ]
+Crowd = Annotated[
+    str | None,
+    typer.Option(metavar="skip|keep", help="What to do with COCO annotations that have iscrowd."),
+]
 ANNOTATIONS_HELP = "COCO JSON, Pascal VOC or YOLO. Without any: built-in synthetic data."
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Resize = Annotated[
@@ -77,6 +81,7 @@ def reading_options(
     resize: kinds.Resize,
     yolo_rows: str | None,
     voc_origin: int | None,
+    crowd: str | None,
 ) -> Options:
     size = (
         None
@@ -86,7 +91,7 @@ def reading_options(
     names = None if classes is None else checked_class_names(read_class_names(classes))
     doubt = None if classes is None else doubt_about_ids(classes)
     options = Options(size, names, may_assume_size=resize == "stretch", names_doubt=doubt)
-    return with_choices(options, yolo_rows, voc_origin)
+    return with_choices(options, yolo_rows, voc_origin, crowd)
 
 
 def parse_size(option: str, text: str) -> tuple[int, int]:

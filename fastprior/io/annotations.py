@@ -16,6 +16,7 @@ from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
 
 YoloRows: TypeAlias = Literal["boxes", "polygons"]
+Crowd: TypeAlias = Literal["skip", "keep"]
 # Of an image without boxes whose size is nowhere to be found.
 UNKNOWN_SIZE = (0, 0)
 
@@ -81,14 +82,7 @@ class Options(NamedTuple):
     voc_origin: int | None = None
     # Why `class_names` may not be in the order of a YOLO data set's ids.
     names_doubt: str | None = None
-
-    def __repr__(self) -> str:
-        """Part of a shard's fingerprint, so it stays as release 0.1.0 wrote it.
-
-        The other fields bear only on formats whose boxes are hashed as they were read.
-        """
-        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields[:3])
-        return f"Options({fields})"
+    crowd: Crowd | None = None
 
 
 class Image(NamedTuple):

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._core.records import Array
 from .._inputs import checks
-from .annotations import UNKNOWN_SIZE, Annotations, Options
+from .annotations import UNKNOWN_SIZE, Annotations, Crowd, Options
+from .rotation import cvat_angle, rotated_hull
 
 Id = int | str
 Record = dict[str, Any]
@@ -20,19 +22,19 @@ Parsed = TypeVar("Parsed")
 _WHOLE = re.compile(r"[+-]?\d{1,18}(\.0*)?")
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False}
 _FLAGS |= {"1": True, "1.0": True, "true": True}
+_SETTLE_CROWD = "pass crowd (--crowd) as 'keep' if they are ordinary objects, or else as 'skip'"
+_MASK = "a mask"  # stands in for one that was dropped
 
 
 def read_coco(path: Path, options: Options) -> Annotations:
     try:
-        return _read(path, options.image_size, options.class_names)
+        return _read(path, options)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _read(
-    path: Path, image_size: tuple[int, int] | None, class_names: tuple[str, ...] | None
-) -> Annotations:
-    document = _document(path)
+def _read(path: Path, options: Options) -> Annotations:
+    document, image_size, class_names = _document(path), options.image_size, options.class_names
     sizes: dict[Id, tuple[int, int]] = {}
     written_ids = []
     for key, size, written in _each(document, "images", lambda image: _image(image, image_size)):
@@ -41,7 +43,9 @@ def _read(
         sizes[key] = size
         written_ids.append(written)
     positions = {key: position for position, key in enumerate(sizes)}
-    rows = list(_each(document, "annotations", _annotation))
+    rows = list(_each(document, "annotations", lambda record: _annotation(record, options.crowd)))
+    if options.crowd is None and "crowd" in rows and all(isinstance(row, str) for row in rows):
+        raise ValueError(f"every box has iscrowd set; {_SETTLE_CROWD}")
     names = _categories(document, {row[1] for row in rows if not isinstance(row, str)})
     if class_names is None:
         class_names = tuple(names.values())
@@ -65,7 +69,10 @@ def _read(
             )
         else:
             skipped["unknown_category"] += 1
-    table = np.array(kept, np.float64).reshape(-1, 6)
+    for reason, field in (("unknown_image", "image_id"), ("unknown_category", "category_id")):
+        if skipped[reason] > 1 and not kept:
+            raise ValueError(f"no annotation's {field} is an id that the file lists")
+    table = np.array(kept, np.float64).reshape(-1, 7)
     table = table[np.argsort(table[:, 0], kind="stable")]
     counts = np.bincount(table[:, 0].astype(np.int64), minlength=len(sizes))
     for position, size in enumerate(sizes.values()):
@@ -74,16 +81,35 @@ def _read(
                 f"images[{position}] (id {brief(written_ids[position])}): height and width must be "
                 "whole, positive numbers where there are boxes; or pass image_size (--source-size)"
             )
+    image_sizes = np.array(list(sizes.values()), np.int64).reshape(-1, 2)
     return Annotations(
-        boxes=table[:, 2:],
+        boxes=_in_pixels(table[:, 2:6], table[:, 6], table[:, 0].astype(np.int64), image_sizes),
         labels=table[:, 1].astype(np.int64),
         counts=counts,
         image_ids=_id_array(list(sizes), written_ids),
-        image_sizes=np.array(list(sizes.values()), np.int64).reshape(-1, 2),
+        image_sizes=image_sizes,
         class_names=class_names,
         skipped=dict(skipped),
         image_names=tuple(str(i.get("file_name") or i["id"]) for i in document["images"]),
     )
+
+
+def _in_pixels(boxes: Array, angles: Array, images: Array, sizes: Array) -> Array:
+    """Azure ML writes fractions of the image: every box then lies within its first pixel."""
+    usable = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    in_pixels = np.unique(images[usable & (np.abs(boxes) > 1.5).any(axis=1)])
+    not_whole = usable & (boxes != np.round(boxes)).any(axis=1) & (sizes[images] > 2).all(axis=1)
+    in_fractions = np.setdiff1d(images[not_whole], in_pixels)
+    if len(in_fractions) and not len(in_pixels):
+        boxes = boxes * sizes[images][:, [1, 0, 1, 0]]
+    elif len(in_fractions) > 1:  # One may be a stray click.
+        raise ValueError(
+            f"the boxes of images[{in_fractions[0]}] are fractions of the image, and those of "
+            f"images[{in_pixels[0]}] are pixels; write them all in pixels"
+        )
+    for row in np.flatnonzero(angles):
+        boxes[row] = rotated_hull(tuple(boxes[row]), angles[row])
+    return boxes
 
 
 def _document(path: Path) -> Record:
@@ -108,8 +134,8 @@ def _document(path: Path) -> Record:
 
 def _drop_mask(record: Record) -> Record:
     # Masks are most of a COCO file. Dropping each as it is parsed keeps them out of memory.
-    if "segmentation" in record and record.get("bbox"):
-        del record["segmentation"]
+    if record.get("segmentation") and record.get("bbox"):
+        record["segmentation"] = _MASK
     return record
 
 
@@ -168,13 +194,22 @@ def _image(image: Record, default: tuple[int, int] | None) -> tuple[Id, tuple[in
     return _id(image, "id"), size, image["id"]
 
 
-def _annotation(record: Record) -> tuple[Id, Id, tuple[float, ...]] | str:
-    """The image, the category and the corners, or the reason for leaving the annotation out."""
-    crowd = _FLAGS.get(str(record.get("iscrowd")).strip().lower())
-    if crowd is None:
-        raise ValueError(f"iscrowd must be 0 or 1; got {brief(record['iscrowd'])}")
-    if crowd:
+def _flag(record: Record, field: str) -> bool:
+    flag = _FLAGS.get(str(record[field]).strip().lower()) if field in record else False
+    if flag is None:
+        raise ValueError(f"{field} must be 0 or 1; got {brief(record[field])}")
+    return flag
+
+
+def _annotation(record: Record, crowd: Crowd | None) -> tuple[Id, Id, tuple[float, ...]] | str:
+    """The image, the category, and the corners and angle; or the reason for leaving it out."""
+    attributes = record["attributes"] if isinstance(record.get("attributes"), dict) else {}
+    if _flag(record, "iscrowd") and crowd != "keep":
+        if crowd is None and "occluded" in attributes:
+            raise ValueError(f"CVAT sets iscrowd on every mask; {_SETTLE_CROWD}")
         return "crowd"
+    if _flag(record, "ignore"):
+        return "ignore"
     if "caption" in record and "category_id" not in record:
         raise ValueError("this is a captions file, which has no boxes")
     image, category = _id(record, "image_id"), _id(record, "category_id")
@@ -185,7 +220,9 @@ def _annotation(record: Record) -> tuple[Id, Id, tuple[float, ...]] | str:
         if len(values) != 4:
             raise ValueError(f"bbox must be [x, y, width, height]; got {brief(bbox)}")
         x, y, width, height = values
-        return image, category, (x, y, x + width, y + height)
+        is_rectangle = attributes and not record.get("segmentation")
+        angle = cvat_angle(attributes.get("rotation", 0)) if is_rectangle else 0.0
+        return image, category, (x, y, x + width, y + height, angle)
     polygons = record.get("segmentation")
     if not polygons or not isinstance(polygons, list):
         return "no_box"
@@ -196,7 +233,7 @@ def _annotation(record: Record) -> tuple[Id, Id, tuple[float, ...]] | str:
     if not points:
         return "no_box"
     pairs = np.reshape(points, (-1, 2))
-    return image, category, (*pairs.min(axis=0), *pairs.max(axis=0))
+    return image, category, (*pairs.min(axis=0), *pairs.max(axis=0), 0.0)
 
 
 def _categories(document: Record, used: set[Id]) -> dict[Id, str]:

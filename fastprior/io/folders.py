@@ -1,6 +1,9 @@
 """Data sets that are many files: finding them, and their images' sizes."""
 
+import fnmatch
+import glob
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +35,31 @@ def files_in(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files) if name[0] != ".")
 
 
+def files_named(folder: Path, *patterns: str) -> list[Path]:
+    """The folder's own files and folders that fit, in any letter case, less hidden ones."""
+    try:
+        names = sorted(name for name in os.listdir(folder) if name[0] != ".")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:  # A folder above the data set may be open only for passing through.
+        return [folder / name for name in patterns if os.path.exists(folder / name)]
+    return [
+        folder / name
+        for pattern in patterns
+        for name in names
+        if fnmatch.fnmatchcase(name.lower(), pattern.lower())
+    ]
+
+
+def as_on_disk(path: Path) -> Path:
+    """A path that was written on Windows may be in another letter case than its file."""
+    if path.exists() or path.parent == path:
+        return path
+    folder = as_on_disk(path.parent)
+    found = files_named(folder, glob.escape(path.name))
+    return found[0] if len(found) == 1 else folder / path.name
+
+
 def header_size(image: Path | None) -> tuple[int, int] | None:
     """Height and width as the image is shown, after any EXIF rotation."""
     if image is None or not image.is_file():
@@ -39,7 +67,7 @@ def header_size(image: Path | None) -> tuple[int, int] | None:
     pillow = require("PIL.Image", "formats")
     try:
         with (
-            warnings.catch_warnings(action="ignore", category=pillow.DecompressionBombWarning),
+            warnings.catch_warnings(action="ignore"),  # of huge images, and of damaged EXIF
             pillow.open(image) as opened,
         ):
             width, height = opened.size[::-1] if _is_turned(pillow, opened) else opened.size
@@ -54,7 +82,10 @@ def _is_turned(pillow: Any, image: Any) -> bool:
         return False
     # Pillow decodes a whole PNG to see whether EXIF follows its pixels.
     is_thorough = image.format != "PNG" or _may_end_in_exif(image.filename)
-    exif = image.getexif() if is_thorough else pillow.Image.getexif(image)
+    try:
+        exif = image.getexif() if is_thorough else pillow.Image.getexif(image)
+    except (SyntaxError, struct.error):  # Viewers show an image with damaged EXIF as it is stored.
+        return False
     return exif.get(_ORIENTATION) in _QUARTER_TURNS
 
 
@@ -68,6 +99,6 @@ def _may_end_in_exif(path: str) -> bool:
 def _plain_size(image: Path) -> tuple[int, int]:
     try:
         width, height = require("imagesize", "formats").get(image)
-    except ValueError:
+    except (ValueError, struct.error):
         return 0, 0
     return width, height

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 from .._inputs import checks
 from .._inputs.kinds import FilePath
-from .annotations import Annotations, Options, YoloRows, without_invalid_boxes
+from .annotations import Annotations, Crowd, Options, YoloRows, without_invalid_boxes
 from .coco import read_coco
 from .folders import files_in
 from .voc import read_voc
@@ -31,6 +31,7 @@ def read_annotations(
     class_names: Iterable[str] | None = None,
     yolo_rows: YoloRows | None = None,
     voc_origin: Literal[0, 1] | None = None,
+    crowd: Crowd | None = None,
 ) -> Annotations:
     """A data set's boxes. A malformed file is a ValueError that names it and the place.
 
@@ -44,6 +45,8 @@ def read_annotations(
             "polygons". Needed only where the rows leave a doubt.
         voc_origin: The number of a VOC image's first pixel. By default 1, but 0 in a file that
             has a corner at 0.
+        crowd: Whether to "skip" or "keep" COCO annotations with `iscrowd`. They are skipped, but
+            you must choose where they may be ordinary masks, as in CVAT's exports.
 
     Returns:
         The boxes in pixels. Crowd regions and invalid boxes are left out and counted in
@@ -55,15 +58,19 @@ def read_annotations(
     """
     size = None if image_size is None else checks.size("image_size", image_size)
     names = None if class_names is None else checked_class_names(class_names)
-    return read(Path(path), format, with_choices(Options(size, names), yolo_rows, voc_origin))
+    options = with_choices(Options(size, names), yolo_rows, voc_origin, crowd)
+    return read(Path(path), format, options)
 
 
-def with_choices(options: Options, yolo_rows: str | None, voc_origin: int | None) -> Options:
+def with_choices(
+    options: Options, yolo_rows: str | None, voc_origin: int | None, crowd: str | None
+) -> Options:
     """Add what settles an ambiguous file."""
     if voc_origin not in (None, 0, 1):
         raise ValueError(f"voc_origin must be 0 or 1; got {voc_origin!r}")
     rows = None if yolo_rows is None else checks.choice("yolo_rows", yolo_rows, get_args(YoloRows))
-    return options._replace(yolo_rows=rows, voc_origin=voc_origin)
+    crowds = None if crowd is None else checks.choice("crowd", crowd, get_args(Crowd))
+    return options._replace(yolo_rows=rows, voc_origin=voc_origin, crowd=crowds)
 
 
 def read(path: Path, format: str | None, options: Options) -> Annotations:

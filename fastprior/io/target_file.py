@@ -129,6 +129,11 @@ class Provenance(NamedTuple):
     fingerprint: str
     source: Path | None  # the input's real path, where the file names it
 
+    @property
+    def is_orphan(self) -> bool:
+        """It names no input, or one that is gone."""
+        return not (self.source and self.source.exists())
+
 
 def source_key(source: Path, shard: Path) -> str:
     """From the shard's folder, so that the two can move together."""

@@ -2,7 +2,6 @@
 
 import codecs
 import math
-import re
 import warnings
 from pathlib import Path
 from reprlib import repr as brief
@@ -13,11 +12,11 @@ from xml.parsers import expat
 from .._inputs import checks
 from .annotations import UNKNOWN_SIZE, Annotations, Image, Options, from_images
 from .folders import files_in, header_size
+from .rotation import Corners, cvat_angle, rotated_hull
 
 _DEEPEST = 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _ROTATED = ("cx", "cy", "w", "h", "angle")
-Corners = tuple[float, float, float, float]
 
 
 class _Object(NamedTuple):
@@ -147,9 +146,7 @@ def _object(element: Element, options: Options) -> _Object | None:
         x1, y1, x2, y2 = (_field(boxes[0], tag) for tag in _CORNERS)
         attributes = element.findall("attributes/attribute")  # CVAT's
         turns = [_text(each, "value") for each in attributes if _text(each, "name") == "rotation"]
-        # A user's own attribute of that name may hold words.
-        degrees = sum(float(turn) for turn in turns if re.fullmatch(r"-?\d{1,3}\.\d+", turn))
-        return _Object(name, (x1, y1, x2, y2), angle=math.radians(degrees))
+        return _Object(name, (x1, y1, x2, y2), angle=sum(map(cvat_angle, turns)))
     if (rotated := element.find("robndbox")) is not None:
         x, y, width, height, angle = (_field(rotated, tag) for tag in _ROTATED)
         if abs(angle) > math.tau + 1e-3:
@@ -169,17 +166,10 @@ def _origin(objects: list[_Object]) -> int:
 
 def _bounding_box(thing: _Object, origin: int) -> Corners:
     x1, y1, x2, y2 = thing.corners
-    if not (x2 > x1 and y2 > y1):  # An invalid box stays as it is, so that nothing here mends it.
-        return thing.corners
-    if thing.counts_pixels:
+    # An invalid box stays as it is, so that nothing here mends it.
+    if thing.counts_pixels and x2 > x1 and y2 > y1:
         x1, y1 = x1 - origin, y1 - origin
-    if not thing.angle:
-        return x1, y1, x2, y2
-    # Rounded, so that a quarter turn is exact.
-    cos, sin = (abs(round(turn(thing.angle), 12)) for turn in (math.cos, math.sin))
-    x, y, width, height = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
-    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
-    return x - across, y - down, x + across, y + down
+    return rotated_hull((x1, y1, x2, y2), thing.angle)
 
 
 def _size(root: Element, file: Path, name: str) -> tuple[int, int] | None:

@@ -6,15 +6,15 @@ both ways, and all the data set's rows of its length decide between them.
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from reprlib import repr as brief
 from typing import NamedTuple
 
 from .annotations import YoloRows
+from .rotation import Corners
 from .text import read_text
-
-Corners = tuple[float, float, float, float]
 
 _MOST_CLASSES = 100_000
 _FLAGS = {-1, 0, 1, 2}  # a landmark's visibility
@@ -46,8 +46,8 @@ class _Tally:
 class RowReader:
     """Call `read` for every file, and only then `corners`."""
 
-    def __init__(self, classes: int | None, told: YoloRows | None) -> None:
-        self._classes, self._told = classes or _MOST_CLASSES, told
+    def __init__(self, ids: Collection[int], told: YoloRows | None) -> None:
+        self._ids, self._told = ids or range(_MOST_CLASSES), told
         self._tallies: dict[int, _Tally] = defaultdict(_Tally)
         self._meanings: dict[int, YoloRows] = {0: "boxes"}
 
@@ -78,8 +78,11 @@ class RowReader:
             class_id, *values = map(float, fields[:5] if self._told == "boxes" else fields)
         except ValueError:
             raise ValueError("a row must be numbers with spaces between them") from None
-        if not (class_id.is_integer() and 0 <= class_id < self._classes):
-            raise ValueError(f"the class id must be a whole number from 0 to {self._classes - 1}")
+        if not (class_id.is_integer() and int(class_id) in self._ids):
+            raise ValueError(
+                f"the class id must be a whole number from {min(self._ids)} to {max(self._ids)} "
+                "that a class has"
+            )
         if len(values) < 4:
             raise ValueError(
                 f"a row must be a class, then cx cy w h or x y pairs, not {len(fields)} fields"

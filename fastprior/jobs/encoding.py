@@ -47,8 +47,8 @@ class Job:
 
 def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
     """Do the job and return its figures."""
-    read_once = functools.cache(lambda: _read(job))
-    fingerprint = _fingerprint(job, read_once) if job.output else ""
+    read_once = reader_for(job)
+    fingerprint = fingerprint_of(job, read_once) if job.output else ""
     if job.reuse and job.output:
         with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
             earlier = load_targets(job.output)
@@ -76,9 +76,8 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
             quality=quality,
         )
         if file:
-            _refuse_anothers_shard(
-                job, fingerprint, read_once
-            )  # Another command may have come in between.
+            # Another command may have come in between.
+            _refuse_anothers_shard(job, fingerprint, read_once)
             write_targets(file, targets, _source_key(job))
     return {**_figures(targets), "seconds": seconds, "reused": False}
 
@@ -95,7 +94,7 @@ def _refuse_anothers_shard(
     if job.is_shard and job.source and job.output and (there := read_provenance(job.output)):
         own = Path(os.path.realpath(job.source))
         if there.source != own and there.fingerprint != fingerprint:
-            if there.source is None and _holds(job.output, read_once()):
+            if there.is_orphan and holds(job.output, read_once()):
                 return
             origin = there.source or "another input, or from this one before it changed"
             raise ValueError(
@@ -104,8 +103,8 @@ def _refuse_anothers_shard(
             )
 
 
-def _holds(shard: Path, data: Annotations) -> bool:
-    """Whether a shard that names no input was made from these boxes, with whatever settings."""
+def holds(shard: Path, data: Annotations) -> bool:
+    """Whether a shard was made from these boxes, with whatever settings and version."""
     earlier = load_targets(shard)
     used = resized(data, earlier.priors, earlier.resize)
     ours = used.image_ids, used.counts, used.boxes, used.labels
@@ -113,16 +112,11 @@ def _holds(shard: Path, data: Annotations) -> bool:
     return all(map(np.array_equal, ours, theirs))
 
 
-def fingerprint_of(job: Job) -> str:
-    return _fingerprint(job, lambda: _read(job))
-
-
-def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
-    """Of all that decides the targets. The device does not."""
-    digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.reading)).encode())
+def fingerprint_of(job: Job, read_once: Callable[[], Annotations]) -> str:
+    """Of all that decides the targets, with the version, as a reader may have been mended."""
+    reading = job.reading._replace(names_doubt=None)  # It quotes a path.
+    digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.resize, reading)).encode())
     digest.update(job.priors.boxes.data)
-    if job.resize != "stretch":  # So that shards from before there was a choice stay valid.
-        digest.update(job.resize.encode())
     if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
         with job.source.open("rb") as file:  # Far quicker than parsing it.
             digest.update(hashlib.file_digest(file, "sha256").digest())
@@ -132,10 +126,11 @@ def _fingerprint(job: Job, read_once: Callable[[], Annotations]) -> str:
     return digest.hexdigest()
 
 
-def _read(job: Job) -> Annotations:
+def reader_for(job: Job) -> Callable[[], Annotations]:
+    """It reads the input when it is first called."""
     if job.source is None:
-        return demo_annotations(job.device)
-    return read(job.source, job.format, job.reading)
+        return functools.cache(functools.partial(demo_annotations, job.device))
+    return functools.cache(functools.partial(read, job.source, job.format, job.reading))
 
 
 def _match_all(

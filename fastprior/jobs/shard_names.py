@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..io.target_file import Provenance, read_provenance
-from .encoding import Job, fingerprint_of
+from .encoding import Job, fingerprint_of, holds, reader_for
 
 
 def _names(source: Path) -> list[str]:
@@ -44,15 +44,10 @@ def as_shards(jobs: Sequence[Job]) -> list[Job]:
     folder = pairs[0][1].parent
     held = {path.name: read_provenance(path) for path in sorted(folder.glob("*.npz"))}
     owned = {shard.source: name for name, shard in held.items() if shard and shard.source}
-    # Damaged shards, those of release 0.1.0, which name no input, and those whose input is gone.
-    strays = {
-        name: shard
-        for name, shard in held.items()
-        if not (shard and shard.source and shard.source.exists())
-    }
+    strays = {name: shard for name, shard in held.items() if shard is None or shard.is_orphan}
     names = [owned.get(Path(os.path.realpath(source))) for source, _ in pairs]
     for i, (source, _) in enumerate(pairs):
-        names[i] = names[i] or _same_content(jobs[i], source, strays)
+        names[i] = names[i] or _same_content(jobs[i], source, folder, strays)
     taken = {name.casefold() for name in held}
     for i, (source, output) in enumerate(pairs):
         names[i] = name = names[i] or _new_name(source, output, strays, taken)
@@ -65,7 +60,9 @@ def as_shards(jobs: Sequence[Job]) -> list[Job]:
     ]
 
 
-def _same_content(job: Job, source: Path, strays: dict[str, Provenance | None]) -> str | None:
+def _same_content(
+    job: Job, source: Path, folder: Path, strays: dict[str, Provenance | None]
+) -> str | None:
     """Take the stray that was written from this input, wherever that lay then."""
     ending = f"-{_names(source)[0]}"
     likely = {
@@ -77,7 +74,9 @@ def _same_content(job: Job, source: Path, strays: dict[str, Provenance | None]) 
         return None
     # The job itself reports what is wrong with its input.
     with contextlib.suppress(OSError, ValueError), warnings.catch_warnings(action="ignore"):
-        if name := likely.get(fingerprint_of(job)):
+        read_once = reader_for(job)
+        same = (name for name in likely.values() if holds(folder / name, read_once()))
+        if name := likely.get(fingerprint_of(job, read_once)) or next(same, None):
             del strays[name]
             return name
     return None

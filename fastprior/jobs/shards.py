@@ -1,17 +1,20 @@
 """Many jobs, in this process or on a Dask cluster."""
 
+import contextlib
+import pkgutil
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._inputs.atomic import remove_partials
 from .._inputs.extras import require
+from .._version import __version__
 from .encoding import Job, run
 from .worker_warnings import collected
 
 # What a command reports in one line, without a traceback.
 USER_ERRORS = (ImportError, MemoryError, OSError, ValueError)
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _PATIENT_SECONDS = 10, 3
 Outcome = tuple[Job, dict[str, Any] | Exception]
 
 
@@ -42,8 +45,9 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:
+        _check_versions(client, address)
         futures = {client.submit(_attempt_on_worker, job, pure=False): job for job in jobs}
-        for future in distributed.as_completed(futures, loop=client.loop):
+        for future in _as_completed(distributed, client, set(futures), address):
             try:
                 outcome, texts = future.result()
             except Exception as error:  # Such as workers that keep dying, or lack fastprior.
@@ -55,3 +59,39 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     for job in jobs:  # A job whose worker was killed may have had no second try.
         if job.output:
             remove_partials(job.output)
+
+
+def _check_versions(client: Any, address: str) -> None:
+    """The scheduler unpickles each job too, and says nothing to the client if it cannot."""
+    question = pkgutil.resolve_name, "fastprior:__version__"
+    try:
+        found = {"scheduler": client.run_on_scheduler(*question)}
+    except ImportError:
+        found = {"scheduler": None}
+    found |= {f"worker {at}": v for at, v in client.run(*question, on_error="return").items()}
+    for name, version in found.items():
+        if version != __version__:
+            has = f"fastprior {version}" if isinstance(version, str) else "no fastprior"
+            raise ValueError(
+                f"the {name} of the cluster at {address} has {has}; "
+                f"install fastprior {__version__} on the scheduler and on every worker"
+            )
+
+
+def _as_completed(distributed: Any, client: Any, pending: set[Any], address: str) -> Iterator[Any]:
+    """A cluster that scales may have no worker yet, so that is a warning."""
+    had_workers = True
+    while pending:
+        has_workers = bool(client.nthreads())
+        if had_workers and not has_workers:
+            warnings.warn(
+                f"the scheduler at {address} has no worker; waiting for one "
+                f"(start it with: dask worker {address})",
+                stacklevel=2,
+            )
+        had_workers = has_workers
+        with contextlib.suppress(TimeoutError), client.as_current():
+            distributed.wait(pending, _PATIENT_SECONDS, "FIRST_COMPLETED")
+        done = {future for future in pending if future.done()}
+        pending -= done
+        yield from done

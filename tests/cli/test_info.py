@@ -3,6 +3,8 @@ import re
 import numba
 import pytest
 
+import fastprior
+
 from ..processes import run
 
 
@@ -13,3 +15,8 @@ def test_info(simulator, state):
     assert re.search(rf"numba +{numba.__version__}\n", done.stdout)
     assert re.search(r"threads +1 ", done.stdout)
     assert re.search(rf"cuda +{state}: \w+", done.stdout)
+
+
+def test_version():
+    done = run("-m", "fastprior", "--version")
+    assert (done.returncode, done.stdout) == (0, f"fastprior {fastprior.__version__}\n")

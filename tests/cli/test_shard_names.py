@@ -128,12 +128,21 @@ def test_a_name_that_another_command_takes_meanwhile(monkeypatch):
     assert held() == {"train": 1}
 
 
-def test_fingerprints_are_those_of_the_release():
-    """Both were written by 639a2a6."""
-    write(Path(), {"labels/a.txt": "0 .5 .5 .2 .2"})
-    encode(A, "labels", "--source-size", "90", "--yolo-rows", "boxes")
-    found = [load_targets(f"sh/{name}.npz").fingerprint[:16] for name in ("train", "labels")]
-    assert found == ["55f14951c13b15c6", "17b4bc5e6b3bf89a"]
+@pytest.mark.parametrize("moves", [False, True])
+def test_shards_of_another_version_are_written_again(monkeypatch, moves):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(encoding, "__version__", "0.1.0")
+        encode(A, B)
+    first = str(Path("a").rename("c") / "train.json") if moves else A
+    assert encode(first, B) == (["a-train", "b-train"], 0)
+    assert encode(first, B) == (["a-train", "b-train"], 2)
+    assert held() == {"a-train": 1, "b-train": 3}
+
+
+def test_a_shard_is_written_again_for_another_choice_of_crowds():
+    encode(A)
+    assert encode(A, "--crowd", "keep") == (["train"], 0)
+    assert len(load_targets("sh/train.npz").boxes) == 4
 
 
 def test_the_options_that_settle_a_file():

@@ -2,8 +2,11 @@ import json
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +16,12 @@ from fastprior import load_targets
 
 from ..io.samples import coco, save, write
 from .test_encode import command
+
+LOCAL = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
 
 
 def write_sources(folder, count, repeats=1):
@@ -93,13 +102,8 @@ def test_classes_make_shards_agree(tmp_path):
 def test_a_cluster_that_loses_a_worker_writes_the_same_shards(tmp_path):
     sources = write_sources(tmp_path, 6, repeats=3000)
     encode(tmp_path, *sources, "-o", "alone")
-    settings = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as cluster,
         Client(cluster) as client,
         ThreadPoolExecutor() as pool,
     ):
@@ -123,6 +127,41 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_shards(tmp_path):
     for shard in (tmp_path / "alone").iterdir():
         with np.load(shard) as alone, np.load(tmp_path / "spread" / shard.name) as spread:
             np.testing.assert_equal(dict(spread), dict(alone))
+
+
+def test_a_cluster_without_a_worker_is_waited_for_aloud():
+    with LocalCluster(
+        n_workers=0, threads_per_worker=1, processes=False, protocol="tcp", **LOCAL
+    ) as cluster:
+        args = [
+            sys.executable,
+            "-m",
+            "fastprior",
+            "encode",
+            "--scheduler",
+            cluster.scheduler_address,
+        ]
+        with subprocess.Popen(
+            args, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as running:
+            try:
+                assert "has no worker; waiting for one" in running.stderr.readline()
+                cluster.scale(1)
+                assert running.wait(300) == 0
+            finally:
+                running.kill()
+
+
+@pytest.mark.parametrize("version", [None, "0.1.0"])
+def test_a_cluster_without_this_fastprior_is_refused(tmp_path, monkeypatch, version):
+    stand_in = SimpleNamespace(__version__=version) if version else None
+    with LocalCluster(n_workers=0, **LOCAL) as cluster:  # Its scheduler is in this process.
+        monkeypatch.setitem(sys.modules, "fastprior", stand_in)
+        address = cluster.scheduler_address
+        done = command("encode", "--scheduler", address, cwd=tmp_path)
+    assert done.returncode == 1
+    has = f"fastprior {version}" if version else "no fastprior"
+    assert f"the scheduler of the cluster at {address} has {has}" in done.stderr
 
 
 @pytest.mark.parametrize("scheme", ["nonsense", "tcp"])

@@ -158,3 +158,64 @@ def test_stretching_rounds_once_and_does_not_clip(tmp_path, normalized, scale):
     expected = np.float32(np.array([600 / 640, 400 / 480, 660 / 640, 490 / 480]) * (scale * 2))
     np.testing.assert_array_equal(data.boxes[-1], expected, strict=True)
     assert (data.skipped["no_area"], data.counts.tolist()) == (2, [1, 0, 2])
+
+
+def one_image(tmp_path, *annotations, images=1, **options):
+    document = {
+        "images": [{"id": i, "height": 400, "width": 800} for i in range(images)],
+        "annotations": [{"image_id": 0, "category_id": 1, **each} for each in annotations],
+    }
+    return read_annotations(save(tmp_path, document), **options)
+
+
+@pytest.mark.parametrize(
+    ("rotation", "more", "box"),
+    [
+        (90, {"segmentation": []}, [90, 20, 110, 80]),
+        ("270.0", {}, [90, 20, 110, 80]),
+        (0.0, {}, [70, 40, 130, 60]),
+        ("left", {}, [70, 40, 130, 60]),
+        (90, {"segmentation": [[70, 40, 130, 40, 130, 60]]}, [70, 40, 130, 60]),
+    ],
+)
+def test_cvats_rotation_turns_a_rectangle(tmp_path, rotation, more, box):
+    attributes = {"occluded": False, "rotation": rotation}
+    data = one_image(tmp_path, {"bbox": [70, 40, 60, 20], "attributes": attributes, **more})
+    assert data.boxes.tolist() == [box]
+
+
+def test_boxes_in_fractions_of_the_image(tmp_path):
+    fraction, whole = {"bbox": [0.25, 0.5, 0.125, 0.25]}, {"bbox": [0, 0, 1, 1]}
+    polygon = {"segmentation": [[0.5, 0.5, 1, 0.5, 1, 0.75]]}
+    found = one_image(tmp_path, fraction, whole, polygon).boxes.tolist()
+    assert found == [[200, 200, 300, 300], [0, 0, 800, 400], [400, 200, 800, 300]]
+    pixels = {"bbox": [10, 10, 20, 20]}
+    assert one_image(tmp_path, fraction, pixels).boxes[0].tolist() == [0.25, 0.5, 0.375, 0.75]
+    merged = pixels, fraction | {"image_id": 1}, fraction | {"image_id": 2}
+    with pytest.raises(ValueError, match=r"images\[1\] are fractions.*images\[0\] are pixels"):
+        one_image(tmp_path, *merged, images=3)
+
+
+@pytest.mark.parametrize("flag", [1, True, "1"])
+def test_an_ignored_annotation_is_left_out(tmp_path, flag):
+    box = {"bbox": [10, 10, 20, 20]}
+    data = one_image(tmp_path, box | {"ignore": flag}, box | {"ignore": 0})
+    assert (data.counts.tolist(), data.skipped) == ([1], {"ignore": 1})
+
+
+def test_masks_that_pass_for_crowds(tmp_path):
+    box = {"bbox": [10, 10, 20, 20]}
+    mask = box | {"iscrowd": 1, "segmentation": {"counts": [1], "size": [400, 800]}}
+    for annotations in [mask, mask], [box, mask | {"attributes": {"occluded": False}}]:
+        with pytest.raises(ValueError, match=r"iscrowd.*crowd \(--crowd\) as 'keep'"):
+            one_image(tmp_path, *annotations)
+        assert one_image(tmp_path, *annotations, crowd="keep").counts.tolist() == [2]
+        assert "crowd" in one_image(tmp_path, *annotations, crowd="skip").skipped
+    with pytest.raises(ValueError, match="crowd must be one of skip, keep"):
+        one_image(tmp_path, box, crowd=True)
+
+
+def test_a_file_whose_ids_never_meet(tmp_path):
+    stray = {"bbox": [10, 10, 20, 20], "image_id": "a.jpg"}
+    with pytest.raises(ValueError, match="no annotation's image_id is an id that the file lists"):
+        one_image(tmp_path, stray, stray)

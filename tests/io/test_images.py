@@ -52,3 +52,14 @@ def test_more_pixels_than_pillow_will_decode(tmp_path, monkeypatch, limit):
     content = saved("JPEG", 6)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
     assert box(tmp_path, "jpg", content) == TALL
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_exif_that_is_cut_short(tmp_path, kind):
+    exif = Image.Exif()
+    exif[0x0112] = 1
+    for length in range(7, len(exif.tobytes())):
+        file = io.BytesIO()
+        Image.new("RGB", (120, 40)).save(file, kind, exif=exif.tobytes()[:length])
+        assert box(tmp_path, kind, file.getvalue()) == WIDE

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from fastprior import read_annotations
@@ -265,3 +267,83 @@ def test_telling_the_format(tmp_path):
 def test_image_names_lead_to_the_images(tmp_path):
     data = read_annotations(write(tmp_path, ROBOFLOW))
     assert data.image_names == ("train/images/a.png", "valid/images/z.png")
+
+
+def label_studio(tmp_path, ids, rows, listed="plum\napple\npear\n", **options):
+    names = zip(ids, ["plum", "apple", "pear"], strict=True)
+    files = {
+        "classes.txt": listed,
+        "notes.json": json.dumps({"categories": [{"id": i, "name": name} for i, name in names]}),
+        "labels/a.txt": "".join(f"{row} .5 .5 .2 .2\n" for row in rows),
+        "images/a.png": PICTURE,
+    }
+    data = read_annotations(write(tmp_path, files), **options)
+    return [data.class_names[label - 1] for label in data.labels]
+
+
+@pytest.mark.parametrize(
+    ("ids", "rows"), [([2, 0, 1], [0, 2]), (["3", "1", "2"], [1, 3]), ([70, 5, 9], [5, 70])]
+)
+def test_label_studio_keeps_its_ids_in_the_notes(tmp_path, ids, rows):
+    assert label_studio(tmp_path, ids, rows) == ["apple", "plum"]
+    assert label_studio(tmp_path, ids, rows, class_names=["pear", "plum", "apple"]) == [
+        "apple",
+        "plum",
+    ]
+    assert label_studio(tmp_path, ids, rows, class_names=["a", "b", "c"]) == ["a", "c"]
+
+
+def test_label_studios_two_lists(tmp_path):
+    assert label_studio(tmp_path, [0, 1, 2], [0], "prune\napple\npear") == ["prune"]
+    with pytest.raises(ValueError, match=r"classes\.txt and notes\.json list different classes"):
+        label_studio(tmp_path, [2, 0, 1], [0], "prune\napple\npear")
+    with pytest.raises(ValueError, match=r"notes\.json: it must be JSON.*id of their own"):
+        label_studio(tmp_path, [1, 1, 0], [0])
+    with pytest.raises(ValueError, match="line 1: the class id must be a whole number from 1 to 3"):
+        label_studio(tmp_path, [1, 2, 3], [0])
+
+
+@pytest.mark.parametrize("labels", ["labels/b.TXT", "labels/B.txt", "LABELS/b.txt"])
+@pytest.mark.parametrize("split", ["list.txt", "images", "[Images/a.png, images/B.PNG]"])
+def test_names_in_any_letter_case(tmp_path, labels, split):
+    row = "0 .5 .5 .5 .5"
+    files = {"images/a.png": PICTURE, "images/b.png": PICTURE, "labels/a.txt": row, labels: row}
+    files |= {"list.txt": "images/a.png\nIMAGES/b.PNG", "data.yaml": f"train: {split}"}
+    data = read_annotations(write(tmp_path, files) / "data.yaml")
+    assert data.boxes.tolist() == [[4, 2, 12, 6]] * 2
+    assert data.counts.tolist() == [1, 1]
+
+
+def test_class_lists_in_any_letter_case(tmp_path):
+    for i, (name, text) in enumerate([("CLASSES.TXT", CVAT["obj.names"]), ("Data.YAML", NAMES)]):
+        files = {name: text, "a.txt": ROWS, "a.png": PICTURE, "z.png": PICTURE}
+        check(read_annotations(write(tmp_path / str(i), files)))
+
+
+@pytest.mark.parametrize("old", ["C:\\Users\\someone\\set", "/gone/set", "\\\\server\\share\\set"])
+@pytest.mark.parametrize("split", ["{}\\images\\train", "list.txt"])
+def test_absolute_paths_of_a_set_that_has_moved(tmp_path, old, split):
+    files = {
+        "data.yaml": f"train: {split.format(old)}\n{NAMES}",
+        "list.txt": f"{old}/images/train/a.b.png\n{old}/images/train/z.JPG",
+    }
+    check(read_annotations(write(tmp_path, ULTRALYTICS | files) / "data.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("DOTA", "50 10 90 50 70 70 30 30 ship 0\n"),
+        (
+            "DOTA",
+            "imagesource:GoogleEarth\r\ngsd:0.1\r\n50 10 90 50 70 70 30 30 small-vehicle 1\r\n",
+        ),
+        ("KITTI", "Car 0.00 0 -1.58 587.0 173.3 614.1 200.1 1.65 1.67 3.64 -0.65 1.71 46.7 -1.59"),
+    ],
+)
+@pytest.mark.parametrize("folder", ["labelTxt", "labels"])
+def test_other_text_formats_are_named(tmp_path, name, text, folder):
+    write(tmp_path, {f"{folder}/a.txt": text, "images/a.png": PICTURE})
+    for path in tmp_path, tmp_path / folder, tmp_path / folder / "a.txt":
+        with pytest.raises(ValueError, match=rf"a\.txt: these are {name}'s rows.*convert"):
+            read_annotations(path)
