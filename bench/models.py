@@ -50,7 +50,6 @@ def _ultralytics(name):
     from ultralytics.cfg import get_cfg
 
     model = YOLO(f"{name}.yaml").model
-    classes = 1 if name.endswith("pose") else CLASSES
     model.args = get_cfg()
 
     def loss(images, boxes, labels):
@@ -58,7 +57,7 @@ def _ultralytics(name):
         batch = {
             "img": images,
             "batch_idx": owners.float(),
-            "cls": torch.cat(labels)[:, None] % classes,
+            "cls": torch.cat(labels)[:, None] * (not name.endswith("pose")),  # It has one class.
         }
         if name.endswith("pose"):
             batch["keypoints"] = torch.rand(len(owners), 17, 3)

@@ -10,6 +10,7 @@ from ._core.records import CXCYWH, INT64, XYWH, XYXY, Array, Real
 from ._inputs import checks
 from ._inputs.arrays import Place, box_view, precision
 from ._inputs.counts import host_offsets
+from ._inputs.dynamo import uncompiled
 from ._inputs.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind, NumPyArray
 from ._inputs.places import is_on_host, locate
 
@@ -43,6 +44,7 @@ def box_iou(
     zero_division: float = 0.0,
     out: Kind | None = None,
 ) -> Kind: ...
+@uncompiled
 def box_iou(
     boxes1: ArrayLike,
     boxes2: ArrayLike,
@@ -79,6 +81,7 @@ def box_area(
 ) -> NumPyArray: ...
 @overload
 def box_area(boxes: Kind, *, pixel_offset: bool = False, out: Kind | None = None) -> Kind: ...
+@uncompiled
 def box_area(
     boxes: ArrayLike, *, pixel_offset: bool = False, out: AnyArray | None = None
 ) -> AnyArray:
@@ -111,6 +114,7 @@ def box_convert(
 def box_convert(
     boxes: Kind, in_fmt: BoxFormat, out_fmt: BoxFormat, *, out: Kind | None = None
 ) -> Kind: ...
+@uncompiled
 def box_convert(
     boxes: ArrayLike, in_fmt: BoxFormat, out_fmt: BoxFormat, *, out: AnyArray | None = None
 ) -> AnyArray:
@@ -144,6 +148,7 @@ def offsets_from_counts(counts: HostData, *, out: NumPyArray | None = None) -> N
 def offsets_from_counts(counts: Kind, *, out: None = None) -> Kind: ...
 @overload
 def offsets_from_counts(counts: ArrayLike, *, out: Kind) -> Kind: ...
+@uncompiled
 def offsets_from_counts(counts: ArrayLike, *, out: AnyArray | None = None) -> AnyArray:
     """Where each image starts in a concatenated array, then the total.
 

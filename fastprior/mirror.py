@@ -10,6 +10,7 @@ import numpy as np
 from ._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, FLOAT32, FLOAT64, MINDSPORE, Nest
 from ._inputs import checks
 from ._inputs.arrays import DType
+from ._inputs.dynamo import uncompiled
 from ._inputs.kinds import AnyArray, ArrayLike
 from ._inputs.places import locate
 from .boxes import matrix_arguments
@@ -22,6 +23,7 @@ _Out = TypeVar("_Out", bound=AnyArray)
 _ORIGINALS = {"bigdl": BIGDL_FLOAT, "mindspore": MINDSPORE, "bolt": BOLT}
 
 
+@uncompiled
 def prior_box(layer: PriorBox, feature_size: checks.Size, out: _Out) -> _Out:
     """`layer.generate` by the loop nest of BigDL, MindSpore or Bolt.
 
@@ -56,6 +58,7 @@ def prior_box(layer: PriorBox, feature_size: checks.Size, out: _Out) -> _Out:
     return out
 
 
+@uncompiled
 def box_iou(boxes1: ArrayLike, boxes2: ArrayLike, out: _Out) -> _Out:
     """`box_iou` by Paddle's loop, row by row. 0 / 0 is NaN.
 

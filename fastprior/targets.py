@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, cast
 import numpy as np
 
 from ._core.records import INT64, Array
+from ._inputs.dynamo import uncompiled
 from ._inputs.kinds import AnyArray, Part
 from ._inputs.places import locate, named_place, to_host
 
@@ -35,6 +36,7 @@ class _Ragged(_Result, Generic[Part]):
     offsets: Part
 
     @property
+    @uncompiled
     def counts(self) -> Part:
         """Rows per image."""
         return cast(Part, _like(self.offsets, np.diff(to_host("offsets", self.offsets))))
@@ -45,6 +47,7 @@ class _Ragged(_Result, Generic[Part]):
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
 
+    @uncompiled
     def __getitem__(self, image: int) -> Self:
         """One image's rows, as views."""
         image = operator.index(image)

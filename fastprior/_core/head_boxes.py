@@ -87,9 +87,10 @@ def _mean_bin(bins: int, table: Table, image: int, prior: int, side: int) -> Rea
 def plain_numbers(job: Job, table: Table, image: int, prior: int) -> Box:
     """A box's four numbers, where each is one output. What was not finite stays so."""
     a, b, c, d = box_in(table, image, prior)
-    if job.coding.kind == YOLOV5:
+    if job.coding.kind >= YOLOV5:
         for _ in range(4):  # One loop where four calls would do, since all is inlined.
-            a, b, c, d = b, c, d, mul(TWO, sigmoid(a)) + (a - a)
+            activated = sigmoid(a) if job.coding.kind == YOLOV5 else a
+            a, b, c, d = b, c, d, mul(TWO, activated) + (a - a)
     return a, b, c, d
 
 
@@ -107,7 +108,7 @@ def _decode_axis(
     if coding.kind == DELTAS:
         first = mul(first, side) + centre
         second = mul(exp(lesser(greater(second, coding.least_log), coding.most_log)), side)
-    elif coding.kind == YOLOV5:
+    elif coding.kind >= YOLOV5:
         first, second = mul(first - ONE, stride) + centre, mul(mul(second, second), side)
     elif coding.kind == OFFSETS:
         first += centre

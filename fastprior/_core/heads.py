@@ -13,7 +13,7 @@ from .tables import Table, real_in
 # it, and the rest of a Table whose rows are numbered as the priors are.
 FIRST, STOP, BOX, SCORES, OBJECTNESS, POINTS, LEVEL_COLUMNS = 0, 1, 2, 8, 14, 20, 26
 # Values of Coding.kind.
-XYXY, CXCYWH, OFFSETS, DELTAS, DISTANCES, YOLOV5 = range(6)
+XYXY, CXCYWH, OFFSETS, DELTAS, DISTANCES, YOLOV5, YOLOV5_SIGMOID = range(7)
 # Values of Selection.scope: what top_k counts within.
 IMAGE, LEVEL, CLASS = range(3)
 # Values of Suppression.overlap.
@@ -89,7 +89,7 @@ class Peaks(NamedTuple):
 class Found(NamedTuple):
     """Each image has `most` rows, of which `counts` are in use."""
 
-    counts: Array
+    counts: Array  # (2 B,): each image's, then each image's signature (see head_traits.py)
     keys: Array
     sums: Array  # a row is a total weight, then the weighted sums of corners and points
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arithmetic import mul, shared
-from .elementary import bits_of, from_bits, is_finite
+from .arithmetic import ZERO, mul, shared
+from .elementary import from_bits, is_finite
 from .records import Box, Real
 
 # Values of Table.kind.
 ABSENT, FLOAT32, FLOAT16, BFLOAT16, FLOAT64, INT64, INT32, BYTE = range(8)
 
-_HALF_TO_FLOAT = np.float32(2.0**112)
+_LEAST_HALF = np.float32(2.0**-24)
 _WHOLE_LIMIT = np.float32(2.0**62)
 
 
@@ -69,9 +69,11 @@ def real_at(address: int, kind: int, offset: int) -> Real:
     bits = np.int32(load_int16(address, offset))
     if kind == BFLOAT16:
         return from_bits(bits << 16)
-    size = from_bits((bits & 0x7FFF) << 13)
-    size = from_bits(bits_of(size) | 0x7F800000) if bits & 0x7C00 == 0x7C00 else size
-    return mul(size, -_HALF_TO_FLOAT if bits < 0 else _HALF_TO_FLOAT)
+    # By integers, since a thread may take a subnormal float32 for 0.
+    size = bits & 0x7FFF
+    normal = from_bits((size << 13) + ((224 if size >= 0x7C00 else 112) << 23))
+    value = normal if size >= 0x400 else mul(np.float32(np.int32(size)), _LEAST_HALF)
+    return -value if bits < 0 else value
 
 
 @shared
@@ -102,7 +104,7 @@ def box_in(table: Table, image: int, row: int) -> Box:
             load_float32(address, offset + 3 * step),
         )
     # One loop where four calls would do: this is inlined wherever a box is read.
-    a = b = c = d = _HALF_TO_FLOAT
+    a = b = c = d = ZERO
     for column in range(4):
         a, b, c, d = b, c, d, real_at(address, kind, offset + column * step)
     return a, b, c, d

@@ -5,7 +5,7 @@ Each class takes its original's arguments, so a configuration may name it as its
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import mmdet
@@ -15,12 +15,12 @@ from mmdet.models.task_modules import assigners
 
 from .._core.records import IGNORED, Array
 from ..assign import atss, max_iou, simota, soft_label
-from ..assign.call import BaseAssigner, allowing_flat_boxes
+from ..assign.call import BaseAssigner, as_original
 from ..priors.levels import Grid
 from ..priors.points import one_per_cell
 from ..priors.prior_set import PriorSet
 from ..targets import Assignment
-from ._swapping import Undo, warn_if_untested
+from ._swapping import Counted, Installed, warn_if_untested
 
 __all__ = [
     "ATSSAssigner",
@@ -34,7 +34,7 @@ _TESTED = "3.3.0"
 _MOST_SHAPES = 64
 
 
-class MaxIoUAssigner(assigners.MaxIoUAssigner):
+class MaxIoUAssigner(assigners.MaxIoUAssigner, Counted):
     """Without a range of negatives, IoF over the region's area, or jitter of repeated boxes."""
 
     def check_settings(self) -> None:
@@ -45,10 +45,12 @@ class MaxIoUAssigner(assigners.MaxIoUAssigner):
             perm_repeat_gt_cfg=self.perm_repeat_gt_cfg is not None,
         )
 
+    @torch.compiler.disable
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
         self.check_settings()
+        self.count_call()
         rescue = "all" if self.gt_max_assign_all else "first"
         ours = _built(
             max_iou.MaxIoUAssigner,
@@ -64,12 +66,13 @@ class MaxIoUAssigner(assigners.MaxIoUAssigner):
         return _result(gt_instances, found, (found.matched == IGNORED) & (found.quality == 0), -1)
 
 
-class ATSSAssigner(assigners.ATSSAssigner):
+class ATSSAssigner(assigners.ATSSAssigner, Counted):
     """For one prior to a cell, and without `alpha`."""
 
     def check_settings(self) -> None:
         _refuse(self, alpha=self.alpha is not None)
 
+    @torch.compiler.disable
     def assign(
         self,
         pred_instances: Any,
@@ -78,6 +81,7 @@ class ATSSAssigner(assigners.ATSSAssigner):
         gt_instances_ignore: Any = None,
     ) -> Any:
         self.check_settings()
+        self.count_call()
         ours = _built(
             atss.ATSSAssigner,
             _Priors(pred_instances.priors[:, :4], tuple(num_level_priors)),
@@ -89,16 +93,18 @@ class ATSSAssigner(assigners.ATSSAssigner):
         return _result(gt_instances, found, found.matched < 0, -1e8)
 
 
-class SimOTAAssigner(assigners.SimOTAAssigner):
+class SimOTAAssigner(assigners.SimOTAAssigner, Counted):
     """YOLOX's."""
 
     def check_settings(self) -> None:
         _refuse(self)
 
+    @torch.compiler.disable
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
         self.check_settings()
+        self.count_call()
         ours = _built(
             simota.SimOTAAssigner,
             _Priors(pred_instances.priors),
@@ -110,16 +116,18 @@ class SimOTAAssigner(assigners.SimOTAAssigner):
         return _by_predictions(ours, pred_instances, gt_instances, -1e5)
 
 
-class DynamicSoftLabelAssigner(assigners.DynamicSoftLabelAssigner):
+class DynamicSoftLabelAssigner(assigners.DynamicSoftLabelAssigner, Counted):
     """RTMDet's, for boxes that are plain tensors and have no masks."""
 
     def check_settings(self) -> None:
         _refuse(self)
 
+    @torch.compiler.disable
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
         self.check_settings()
+        self.count_call()
         if hasattr(gt_instances, "masks") or not torch.is_tensor(gt_instances.bboxes):
             raise ValueError("gt_instances must have no masks, and its bboxes must be a tensor")
         ours = _built(
@@ -133,42 +141,46 @@ class DynamicSoftLabelAssigner(assigners.DynamicSoftLabelAssigner):
 
 
 _OURS = {
-    ours.__base__: ours
+    ours.__bases__[0]: ours
     for ours in (MaxIoUAssigner, ATSSAssigner, SimOTAAssigner, DynamicSoftLabelAssigner)
 }
 
 
-def install(model: torch.nn.Module) -> Callable[[], None]:
+def install(model: torch.nn.Module) -> Installed:
     """Replace each of a model's assigners that has a class in this module. Others stay.
 
     Args:
-        model: A detector, or one of its heads.
+        model: A detector, or one of its heads. It may be compiled or wrapped.
 
     Returns:
-        A function that undoes it.
+        What was replaced, and how often it has run. Call it to undo the change.
     """
     warn_if_untested(mmdet, _TESTED)
-    changes = []
+    installed, changes = Installed(), []
     for module in model.modules():
         for name, value in vars(module).items():
             stages = value if isinstance(value, list) else [value]  # A cascade has a list.
-            if any(type(stage) in (*_OURS, *_OURS.values()) for stage in stages):
-                ours = [_like(stage) if type(stage) in _OURS else stage for stage in stages]
+            if any(map(_is_served, stages)):
+                ours = [_like(stage, installed) if _is_served(stage) else stage for stage in stages]
                 changes.append((module, name, ours if stages is value else ours[0]))
     if not changes:
         names = ", ".join(ours.__name__ for ours in _OURS.values())
         raise ValueError(f"{type(model).__name__} has none of mmdetection's {names}")
-    undo = Undo()
-    for change in changes:
-        undo.set(*change)
-    return undo
+    for module, name, value in changes:
+        installed.set(module, name, value)
+        installed.note(f"{type(module).__name__}.{name}")
+    return installed
 
 
-def _like(original: Any) -> Any:
+def _is_served(assigner: Any) -> bool:
+    return type(assigner) in (*_OURS, *_OURS.values())
+
+
+def _like(original: Any, installed: Installed) -> Any:
     ours = copy.copy(original)
-    ours.__class__ = _OURS[type(original)]
+    ours.__class__ = _OURS.get(type(original), type(original))
     ours.check_settings()
-    return ours
+    return ours.for_install(installed, original)
 
 
 def _refuse(assigner: Any, **unsupported: bool) -> None:
@@ -195,6 +207,7 @@ class _Priors:
 
     def as_grids(self) -> PriorSet:
         """They are corners if levels were counted, or else x, y and two strides."""
+        rounding = torch.finfo(self._tensor.dtype).eps  # Under autocast they lie off their grid.
         given, self._tensor = self._tensor.detach().float().cpu().numpy(), None
         if self._counts:
             starts, boxes = np.cumsum(self._counts)[:-1], given
@@ -203,7 +216,8 @@ class _Priors:
             boxes = np.hstack([given[:, :2] - given[:, 2:] / 2, given[:, :2] + given[:, 2:] / 2])
         grids = [_grid(level, not self._counts) for level in np.split(boxes, starts) if len(level)]
         priors = one_per_cell(grids, max(1, int(boxes.max())))
-        if priors.boxes.shape != boxes.shape or not np.allclose(priors.boxes, boxes, 0, 0.01):
+        error = 0.01 + rounding * np.abs(boxes).max()
+        if priors.boxes.shape != boxes.shape or not np.allclose(priors.boxes, boxes, 0, error):
             raise ValueError("priors must be whole grids with one prior to a cell, level by level")
         return priors
 
@@ -222,7 +236,7 @@ def _grid(boxes: Array, sides_are_steps: bool) -> Grid:
 @functools.lru_cache(_MOST_SHAPES)
 def _built(kind: Any, priors: _Priors | None, **settings: Any) -> Any:
     grids = priors and priors.as_grids()
-    return allowing_flat_boxes(kind(grids, background=-1, ignore=-1, invalid="skip", **settings))
+    return as_original(kind(grids, background=-1, ignore=-1, **settings))
 
 
 def _corners(boxes: Any) -> Any:

@@ -12,10 +12,11 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.models.detection.ssd import SSD
 
-from ..assign.fcos import FCOSAssigner
+from ..assign.call import as_original
+from ..assign.fcos import FCOSAssigner, on_rounded_points
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid
-from ._swapping import Undo, warn_if_untested, with_globals
+from ._swapping import Installed, warn_if_untested, with_globals
 
 __all__ = ["Matcher", "SSDMatcher", "install"]
 
@@ -34,6 +35,7 @@ class Matcher:
         rescue = "own" if allow_low_quality_matches else None
         self._assigner = _max_iou(high_threshold, low_threshold, rescue)
 
+    @torch.compiler.disable
     def __call__(self, boxes: Tensors, anchors: torch.Tensor | Tensors) -> torch.Tensor:
         """(B, P) int64, from each image's boxes and one (P, 4) tensor or each image's anchors."""
         joined, counts = _joined(boxes)
@@ -48,14 +50,14 @@ class SSDMatcher(Matcher):
         self._assigner = _max_iou(threshold, threshold, "first")
 
 
-def install(model: torch.nn.Module) -> Callable[[], None]:
+def install(model: torch.nn.Module) -> Installed:
     """Make a model match its anchors and proposals with fastprior.
 
     Args:
-        model: An SSD, RetinaNet, FCOS or R-CNN, or a module that holds one.
+        model: An SSD, RetinaNet, FCOS or R-CNN, or a module that holds one, as a compiled one does.
 
     Returns:
-        A function that undoes it.
+        What was replaced, and how often it has run. Call it to undo the change.
     """
     warn_if_untested(torchvision, _TESTED)
     changes = [
@@ -68,12 +70,13 @@ def install(model: torch.nn.Module) -> Callable[[], None]:
         raise ValueError(f"{type(model).__name__} holds no SSD, RetinaNet, FCOS, RPN or RoI heads")
     for module, kind, name, _ in changes:
         _check_stock(module, kind, name)
-    undo = Undo()
+    installed = Installed()
     for module, _, name, function in changes:
-        undo.set(module, name, functools.partial(function, module))
+        installed.set_counted(module, name, functools.partial(function, module))
+        installed.note(f"{type(module).__name__}.{name}")
         if isinstance(module, FCOS):
-            undo.add(module.anchor_generator.register_forward_pre_hook(_note_sizes).remove)
-    return undo
+            installed.on_undo(module.anchor_generator.register_forward_pre_hook(_note_sizes).remove)
+    return installed
 
 
 def _check_stock(module: Any, kind: type, method: str) -> None:
@@ -88,14 +91,14 @@ def _check_stock(module: Any, kind: type, method: str) -> None:
 
 @functools.lru_cache(16)
 def _max_iou(positive: float, negative: float, rescue: Any) -> MaxIoUAssigner:
-    # The models check their boxes themselves.
-    return MaxIoUAssigner(positive=positive, negative=negative, rescue=rescue, invalid="skip")
+    return as_original(MaxIoUAssigner(positive=positive, negative=negative, rescue=rescue))
 
 
 def _joined(parts: Tensors) -> tuple[torch.Tensor, list[int]]:
     return torch.cat(list(parts)), [part.shape[0] for part in parts]
 
 
+@torch.compiler.disable
 def _match(module: Any, boxes: Tensors, anchors: torch.Tensor | Tensors) -> torch.Tensor:
     own = module.proposal_matcher
     if isinstance(module, SSD):
@@ -133,9 +136,13 @@ class _DeferringSSD:
         return self._model.compute_loss(targets, head_outputs, anchors, list(matched))
 
 
+_FORWARD_WITHOUT_IOU = with_globals(
+    SSD.forward, box_ops=SimpleNamespace(box_iou=lambda *pair: None)
+)
+
+
 def _ssd_forward(model: Any, images: Any, targets: Any = None) -> Any:
-    forward = with_globals(SSD.forward, box_ops=SimpleNamespace(box_iou=lambda *pair: None))
-    return forward(_DeferringSSD(model), images, targets)
+    return _FORWARD_WITHOUT_IOU(_DeferringSSD(model), images, targets)
 
 
 def _note_sizes(generator: Any, inputs: Any) -> None:
@@ -144,16 +151,29 @@ def _note_sizes(generator: Any, inputs: Any) -> None:
 
 
 @functools.lru_cache(64)
-def _fcos(sides: Any, ratios: Any, sizes: Any, radius: float) -> FCOSAssigner:
+def _fcos(sides: Any, ratios: Any, sizes: Any, radius: float, rounding: float) -> FCOSAssigner:
     priors = anchor_grid(sides, ratios, image_size=sizes[0], feature_sizes=sizes[1:])
-    return FCOSAssigner(priors, radius=radius, invalid="skip")
+    assigner = as_original(FCOSAssigner(priors, radius=radius))
+    return on_rounded_points(assigner, rounding) if rounding else assigner
+
+
+@torch.compiler.disable
+def _fcos_matches(model: Any, targets: Any, anchors: torch.Tensor) -> torch.Tensor:
+    generator, radius = model.anchor_generator, model.center_sampling_radius
+    sides, ratios = (tuple(map(tuple, part)) for part in (generator.sizes, generator.aspect_ratios))
+    points, rounding = None, 0.0
+    if anchors.element_size() < 4:  # Under autocast. The loss would divide by a width of 0.
+        centres, widths = (anchors[:, :2] + anchors[:, 2:]) / 2, anchors[:, 2:3] - anchors[:, :1]
+        points = torch.cat([centres, widths, radius * widths], 1)
+        rounding = 4 * torch.finfo(anchors.dtype).eps
+    assigner = _fcos(sides, ratios, generator.last_sizes, radius, rounding)
+    boxes, counts = _joined(_boxes(targets))
+    matched: torch.Tensor = assigner(boxes, None, counts, priors=points).matched
+    return matched.long()
 
 
 def _fcos_loss(model: Any, targets: Any, head_outputs: Any, anchors: Tensors, _: Any) -> Any:
-    generator, (boxes, counts) = model.anchor_generator, _joined(_boxes(targets))
-    sides, ratios = (tuple(map(tuple, part)) for part in (generator.sizes, generator.aspect_ratios))
-    assigner = _fcos(sides, ratios, generator.last_sizes, model.center_sampling_radius)
-    matched = assigner(boxes, None, counts).matched.long()
+    matched = _fcos_matches(model, targets, anchors[0])
     return model.head.compute_loss(targets, head_outputs, anchors, list(matched))
 
 
@@ -167,6 +187,7 @@ def _rpn_targets(rpn: Any, anchors: Tensors, targets: Any) -> tuple[Tensors, Ten
     return list(labels), [(own if len(own) else blank).index_select(0, row) for own, row in rows]
 
 
+@torch.compiler.disable
 def _roi_targets(
     heads: Any, proposals: Tensors, gt_boxes: Tensors, gt_labels: Tensors
 ) -> tuple[Tensors, Tensors]:

@@ -1,15 +1,15 @@
 """Hungarian matching for the DETR family of Hugging Face's transformers."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 import transformers
 
-from ..assign.call import allowing_flat_boxes
+from ..assign.call import as_original
 from ..assign.hungarian import HungarianAssigner
-from ._swapping import Undo, warn_if_untested, with_globals
+from ._swapping import Installed, outermost, warn_if_untested, with_globals
 
 __all__ = [
     "DeformableDetrHungarianMatcher",
@@ -27,8 +27,9 @@ class _Matcher(torch.nn.Module):
         self.class_cost, self.bbox_cost, self.giou_cost = weights
         names = "class_weight", "l1_weight", "giou_weight"
         settings: dict[str, Any] = dict(zip(names, weights, strict=True)) | focal
-        self._assigner = allowing_flat_boxes(HungarianAssigner(class_cost=kind, **settings))
+        self._assigner = as_original(HungarianAssigner(class_cost=kind, **settings))
 
+    @torch.compiler.disable
     def forward(
         self, outputs: Mapping[str, torch.Tensor], targets: Sequence[Mapping[str, torch.Tensor]]
     ) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -91,28 +92,45 @@ _REPLACEMENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def install(model: Any) -> Callable[[], None]:
+def install(model: torch.nn.Module) -> Installed:
     """Make a model's loss use the matchers of this module.
 
     Args:
         model: A DETR, Deformable DETR or RT-DETR for object detection, or another model that
-            has the loss function of one of them.
+            has the loss function of one of them. It may be compiled or wrapped.
 
     Returns:
-        A function that undoes it.
+        What was replaced, and how often it has run. Call it to undo the change.
     """
     warn_if_untested(transformers, _TESTED)
-    function, undo = getattr(model, "loss_function", None), Undo()
-    if getattr(function, "func", None) is _loss:
-        return undo
-    if (name := getattr(function, "__name__", None)) not in _REPLACEMENTS:
+    found = list(outermost(model, lambda part: isinstance(part, transformers.PreTrainedModel)))
+    functions = {part: _stock(part.loss_function) for part in found}
+    names = {part: getattr(function, "__name__", None) for part, function in functions.items()}
+    installed = Installed()
+    for part in found:
+        if names[part] in _REPLACEMENTS:
+            installed.set_counted(part, "_loss_function", functools.partial(_loss, functions[part]))
+            installed.note(f"the matcher of {type(part).__name__}")
+    if not installed.replaced:
+        has = ", ".join(f"{type(part).__name__} has {name}" for part, name in names.items())
         raise ValueError(
             f"the model's loss function must be one of {', '.join(_REPLACEMENTS)}; "
-            f"{type(model).__name__} has {name}"
+            + (has or f"{type(model).__name__} holds no model of transformers")
         )
-    undo.set(model, "_loss_function", functools.partial(_loss, function))
-    return undo
+    return installed
 
 
+def _stock(function: Any) -> Any:
+    """The library's loss function, from under an earlier `install`."""
+    function = getattr(function, "function", function)
+    return function.args[0] if getattr(function, "func", None) is _loss else function
+
+
+@torch.compiler.disable  # Its lists of matches would break the graph at every line.
 def _loss(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return with_globals(function, **_REPLACEMENTS[function.__name__])(*args, **kwargs)
+    return _with_our_matcher(function)(*args, **kwargs)
+
+
+@functools.cache
+def _with_our_matcher(function: Any) -> Any:
+    return with_globals(function, **_REPLACEMENTS[function.__name__])

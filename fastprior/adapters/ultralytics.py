@@ -1,17 +1,22 @@
 """Task-aligned assignment for Ultralytics' YOLO models."""
 
+import contextlib
+import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import gc
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
 
 import torch
 import ultralytics
+from ultralytics.cfg import get_cfg
+from ultralytics.engine.model import Model
 from ultralytics.utils import tal
 
 from ..assign import task_aligned
-from ..assign.call import allowing_flat_boxes
+from ..assign.call import as_original
 from ..priors.points import point_grid
-from ._swapping import Undo, warn_if_untested
+from ._swapping import Counted, Installed, outermost, warn_if_untested
 
 __all__ = ["TaskAlignedAssigner", "install"]
 
@@ -20,7 +25,7 @@ _EPS = 1e-9
 _SETTINGS = ("topk", "num_classes", "alpha", "beta", "stride", "eps", "topk2")
 
 
-class TaskAlignedAssigner(torch.nn.Module):
+class TaskAlignedAssigner(torch.nn.Module, Counted):
     """Takes the arguments of Ultralytics' class of this name, and returns the same five tensors."""
 
     def __init__(
@@ -40,6 +45,7 @@ class TaskAlignedAssigner(torch.nn.Module):
         self.alpha, self.beta, self.eps = alpha, beta, eps
         self.stride = list(stride or (8, 16, 32))
 
+    @torch.compiler.disable
     def forward(
         self,
         pd_scores: torch.Tensor,
@@ -54,6 +60,7 @@ class TaskAlignedAssigner(torch.nn.Module):
 
         Background points carry the first box, with a score of 0.
         """
+        self.count_call()
         if not gt_bboxes.shape[1]:
             index = torch.zeros(pd_scores.shape[:2], dtype=torch.int64, device=pd_scores.device)
             empty = torch.zeros_like(pd_bboxes), torch.zeros_like(pd_scores)
@@ -73,42 +80,88 @@ class TaskAlignedAssigner(torch.nn.Module):
         return labels, boxes, scores, found.matched >= 0, index
 
 
-def install(model: Any) -> Callable[[], None]:
+def install(model: torch.nn.Module) -> Installed:
     """Make a model's loss use `TaskAlignedAssigner`.
 
     Args:
-        model: A `YOLO`, before its `train`; or the network that a trainer holds. It may detect,
-            segment or find poses, but not predict oriented boxes.
+        model: A `YOLO`, before its `train`; or its network, which may be compiled or wrapped.
 
     Returns:
-        A function that undoes it.
+        What was replaced, and how often it has run. Call it to undo the change.
     """
     warn_if_untested(ultralytics, _TESTED)
-    undo = Undo()
-    if hasattr(model, "add_callback"):
+    is_yolo = isinstance(model, Model)
+    networks = _networks(model.model if is_yolo else model)
+    for network in networks:
+        _check_criterion(network)
+    installed = Installed()
+    for network in networks:
+        installed.note(f"the assigner of {type(network).__name__}")
+        if not is_yolo:
+            _install(network, installed)
+    for yolo in [model] if is_yolo else _yolos_holding(networks):
         # `train` builds a new network. By this event its average, which is saved, has been copied.
-        def on_train_start(trainer: Any) -> None:
-            _install(getattr(trainer.model, "module", trainer.model), undo)
+        callback = functools.partial(_on_train_start, installed)
+        yolo.add_callback("on_train_start", callback)
+        installed.on_undo(functools.partial(yolo.callbacks["on_train_start"].remove, callback))
+        installed.set(yolo, "tune", _refuse_tuning)
+    return installed
 
-        model.add_callback("on_train_start", on_train_start)
-        undo.add(lambda: model.callbacks["on_train_start"].remove(on_train_start))
-    elif hasattr(model, "init_criterion"):
-        _install(model, undo)
-    else:
+
+def _networks(model: Any) -> list[Any]:
+    """Those that build the loss. A distiller leaves that to its student."""
+    found = outermost(model, lambda part: hasattr(type(part), "init_criterion"))
+    networks = [getattr(network, "student_model", network) for network in found]
+    if not networks:
         raise TypeError(f"model must be a YOLO or its network; got {type(model).__name__}")
-    return undo
+    return networks
 
 
-def _install(network: Any, undo: Undo) -> None:
+def _yolos_holding(networks: list[Any]) -> list[Any]:
+    """A network does not know its `YOLO`, whose `train` would set it aside."""
+    yolos = [found for found in gc.get_objects() if issubclass(type(found), Model)]
+    return [yolo for yolo in yolos if any(part in networks for part in yolo.modules())]
+
+
+def _on_train_start(installed: Installed, trainer: Any) -> None:
+    for network in _networks(trainer.model):
+        _install(network, installed)
+
+
+def _refuse_tuning(*args: Any, **kwargs: Any) -> NoReturn:
+    raise ValueError(
+        "tune trains through Ultralytics' command, in processes that would lack fastprior's "
+        "adapter; undo it first, by calling what install returned"
+    )
+
+
+def _check_criterion(network: Any) -> None:
+    """Build the loss on a shallow copy, with the default settings where a trainer has set none."""
+    criterion = getattr(network, "criterion", None)
+    if criterion is None:
+        probe = copy.copy(network)
+        vars(probe).setdefault("nc", 1)
+        if isinstance(getattr(probe, "args", {}), dict):
+            probe.args = get_cfg()
+        # A loss of the user's own may need more. Then it is checked when it is built.
+        with contextlib.suppress(AttributeError, KeyError), torch.random.fork_rng([]):
+            criterion = type(network).init_criterion(probe)
+    if criterion is not None:
+        _checked_holders(criterion)
+
+
+def _install(network: Any, installed: Installed) -> None:
     # The loss is built at the first step, once the network has its device and its settings.
     if getattr(network, "criterion", None) is not None:
-        _swap(network.criterion)
-    undo.set(network, "init_criterion", functools.partial(_new_criterion, network))
-    undo.add(lambda: _swap_back(getattr(network, "criterion", None)))
+        _swap(network.criterion, [installed])
+    earlier = getattr(vars(network).get("init_criterion"), "args", ())[1:]
+    build = functools.partial(_new_criterion, network, installed, *earlier)
+    installed.set(network, "init_criterion", build)
+    installed.on_undo(lambda: _swap_back(getattr(network, "criterion", None)))
 
 
-def _new_criterion(network: Any) -> Any:
-    return _swap(type(network).init_criterion(network))
+def _new_criterion(network: Any, *installs: Installed) -> Any:
+    return _swap(type(network).init_criterion(network), installs)
 
 
 def _holders(criterion: Any) -> Iterator[Any]:
@@ -118,17 +171,24 @@ def _holders(criterion: Any) -> Iterator[Any]:
             yield part
 
 
-def _swap(criterion: Any) -> Any:
+def _checked_holders(criterion: Any) -> list[Any]:
     holders = list(_holders(criterion))
     kinds = {type(holder.assigner) for holder in holders}
     if not kinds or kinds - {tal.TaskAlignedAssigner, TaskAlignedAssigner}:
         found = ", ".join(sorted(kind.__name__ for kind in kinds)) or "no assigner"
         raise ValueError(
-            f"the loss must use TaskAlignedAssigner; {type(criterion).__name__} has {found}"
+            f"the loss must use TaskAlignedAssigner; {type(criterion).__name__} has {found}, "
+            "so train this model without the adapter"
         )
-    for holder in holders:
+    return holders
+
+
+def _swap(criterion: Any, installs: Sequence[Installed]) -> Any:
+    for holder in _checked_holders(criterion):
         vars(holder).setdefault("original_assigner", holder.assigner)
-        holder.assigner = TaskAlignedAssigner(*(getattr(holder.assigner, n) for n in _SETTINGS))
+        for installed in installs or [Installed()]:
+            ours = TaskAlignedAssigner(*(getattr(holder.assigner, name) for name in _SETTINGS))
+            holder.assigner = ours.for_install(installed, holder.assigner)
     return criterion
 
 
@@ -142,7 +202,4 @@ def _assigner(
     size: tuple[int, int], strides: Any, top_k: int, final_k: int, alpha: float, beta: float
 ) -> task_aligned.TaskAlignedAssigner:
     settings: dict[str, Any] = {"top_k": top_k, "final_k": final_k, "alpha": alpha, "beta": beta}
-    assigner = task_aligned.TaskAlignedAssigner(
-        point_grid(size, strides), invalid="skip", **settings
-    )
-    return allowing_flat_boxes(assigner)
+    return as_original(task_aligned.TaskAlignedAssigner(point_grid(size, strides), **settings))

@@ -9,11 +9,13 @@ import numpy as np
 
 from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT, is_valid_box
-from .._core.records import INT32, INT64, Array, Batch, Outputs, Survey
+from .._core.records import INT32, INT64, Array, Batch, Outputs, Rule, Survey
 from .._inputs import checks
 from .._inputs.arrays import HOST, Place, Shape
 from .._inputs.batch import Gathered, Ragged
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, NumPyArray, RuleName
+from .._inputs.subnormals import flushes_subnormals
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
 from .rules import RULES, Settings, kernel_rule, thresholds
@@ -51,6 +53,7 @@ class Assigner:
     np.int64(7)
     """
 
+    @uncompiled
     def __init__(
         self,
         priors: ArrayLike,
@@ -83,7 +86,8 @@ class Assigner:
             "background": background,
             "ignore": ignore,
         }
-        self._rule = kernel_rule(rule, positive, negative, background, ignore, boxes.dtype)
+        settings = rule, positive, negative, background, ignore, boxes.dtype
+        self._rules = functools.cache(functools.partial(kernel_rule, *settings))
         self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
         self._too_wide = [
             f"{name}={label}"
@@ -109,6 +113,7 @@ class Assigner:
         *,
         out: Targets[Kind] | None = None,
     ) -> Targets[Kind]: ...
+    @uncompiled
     def __call__(
         self,
         boxes: BatchLike,
@@ -161,6 +166,7 @@ class Assigner:
         labels: BatchLike | None = None,
         counts: ArrayLike | None = None,
     ) -> SparseTargets[Kind]: ...
+    @uncompiled
     def sparse(
         self, boxes: BatchLike, labels: BatchLike | None = None, counts: ArrayLike | None = None
     ) -> SparseTargets[AnyArray]:
@@ -183,6 +189,10 @@ class Assigner:
             results, views = self._outputs(place, (matched.rows,), batch, [], [])
             place.kernels.write_sparse(*job, matched, offsets_view, prior_view, views)
         return SparseTargets(offsets, prior, *results)
+
+    @property
+    def _rule(self) -> Rule:
+        return self._rules(flushes_subnormals())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is quicker to build than to send, and device copies cannot be sent.
@@ -229,7 +239,7 @@ class Assigner:
             warnings.warn(
                 "no box lies inside [-1, 2], but the priors are normalized: "
                 "boxes must be in the priors' units, so divide pixels by the image size",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _complaint(self, host: Batch, row: int) -> str:
@@ -261,7 +271,7 @@ def best_ious(assigner: Assigner, place: Place, boxes: Array) -> Array:
     """Each valid host box's highest IoU with a prior, whoever is given that prior."""
     ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
     batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
-    rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype)
+    rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype, flushes_subnormals())
     return place.download(place.kernels.best_ious(assigner._index, rule, batch))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.matchers.atss import ATSS
 from .._core.matchers.ranking import LONGEST_LIST
+from .._inputs.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
 from .call import BaseAssigner, Coding, Invalid
 from .layout import list_length, not_negative, points
@@ -30,6 +31,7 @@ class ATSSAssigner(BaseAssigner):
     array([74], dtype=int32)
     """
 
+    @uncompiled
     def __init__(
         self,
         priors: PriorSet,

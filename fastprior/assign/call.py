@@ -10,9 +10,11 @@ from .._core.matchers import records
 from .._core.matchers.records import Job, Lattice, Lists, Source, Writer
 from .._core.matchers.truth import has_valid_corners, row_at
 from .._core.records import FLOAT32, INT32, INT64, NONE, XYXY, Array
-from .._core.tables import Table, real_in
+from .._core.score_range import LOGITS, PROBABILITIES, contradicts
+from .._core.tables import NO_TABLE, Table
 from .._inputs import checks
 from .._inputs.arrays import HOST, Place, Shape
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import ArrayLike, BatchLike
 from .._inputs.places import locate, to_host
 from .._inputs.tables import NO_LISTS, NO_PREDICTIONS, Reader, Rows
@@ -27,6 +29,13 @@ Subclass = TypeVar("Subclass", bound="BaseAssigner")
 _CODINGS = {"corners": records.CORNERS, "deltas": records.DELTAS, "distances": records.DISTANCES}
 _PARTS = ("matched", "labels", "quality", "targets")
 _ANY_CLASS = 2**63 - 1
+_SCORE_KINDS = {"probabilities": PROBABILITIES, "logits": LOGITS}
+_WRONG_SCORES = {
+    "probabilities": "scores must be probabilities, not logits, but some lie outside [0, 1]; "
+    "apply the sigmoid first",
+    "logits": "scores must be logits, but they look like probabilities: all lie in [0, 1], and "
+    "most below 0.1; pass them without the sigmoid or softmax",
+}
 
 
 class _Arguments(NamedTuple):
@@ -44,7 +53,7 @@ class BaseAssigner:
 
     # What `scores` holds, if the rule reads predictions.
     _scores: ClassVar[Literal["probabilities", "logits", None]] = None
-    _takes_priors: ClassVar[bool] = False
+    _takes_priors = False
     _box_format = XYXY
     _allows_flat = False
 
@@ -59,6 +68,7 @@ class BaseAssigner:
         self._coding = _CODINGS.get(coding, records.NO_TARGETS)
         self._labels = settings["background"], settings["ignore"]
 
+    @uncompiled
     def __call__(
         self,
         boxes: BatchLike,
@@ -110,6 +120,7 @@ class BaseAssigner:
             place.kernels.run_matcher(source, Job._make((*inputs, writer, True)), self._rule)
         return Assignment(*results) if out is None else out
 
+    @uncompiled
     def sparse(
         self,
         boxes: BatchLike,
@@ -206,18 +217,28 @@ class BaseAssigner:
             priors, classes = Lists(priors.table, 0, width), predictions.classes
         if given.regions is not None:
             regions = reader.box_lists("regions", given.regions, batch)
-        source = self._source(rows, classes)
+        size = rows.images * priors.width * classes
+        sampled = predictions.scores if self._raises and size else NO_TABLE
+        source = self._source(rows, classes, sampled, priors.width)
         if self._raises:
-            if place.kernels.is_flawed(source):
+            is_flawed, tally = place.kernels.find_flaws(source)
+            if is_flawed:
                 self._complain(given, classes)
-            if self._scores == "probabilities" and place.is_host and rows.images and classes:
-                _check_probability(predictions.scores)
+            if self._scores and contradicts(tally, _SCORE_KINDS[self._scores], size):
+                raise ValueError(_WRONG_SCORES[self._scores])
         lattice = Lattice(place.resident(layout.table), layout.levels)
         inputs = rows.images, priors.width, priors, lattice, regions, predictions
         return source, inputs, (*batch, priors.width)
 
-    def _source(self, rows: Rows, classes: int) -> Source:
-        return Source(*rows, self._box_format, self._allows_flat, classes, *self._labels)
+    def _source(
+        self, rows: Rows, classes: int, scores: Table = NO_TABLE, priors: int = 0
+    ) -> Source:
+        settings = self._box_format, self._allows_flat, classes, *self._labels
+        return Source(*rows, *settings, scores, priors)
+
+    def _follow_original(self) -> None:
+        """Other libraries match a box whose width or height is 0 like any other."""
+        self._allows_flat = True
 
     def _complain(self, given: _Arguments, classes: int) -> NoReturn:
         """Read the batch again on the host, to say what is wrong with it."""
@@ -230,14 +251,16 @@ class BaseAssigner:
         with np.errstate(all="ignore"):
             box, label = row_at(source, image, row)
             is_box = has_valid_corners(source, box)
-        skip = "Pass invalid='skip' to leave such boxes out"
+        cure = "Pass invalid='skip' to leave such boxes out"
+        if self._allows_flat:  # An adapter's user has no such setting.
+            cure = "Mend the annotation"
         if not is_box:
             raise ValueError(
                 f"boxes: {where} is [{', '.join(map(str, box))}] in float32; a box must be finite "
-                f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height. {skip}"
+                f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height. {cure}"
             )
         if label < 0:
-            raise ValueError(f"labels: {where} is negative or no whole number. {skip}")
+            raise ValueError(f"labels: {where} is negative or no whole number. {cure}")
         if label >= source.classes:
             raise ValueError(
                 f"labels: {where} is {label}, but scores has {source.classes} columns, "
@@ -261,9 +284,9 @@ class BaseAssigner:
         return results, self._writer(views)
 
 
-def allowing_flat_boxes(assigner: Subclass) -> Subclass:
-    """For adapters: other libraries match a box whose width or height is 0 like any other."""
-    assigner._allows_flat = True
+def as_original(assigner: Subclass) -> Subclass:
+    """For adapters, which keep their library's loss where fastprior would depart from it."""
+    assigner._follow_original()
     return assigner
 
 
@@ -271,10 +294,3 @@ def _on_host(value: Any) -> Any:
     if isinstance(value, list | tuple) and any(hasattr(part, "__len__") for part in value):
         return [to_host("boxes", part) for part in value]
     return None if value is None else to_host("boxes", value)
-
-
-def _check_probability(scores: Table) -> None:
-    """One score is enough to catch logits, which are mostly negative."""
-    first = float(real_in(scores, 0, 0, 0))
-    if 0.5 < abs(first - 0.5) < np.inf:
-        raise ValueError(f"scores must be probabilities, not logits; the first is {first:g}")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._core.matchers.fcos import FCOS
+from .._inputs.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
 from .call import BaseAssigner, Coding, Invalid
 from .layout import above_zero, points
@@ -26,6 +27,7 @@ class FCOSAssigner(BaseAssigner):
     array([1.], dtype=float32)
     """
 
+    @uncompiled
     def __init__(
         self,
         priors: PriorSet,
@@ -39,10 +41,20 @@ class FCOSAssigner(BaseAssigner):
         radius = above_zero("radius", radius)
         super().__init__(
             points(priors),
-            FCOS(np.float32(radius)),
+            FCOS(np.float32(radius), np.float32(0)),
             radius=radius,
             coding=coding,
             background=background,
             ignore=ignore,
             invalid=invalid,
         )
+
+
+def on_rounded_points(assigner: FCOSAssigner, rounding: float) -> FCOSAssigner:
+    """For a model whose anchors are in half precision, and so lie off the grid.
+
+    Each call's `priors` are then x, y, side and radius, as the model has rounded them.
+    """
+    assigner._takes_priors = True
+    assigner._rule = assigner._rule._replace(rounding=np.float32(rounding))
+    return assigner

@@ -7,6 +7,7 @@ import numpy as np
 from .._core.matchers.hungarian import Hungarian
 from .._core.records import CXCYWH, XYWH, XYXY
 from .._inputs import checks
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import BoxFormat
 from .call import BaseAssigner, Coding, Invalid
 from .layout import Layout, not_negative
@@ -37,6 +38,7 @@ class HungarianAssigner(BaseAssigner):
 
     _scores = "logits"
 
+    @uncompiled
     def __init__(
         self,
         *,

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.matchers import max_iou
 from .._inputs import checks
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import ArrayLike
 from .call import BaseAssigner, Coding, Invalid
 from .layout import above_zero, any_priors, not_negative
@@ -40,6 +41,7 @@ class MaxIoUAssigner(BaseAssigner):
 
     _takes_priors = True
 
+    @uncompiled
     def __init__(
         self,
         priors: ArrayLike | None = None,

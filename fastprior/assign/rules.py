@@ -8,6 +8,7 @@ from .._core.records import ALL_TIED, BIPARTITE, LAST_BOX, Rule
 from .._inputs import checks
 from .._inputs.arrays import DType
 from .._inputs.kinds import RuleName
+from .._inputs.subnormals import least_positive
 
 
 class Settings(TypedDict):
@@ -50,11 +51,17 @@ def thresholds(rule: RuleName, positive: float, negative: float | None) -> tuple
 
 
 def kernel_rule(
-    rule: RuleName, positive: float, negative: float, background: int, ignore: int, dtype: DType
+    rule: RuleName,
+    positive: float,
+    negative: float,
+    background: int,
+    ignore: int,
+    dtype: DType,
+    flushes: bool,
 ) -> Rule:
     row, real = RULES[rule], dtype.type
     # The least normal number would lose subnormal IoUs, which the originals do match.
-    least = max(real(row.least), np.finfo(dtype).smallest_subnormal)
+    least = max(real(row.least), least_positive(dtype, flushes))
     high, low = max(real(positive), least), max(real(negative), least)
     if row.strict:
         above = np.nextafter(high, real(2))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._core.matchers.dynamic_k import DynamicK
+from .._inputs.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
 from .call import BaseAssigner, Coding, Invalid
 from .layout import list_length, not_negative, points
@@ -31,6 +32,7 @@ class SoftLabelAssigner(BaseAssigner):
 
     _scores = "logits"
 
+    @uncompiled
     def __init__(
         self,
         priors: PriorSet,

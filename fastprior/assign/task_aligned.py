@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._core.matchers.task_aligned import TaskAligned
+from .._inputs.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
 from .call import BaseAssigner, Coding, Invalid
 from .layout import above_zero, list_length, not_negative, points
@@ -31,6 +32,7 @@ class TaskAlignedAssigner(BaseAssigner):
 
     _scores = "probabilities"
 
+    @uncompiled
     def __init__(
         self,
         priors: PriorSet,
@@ -49,9 +51,10 @@ class TaskAlignedAssigner(BaseAssigner):
         alpha, beta = not_negative("alpha", alpha), above_zero("beta", beta)
         least_side = priors.levels[min(1, layout.levels - 1)].step[1]
         kept = 0 if final_k in (None, top_k) else final_k or 0  # The original skips the step then.
+        real = np.float32
         super().__init__(
             layout,
-            TaskAligned(top_k, kept, *map(np.float32, (alpha, beta, least_side))),
+            TaskAligned(top_k, kept, real(alpha), real(beta), real(least_side), False),
             top_k=top_k,
             final_k=final_k,
             alpha=alpha,
@@ -61,3 +64,7 @@ class TaskAlignedAssigner(BaseAssigner):
             ignore=ignore,
             invalid=invalid,
         )
+
+    def _follow_original(self) -> None:
+        super()._follow_original()
+        self._rule = self._rule._replace(as_ultralytics=True)

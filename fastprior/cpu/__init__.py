@@ -7,7 +7,7 @@ from .assign import assign_dense, best_ious, match, write_sparse
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .decoding import decode, decode_points
 from .detection import pick, write_detections
-from .matching import count_matched, first_invalid, is_flawed, run_matcher, write_matched
+from .matching import count_matched, find_flaws, first_invalid, run_matcher, write_matched
 from .mirror import mirror_box_iou, mirror_prior_box
 from .postprocessor import find_detections, write_results
 from .priors import prior_box
@@ -29,10 +29,10 @@ __all__ = [
     "decode",
     "decode_points",
     "find_detections",
+    "find_flaws",
     "first_bad_box",
     "first_bad_prior",
     "first_invalid",
-    "is_flawed",
     "match",
     "mirror_box_iou",
     "mirror_prior_box",

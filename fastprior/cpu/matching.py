@@ -15,9 +15,18 @@ from .._core.matchers.hungarian import Hungarian
 from .._core.matchers.max_iou import MaxIoU
 from .._core.matchers.records import NO_TARGETS, Job, Source, Truth, Writer
 from .._core.matchers.task_aligned import TaskAligned
-from .._core.matchers.truth import is_present, is_valid, keep, row_at, row_count, truth_layouts
+from .._core.matchers.truth import (
+    is_present,
+    is_valid,
+    keep,
+    row_at,
+    row_count,
+    score_sample,
+    truth_layouts,
+)
 from .._core.matchers.writing import count_matches, write_matches, write_row
 from .._core.records import BACKGROUND, NONE, Array
+from .._core.score_range import SAMPLES
 from .matchers import atss, dynamic_k, fcos, hungarian, max_iou, task_aligned
 from .matchers.images import fill, next_unlike
 from .runtime.helpers import helper, signed
@@ -38,11 +47,12 @@ _ONE_VARIANT = "the records' types never change"
 
 def first_invalid(source: Source) -> tuple[int, int, int]:
     """The image of the first invalid box or NONE, its row there, and its row in the tables."""
-    return _survey(source, types=_ONE_VARIANT)[1:]  # type: ignore[no-any-return]
+    return _survey(source, types=_ONE_VARIANT)[2:]  # type: ignore[no-any-return]
 
 
-def is_flawed(source: Source) -> bool:
-    return first_invalid(source)[0] != NONE
+def find_flaws(source: Source) -> tuple[bool, int]:
+    _, tally, image, _, _ = _survey(source, types=_ONE_VARIANT)
+    return image != NONE, tally
 
 
 def run_matcher(source: Source, job: Job, rule: tuple[Any, ...]) -> Truth:
@@ -69,9 +79,11 @@ def write_matched(job: Job, truth: Truth, starts: Array, priors: Array, out: Wri
 
 
 @Kernel
-def _survey(tasks: int, source: Source) -> tuple[int, int, int, int]:
-    """How many boxes are valid, then what `first_invalid` returns."""
-    valid, first, invalid = 0, 0, (NONE, NONE, NONE)
+def _survey(tasks: int, source: Source) -> tuple[int, int, int, int, int]:
+    """How many boxes are valid, the scores' tally, then what `first_invalid` returns."""
+    valid, first, invalid, tally = 0, 0, (NONE, NONE, NONE), 0
+    for nth in range(SAMPLES):
+        tally += score_sample(source, nth)
     for image in range(source.images):
         count = row_count(source, image, first)
         for nth in range(count):
@@ -81,7 +93,7 @@ def _survey(tasks: int, source: Source) -> tuple[int, int, int, int]:
                 elif invalid[0] == NONE:
                     invalid = image, nth, first + nth
         first += count if source.joined else 0
-    return valid, invalid[0], invalid[1], invalid[2]
+    return valid, tally, invalid[0], invalid[1], invalid[2]
 
 
 @Kernel

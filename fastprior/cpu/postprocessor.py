@@ -20,6 +20,7 @@ from .._core.head_boxes import (
     start_row,
     write_result,
 )
+from .._core.head_traits import SAMPLES, sample_traits
 from .._core.heads import (
     BEFORE_ALL,
     BOX,
@@ -80,7 +81,9 @@ class _Room(NamedTuple):
 def find_detections(job: Job) -> Found:
     images, head = job.images, job.head
     rows, width = images * job.suppression.most, SUMS_BEFORE_POINTS + head.coordinates
-    found = Found(np.empty(images, INT64), np.empty(rows, INT64), np.empty((rows, width), FLOAT32))
+    found = Found(
+        np.empty(2 * images, INT64), np.empty(rows, INT64), np.empty((rows, width), FLOAT32)
+    )
     # Objectness spares reading most scores, but itself may take a cache line for each prior.
     reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
     work = images * reads // 4 + (images - 1) * _WALK_WORK
@@ -209,11 +212,12 @@ def _mean_bins(table: Table, image: int, prior: int, bins: int, weights: Array) 
 
 
 @helper
-def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
+def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> tuple[int, int]:
+    """Returns the number of detections, and the best candidate's key or NONE."""
     rule, sorter, kept = job.suppression, room.sorter, room.kept
     for i in range(room.quotas):
         room.seen[i], kept.last_slot[i] = 0, NONE
-    total, blocks, after = 0, 0, BEFORE_ALL
+    total, blocks, after, best = 0, 0, BEFORE_ALL, NONE
     wanted = min(max(4 * rule.most, _LEAST_ROUND), _LARGEST_ROUND)
     while after > last_key(job):
         count, floor = _select(job, peaks, image, after, wanted, room)
@@ -222,7 +226,7 @@ def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
         sort_items(sorter, count)
         for i in range(count):
             key = sorter.keys[sorter.items[count - 1 - i]]
-            prior, column = prior_and_column(job, key)
+            best, (prior, column) = max(best, key), prior_and_column(job, key)
             level, group = level_of(job, prior), 0 if rule.agnostic else column
             room.seen[quota_of(job, level, column)] += 1
             if room.seen[quota_of(job, level, column)] > job.selection.top_k:
@@ -245,9 +249,9 @@ def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> int:
                 continue
             add_to_row(job, found, room.rows[slot], image, key, box)
             if total == rule.most and not rule.weighted:
-                return total
+                return total, best
         after, wanted = floor, min(2 * wanted, _LARGEST_ROUND)
-    return total
+    return total, best
 
 
 @helper
@@ -256,7 +260,11 @@ def _walk_images(job: Job, peaks: Peaks, next_image: Array, room: _Room, found: 
         image = fetch_add(next_image, 0, 1)
         if image >= job.images:
             return
-        found.counts[image] = _walk(job, peaks, image, room, found)
+        found.counts[image], best = _walk(job, peaks, image, room, found)
+        traits = 0
+        for nth in range(SAMPLES):
+            traits |= sample_traits(job, image, nth, best)
+        found.counts[job.images + image] = traits
 
 
 @allocator
@@ -289,13 +297,14 @@ def _find_detections(
     found: Found,
 ) -> None:
     """The Job comes in parts, since Numba cannot hand a tuple of tuples to its threads."""
-    count = len(found.counts) * head.priors
+    images = len(found.counts) // 2
+    count = images * head.priors
     scores, classes = new_buffer(count + LANES, np.float32), new_buffer(count, np.int32)
     for task in prange(tasks):
         job, (start, stop) = _whole(parts, head, coding, selection, rule), share(task, tasks, count)
         find_peaks(job, start, stop, new_running(), Peaks(scores, classes))
     next_image = new_buffer(1, np.int64)
-    next_image[0], tasks = 0, max(min(tasks, len(found.counts)), 1)
+    next_image[0], tasks = 0, max(min(tasks, images), 1)
     for _ in prange(tasks):
         job = _whole(parts, head, coding, selection, rule)
         _walk_images(job, Peaks(scores, classes), next_image, _new_room(job, quotas), found)

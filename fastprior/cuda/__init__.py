@@ -25,7 +25,7 @@ class CudaKernels(Launcher):
     count_matched = matching.count_matched
     decode = decoding.decode
     decode_points = decoding.decode_points
-    is_flawed = matching.is_flawed
+    find_flaws = matching.find_flaws
     find_detections = postprocessor.find_detections
     match = assign.match
     mirror_box_iou = mirror.mirror_box_iou

@@ -11,13 +11,23 @@ from .._core.matchers.hungarian import Hungarian
 from .._core.matchers.max_iou import MaxIoU
 from .._core.matchers.records import Job, Source, Truth, Writer
 from .._core.matchers.task_aligned import TaskAligned
-from .._core.matchers.truth import is_present, is_valid, keep, row_at, row_count, truth_layouts
+from .._core.matchers.truth import (
+    is_present,
+    is_valid,
+    keep,
+    row_at,
+    row_count,
+    score_sample,
+    truth_layouts,
+)
 from .._core.matchers.writing import count_matches, write_matches
 from .._core.records import BACKGROUND, INT32, INT64, NONE, Array
+from .._core.score_range import SAMPLES
 from .._core.tables import ABSENT, whole_in
 from .matchers import atss, dynamic_k, fcos, hungarian, max_iou, task_aligned
 from .runtime.blocks import block_scan, each_block, each_in_block, each_in_grid, split
 from .runtime.language import (
+    atomic_add,
     atomic_max,
     block_size,
     device,
@@ -40,13 +50,14 @@ _MATCHERS: dict[type, Callable[[Launcher, Job, Truth, Any], None]] = {
 _PART = 4096  # priors whose sparse rows one block counts and writes
 
 
-def is_flawed(launcher: Launcher, source: Source) -> bool:
-    """Whether a box is invalid or the counts do not fit the rows. It waits."""
+def find_flaws(launcher: Launcher, source: Source) -> tuple[bool, int]:
+    """Whether a box is invalid or the counts do not fit the rows; the scores' tally. It waits."""
     if not source.images:
-        return source.rows > 0
-    verdict = launcher.zeros((1,), INT32)
+        return source.rows > 0, 0
+    verdict = launcher.zeros((2,), INT32)
     launcher.launch(_survey, source.images, source, verdict)
-    return bool(launcher.download(verdict)[0])
+    is_flawed, tally = launcher.download(verdict).tolist()
+    return bool(is_flawed), tally
 
 
 def run_matcher(launcher: Launcher, source: Source, job: Job, rule: tuple[Any, ...]) -> Truth:
@@ -90,6 +101,8 @@ def _rows_of(source: Source, image: int) -> tuple[int, int, int]:
 
 @kernel()
 def _survey(source: Source, verdict: Array) -> None:
+    for nth in each_in_grid(SAMPLES):
+        atomic_add(verdict, 1, score_sample(source, nth))
     for image in each_block(source.images):
         _, first, count = _rows_of(source, image)
         flawed = source.joined and image == source.images - 1 and first + count != source.rows

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.geometry import NO_OFFSET, area, iou
 from .._core.head_boxes import SUMS_BEFORE_POINTS, add_to_row, candidate, start_row, write_result
+from .._core.head_traits import SAMPLES, sample_traits
 from .._core.heads import (
     BEFORE_ALL,
     CLASS,
@@ -74,7 +75,7 @@ class _Round(NamedTuple):
 def find_detections(launcher: Launcher, job: Job) -> Found:
     rows, real = job.images * job.suppression.most, job.priors.dtype
     found = Found(
-        launcher.scratch((job.images,), INT64),
+        launcher.scratch((2 * job.images,), INT64),
         launcher.scratch((rows,), INT64),
         launcher.scratch((rows, SUMS_BEFORE_POINTS + job.head.coordinates), real),
     )
@@ -267,6 +268,19 @@ def _add_members(job: Job, image: int, count: int, room: _Room, own: _Round, fou
                 add_to_row(job, found, image * rule.most + row, image, own.keys[member], box)
 
 
+@device
+def _sign(job: Job, image: int, best: int, found: Found) -> None:
+    samples, traits = block_memory(SAMPLES, 1, np.int64), 0
+    barrier()
+    for nth in each_in_block(SAMPLES):
+        samples[nth] = sample_traits(job, image, nth, best)
+    barrier()
+    if thread() == 0:
+        for nth in range(SAMPLES):
+            traits |= samples[nth]
+        found.counts[job.images + image] = traits
+
+
 @kernel(_ROUND)
 def _find_detections(
     job: Job, peaks: Peaks, shortlist: Shortlist, room: _Room, found: Found
@@ -278,7 +292,7 @@ def _find_detections(
         block_memory(_ROUND, 1, np.int32),
     )
     for image in each_block(job.images):
-        total, after, start = 0, BEFORE_ALL, 0
+        total, after, start, best = 0, BEFORE_ALL, 0, NONE
         listed = shortlist.sizes[image, 0] if len(shortlist.sizes) else 0
         while after > last_key(job) and (total < job.suppression.most or job.suppression.weighted):
             if start < listed:
@@ -291,11 +305,13 @@ def _find_detections(
                     count, floor = _select(
                         job, peaks, image, after, floor, turn > 0, room, own.keys
                     )
+            best = max(best, own.keys[0]) if count else best
             _decode(job, image, count, total, room, own)
             total, after = _suppress(job, image, count, total, room, own, found), floor
             _add_members(job, image, count, room, own, found)
         if thread() == 0:
             found.counts[image] = total
+        _sign(job, image, best, found)
 
 
 @kernel()

@@ -9,6 +9,7 @@ from .._core.coding import MOST_LOG, exp_tables
 from .._core.records import Array, Decoding
 from .._inputs import checks
 from .._inputs.arrays import HOST, DType, Place, box_view, precision
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import is_on_host, locate
 from ..priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
@@ -30,6 +31,7 @@ def decode(
     variances: checks.Numbers | None = None,
     out: Kind | None = None,
 ) -> Kind: ...
+@uncompiled
 def decode(
     priors: ArrayLike,
     deltas: ArrayLike,
@@ -77,6 +79,7 @@ def decode_points(
     variances: checks.Numbers | None = None,
     out: Kind | None = None,
 ) -> Kind: ...
+@uncompiled
 def decode_points(
     priors: ArrayLike,
     deltas: ArrayLike,

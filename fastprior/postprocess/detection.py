@@ -10,8 +10,10 @@ from .._core.records import INT32, INT64, NONE, Array, Detecting, DetectionRows,
 from .._inputs import checks
 from .._inputs.arrays import DType, precision
 from .._inputs.counts import host_offsets
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import to_host
+from .._inputs.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
 from .decoding import decoding_inputs, locate_with_priors
@@ -46,6 +48,7 @@ def detect(
     top_k: int = 400,
     max_detections: int = 200,
 ) -> Detections[Kind]: ...
+@uncompiled
 def detect(
     priors: ArrayLike,
     deltas: ArrayLike,
@@ -102,7 +105,7 @@ def detect(
             classes=classes,
             background=_background(background, classes),
             top_k=min(top_k, count),
-            least_score=_least_score(score_threshold, score_type),
+            least_score=_least_score(score_threshold, score_type, flushes_subnormals()),
             least_iou=least_above(iou_threshold, dtype),
         )
         most = max(1, min(max_detections, classes * job.top_k))
@@ -133,9 +136,9 @@ def _batch_shape(deltas: tuple[int, ...], scores: tuple[int, ...], priors: int) 
 
 
 @functools.lru_cache(64)
-def _least_score(threshold: float, dtype: DType) -> Real:
+def _least_score(threshold: float, dtype: DType, flushes: bool) -> Real:
     with np.errstate(over="ignore"):
-        return np.nextafter(dtype.type(threshold), dtype.type(math.inf))
+        return next_above(dtype.type(threshold), flushes)
 
 
 def _limits(priors: Any, image_size: Any, images: int, dtype: DType) -> Array:

@@ -17,7 +17,9 @@ from .suppression import checked_iou_threshold
 Column: TypeAlias = Literal["box", "objectness", "scores", "points"]
 Axes: TypeAlias = Literal["BNC", "BCN", "BCHW"]
 # These three are in the order of their numbers in _core/heads.py.
-BoxCoding: TypeAlias = Literal["xyxy", "cxcywh", "offsets", "deltas", "distances", "yolov5"]
+BoxCoding: TypeAlias = Literal[
+    "xyxy", "cxcywh", "offsets", "deltas", "distances", "yolov5", "yolov5-sigmoid"
+]
 Scope: TypeAlias = Literal["image", "level", "class"]
 Overlap: TypeAlias = Literal["plain", "plus-one", "whole"]
 Clip: TypeAlias = Literal["never", "before", "after"]
@@ -226,3 +228,12 @@ def priors_of(family: Family, image_size: tuple[int, int]) -> PriorSet:
         height, width = (side + -side % max(strides) for side in image_size)
         image_size = height, width
     return at_strides(image_size, strides, sides, family.offset)
+
+
+def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int]]:
+    """Of a family with strides: those in whole cells of its coarsest level, the squarest first."""
+    unit = max(family.strides or ())
+    cells, rest = divmod(count, len(priors_of(family, (unit, unit))))
+    rows = [n for n in range(math.isqrt(cells), 0, -1) if cells % n == 0 and 16 * n * n >= cells]
+    sizes = [(n * unit, cells // n * unit) for n in ([] if rest else rows)]
+    return list(dict.fromkeys(size[::step] for size in sizes for step in (1, -1)))  # type: ignore[misc]

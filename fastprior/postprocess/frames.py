@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,28 +15,10 @@ from .._core.head_boxes import (
     PADDING,
 )
 from .._core.records import FLOAT32, Array
-from .._inputs import checks
-from .._inputs.places import to_host
 from .family import Clip
 from .letterbox import Resize, placements
 
 Pair = tuple[int, int]
-
-
-def photo_sizes(given: Any, images: int) -> tuple[Pair, ...]:
-    """No size, one for all images, or one for each."""
-    if given is None:
-        return ()
-    if type(given) is tuple and len(given) == 2 and type(given[0]) is int:
-        return (checks.size("photo_size", given),)
-    sizes = to_host("photo_size", given)
-    if sizes.shape not in ((), (2,), (images, 2)):
-        raise ValueError(
-            f"photo_size must be (height, width), or one for each of {images} images; "
-            f"got shape {sizes.shape}"
-        )
-    rows = map(tuple, sizes.tolist()) if sizes.ndim == 2 else [sizes.tolist()]
-    return tuple(checks.size("photo_size", row) for row in rows)
 
 
 @functools.lru_cache(256)

@@ -1,7 +1,9 @@
 """Which of a runtime's arrays is which output, and where each level's numbers lie in it."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ _KINDS = {
     np.dtype(np.float16): tables.FLOAT16,
     BFLOAT16: tables.BFLOAT16,
 }
+# A is the anchors of a cell.
+_OTHER_AXES = {"BNC": "BCN", "BCN": "BNC", "BCHW": "BAHWC"}
 # They only settle ties between shapes, as with four classes.
 _USUAL_NAMES = {
     "box": ("box", "loc", "reg", "delta"),
@@ -43,6 +47,7 @@ class Slot(NamedTuple):
     """One array that a family expects."""
 
     output: Output
+    axes: str  # the output's own, or the other ones in which it is exported
     levels: range
     extent: Shape  # its priors, or its map's rows and columns
     repeats: int  # of the columns: a map holds them for each anchor
@@ -54,9 +59,12 @@ class Slot(NamedTuple):
 
 
 class Match(NamedTuple):
+    family: Family  # without its points, if the export has none
+    slots: list[Slot]
     order: list[int]  # for each slot, its array
     images: int
     classes: int
+    is_a_guess: bool  # only their order told boxes from scores
 
 
 def slots_of(family: Family, priors: PriorSet) -> list[Slot]:
@@ -70,9 +78,10 @@ def slots_of(family: Family, priors: PriorSet) -> list[Slot]:
         for levels in groups if output.per_level else [every]:
             if output.axes != "BCHW":
                 count = offsets[levels.stop] - offsets[levels.start]
-                slots.append(Slot(output, levels, (count,), 1, width))
+                slots.append(Slot(output, output.axes, levels, (count,), 1, width))
             elif grids and all(len(grids[level].sides) == 1 for level in levels):
-                slots.append(Slot(output, levels, grids[levels.start].cells, len(levels), width))
+                cells = grids[levels.start].cells
+                slots.append(Slot(output, output.axes, levels, cells, len(levels), width))
             else:
                 raise ValueError('the axes "BCHW" need anchors, or a grid with one prior to a cell')
     return slots
@@ -94,66 +103,125 @@ def describe(family: Family, slot: Slot) -> str:
     return f"(B, {', '.join(sides[::-1] if slot.output.axes == 'BNC' else sides)})"
 
 
+def _by_axis(slot: Slot, values: Shape) -> dict[str, int]:
+    """A shape or its strides, by the letter of each axis. B may be absent."""
+    return dict(zip(slot.axes[::-1], values[::-1], strict=False))
+
+
 def _classes_in(family: Family, slot: Slot, shape: Shape) -> int | None:
     """0 if the slot has no scores, and None if the shape does not fit."""
-    rank = len(slot.extent) + 1
-    if len(shape) not in (rank, rank + 1):
+    # Without their batch axis, three anchors could as well be three images.
+    if len(shape) not in (len(slot.axes), len(slot.axes) - ("A" not in slot.axes)):
         return None
-    columns, *extent = shape[-rank:][:: -1 if slot.output.axes == "BNC" else 1]
-    if tuple(extent) != slot.extent or columns % slot.repeats:
+    sides = _by_axis(slot, shape)
+    columns, rest = divmod(sides["C"] * sides.get("A", 1), slot.repeats)
+    extent = tuple(sides[axis] for axis in slot.axes if axis in "NHW")
+    if rest or extent != slot.extent or sides.get("A", slot.repeats) != slot.repeats:
         return None
-    classes = columns // slot.repeats - slot.width
+    classes = columns - slot.width
     fits = classes > 0 and family.classes in (None, classes) if slot.has_scores else classes == 0
     return classes if fits else None
 
 
-def match(family: Family, slots: list[Slot], given: Sequence[Given]) -> Match | None:
+def _forms(family: Family, priors: PriorSet) -> Iterator[tuple[Family, list[Slot]]]:
+    """As the family states its outputs; then as they are also exported."""
+    others = [output for output in family.outputs if tuple(output.columns) != ("points",)]
+    forms = [family]
+    if len(others) < len(family.outputs):
+        forms.append(replace(family, outputs=others, points=0))
+    for form in forms:
+        slots = slots_of(form, priors)
+        yield form, slots
+        yield form, [slot._replace(axes=_OTHER_AXES[slot.axes]) for slot in slots]
+
+
+def match(family: Family, priors: PriorSet, given: Sequence[Given]) -> Match | None:
+    return next(filter(None, (_match(*form, given) for form in _forms(family, priors))), None)
+
+
+def _match(family: Family, slots: list[Slot], given: Sequence[Given]) -> Match | None:
     """By shape; among equal shapes by name, and then in the order of the slots."""
-    if len(given) != len(slots):
-        return None
     order, free, classes, batches = [0] * len(slots), list(range(len(given))), set(), set()
+    is_a_guess = False
     for i in sorted(range(len(slots)), key=lambda i: slots[i].has_scores):
         slot, words = slots[i], _USUAL_NAMES[slots[i].output.columns[0]]
         fitting = [j for j in free if _classes_in(family, slot, given[j].shape) is not None]
         if not fitting:
             return None
         named = [j for j in fitting if any(word in str(given[j].name).lower() for word in words)]
-        order[i] = i if i in (named or fitting) else (named or fitting)[0]
+        named = named or [j for j in fitting if not _is_named(given[j])] or fitting
+        is_a_guess |= len(named) > 1 and "box" in slot.output.columns
+        order[i] = i if i in named else named[0]
         free.remove(order[i])
-        shape = given[order[i]].shape
-        batches.add(shape[0] if len(shape) > len(slot.extent) + 1 else 1)
-        classes.add(_classes_in(family, slot, shape) or 0)
-    if len(batches) > 1 or len(classes - {0}) > 1:
+        batches.add(_by_axis(slot, given[order[i]].shape).get("B", 1))
+        classes.add(_classes_in(family, slot, given[order[i]].shape) or 0)
+    used, spare = ([given[j].shape for j in part] for part in (order, free))
+    if len(batches) > 1 or len(classes - {0}) > 1 or (spare and not _repeats(spare, used)):
         return None
-    return Match(order, batches.pop(), max(classes))
+    return Match(family, slots, order, batches.pop(), max(classes), is_a_guess)
+
+
+def _is_named(array: Given) -> bool:
+    return any(word in str(array.name).lower() for words in _USUAL_NAMES.values() for word in words)
+
+
+def _repeats(spare: list[Shape], used: list[Shape]) -> bool:
+    """Whether they hold the same numbers in another form, as YOLOv5's maps and its output do."""
+    is_other_form = not {*map(len, spare)} & {*map(len, used)} and len(spare) != len(used)
+    return is_other_form and sum(map(math.prod, spare)) == sum(map(math.prod, used))
 
 
 def is_readable(slot: Slot, array: Given) -> bool:
     """Whether kernels can read it where it lies: a map needs one step from prior to prior."""
-    if slot.output.axes == "BCHW" and min(slot.extent) > 1:
-        return array.dtype in _KINDS and array.strides[-2] == slot.extent[1] * array.strides[-1]
+    step = _by_axis(slot, array.strides)
+    if "W" in step and min(slot.extent) > 1:
+        return array.dtype in _KINDS and step["H"] == slot.extent[1] * step["W"]
     return array.dtype in _KINDS
 
 
-def level_table(
-    family: Family, priors: PriorSet, slots: list[Slot], found: Match, given: Sequence[Given]
-) -> Array:
+def _parts(found: Match, slot: Slot) -> Iterator[tuple[Column, int, int]]:
+    """What a prior has in a slot: each part's name, first column and width."""
+    column = 0
+    for name in slot.output.columns:
+        yield name, column, (width := _width(found.family, name, found.classes))
+        column += width
+
+
+def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> Array:
     """A Job's `levels`."""
     offsets = priors.level_offsets
     table = np.zeros((len(offsets) - 1, heads.LEVEL_COLUMNS), INT64)
     table[:, heads.FIRST], table[:, heads.STOP] = offsets[:-1], offsets[1:]
-    for slot, index in zip(slots, found.order, strict=True):
-        array, axes = given[index], slot.output.axes
-        step = dict(zip(axes[::-1], array.strides[::-1], strict=False))
+    for slot, index in zip(found.slots, found.order, strict=True):
+        array, step = given[index], _by_axis(slot, given[index].strides)
         row_step = step["N"] if "N" in step else step["W" if slot.extent[1] > 1 else "H"]
-        steps, column = (step.get("B", 0), row_step, step["C"]), 0
-        for level in slot.levels:
-            first, column = (
-                (offsets[level], column) if "W" in step else (offsets[slot.levels[0]], 0)
-            )
-            for name in slot.output.columns:
-                skipped = name == "scores" and family.background
-                offset, start = (column + skipped) * step["C"] - first * row_step, _STARTS[name]
+        anchor_step = step.get("A", _by_axis(slot, array.shape)["C"] // slot.repeats * step["C"])
+        steps = step.get("B", 0), row_step, step["C"]
+        for nth, level in enumerate(slot.levels):
+            first = -offsets[slot.levels[0]] * row_step
+            if "W" in step:
+                first = nth * anchor_step - offsets[level] * row_step
+            for name, column, _ in _parts(found, slot):
+                skipped = name == "scores" and found.family.background
+                offset, start = first + (column + skipped) * step["C"], _STARTS[name]
                 table[level, start : start + 6] = index, offset, _KINDS[array.dtype], *steps
-                column += _width(family, name, found.classes)
     return table
+
+
+def read_rows(
+    found: Match, priors: PriorSet, arrays: Sequence[Array], image: int, index: Array
+) -> dict[str, Array]:
+    """Some priors' columns of host arrays, as float64 matrices. `index` rises."""
+    columns: dict[str, list[Array]] = {}
+    for slot, nth in zip(found.slots, found.order, strict=True):
+        first, stop = (priors.level_offsets[i] for i in (slot.levels.start, slot.levels.stop))
+        array = arrays[nth][image] if arrays[nth].ndim == len(slot.axes) else arrays[nth]
+        if slot.axes == "BCHW":
+            array = np.moveaxis(array.reshape(slot.repeats, -1, *slot.extent), 1, -1)
+        array = array.T if slot.axes == "BCN" else array
+        own = index[(index >= first) & (index < stop)] - first
+        with np.errstate(invalid="ignore"):  # of a signalling NaN
+            rows = array[np.unravel_index(own, array.shape[:-1])].astype(float)
+        for name, column, width in _parts(found, slot):
+            columns.setdefault(name, []).append(rows[:, column : column + width])
+    return {name: np.concatenate(parts) for name, parts in columns.items()}

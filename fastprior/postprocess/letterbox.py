@@ -8,8 +8,10 @@ import numpy as np
 from .._core.records import Array
 from .._inputs import checks
 from .._inputs.arrays import precision
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Size
 from .._inputs.places import locate
+from .photos import Photo, size_of
 
 Align: TypeAlias = Literal["center", "corner"]
 Resize: TypeAlias = Literal[
@@ -25,9 +27,9 @@ class Placements(NamedTuple):
     resized: Array
 
 
-def placements(photo_sizes: Array, image_size: tuple[int, int], resize: Resize) -> Placements:
+def placements(sizes: Array, image_size: tuple[int, int], resize: Resize) -> Placements:
     """For (N, 2) positive heights and widths."""
-    photos, image = np.asarray(photo_sizes, float), np.array(image_size, float)
+    photos, image = np.asarray(sizes, float), np.array(image_size, float)
     gains, paddings = image / photos, np.zeros(photos.shape)
     if resize == "stretch":
         return Placements(gains, paddings, paddings + image)
@@ -52,8 +54,8 @@ class Letterbox:
     """A photo scaled to fit a network's input, with its shape kept and the rest padded.
 
     Args:
-        photo_size: (height, width) or one number.
-        image_size: The network's input, likewise.
+        photo_size: The photo itself, as an array, a tensor or a PIL image; or its (height, width).
+        image_size: The network's input, as (height, width) or one number.
         align: "center" is Ultralytics' rule: the photo's sides are rounded, and each axis has its
             own ratio. "corner" is YOLOX's: the padding is right and below, and there is one ratio.
 
@@ -76,8 +78,9 @@ class Letterbox:
     padding: tuple[int, int]
     gain: tuple[float, float]
 
-    def __init__(self, photo_size: Size, image_size: Size, *, align: Align = "center") -> None:
-        photo, image = checks.size("photo_size", photo_size), checks.size("image_size", image_size)
+    @uncompiled
+    def __init__(self, photo_size: Photo, image_size: Size, *, align: Align = "center") -> None:
+        photo, image = size_of(photo_size), checks.size("image_size", image_size)
         found = placements([photo], image, checks.choice("align", align, get_args(Align)))
         vars(self).update(
             photo_size=photo,
@@ -118,6 +121,7 @@ class Letterbox:
         """
         return self._move(boxes, back=True)
 
+    @uncompiled
     def _move(self, boxes: ArrayLike, back: bool) -> AnyArray:
         with locate([("boxes", boxes)]) as place:
             given = place.download(place.view("boxes", boxes))

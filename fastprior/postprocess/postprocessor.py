@@ -1,34 +1,39 @@
 """From an exported model's raw outputs to boxes on the photo."""
 
-import contextlib
 import ctypes
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict, Unpack, get_args, overload
 
 import numpy as np
 
 from .. import cpu
-from .._core.heads import Coding, Head, Job, Results, Selection, Suppression
+from .._core.head_traits import BEST_PRIOR_SHIFT
+from .._core.heads import Coding, Found, Head, Job, Results, Selection, Suppression
 from .._core.records import FLOAT32, INT32, INT64, Array, DetectionRows
 from .._inputs import checks
-from .._inputs.arrays import Place
-from .._inputs.kinds import AnyArray, ArrayLike, Kind, Numbers, NumPyArray, Size
+from .._inputs.arrays import HOST, Place
+from .._inputs.dynamo import uncompiled
+from .._inputs.kinds import AnyArray, Kind, Numbers, NumPyArray, Size
 from .._inputs.places import locate
+from .._inputs.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections, PointDetections
 from .families import FAMILIES, FamilyName
 from .family import Anchors, BoxCoding, Clip, Family, Overlap, Scope, priors_of
-from .frames import Pair, frames_for, photo_sizes
-from .layouts import Given, Match, describe, is_readable, level_table, match, slots_of
+from .frames import Pair, frames_for
+from .layouts import Given, Match, is_readable, level_table, match, slots_of
 from .letterbox import Resize
+from .misfits import refuse_lookalike, refuse_shapes
 from .outputs import HostOutputs, KindOutputs, Quantization, dequantized, named_arrays
+from .photos import Photo, photo_sizes
+from .plausibility import refuse_implausible
 from .suppression import least_above
 
 _MOST_CANDIDATES = 2**31 - 1
-_COCO_CLASSES = 80
+_SIGNATURE = (1 << BEST_PRIOR_SHIFT) - 1
 # NumPy's C interface fixes an array's address as the first field after the object's header. Its
 # `ctypes.data` takes seven times as long to read, and some families have twelve outputs.
 _DATA, _pointer_at = object.__basicsize__, ctypes.c_void_p.from_address
@@ -47,6 +52,8 @@ class Settings(TypedDict, total=False):
     classes: int | None
     top_k: int | None
     logits: bool
+    coding: BoxCoding
+    bins: int
     variances: Numbers
     weighted: bool
     resize: Resize
@@ -58,8 +65,9 @@ class _Plan(NamedTuple):
 
     copies: list[int]  # the outputs that kernels cannot read where they lie
     tables: tuple[Array, ...]
-    images: int
+    match: Match
     rules: tuple[Head, Coding, Selection, Suppression]
+    plausible: set[int]  # the signatures of the values that have passed their checks
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -87,8 +95,9 @@ class Postprocessor:
     family: Family
     image_size: Pair
     priors: PriorSet = dataclasses.field(compare=False)
-    _plans: Callable[[tuple[Any, ...]], _Plan] = dataclasses.field(compare=False)
+    _plans: Callable[[tuple[Any, ...], bool], _Plan] = dataclasses.field(compare=False)
 
+    @uncompiled
     def __init__(
         self,
         name: FamilyName | Family,
@@ -120,7 +129,7 @@ class Postprocessor:
     def __call__(
         self,
         outputs: HostOutputs,
-        photo_size: Size | ArrayLike | None = None,
+        photo_size: Photo | Sequence[Photo] | None = None,
         *,
         quantization: Quantization | None = None,
     ) -> Detections[NumPyArray]: ...
@@ -128,14 +137,15 @@ class Postprocessor:
     def __call__(
         self,
         outputs: KindOutputs[Kind],
-        photo_size: Size | ArrayLike | None = None,
+        photo_size: Photo | Sequence[Photo] | None = None,
         *,
         quantization: Quantization | None = None,
     ) -> Detections[Kind]: ...
+    @uncompiled
     def __call__(
         self,
         outputs: HostOutputs | KindOutputs[Kind],
-        photo_size: Size | ArrayLike | None = None,
+        photo_size: Photo | Sequence[Photo] | None = None,
         *,
         quantization: Quantization | None = None,
     ) -> Detections[AnyArray]:
@@ -143,8 +153,8 @@ class Postprocessor:
 
         Args:
             outputs: One array, a sequence or a dict, in any order, with or without the batch axis.
-            photo_size: (height, width), or one for each image. Without it, boxes are in the
-                input's pixels.
+            photo_size: The photo itself, as an array, a tensor or a PIL image, or its (height,
+                width); or one for each image. Without it, boxes are in the input's pixels.
             quantization: For outputs of integers, (scale, zero point); or a sequence or dict
                 like `outputs`, with a pair for each.
 
@@ -156,12 +166,12 @@ class Postprocessor:
         >>> Postprocessor("tf-ssd")(outputs, [(480, 640), (720, 1280)]).counts.tolist()
         [0, 1]
         """
-        arrays = named_arrays(outputs)
+        arrays, flushes = named_arrays(outputs), flushes_subnormals()
         own = [(key, a.shape, a.strides, a.dtype) for key, a in arrays if type(a) is np.ndarray]
         if len(own) == len(arrays):
-            plan = self._plans(tuple(own))
+            plan = self._plans(tuple(own), flushes)
             if not plan.copies:
-                return _run_on_arrays(arrays, self._frames(photo_size, plan), plan)
+                return self._run_on_arrays([array for _, array in arrays], photo_size, plan)
         with locate([("an output", array) for _, array in arrays]) as place:
             views, given = [], []
             for key, array in arrays:
@@ -170,89 +180,97 @@ class Postprocessor:
                     view = dequantized(place, key, view, quantization)
                 views.append(view)
                 given.append((key, view.shape, view.strides, view.dtype))
-            plan = self._plans(tuple(given))
+            plan = self._plans(tuple(given), flushes)
             if plan.copies:
                 for i in plan.copies:
                     views[i] = view = place.convert(views[i], FLOAT32)
                     given[i] = given[i][0], view.shape, view.strides, view.dtype
-                plan = self._plans(tuple(given))
-            job = Job(
-                place.upload(np.array([place.address(view) for view in views], INT64)),
-                place.upload(self._frames(photo_size, plan)),
-                *map(place.resident, plan.tables),  # type: ignore[call-arg]
-                plan.images,
-                *plan.rules,
-            )
-            return _run(place, job, self.family.points)
+                plan = self._plans(tuple(given), flushes)
+            return self._run(place, views, photo_size, plan)
 
     def _frames(self, photo_size: Any, plan: _Plan) -> Array:
-        photos, family = photo_sizes(photo_size, plan.images), self.family
+        photos, family = photo_sizes(photo_size, plan.match.images), self.family
         return frames_for(
             photos, self.image_size, self.priors.normalized, family.resize, family.clip
         )
 
+    def _checked_rows(self, place: Place, views: list[Array], plan: _Plan, found: Found) -> int:
+        """The number of detections. Values of a kind not met before are looked at first."""
+        numbers, images, arrays = place.download(found.counts).tolist(), plan.match.images, None
+        for image, traits in enumerate(numbers[images:]):
+            if traits & _SIGNATURE not in plan.plausible:
+                arrays = arrays or [place.download(view) for view in views]
+                best_prior = traits >> BEST_PRIOR_SHIFT
+                refuse_implausible(self.name, self.priors, plan.match, arrays, image, best_prior)
+                plan.plausible.add(traits & _SIGNATURE)
+        return sum(numbers[:images])
 
-def _run_on_arrays(arrays: list[tuple[Any, Any]], frames: Array, plan: _Plan) -> Detections[Any]:
-    """`_run` for NumPy's arrays, where going through a place would take as long as the kernels."""
-    addresses = np.array([_pointer_at(id(array) + _DATA).value or 0 for _, array in arrays], INT64)
-    job = Job(addresses, frames, *plan.tables, plan.images, *plan.rules)  # type: ignore[call-arg]
-    found = cpu.find_detections(job)
-    rows, coordinates = sum(found.counts.tolist()), job.head.coordinates
-    offsets, boxes = np.empty(plan.images + 1, INT64), np.empty((rows, 4), FLOAT32)
-    others = np.empty(rows, FLOAT32), np.empty(rows, INT64), np.empty(rows, INT32)
-    points = np.empty(rows * coordinates, FLOAT32)
-    cpu.write_results(job, found, Results(offsets, DetectionRows(boxes.ravel(), *others), points))
-    if coordinates:
-        return PointDetections(offsets, boxes, *others, points.reshape(rows, coordinates // 2, 2))
-    return Detections(offsets, boxes, *others)
+    def _run_on_arrays(self, arrays: list[Array], photo_size: Any, plan: _Plan) -> Detections[Any]:
+        """`_run` for NumPy's arrays, where a place would take as long as the kernels."""
+        addresses = np.array([_pointer_at(id(array) + _DATA).value or 0 for array in arrays], INT64)
+        frames, images = self._frames(photo_size, plan), plan.match.images
+        job = Job(addresses, frames, *plan.tables, images, *plan.rules)  # type: ignore[call-arg]
+        found = cpu.find_detections(job)
+        rows, coordinates = self._checked_rows(HOST, arrays, plan, found), job.head.coordinates
+        offsets, boxes = np.empty(images + 1, INT64), np.empty((rows, 4), FLOAT32)
+        others = np.empty(rows, FLOAT32), np.empty(rows, INT64), np.empty(rows, INT32)
+        points = np.empty(rows * coordinates, FLOAT32)
+        out = Results(offsets, DetectionRows(boxes.ravel(), *others), points)
+        cpu.write_results(job, found, out)
+        if coordinates:
+            marks = points.reshape(rows, coordinates // 2, 2)
+            return PointDetections(offsets, boxes, *others, marks)
+        return Detections(offsets, boxes, *others)
 
-
-def _run(place: Place, job: Job, points: int) -> Detections[Any]:
-    found = place.kernels.find_detections(job)
-    rows = sum(place.download(found.counts).tolist())
-    offsets, starts = place.empty((job.images + 1,), INT64)
-    boxes, corners = place.empty((rows, 4), FLOAT32)
-    scores, values = place.empty((rows,), FLOAT32)
-    labels, columns = place.empty((rows,), INT64)
-    prior, indices = place.empty((rows,), INT32)
-    marks, coordinates = place.empty((rows, points, 2), FLOAT32) if points else (None, values)
-    parts = DetectionRows(place.flat(corners), values, columns, indices)
-    place.kernels.write_results(job, found, Results(starts, parts, place.flat(coordinates)))
-    if points:
-        return PointDetections(offsets, boxes, scores, labels, prior, marks)
-    return Detections(offsets, boxes, scores, labels, prior)
-
-
-def _plan(name: str, family: Family, priors: PriorSet, arrays: tuple[Any, ...]) -> _Plan:
-    given, slots = [Given(*array) for array in arrays], slots_of(family, priors)
-    found = match(family, slots, given)
-    if found is None:
-        expected = ", ".join(describe(family, slot) for slot in slots)
-        others = " or ".join(_other_fits(name, family, given))
-        raise ValueError(
-            f"{name} at image_size {family.image_size} has outputs of shape {expected}; got "
-            + ", ".join(str(array.shape) for array in given)
-            + (f". Those fit {others}" if others else "")
+    def _run(
+        self, place: Place, views: list[Array], photo_size: Any, plan: _Plan
+    ) -> Detections[Any]:
+        job = Job(
+            place.upload(np.array([place.address(view) for view in views], INT64)),
+            place.upload(self._frames(photo_size, plan)),
+            *map(place.resident, plan.tables),  # type: ignore[call-arg]
+            plan.match.images,
+            *plan.rules,
         )
-    _refuse_lookalike(name, family, found, given)
+        found, points = place.kernels.find_detections(job), plan.match.family.points
+        rows = self._checked_rows(place, views, plan, found)
+        offsets, starts = place.empty((job.images + 1,), INT64)
+        boxes, corners = place.empty((rows, 4), FLOAT32)
+        scores, values = place.empty((rows,), FLOAT32)
+        labels, columns = place.empty((rows,), INT64)
+        prior, indices = place.empty((rows,), INT32)
+        marks, coordinates = place.empty((rows, points, 2), FLOAT32) if points else (None, values)
+        parts = DetectionRows(place.flat(corners), values, columns, indices)
+        place.kernels.write_results(job, found, Results(starts, parts, place.flat(coordinates)))
+        if points:
+            return PointDetections(offsets, boxes, scores, labels, prior, marks)
+        return Detections(offsets, boxes, scores, labels, prior)
+
+
+def _plan(
+    name: str, family: Family, priors: PriorSet, arrays: tuple[Any, ...], flushes: bool
+) -> _Plan:
+    given = [Given(*array) for array in arrays]
+    found = match(family, priors, given) or refuse_shapes(name, family, priors, given)
+    refuse_lookalike(name, found, given)
     if len(priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
-    rules = _rules(family, priors, found.classes)
-    pairs = zip(slots, found.order, strict=True)
+    rules = _rules(found.family, priors, found.classes, flushes)
+    pairs = zip(found.slots, found.order, strict=True)
     if copies := [index for slot, index in pairs if not is_readable(slot, given[index])]:
-        return _Plan(copies, (), found.images, rules)
-    levels = level_table(family, priors, slots, found, given)
-    if family.coding == "yolov5" and not priors.levels:
+        return _Plan(copies, (), found, rules, set())
+    levels = level_table(found, priors, given)
+    if family.coding.startswith("yolov5") and not priors.levels:
         raise ValueError('the coding "yolov5" needs strides, or priors that know their levels')
     strides = np.array([grid.step[::-1] for grid in priors.levels] or [(1, 1)] * len(levels))
     strides = (strides / (priors.image_size[::-1] if priors.normalized else 1)).astype(FLOAT32)
     boxes = priors.boxes.astype(FLOAT32, copy=False)  # One array, so one copy on a GPU.
     boxes.flags.writeable = False
-    return _Plan([], (levels, boxes, strides), found.images, rules)
+    return _Plan([], (levels, boxes, strides), found, rules, set())
 
 
 def _rules(
-    family: Family, priors: PriorSet, classes: int
+    family: Family, priors: PriorSet, classes: int, flushes: bool
 ) -> tuple[Head, Coding, Selection, Suppression]:
     has_objectness = any("objectness" in output.columns for output in family.outputs)
     x, y, width, height = map(
@@ -261,7 +279,7 @@ def _rules(
     least_log, most_log = map(np.float32, family.log_sides)
     least_score = np.float32(abs(family.score_threshold))
     if not family.inclusive:
-        least_score = np.nextafter(least_score, np.float32(2))
+        least_score = next_above(least_score, flushes)
     candidates = len(priors) * (classes if family.multi_label else 1)
     top_k = min(family.top_k or candidates, candidates)
     quotas = {"image": 1, "level": len(priors.level_offsets) - 1, "class": classes}
@@ -298,35 +316,3 @@ def _rules(
             min(family.max_detections or candidates, candidates, top_k * quotas[family.top_k_of]),
         ),
     )
-
-
-def _match_at(family: Family, image_size: Size, given: list[Given]) -> Match | None:
-    with contextlib.suppress(ValueError):  # Its priors may be for one size only.
-        priors = priors_of(family, checks.size("image_size", image_size))
-        return match(family, slots_of(family, priors), given)
-    return None
-
-
-def _other_fits(name: str, family: Family, given: list[Given]) -> Iterator[str]:
-    """This family at another square size, and the others at this size or their own."""
-    for side in range(32, 1281, 32):
-        if _match_at(family, side, given):
-            yield f"{name} at image_size {side}"
-            break
-    for other, row in FAMILIES.items():
-        for size in dict.fromkeys([family.image_size, row.image_size]):
-            if other != name and _match_at(row, size, given):
-                yield f"{other} at image_size {size}"
-
-
-def _refuse_lookalike(name: str, family: Family, found: Match, given: list[Given]) -> None:
-    """YOLOv5's raw maps for 80 classes are also YOLOv8's for 191, and YOLOv8's YOLOv5's for 43."""
-    if family.classes or found.classes == _COCO_CLASSES or family.outputs[0].axes != "BCHW":
-        return
-    for other, row in FAMILIES.items():
-        theirs = row.outputs[0].axes == "BCHW" and _match_at(row, family.image_size, given)
-        if theirs and theirs.classes == _COCO_CLASSES:
-            raise ValueError(
-                f"these outputs fit {other} with {_COCO_CLASSES} classes. If they are really those "
-                f"of {name} with {found.classes}, pass classes={found.classes}"
-            )

@@ -9,6 +9,7 @@ from .._core.decay import Decay
 from .._core.records import Decoding
 from .._inputs import checks
 from .._inputs.arrays import precision
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import locate
 from .decoding import decoding_tables
@@ -39,6 +40,7 @@ def soft_nms(
     score_threshold: float = ...,
     classes: ArrayLike | None = None,
 ) -> tuple[Kind, Kind]: ...
+@uncompiled
 def soft_nms(
     boxes: ArrayLike,
     scores: ArrayLike,

@@ -19,8 +19,10 @@ from .._inputs.arrays import (
     whole_numbers,
 )
 from .._inputs.batch import MOST_BOXES
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import locate
+from .._inputs.subnormals import flushes_subnormals, next_above
 
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 
@@ -43,6 +45,7 @@ def nms(
     classes: ArrayLike | None = None,
     max_kept: int | None = None,
 ) -> Kind: ...
+@uncompiled
 def nms(
     boxes: ArrayLike,
     scores: ArrayLike,
@@ -77,7 +80,7 @@ def nms(
         and len(scores) <= MOST_BOXES
         and boxes.flags.carray
         and scores.flags.carray
-        and (direct := _direct_nms(boxes.dtype, scores.dtype, threshold))
+        and (direct := _direct_nms(boxes.dtype, scores.dtype, threshold, flushes_subnormals()))
     ):
         return direct(boxes, scores, most)
     with locate((("boxes", boxes), ("scores", scores), ("classes", classes))) as place:
@@ -114,19 +117,23 @@ def checked_iou_threshold(value: Any) -> float:
     return threshold
 
 
-@functools.lru_cache(64)
 def least_above(threshold: float, dtype: DType) -> Real:
     """The least number of `dtype` above a float64 threshold."""
+    return _least_above(threshold, dtype, flushes_subnormals())
+
+
+@functools.lru_cache(64)
+def _least_above(threshold: float, dtype: DType, flushes: bool) -> Real:
     nearest = dtype.type(threshold)
-    return nearest if float(nearest) > threshold else np.nextafter(nearest, dtype.type(2))
+    return nearest if float(nearest) > threshold else next_above(nearest, flushes)
 
 
 @functools.lru_cache(64)
 def _direct_nms(
-    box_type: DType, score_type: DType, threshold: float
+    box_type: DType, score_type: DType, threshold: float, flushes: bool
 ) -> Callable[[Array, Array, int], NumPyArray] | None:
     if {box_type, score_type} <= {FLOAT32, FLOAT64}:
-        return cpu.bind_nms(box_type, score_type, least_above(threshold, box_type))
+        return cpu.bind_nms(box_type, score_type, _least_above(threshold, box_type, flushes))
     return None
 
 

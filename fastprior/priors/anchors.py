@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.records import FLOAT32, Array
 from .._inputs import checks
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import Numbers, Size
 from .generators import SSD_VARIANCES, Pair, maps_at
 from .levels import Grid, Level, write_centred
@@ -22,6 +23,7 @@ YOLOV5_ANCHORS = (
 )
 
 
+@uncompiled
 def strided_anchors(
     image_size: Size,
     strides: Iterable[int],

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.records import FLOAT32, Array, Axis
 from .._inputs import checks
+from .._inputs.dynamo import uncompiled
 from .dialects import f32, signed_halves
 from .levels import Grid, Level, write_centred, write_on_axes
 from .prior_set import PriorSet, assemble
@@ -17,6 +18,7 @@ SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
 Pair = tuple[int, int]
 
 
+@uncompiled
 def anchor_grid(
     sizes: Iterable[checks.Numbers],
     aspect_ratios: Iterable[checks.Numbers],
@@ -77,6 +79,7 @@ def _anchor_halves(sizes: Sequence[float], ratios: Sequence[float]) -> Array:
     return signed_halves(sides).round()
 
 
+@uncompiled
 def default_boxes(
     aspect_ratios: Iterable[checks.Numbers],
     *,

@@ -12,6 +12,7 @@ import numpy as np
 from .._core.records import FLOAT32, FLOAT64, Array, Axis
 from .._inputs import checks
 from .._inputs.arrays import HOST, DType, Shape
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, NumPyArray
 from .._inputs.places import locate, named_place
 from . import dialects
@@ -46,6 +47,7 @@ class PriorBox(LayerSettings):
     6
     """
 
+    @uncompiled
     def __init__(
         self,
         min_sizes: checks.Numbers,
@@ -81,7 +83,7 @@ class PriorBox(LayerSettings):
                 raise ValueError(f"sizes and ratios give a side outside float32's range: {self}")
         if self.clip and not row.clips:
             warnings.warn(
-                f"clip has no effect in dialect {dialect!r}, as in the original", stacklevel=2
+                f"clip has no effect in dialect {dialect!r}, as in the original", stacklevel=3
             )
 
     @cached_property
@@ -136,6 +138,7 @@ class PriorBox(LayerSettings):
         device: Device | None = None,
         out: Kind,
     ) -> Kind: ...
+    @uncompiled
     def generate(
         self,
         feature_size: checks.Size,

@@ -8,12 +8,14 @@ import numpy as np
 
 from .._core.records import FLOAT32, Array
 from .._inputs import checks
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import Size
 from .generators import maps_at
 from .levels import Grid, Level, write_centred
 from .prior_set import PriorSet, assemble
 
 
+@uncompiled
 def point_grid(
     image_size: Size, strides: Iterable[int], *, offset: float = 0.5, scale: float = 1
 ) -> PriorSet:

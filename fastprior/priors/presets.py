@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._inputs import checks
+from .._inputs.dynamo import uncompiled
 from . import anchors
 from .dialects import DialectName
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
@@ -132,6 +133,7 @@ def preset_names() -> list[PresetName]:
     return list(PRESETS)
 
 
+@uncompiled
 def preset(name: PresetName, image_size: checks.Size | None = None) -> PriorSet:
     """A well-known model's priors.
 

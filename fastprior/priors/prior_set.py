@@ -15,6 +15,7 @@ from .._core.records import FLOAT32, Array
 from .._inputs import checks
 from .._inputs.arrays import HOST, DType, box_view, precision
 from .._inputs.atomic import replacing
+from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import ArrayLike, FilePath, NumPyArray
 from .._inputs.places import to_host
 from .layer import PriorBox, level_of
@@ -47,6 +48,7 @@ class PriorSet:
     variances: tuple[float, float, float, float]
     level_offsets: tuple[int, ...]
 
+    @uncompiled
     def __init__(
         self,
         boxes: ArrayLike,
@@ -68,6 +70,7 @@ class PriorSet:
             object.__setattr__(self, name, value)
 
     @classmethod
+    @uncompiled
     def from_layers(cls, layers: Iterable[tuple[PriorBox, checks.Size]]) -> "PriorSet":
         """The float32, normalized priors of `layers`: a (layer, feature_size) pair a level.
 

@@ -125,7 +125,8 @@ def task_aligned(
     u = complete_ious(boxes, predicted).clip(0) * candidate
     m = scores[:, labels].T ** F(alpha) * u ** F(beta)
     mask = lowest(-m, top_k) & candidate
-    mask = np.where(mask.sum(axis=0) > 1, lowest(-u.T, 1).T, mask)
+    claims = np.where(u.max(axis=0, initial=0) > 0, u, mask)  # Without overlap, the first taker.
+    mask = np.where(mask.sum(axis=0) > 1, lowest(-claims.T, 1).T, mask)
     if final_k not in (None, top_k):
         mask &= lowest(-m * mask, final_k)
     scale = (u * mask).max(axis=1) / ((m * mask).max(axis=1) + F(1e-9))

@@ -8,6 +8,7 @@ import pytest
 import fastprior
 from bench import scenes
 from fastprior._core import elementary
+from fastprior.assign.call import as_original
 
 from . import matrix_oracles
 from .cases import CLASSES, SIZE, assert_same, check, every_rule, predicting_rules, run, small_case
@@ -85,11 +86,11 @@ def test_a_tiny_box_is_enlarged_to_the_second_stride(backend, side):
 
 @pytest.mark.parametrize("name", ["task-aligned", "end-to-end"])
 def test_metrics_of_zero_tie_with_all_points(backend, name):
-    """So only the first points are kept; and with no overlap, a contested one goes to box 0."""
+    """So only the first points are kept; and a contested one goes to its first taker."""
     case = one_image(name, [[28, 12, 40, 24], [0, 0, 16, 8], [0, 0, 8, 12]], (4, 8, 16))
     case.inputs["predicted"][:] += 1000
     kept = check(backend, case).matched[0, :5].tolist()
-    assert kept == ([0, 0, 1, 1, -1] if name == "task-aligned" else [0, -1, -1, -1, -1])
+    assert kept == ([1, 1, 1, 1, -1] if name == "task-aligned" else [1, -1, -1, -1, -1])
 
 
 @pytest.mark.filterwarnings("ignore:Degrees of freedom")
@@ -214,3 +215,41 @@ def test_the_quick_logarithm_is_an_upper_bound():
     arguments = F(np.geomspace(1e-7, 2, 9999))
     excess = [elementary.above_log(x) for x in arguments] - np.log(arguments.astype(float))
     assert 0.001 < excess.min() < excess.max() < 0.07
+
+
+def test_a_contested_point_without_overlap_goes_to_its_first_taker(backend):
+    grid = fastprior.point_grid(64, (8, 16, 32))
+    boxes = backend.put([[44, 44, 62, 62], [0, 0, 17, 17], [1, 1, 18, 18]], F)
+    outputs = {
+        "scores": backend.put(np.full((84, 1), 0.5), F),
+        "predicted": backend.put(np.tile([200, 200, 210, 210], (84, 1)), F),
+    }
+    assigner = fastprior.TaskAlignedAssigner(grid)
+    assert backend.get(assigner(boxes, None, **outputs).matched)[[0, 1, 8, 9]].tolist() == [1] * 4
+    ultralytics = as_original(assigner)(boxes, None, **outputs)
+    assert backend.get(ultralytics.matched)[[0, 1, 8, 9]].tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("name", [*scenes.HUNGARIAN, "soft-label"])
+@pytest.mark.parametrize("masked", [0, 2])
+def test_a_class_that_is_masked_with_minus_infinity(backend, name, masked):
+    case = small_case(name, 1, (3,))
+    case.labels[0][:] = [0, 1, 1] if name in scenes.HUNGARIAN else 1
+    case.inputs["scores"][..., masked] = -80
+    expected = case.run()
+    assert (expected.matched >= 0).sum() >= 2
+    case.inputs["scores"][..., masked] = -np.inf
+    assert_same(run(backend, case), expected)
+
+
+@predicting_rules
+def test_logits_and_probabilities_are_not_taken_for_each_other(backend, name):
+    case = small_case(name, 0, (3, 1), classes=8)
+    scores = case.inputs["scores"]
+    if name in scenes.PROBABILITIES:
+        scores[:], message = np.log(scores / (1 - scores)), "must be probabilities, not logits"
+    else:
+        scores[:], message = 1 / (1 + np.exp(-scores)), "look like probabilities"
+    scores[0, 0] = 0.5
+    with pytest.raises(ValueError, match=message):
+        run(backend, case)

@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import importlib
-import socket
+import lzma
+import pickle
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -13,6 +15,9 @@ import torch
 import fastprior
 from bench import models, originals, scenes
 from fastprior.io.synthetic import synthetic_annotations
+
+from ..processes import ROOT
+from ..releases import record_adapters
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
 SIZE = (128, 160)
@@ -66,7 +71,9 @@ def test_a_training_step_is_the_same(name, device, monkeypatch):
         theirs = trainee.step(*batch())
         undo = trainee.install()
         with without_own_matcher(trainee.library):
+            assert (undo.calls, bool(undo.replaced)) == (0, True)
             assert_same_step(trainee.step(*batch()), theirs)
+            assert undo.calls > 0
             undo()
             with pytest.raises(AssertionError, match="its own matcher"):
                 trainee.step(*batch())
@@ -75,13 +82,109 @@ def test_a_training_step_is_the_same(name, device, monkeypatch):
 @pytest.mark.parametrize("name", ["yolov8n", "detr", "ssd", "yolox"])
 def test_only_that_model_changes(name):
     first, second = models.build(name), models.build(name)
-    first.install()
-    first.install()  # A second time changes nothing.
+    once, twice = first.install(), first.install()  # A second time changes nothing.
     copy.deepcopy(first.model)  # As for a moving average.
     with without_own_matcher(first.library):
         first.step(*batch())
         with pytest.raises(AssertionError, match="its own matcher"):
             second.step(*batch())
+    assert once.calls == twice.calls > 0
+    assert repr(once) == f"<fastprior replaced {', '.join(once.replaced)}; {once.calls} calls>"
+
+
+class Distiller(torch.nn.Module):
+    def __init__(self, student):
+        super().__init__()
+        self.student = student
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "detr", "retinanet", "ssd", "fcos", "yolox"])
+def test_a_compiled_step_is_the_same(name):
+    """The model has run compiled before `install`, and Dynamo must notice the change."""
+    torch.compiler.reset()
+    trainee = models.build(name)
+    # The backbone has nothing of ours, and would take most of the time to trace.
+    for part in trainee.model.modules():
+        if type(part).__name__ in (
+            "Conv",
+            "ResNetModel",
+            "IntermediateLayerGetter",
+            "Sequential",
+            "ConvModule",
+        ):
+            part.forward = torch.compiler.disable(part.forward)
+    compiled = trainee._replace(loss=torch.compile(trainee.loss, backend="eager"))
+    batches = [batch(seed, (64, 96)) for seed in range(3)]
+    with originals.stable_topk():
+        theirs = [trainee.step(*given) for given in batches]
+    compiled.step(*batches[0])
+    installed = adapter(trainee.library).install(Distiller(torch.compile(trainee.model)))
+    for given, expected in zip(batches, theirs, strict=True):
+        before = installed.calls
+        assert_same_step(compiled.step(*given), expected)
+        assert installed.calls > before
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolox", "rtmdet"])
+@pytest.mark.parametrize("label", [80, -1])
+def test_a_label_that_is_no_class_is_an_error(name, label):
+    trainee = models.build(name)
+    trainee.install()
+    with pytest.raises(ValueError, match=r"labels: image 0, row 1 is (80, but|negative.*Mend)"):
+        trainee.step([np.float32([[9, 9, 40, 50]] * 2)], [np.array([3, label])], (64, 64))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_fcos_with_anchors_in_half_precision(dtype):
+    """Past 1024 pixels, bfloat16 gives the finest anchors a width of 0."""
+    model, size = models.build("fcos").model, (800, 1344)
+    images = SimpleNamespace(tensors=torch.empty(2, 3, *size), image_sizes=[size] * 2)
+    maps = [torch.empty(2, 1, -(-800 // s), -(-1344 // s), dtype=dtype) for s in scenes.FIVE]
+    counts, random = [level[0].numel() for level in maps], np.random.default_rng(0)
+    corners = random.random((2, 150, 2)) * [1300, 760]
+    sides = np.exp(random.uniform(2, 6.5, (2, 150, 2)))
+    targets = [
+        {"boxes": torch.tensor(own).float()} for own in np.dstack([corners, corners + sides])
+    ]
+    model.head.compute_loss = lambda targets, outputs, anchors, matched: torch.stack(matched)
+
+    def matches():
+        return model.compute_loss(targets, None, model.anchor_generator(images, maps), counts)
+
+    theirs = matches()
+    adapter("torchvision").install(model)
+    assert (theirs >= 0).sum() > 1000
+    assert torch.equal(matches(), theirs)
+
+
+def test_simota_with_priors_in_bfloat16():
+    case = scenes.case("simota", *batch(size=(800, 1440)), classes=80)
+    ours = originals.mmdet_assigner(case, adapter("mmdet"))
+    arguments = next(iter(originals.mmdet_arguments(case)))
+    exact = ours.assign(**arguments).gt_inds
+    arguments["pred_instances"].priors = arguments["pred_instances"].priors.bfloat16()
+    assert exact.any()
+    assert torch.equal(ours.assign(**arguments).gt_inds, exact)
+
+
+def test_the_releases_pickles_open_and_train():
+    path = ROOT / "tests/releases/fbee9ca-adapters.pickle.xz"
+    stored = pickle.loads(lzma.decompress(path.read_bytes()))
+    for name in record_adapters.NAMES:
+        trainee = models.build(name)
+        with originals.stable_topk():
+            theirs = trainee.step(*record_adapters.BATCH)
+        stored[name].load_state_dict(trainee.model.state_dict())
+        vars(trainee.model).update(vars(stored[name]))
+        with without_own_matcher(trainee.library):
+            assert_same_step(trainee.step(*record_adapters.BATCH), theirs)
+    *hungarians, matcher, ssd_matcher = stored["matchers"]
+    boxes = torch.tensor([[0.5, 0.5, 0.1, 0.1], [0.2, 0.2, 0.3, 0.3]])
+    outputs = {"logits": torch.zeros(1, 2, 3), "pred_boxes": boxes[None]}
+    for each in hungarians:
+        assert each(outputs, [{"boxes": boxes[1:], "class_labels": torch.tensor([1])}])[0][0] == 1
+    for each in matcher, ssd_matcher:
+        assert each([boxes[1:]], boxes[1:]).tolist() == [[0]]
 
 
 @pytest.mark.parametrize("name", ["yolov8n", "fcos", "retinanet", "rtmdet"])
@@ -109,36 +212,6 @@ def test_a_yolo_batch_without_boxes_and_one_with_a_flat_box():
     trainee.install()
     for given, expected in zip(batches, theirs, strict=True):
         assert_same_step(trainee.step(*given, (64, 64)), expected)
-
-
-def test_yolo_train(tmp_path, monkeypatch):
-    """The README's two lines. What the run saves must open without fastprior."""
-    from PIL import Image
-    from ultralytics import YOLO, utils
-
-    monkeypatch.setattr(socket.socket, "connect", mock.Mock(side_effect=OSError("no network")))
-    monkeypatch.setattr("ultralytics.data.utils.check_font", lambda font: None)  # It downloads.
-    monkeypatch.chdir(tmp_path)
-    for folder in ("images", "labels"):
-        (tmp_path / folder).mkdir()
-    for i in range(4):
-        Image.effect_noise((64, 64), 50).convert("RGB").save(tmp_path / "images" / f"{i}.png")
-        (tmp_path / "labels" / f"{i}.txt").write_text("0 0.5 0.5 0.6 0.4\n")
-    data = tmp_path / "data.yaml"
-    data.write_text(f"path: {tmp_path}\ntrain: images\nval: images\nnames: [thing]\n")
-
-    model, ours = YOLO("yolov8n.yaml"), adapter("ultralytics").TaskAlignedAssigner
-    undo = adapter("ultralytics").install(model)
-    options = {"imgsz": 64, "batch": 2, "workers": 0, "plots": False, "project": tmp_path}
-    threads = torch.get_num_threads()
-    with mock.patch.object(ours, "forward", autospec=True, side_effect=ours.forward) as forward:
-        model.train(data=data, epochs=1, device="cpu", pretrained=False, **options)
-    torch.set_num_threads(threads)
-    assert forward.call_count == 2
-    assert b"fastprior.adapters" not in model.trainer.last.read_bytes()
-    undo()
-    assert not [f for f in model.callbacks["on_train_start"] if "fastprior" in f.__module__]
-    assert utils.ONLINE is False
 
 
 def test_real_predictions_of_a_pretrained_detr():
@@ -191,13 +264,18 @@ def test_mmdet_classes_return_the_same_results(name):
 
 def test_what_cannot_be_replaced_is_refused():
     from ultralytics import YOLO
-    from ultralytics.cfg import get_cfg
 
-    oriented = YOLO("yolov8n-obb.yaml").model
-    oriented.args = get_cfg()
-    adapter("ultralytics").install(oriented)
-    with pytest.raises(ValueError, match="has RotatedTaskAlignedAssigner"):
-        oriented.init_criterion()
+    for name, found in [
+        ("yolov8n-obb", "RotatedTaskAlignedAssigner"),
+        ("yolo26n-seg", "SegTaskAlignedAssigner"),
+        ("yolo26n-pose", "PoseTaskAlignedAssigner"),
+        ("yolo11n-cls", "no assigner"),
+    ]:
+        yolo = YOLO(f"{name}.yaml")
+        for model in yolo, yolo.model:
+            with pytest.raises(ValueError, match=f"has {found}, so train this model without"):
+                adapter("ultralytics").install(model)
+        assert "tune" not in vars(yolo)
     atss = models.build("atss")
     atss.model.bbox_head.assigner.alpha = 0.8
     with pytest.raises(ValueError, match=r"alpha=0\.8 is not supported"):

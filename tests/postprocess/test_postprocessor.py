@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,7 +156,10 @@ def test_every_float16_on_the_cpu():
     post = Postprocessor("yolov8", 2048, strides=[8], score_threshold=0, max_detections=None)
     output = np.zeros((5, 2**16), "float16")
     output[4] = halves
-    found = Postprocessor(post.family, top_k=None)(output)
+    post = Postprocessor(post.family, top_k=None, logits=True)
+    assert_same(post(output), post(output.astype("float32")))
+    output[4] = halves = np.where((halves < 0) | (halves > 1), np.nan, halves)
+    found = Postprocessor(post.family, logits=False)(output)
     np.testing.assert_array_equal(found.scores, np.sort(halves[halves > 0])[::-1])
 
 
@@ -272,8 +276,14 @@ def maps(channels):
 @pytest.mark.parametrize(
     ("name", "outputs", "message"),
     [
-        ("yolov8", zeros((1, 8400, 85)), r"\(B, 4 \+ C, 8400\); got \(1, 8400, 85\).* fit yolox"),
-        ("yolov8", zeros((1, 84, 2100)), "fit yolov8 at image_size 320"),
+        ("yolov8", zeros((1, 8400, 85)), "fit yolox with 80 classes.* pass classes=81"),
+        ("yolox", zeros((1, 84, 8400)), "fit yolov8 with 80 classes.* pass classes=79"),
+        ("yolov8", zeros((1, 84, 12096)), r"several sizes.*\(576, 1024\).*do not tell which"),
+        ("yolov8", zeros((1, 116, 8400), (1, 32, 160, 160)), "a segmentation model's"),
+        ("yolov8", zeros((1, 84, 8400), (1, 84, 8400)), r"\(B, 4 \+ C, 8400\); got"),
+        ("yolov8-raw", maps(7), "with bins=1, as for YOLO26"),
+        ("yolov8-raw", [m[..., : -m.shape[3] // 5] for m in maps(144)], r"image_size \(640, 512\)"),
+        ("yolov8", zeros((1, 84, 2100)), r"fit yolov8 at several sizes, such as \(320, 320\)"),
         ("yolox", zeros((1, 25200, 85)), "fit yolov5 at"),
         ("yolov5", zeros((1, 25200, 5)), r"\(B, 25200, 5 \+ C\); got \(1, 25200, 5\)$"),
         ("yolov5-raw", maps(256), r"\(B, 3 x \(5 \+ C\), 80, 80\).* fit yolov8-raw"),
@@ -319,10 +329,50 @@ def test_bad_settings(name, settings, message):
         Postprocessor(name, **settings)
 
 
+def test_the_photo_itself_gives_its_size():
+    post = Postprocessor("yolov8", 64)
+    outputs = synthetic_outputs(post, classes=2, images=2)
+    wide, tall = np.zeros((30, 50, 3), "uint8"), SimpleNamespace(height=70, width=20)
+    for same in wide, wide[..., 0], wide.transpose(2, 0, 1), np.stack([wide, wide]):
+        assert_same(post(outputs, same), post(outputs, (30, 50)))
+    for pair in [wide, tall], (wide, (70, 20)):
+        assert_same(post(outputs, pair), post(outputs, [(30, 50), (70, 20)]))
+    assert fastprior.Letterbox(tall, 64) == fastprior.Letterbox((70, 20), 64)
+
+
+def test_other_layouts_of_the_same_outputs(backend):
+    size = size_for(backend)
+    decoded, raw = Postprocessor("yolov5", size), Postprocessor("yolov5-raw", size)
+    flat, planes = (synthetic_outputs(post, classes=2, images=2) for post in (decoded, raw))
+    by_anchor = [m.reshape(2, 3, 7, *m.shape[2:]).transpose(0, 1, 3, 4, 2) for m in planes]
+    yolov8 = Postprocessor("yolov8", size)
+    (columns,) = synthetic_outputs(yolov8, classes=2, images=2)
+    activated = Postprocessor("yolov5-raw", size, coding="yolov5-sigmoid", logits=False)
+    for post, given, wanted in [
+        (yolov8, [columns.transpose(0, 2, 1)], yolov8(columns)),
+        (raw, by_anchor, raw(planes)),
+        (raw, flat + by_anchor, raw(planes)),
+        (decoded, flat + by_anchor, decoded(flat)),
+    ]:
+        assert wanted.offsets[-1]
+        assert_same(run(backend, post, given), wanted)
+    found = run(backend, activated, [1 / (1 + np.exp(-m)) for m in planes])
+    np.testing.assert_allclose(found.boxes, raw(planes).boxes, atol=1e-3)
+
+
+def test_scrfd_without_landmarks(backend):
+    post = Postprocessor("scrfd", size_for(backend))
+    outputs = synthetic_outputs(post)
+    found, wanted = run(backend, post, outputs[:6]), post(outputs)
+    assert wanted.offsets[-1]
+    assert not hasattr(found, "points")
+    assert_same_bits(found.boxes, wanted.boxes)
+
+
 @pytest.mark.parametrize(
     ("photo_size", "message"),
     [
-        ((48, 64, 3), r"photo_size must be \(height, width\), or one for each of 2"),
+        ((48, 64, 3), r"must be a photo or its \(height, width\), or one for each of 2"),
         ([(48, 64)] * 3, "one for each of 2"),
         ((0, 64), "photo_size must be whole, positive"),
         ([(20, 20), (20, 33)], "does not resize"),

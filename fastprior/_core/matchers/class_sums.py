@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..arithmetic import HALF, ZERO, greater, lesser, mul, shared
-from ..elementary import bits_of, from_bits, is_finite
+from ..elementary import LARGEST, bits_of, from_bits
 from ..records import Real
 from ..tables import FLOAT32, load_float32, real_at, row_offset
 from .ranking import ordered
@@ -39,7 +39,10 @@ def _plus(digits: Digits, term: Real) -> Digits:
 
 
 def summed(term: Callable[[Real, Real], Real]) -> Callable[[Predictions, int, int, Real], Real]:
-    """A function that sums term(score, shift) >= 0. It gives NaN if a score is not finite."""
+    """A function that sums term(score, shift) >= 0.
+
+    It gives NaN if a score is NaN or +inf. A logit of -inf is how a class is masked.
+    """
 
     @shared
     def total(predictions: Predictions, image: int, prior: int, shift: Real) -> Real:
@@ -51,12 +54,12 @@ def summed(term: Callable[[Real, Real], Real]) -> Callable[[Predictions, int, in
                 for column in range(min(left, _RUN)):
                     score = load_float32(table.address + start, 4 * column)
                     digits = _plus(digits, term(score, shift))
-                    faults |= not is_finite(score)
+                    faults |= not score <= LARGEST
             else:
                 for column in range(min(left, _RUN)):
                     score = real_at(table.address, table.kind, start + column * step)
                     digits = _plus(digits, term(score, shift))
-                    faults |= not is_finite(score)
+                    faults |= not score <= LARGEST
             units += (np.int64(digits[0]) << 45) + (np.int64(digits[1]) << 30)
             units += (np.int64(digits[2]) << 15) + np.int64(digits[3])
             start, left = start + _RUN * step, left - _RUN

@@ -129,7 +129,7 @@ def _cost(
     if pool.sums[pool.base + point] == NOT_SUMMED:
         pool.sums[pool.base + point] = class_sum(predictions, rule, pool.image, point)
     total = pool.sums[pool.base + point]
-    if not is_finite(total):
+    if not (is_finite(total) and is_finite(score)):
         return NAN
     others = total - (_soft_loss(score, ZERO) if rule.soft else _absence_loss(score, ZERO))
     return (mul(greater(others, ZERO) + own, rule.class_weight) + overlap) + place

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arithmetic import ZERO, greater, lesser, mul, shared
+from ..arithmetic import ONE, ZERO, greater, lesser, mul, shared
 from ..elementary import INFINITY, sqrt
 from ..geometry import NO_OFFSET, area, four_at
 from ..records import Array, Box, Real
+from ..tables import box_in
 from .lattice import (
     around,
     centre_of,
@@ -20,7 +21,7 @@ from .lattice import (
     y_of,
 )
 from .ranking import index_of, key_of, raise_to
-from .records import Lattice, Team, Truth
+from .records import Job, Lattice, Team, Truth
 
 # The original ranks boxes by this minus their area, which rounds areas to multiples of 8.
 _LARGE, _LEAST_RANK = np.float32(1e8), np.float32(1e-5)
@@ -30,35 +31,41 @@ _THRICE = np.float32(3)
 
 class FCOS(NamedTuple):
     radius: Real
+    # Above 0, the call's priors are x, y, side and radius, each rounded by at most this share.
+    rounding: Real
 
 
 @shared
 def claim_centre(
-    lattice: Lattice, rule: FCOS, box: Box, slot: int, team: Team, best: Array, base: int
+    job: Job, rule: FCOS, box: Box, slot: int, team: Team, best: Array, base: int
 ) -> None:
     rank, (centre_x, centre_y) = _LARGE - area(box, NO_OFFSET), centre_of(box)
     if rank < _LEAST_RANK:
         return
-    longest = greater(box[2] - box[0], box[3] - box[1])
-    for index in range(lattice.levels):
-        level = level_at(lattice, index)
-        radius = mul(rule.radius, level.side)
-        lower = mul(level.side, _LOWER) if index else ZERO
-        upper = mul(level.side, _UPPER) if index + 1 < lattice.levels else INFINITY
-        if longest <= lower or longest > mul(upper, _THRICE):  # No point inside can suit.
-            continue
+    longest, levels = greater(box[2] - box[0], box[3] - box[1]), job.lattice.levels
+    for index in range(levels):
+        level = level_at(job.lattice, index)
+        # The least and the greatest distance to the farthest side, in sides of a prior.
+        lower, upper = _LOWER if index else ZERO, _UPPER if index + 1 < levels else INFINITY
+        side, radius = level.side, mul(rule.radius, level.side)
+        error = mul(greater(abs(centre_x), abs(centre_y)) + (radius + side), rule.rounding)
+        if longest <= mul(side - error, lower) or longest > mul(mul(side + error, upper), _THRICE):
+            continue  # No point inside can suit.
         # A cell wider on each side, since the test below rounds differently.
-        near = around(centre_x, centre_y, radius + level.step_x, radius + level.step_y)
+        reach = radius + mul(error, rule.radius + ONE)
+        near = around(centre_x, centre_y, reach + level.step_x, reach + level.step_y)
         top, bottom, left, right = window(level, near, ZERO)
         row = top + team.row
         while row < bottom:
             y, column = y_of(level, row), left + team.column
             while column < right:
-                x = x_of(level, column)
+                x, point = x_of(level, column), level.first + row * level.columns + column
+                if rule.rounding > ZERO:
+                    x, y, side, radius = box_in(job.priors.table, 0, point)
                 farthest = greater(greater(x - box[0], y - box[1]), greater(box[2] - x, box[3] - y))
                 central = greater(abs(x - centre_x), abs(y - centre_y)) < radius
-                if central & (margin(x, y, box) > ZERO) & (lower < farthest) & (farthest < upper):
-                    point = level.first + row * level.columns + column
+                suits = (mul(side, lower) < farthest) & (farthest < mul(side, upper))
+                if central & (margin(x, y, box) > ZERO) & suits:
                     raise_to(best, base + point, key_of(rank, slot))
                 column += team.columns
             row += team.rows

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arithmetic import ONE, ZERO, greater, lesser, mul, shared
-from ..elementary import exp, is_finite, log, power, sigmoid
+from ..elementary import LARGEST, exp, log, power, sigmoid
 from ..geometry import NO_OFFSET, area, convert, iou_or, overlap_and_union
 from ..records import CXCYWH, NONE, XYXY, Array, Box, Real
 from .class_sums import NAN, summed
@@ -69,7 +69,7 @@ def focal_cost(logit: Real, alpha: Real, gamma: Real) -> Real:
     absent = ONE - present
     if_present = mul(mul(alpha, power(absent, gamma)), -log(present + _EPSILON))
     if_absent = mul(mul(ONE - alpha, power(present, gamma)), -log(absent + _EPSILON))
-    return if_present - if_absent if is_finite(logit) else NAN
+    return if_present - if_absent if logit <= LARGEST else NAN
 
 
 @shared

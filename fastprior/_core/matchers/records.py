@@ -34,6 +34,8 @@ class Source(NamedTuple):
     classes: int
     background: int
     ignore: int
+    scores: Table  # absent if the rule reads none
+    priors: int
 
 
 class Truth(NamedTuple):

@@ -30,6 +30,7 @@ class TaskAligned(NamedTuple):
     alpha: Real
     beta: Real
     least_side: Real
+    as_ultralytics: bool  # A contested point without any overlap goes to the first box of all.
 
 
 class Subject(NamedTuple):
@@ -132,8 +133,8 @@ def candidates(level: Level, own: Subject) -> Window:
 
 @shared
 def bid(own: Subject, point: int, overlap: Real, claims: Claims) -> None:
-    """For every candidate, in case several boxes take it."""
-    raise_to(claims.best, claims.base + point, key_of(overlap, own.slot))
+    """For every candidate, in case several boxes take it. Without overlap only a taker bids."""
+    raise_to(claims.best, claims.base + point, key_of(overlap, own.slot) if overlap > ZERO else 0)
 
 
 @shared
@@ -183,16 +184,15 @@ def take_ranked(
             _is_candidate(lattice, own, point) and _is_sound(predictions, own, point)
         ):
             take(claims.takers, claims.base + point, own.slot)
+            heir = claims.first_slot if rule.as_ultralytics else own.slot
+            raise_to(claims.best, claims.base + point, key_of(ZERO, heir))
 
 
 @shared
 def owner(claims: Claims, point: int) -> int:
-    """If every CIoU is 0 the original gives the point to the image's first box, wherever it is."""
+    """Of several takers, the highest CIoU; or if every CIoU is 0, the first."""
     taker = int(claims.takers[claims.base + point])
-    if taker < FLAG:
-        return taker
-    best = claims.best[claims.base + point]
-    return index_of(best) if score_of(best) > ZERO else claims.first_slot
+    return taker if taker < FLAG else index_of(claims.best[claims.base + point])
 
 
 @shared

@@ -7,7 +7,8 @@ import numpy as np
 from ..arithmetic import shared
 from ..geometry import COORDINATE_LIMIT, convert, is_valid_box, put_four
 from ..records import FLOAT32, INT32, INT64, XYXY, Box
-from ..tables import ABSENT, Table, box_in, label_in, load_int64, whole_in
+from ..score_range import sample_index, tally_of
+from ..tables import ABSENT, Table, box_in, label_in, load_int64, real_in, whole_in
 from .records import Lists, Source, Truth
 
 _TRUTH_TYPES: list[Any] = [FLOAT32, INT64, INT32, INT32, INT64, INT64]
@@ -67,6 +68,15 @@ def is_valid(source: Source, box: Box, label: int) -> Any:
     is_class = (label >= 0) & (label < source.classes)
     is_reserved = (label == source.background) | (label == source.ignore)
     return is_class and not is_reserved and has_valid_corners(source, box)
+
+
+@shared
+def score_sample(source: Source, nth: int) -> int:
+    """The tally of one of the scores that `score_range` samples."""
+    if source.scores.kind == ABSENT:
+        return 0
+    image, prior = sample_index(nth, 0, source.images), sample_index(nth, 1, source.priors)
+    return tally_of(real_in(source.scores, image, prior, sample_index(nth, 2, source.classes)))
 
 
 @shared

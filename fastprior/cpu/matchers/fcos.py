@@ -23,7 +23,7 @@ def match_images(job: Job, truth: Truth, rule: FCOS, queue: Array) -> None:
 @helper
 def _match(job: Job, truth: Truth, rule: FCOS, image: int, best: Array) -> None:
     for slot in range(truth.starts[image], truth.stops[image]):
-        rules.claim_centre(job.lattice, rule, four_at(truth.boxes, slot), slot, alone(), best, 0)
+        rules.claim_centre(job, rule, four_at(truth.boxes, slot), slot, alone(), best, 0)
     base = image * job.width
     point = next_unlike(best, 0, job.width, 0)
     while point < job.width:

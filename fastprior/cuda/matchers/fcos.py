@@ -25,7 +25,7 @@ def _claim(job: Job, truth: Truth, rule: FCOS) -> None:
         image = int64(truth.images[slot])
         if image != NONE:
             box, base = four_at(truth.boxes, slot), image * job.width
-            rules.claim_centre(job.lattice, rule, box, slot, team, job.out.labels, base)
+            rules.claim_centre(job, rule, box, slot, team, job.out.labels, base)
 
 
 @kernel()

@@ -1,0 +1,241 @@
+"""Refuses outputs whose shapes fit a family, but whose values show that they are something else.
+
+Each check looks at a sample of one image's priors, and gives the cause and the cure, or None.
+They rest on two facts: nearly all priors are background, and a decoded box lies near its cell.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.head_traits import LARGE, REACH
+from .._core.records import Array
+from .._core.score_range import MOST_PROBABILITY, SLACK, SMALL, sample_index
+from ..priors.prior_set import PriorSet
+from .family import Family, priors_of, sizes_with_as_many_priors
+from .layouts import Match, read_rows
+
+_ROWS = 1024
+_ENOUGH, _MANY = 32, 256  # rows, before anything is said about most of them
+_MASK_COEFFICIENTS = 32
+
+
+class Sample(NamedTuple):
+    """Rows that are finite and not all 0."""
+
+    family: Family
+    priors: PriorSet
+    index: Array  # of each row's prior
+    box: Array  # as given: 4 x bins columns
+    scores: Array  # with the background's column, if there is one
+    objectness: Array  # one column, or none
+    is_ordered_by_guess: bool  # boxes and scores have one shape, and no names
+
+
+def refuse_implausible(
+    name: str, priors: PriorSet, found: Match, arrays: list[Array], image: int, best_prior: int
+) -> None:
+    """`arrays` are the outputs, on the host."""
+    index = np.unique(np.append(sample_index(np.arange(_ROWS), 1, len(priors)), best_prior))
+    columns = read_rows(found, priors, arrays, image, index)
+    parts = [
+        columns.get(part, np.empty((len(index), 0))) for part in ("box", "scores", "objectness")
+    ]
+    values = np.hstack(parts)
+    used = np.isfinite(values).all(axis=1) & (values != 0).any(axis=1)
+    box, scores, objectness = (part[used] for part in parts)
+    sample = Sample(found.family, priors, index[used], box, scores, objectness, found.is_a_guess)
+    for check in _CHECKS if used.any() else ():
+        if complaint := check(sample):
+            raise ValueError(f"these are not the outputs of {name}: {complaint}")
+
+
+def _are_probabilities(values: Array) -> Array:
+    return (values >= -SLACK) & (values <= MOST_PROBABILITY)
+
+
+def _scaled_boxes(sample: Sample) -> Array:
+    """x first, and times the variances."""
+    box = sample.box[:, [1, 0, 3, 2]] if sample.family.y_first else sample.box
+    return box * np.array(sample.family.variances or sample.priors.variances)
+
+
+def _centres(corners: Array) -> Array:
+    return (corners[:, :2] + corners[:, 2:]) / 2
+
+
+def _swapped(sample: Sample) -> str | None:
+    def look_like_scores(values: Array) -> bool:
+        return bool(
+            np.median(values) < -1.5 if sample.family.logits else _are_probabilities(values).all()
+        )
+
+    if (
+        sample.is_ordered_by_guess
+        and look_like_scores(sample.box)
+        and not look_like_scores(sample.scores)
+    ):
+        return (
+            "boxes and scores have the same shape, and their values look swapped. "
+            'Pass them under their names, as {"boxes": ..., "scores": ...}'
+        )
+    return None
+
+
+def _plain_distances(sample: Sample) -> str | None:
+    """Four distances and 80 classes are as many columns as 16 bins and 20 classes."""
+    bins = sample.family.bins
+    if bins < 4 or sample.family.classes:
+        return None
+    first_bins = np.median(sample.box.reshape(-1, 4, bins)[:, :, :4], axis=(0, 2))
+    rest, classes = np.median(sample.box[:, 4:]), np.median(sample.scores)
+    if first_bins[0] - first_bins[1:].max() > 2.5 and abs(rest - classes) < 1.5:
+        return (
+            f"they look like four plain distances and {4 * bins - 4 + sample.scores.shape[1]} "
+            "classes, as YOLO26 gives. Pass bins=1"
+        )
+    return None
+
+
+def _no_probabilities(sample: Sample) -> str | None:
+    family, values = sample.family, np.hstack([sample.objectness, sample.scores])
+    # Under `root` scores are held to [0, 1], so they may stray a little.
+    outside = abs(values - 0.5) > 2 if family.root else ~_are_probabilities(values)
+    if family.logits or not outside.any():
+        return None
+    wrong = np.flatnonzero(outside[:, sample.objectness.shape[1] :].any(axis=0))
+    extras = sample.scores[:, wrong[0] :] if len(wrong) else sample.scores[:, :0]
+    found = f"the scores run from {values.min():.4g} to {values.max():.4g}"
+    if extras.shape[1] > 1 and wrong[0] > 0 and extras.max() > 4 * LARGE:
+        return _extra_columns(sample, extras.shape[1], "a pose model's keypoints")
+    if extras.shape[1] == 1 < sample.scores.shape[1] and abs(extras).max() < 7:
+        return _extra_columns(sample, 1, "an oriented (OBB) model's angle")
+    if len(wrong) > 1 and wrong[0] > 0 and extras.shape[1] <= _MASK_COEFFICIENTS < values.shape[1]:
+        return _extra_columns(
+            sample, _MASK_COEFFICIENTS, "a segmentation model's mask coefficients"
+        )
+    if values.min() >= 0 and values.max() > 4 * LARGE:
+        return f"{found}, and must be probabilities. If they are quantised, scale them first"
+    return f"{found}, so they look like logits. Pass logits=True, or apply the sigmoid or softmax"
+
+
+def _is_likely_everywhere(values: Array) -> bool:
+    """No object makes its class so likely at three priors in four."""
+    return len(values) >= _MANY and bool(np.quantile(values, 0.25) > SMALL)
+
+
+def _no_classes(sample: Sample) -> str | None:
+    """An angle or an objectness may lie within [0, 1] too."""
+    family, scores = sample.family, sample.scores[:, sample.family.background :]
+    if family.logits or family.classes or sample.objectness.size or scores.shape[1] < 2:
+        return None
+    or_else = f", or if they are all classes, pass classes={scores.shape[1]}"
+    if _is_likely_everywhere(scores[:, -1]) and np.median(scores[:, :-1]) < SMALL / 2:
+        return (
+            _extra_columns(sample, 1, "an oriented (OBB) model's angle, or a background") + or_else
+        )
+    # Beside an objectness, classes are likely even at background priors.
+    if _is_likely_everywhere(scores[:, 1:].max(axis=1)) and np.median(scores[:, 0]) < SMALL / 100:
+        return "the first score looks like an objectness, so use yolov5 or yolox" + or_else
+    return None
+
+
+def _extra_columns(sample: Sample, count: int, meaning: str) -> str:
+    return (
+        f"of the {sample.scores.shape[1]} columns that would be classes, the last {count} seem to "
+        f"be {meaning}. Cut them off the output"
+    )
+
+
+def _no_logits(sample: Sample) -> str | None:
+    family, values = sample.family, np.hstack([sample.objectness, sample.scores])
+    if family.coding == "yolov5" and _is_activated(np.hstack([sample.box, values])):
+        return (
+            "boxes and scores all lie in [0, 1], so they have been through the sigmoid. "
+            'Pass coding="yolov5-sigmoid" and logits=False'
+        )
+    screen = sample.objectness if sample.objectness.size and not family.root else sample.scores
+    if family.logits and _is_activated(values) and (screen < SMALL).mean() > 0.75:
+        return "the scores all lie in [0, 1], so they look like probabilities. Pass logits=False"
+    return None
+
+
+def _is_activated(values: Array) -> bool:
+    return bool(_are_probabilities(values).all() and ((values > 0) & (values < 1)).any())
+
+
+def _not_in_pixels(sample: Sample) -> str | None:
+    family, (height, width) = sample.family, sample.priors.image_size
+    if family.coding not in ("xyxy", "cxcywh") or family.bins > 1 or not sample.box.any():
+        return None
+    box = _scaled_boxes(sample)
+    size = 1 if sample.priors.normalized else max(height, width)
+    if abs(box).max() <= 2 < size / 16 and box[:, 2:].min() >= 0:
+        return (
+            "the boxes look like fractions of the input, not pixels. "
+            f"Pass variances=({width}, {height}, {width}, {height})"
+        )
+    if len(box) >= _ENOUGH and abs(box).max() < LARGE < size / 16:
+        return "the boxes are too small for pixels, so they look undecoded, as YOLOX's are"
+    if np.median(abs(box[box.any(axis=1), :2]).max(axis=1)) > 16 * size:
+        return f"the boxes lie far outside the input of {height} x {width}. Check the variances"
+    return None
+
+
+def _decoded_already(sample: Sample) -> str | None:
+    family = sample.family
+    if family.coding not in ("deltas", "offsets") or family.bins > 1 or not sample.box.any():
+        return None
+    given = sample.box.any(axis=1)
+    box, cells = _scaled_boxes(sample)[given], _centres(sample.priors.boxes[sample.index[given]])
+    is_decoded = (
+        family.coding == "deltas" and np.mean((box.min(1) > 1) & (box.max(1) > LARGE)) > 0.75
+    )
+    if len(box) >= _ENOUGH:
+        with np.errstate(all="ignore"):
+            is_decoded |= all(np.corrcoef(box[:, i], cells[:, i])[0, 1] > 0.8 for i in (0, 1))
+    if is_decoded:
+        return (
+            'the boxes look decoded already. Pass coding="cxcywh" or "xyxy", as they are written, '
+            "and variances=1 for the priors' units"
+        )
+    return None
+
+
+def _another_grid(sample: Sample) -> str | None:
+    """Several sizes have the same number of priors."""
+    family = sample.family
+    if family.coding not in ("xyxy", "cxcywh") or family.bins > 1 or family.strides is None:
+        return None
+    finest = sample.box.any(axis=1) & (sample.index < sample.priors.level_offsets[1])
+    if finest.sum() < _ENOUGH:
+        return None
+    box, index = _scaled_boxes(sample)[finest], sample.index[finest]
+    centres, stride = box[:, :2] if family.coding == "cxcywh" else _centres(box), family.strides[0]
+
+    def distance(priors: PriorSet) -> float:
+        return float(np.median(abs(centres - _centres(priors.boxes[index])).max(axis=1)))
+
+    if (own := distance(sample.priors)) > 2 * stride:
+        sizes = sizes_with_as_many_priors(family, len(sample.priors))
+        size = min(sizes, key=lambda size: distance(priors_of(family, size)), default=None)
+        if size and distance(priors_of(family, size)) < min(own / 3, float(REACH) * stride / 2):
+            return (
+                f"the boxes lie on the grid of an input of {size[0]} x {size[1]}, not "
+                f"{sample.priors.image_size[0]} x {sample.priors.image_size[1]}. "
+                f"Pass image_size={size}"
+            )
+    return None
+
+
+_CHECKS: list[Callable[[Sample], str | None]] = [
+    _swapped,
+    _plain_distances,
+    _no_probabilities,
+    _no_logits,
+    _no_classes,
+    _not_in_pixels,
+    _decoded_already,
+    _another_grid,
+]
