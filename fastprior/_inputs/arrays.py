@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -60,6 +60,7 @@ class Place:
         flags = view.flags
         if view.dtype == dtype and flags.c_contiguous and flags.aligned:
             return read_only(view)
+        check_fits(view.shape, dtype)
         with np.errstate(over="ignore"):  # Callers refuse or skip what became infinite.
             return read_only(np.array(view, dtype, order="C"))
 
@@ -78,6 +79,11 @@ class Place:
     def offsets_of(self, counts: Array, rows: int) -> Array:
         """Of counts on a GPU, without waiting. All are NONE if the counts do not fit `rows`."""
         raise NotImplementedError
+
+    def check_room(self, rows: int, bytes_each: int, what: str) -> None:
+        """A GPU refuses an allocation at once by itself."""
+        if self.is_host:
+            check_room(rows, bytes_each, what)
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         """Memory until the call ends."""
@@ -240,13 +246,21 @@ def _memory() -> float:
 
 
 def check_fits(shape: Shape, dtype: DType) -> None:
+    if (size := math.prod(shape) * dtype.itemsize) > _memory():
+        _refuse_size(f"an array of shape {shape}", size)
+
+
+def check_room(rows: int, bytes_each: int, what: str) -> None:
+    """For the working memory of a call, whose input may be broadcast and so take none."""
+    if rows * bytes_each > _memory():
+        _refuse_size(f"a call with {rows:,} {what}", rows * bytes_each)
+
+
+def _refuse_size(what: str, size: int) -> NoReturn:
     """The system may grant more than it has, and then kill the process that writes to it."""
-    size = math.prod(shape) * dtype.itemsize
-    if size > _memory():
-        raise ValueError(
-            f"an array of shape {shape} needs {size / 1e9:,.1f} GB, "
-            f"and this machine has {_memory() / 1e9:,.1f} GB"
-        )
+    raise ValueError(
+        f"{what} needs {size / 1e9:,.1f} GB, and this machine has {_memory() / 1e9:,.1f} GB"
+    )
 
 
 def origin(value: Any) -> tuple[str, str]:

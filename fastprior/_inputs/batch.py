@@ -13,6 +13,7 @@ from .counts import check_count_layout, host_offsets
 from .places import is_on_host, locate, to_host
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
+BYTES_PER_BOX = 48  # of an assigner's working memory, at least
 _LABELS = {INT32, INT64}
 
 
@@ -127,6 +128,7 @@ class Ragged:
         total = sum(lengths)
         if total > MOST_BOXES:
             raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
+        place.check_room(total, BYTES_PER_BOX, "boxes")
         if self._counts is None:
             return place.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
         if not (place.is_host or is_on_host("counts", self._counts)):

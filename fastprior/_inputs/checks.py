@@ -3,7 +3,7 @@
 import math
 import numbers
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sized
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from .kinds import Size as Size
 
 Choice = TypeVar("Choice", bound=str)
 
+_LONGEST_SETTING = 1_000_000
 _FLOAT32_TINY, _FLOAT32_MAX = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
@@ -75,6 +76,10 @@ def is_list(value: Any) -> bool:
 
 def floats(name: str, values: Any) -> tuple[float, ...]:
     """One number or several, as a tuple."""
+    if isinstance(values, Sized) and is_list(values) and len(values) > _LONGEST_SETTING:
+        raise ValueError(
+            f"{name} has {len(values):,} values; it takes {_LONGEST_SETTING:,} at most"
+        )
     return tuple(number(name, value) for value in (values if is_list(values) else [values]))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.records import INT64, Array
 from ..cpu.survey import fill_offsets
-from .arrays import whole_numbers
+from .arrays import check_room, whole_numbers
 from .places import to_host
 
 
@@ -21,6 +21,7 @@ def host_offsets(counts: Any) -> Array:
     whole = to_host("counts", counts)
     if not (whole.dtype is INT64 and whole.strides == (8,)):
         check_count_layout(whole)
+        check_room(len(whole), 24, "counts")
         whole = np.array(whole_numbers("counts", whole))
     offsets = np.empty(len(whole) + 1, INT64)
     if (image := fill_offsets(whole, offsets, types=INT64)) >= 0:

@@ -29,6 +29,7 @@ def cuda_status() -> CudaStatus:
 
 
 def _ask_driver() -> CudaStatus:
+    from cuda.bindings import driver as api
     from numba import cuda
 
     if not cuda.is_available():
@@ -36,8 +37,31 @@ def _ask_driver() -> CudaStatus:
             first_sentence = " ".join(str(error).split()).split(". ")[0]
             return CudaStatus("missing", f"no usable GPU driver ({first_sentence})")
         return CudaStatus("missing", f"no GPU driver, or no CUDA compiler library; {_INSTALL}")
-    names = [gpu.name.decode() if isinstance(gpu.name, bytes) else gpu.name for gpu in cuda.gpus]
-    return CudaStatus("real", ", ".join(names)) if names else CudaStatus("missing", "no GPU found")
+    driver, toolkit = api.cuDriverGetVersion()[1], cuda.runtime.get_version()[0]
+    if driver // 1000 < toolkit:
+        return CudaStatus(
+            "missing",
+            f"the driver is for CUDA {driver // 1000}.{driver % 1000 // 10}, and the packages for "
+            f"CUDA {toolkit}; update the driver, or {install_hint('cuda12')}",
+        )
+    found = [(gpu.name, _why_unusable(gpu.compute_capability, toolkit)) for gpu in cuda.gpus]
+    names = [f"{name.decode() if isinstance(name, bytes) else name}{why}" for name, why in found]
+    is_usable = not all(why for _, why in found)
+    return CudaStatus("real" if is_usable else "missing", ", ".join(names) or "no GPU found")
+
+
+def _why_unusable(capability: tuple[int, int], toolkit: int) -> str:
+    from ..cuda.runtime.numba_internals import check_capability
+
+    try:
+        check_capability(*capability)
+    except Exception:  # Its errors have no common class.
+        cure = install_hint("cuda12") if capability < (7, 5) else "update numba-cuda's packages"
+        return (
+            f" has compute capability {capability[0]}.{capability[1]}, for which CUDA {toolkit} "
+            f"does not compile; {cure}"
+        )
+    return ""
 
 
 def require_cuda() -> None:

@@ -68,8 +68,8 @@ class _NumbaDevice(Place):
     def view(self, name: str, value: Any) -> Array:
         if hasattr(value, "__cuda_ndarray__"):
             view = self._driver.view_of(value)
-            if value.stream:
-                self._follow(self._driver.stream_of(value.stream))
+            self._follow_default_or(value.stream and self._driver.stream_of(value.stream))
+            self._check_device(name, view)
         elif goes_anywhere(value):
             host = HOST.view(name, value)
             return self.resident(value.boxes) if host.size else self.upload(host)
@@ -79,6 +79,7 @@ class _NumbaDevice(Place):
             )
         else:
             view = self._foreign_view(name, value)
+            self._check_device(name, view)
         if view.dtype not in copy.KINDS:
             raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
         if not view.is_aligned:
@@ -92,11 +93,23 @@ class _NumbaDevice(Place):
         described = value.__cuda_array_interface__
         if described.get("mask") is not None:
             raise ValueError(f"{name} has masked entries; fill them or leave them out")
-        if described.get("stream"):
-            self._follow(described["stream"])
+        self._follow_default_or(described.get("stream"))
         strides, dtype = described.get("strides"), np.dtype(described["typestr"])
         address, shape = described["data"][0] or 0, tuple(described["shape"])
         return View(address, shape, strides and tuple(strides), dtype, value)
+
+    def _check_device(self, name: str, view: View) -> None:
+        """Numba's arrays and foreign ones do not say which GPU they are on."""
+        if view.size and (other := self._driver.other_device(view.address)) is not None:
+            raise ValueError(
+                f"{name} is on cuda:{other}, but the call runs on cuda:{self._driver.index}; put "
+                f"all its arrays on one GPU, and make that current (with numba.cuda.gpus[{other}])"
+            )
+
+    def _follow_default_or(self, stream: int | None) -> None:
+        """PyTorch's side streams do not wait for the default one. A graph cannot."""
+        if stream or not self._is_capturing():
+            self._follow(stream or self._driver.stream_of(0))
 
     def _follow(self, stream: int) -> None:
         """The call runs after what another stream has queued, and that stream then after it."""
@@ -169,9 +182,7 @@ class _NumbaDevice(Place):
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
         try:
             result = self._driver.new_array(shape, dtype, self._numba_stream())
-        except Exception as error:  # The driver's errors have no public class.
-            if not (isinstance(error, MemoryError) or "OUT_OF_MEMORY" in str(error)):
-                raise
+        except MemoryError:
             size = math.prod(shape) * dtype.itemsize / 1e9
             raise ValueError(
                 f"an array of shape {shape} needs {size:,.1f} GB, more than the GPU has free"
@@ -249,6 +260,13 @@ class _TorchDevice(_NumbaDevice):
     def __init__(self, leader: Any) -> None:
         self._leader, self._torch = leader, _torch()
 
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        if isinstance(
+            exception[1], MemoryError
+        ):  # Trainers catch PyTorch's, and try a smaller batch.
+            raise self._torch.module.cuda.OutOfMemoryError(f"CUDA out of memory: {exception[1]}")
+
     def _device_index(self) -> int:
         return int(self._leader.get_device())
 
@@ -306,11 +324,6 @@ class _CupyDevice(_NumbaDevice):
     def _is_capturing(self) -> bool:
         stream = self._current_stream()
         return bool(stream.ptr and stream.is_capturing())
-
-    def _foreign_view(self, name: str, value: Any) -> View:
-        if type(value) is type(self._leader) and value.device.id != self._index:
-            raise ValueError(f"{name} is on cuda:{value.device.id}, not on cuda:{self._index}")
-        return super()._foreign_view(name, value)
 
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
         result = sys.modules["cupy"].empty(shape, dtype)

@@ -11,7 +11,7 @@ from .._core.matchers.records import FLAG, Lists, Predictions
 from .._core.records import BFLOAT16, FLOAT32, FLOAT64, INT64, Array
 from .._core.tables import NO_TABLE, Table
 from .arrays import DType, Place, Shape, box_view, is_tensor
-from .batch import Ragged, is_list_of_images
+from .batch import BYTES_PER_BOX, Ragged, is_list_of_images
 from .counts import check_count_layout, host_offsets
 from .places import is_on_host
 
@@ -85,6 +85,7 @@ class Reader:
             rows = self._stacked(boxes, labels, counts)
         if rows.rows >= FLAG:
             raise ValueError(f"boxes has {rows.rows:,} rows; a batch holds at most {FLAG - 1:,}")
+        self.place.check_room(rows.rows, BYTES_PER_BOX, "boxes")
         return rows, rows.joined and rows.counts is NO_TABLE
 
     def _listed(self, ragged: Ragged) -> Rows:

@@ -153,6 +153,7 @@ class Family:
         own.update(outputs=_checked_outputs(self), **_checked_grid(self))
 
 
+_MOST_PER_CELL = 1024
 _CHOICES = {
     "coding": BoxCoding, "top_k_of": Scope, "overlap": Overlap, "resize": Resize, "clip": Clip
 }  # fmt: skip
@@ -188,6 +189,8 @@ def _checked_grid(family: Family) -> dict[str, Any]:
         raise ValueError("a family needs priors or strides")
     strides = checked_strides(family.strides)
     counts = tuple(checks.count("per_cell", n) for n in checks.floats("per_cell", family.per_cell))
+    if max(counts, default=0) > _MOST_PER_CELL:
+        raise ValueError(f"per_cell must be at most {_MOST_PER_CELL:,}; got {max(counts):,}")
     if len(counts) not in (1, len(strides)):
         raise ValueError(f"per_cell has {len(counts)} levels, but strides has {len(strides)}")
     if family.anchors is None:

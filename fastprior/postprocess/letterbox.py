@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.records import Array
 from .._inputs import checks
-from .._inputs.arrays import precision
+from .._inputs.arrays import check_room, precision
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Size
 from .._inputs.places import locate
@@ -129,6 +129,7 @@ class Letterbox:
                 given = given.reshape(0, 4)
             if given.shape[-1:] not in ((2,), (4,)):
                 raise ValueError(f"boxes must have shape (..., 4) or (..., 2); got {given.shape}")
+            check_room(given.size, 24, "coordinates")
             gain, padding, limit = (
                 np.tile(np.array(pair[::-1], float), given.shape[-1] // 2)
                 for pair in (self.gain, self.padding, self.photo_size)

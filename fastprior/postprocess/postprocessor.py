@@ -14,7 +14,7 @@ from .._core.head_traits import BEST_PRIOR_SHIFT
 from .._core.heads import Coding, Found, Head, Job, Results, Selection, Suppression
 from .._core.records import FLOAT32, INT32, INT64, Array, DetectionRows
 from .._inputs import checks
-from .._inputs.arrays import HOST, Place
+from .._inputs.arrays import HOST, Place, check_room
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, Kind, Numbers, NumPyArray, Size
 from .._inputs.places import locate
@@ -255,6 +255,7 @@ def _plan(
     refuse_lookalike(name, found, given)
     if len(priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
+    check_room(found.images * len(priors), 8, "priors in all its images")
     rules = _rules(found.family, priors, found.classes, flushes)
     pairs = zip(found.slots, found.order, strict=True)
     if copies := [index for slot, index in pairs if not is_readable(slot, given[index])]:

@@ -24,6 +24,7 @@ from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import locate
 from .._inputs.subnormals import flushes_subnormals, next_above
 
+_BYTES_PER_BOX = 100  # of working memory, with a converted copy
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 
 
@@ -99,6 +100,7 @@ def scored_boxes(place: Place, boxes: Any, scores: Any, classes: Any) -> tuple[A
     count = len(given)
     if count > MOST_BOXES:
         raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
+    place.check_room(count, _BYTES_PER_BOX, "boxes")
     values = _one_each(place, "scores", scores, count)
     if classes is None:
         groups = place.upload(_NO_CLASSES)

@@ -13,7 +13,7 @@ from .. import cpu
 from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import FLOAT32, Array
 from .._inputs import checks
-from .._inputs.arrays import HOST, DType, box_view, precision
+from .._inputs.arrays import HOST, DType, box_view, check_room, precision
 from .._inputs.atomic import replacing
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import ArrayLike, FilePath, NumPyArray
@@ -23,6 +23,7 @@ from .levels import Grid, Level
 from .storage import PRIORS_FILE_VERSION, level_arrays
 
 MOST_PRIORS = 2**31 - 1  # their indices are int32
+_BYTES_PER_PRIOR = 48  # with an index over it, or one image's targets
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -144,6 +145,7 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     offsets = (0, *itertools.accumulate(level.grid.size for level in levels))
     if offsets[-1] > MOST_PRIORS:
         raise ValueError(f"that is {offsets[-1]:,} priors; a set holds at most {MOST_PRIORS:,}")
+    check_room(offsets[-1], _BYTES_PER_PRIOR, "priors")
     _, boxes = HOST.empty((offsets[-1], 4), FLOAT32)
     for i, level in enumerate(levels):
         level.write(boxes[offsets[i] : offsets[i + 1]])
@@ -184,6 +186,7 @@ def checked_priors(name: str, value: Any) -> Array:
     view = box_view(HOST, name, to_host(name, value))
     if not 0 < len(view) <= MOST_PRIORS:
         raise ValueError(f"{name} must have from 1 to {MOST_PRIORS:,} rows; got {len(view):,}")
+    check_room(len(view), _BYTES_PER_PRIOR, "priors")
     boxes = view if type(value) is _Unshared else np.array(view, precision(view), order="C")
     boxes.flags.writeable = False
     check_corners(name, boxes)

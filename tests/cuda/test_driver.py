@@ -1,6 +1,7 @@
 """Streams, threads, memory and the disk cache, which need a CUDA driver."""
 
 import gc
+import re
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,43 @@ def test_an_array_on_another_stream_is_waited_for_and_then_waits():
     host = out.copy_to_host(stream=second)
     second.synchronize()
     assert host.tolist() == [[1, 1 / 8], [1 / 8, 1]]
+
+
+def test_an_upload_keeps_its_source_until_its_stream_has_copied_it():
+    driver, stream, target = driver_for(None), cuda.stream(), cuda.device_array(8, "uint8")
+    source, address = bytes(range(8)), target.__cuda_array_interface__["data"][0]
+    before = sys.getrefcount(source)
+    driver.write(int(stream), address, source)
+    assert sys.getrefcount(source) == before + 1
+    cuda.synchronize()
+    driver.write(int(stream), address, bytes(8))
+    assert sys.getrefcount(source) == before
+
+
+def test_an_array_on_another_gpu_is_refused():
+    if len(cuda.gpus) < 2:
+        pytest.skip("needs two GPUs")
+    here = cuda.to_device(BOXES)
+    with cuda.gpus[1]:
+        there = cuda.to_device(BOXES)
+        assert fastprior.box_area(there).copy_to_host().tolist() == [16, 20]
+    for boxes in (here, there), (Foreign(there), Foreign(there)):
+        with pytest.raises(ValueError, match=r"boxes\d is on cuda:1, but the call runs on cuda:0"):
+            fastprior.box_iou(*boxes)
+
+
+@pytest.mark.parametrize(
+    ("setting", "why"),
+    [
+        ({"STANDIN_DRIVER": "12040"}, "the driver is for CUDA 12.4, and the packages for CUDA 13"),
+        ({"STANDIN_CAPABILITY": "70"}, "has compute capability 7.0, for which CUDA 13 does not"),
+    ],
+)
+def test_info_says_why_a_gpu_is_unusable(setting, why):
+    pytest.importorskip("standin_gpu", reason="needs a driver that poses as another")
+    assert re.search(
+        f"cuda +missing: .*{why}.*cuda12", run("-m", "fastprior", "info", **setting).stdout
+    )
 
 
 @pytest.mark.parametrize(

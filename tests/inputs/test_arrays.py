@@ -5,7 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import fastprior
 from fastprior import PriorBox, PriorSet, box_area, box_convert, box_iou
+from fastprior.io.synthetic import synthetic_annotations
 
 from ..support import Backend
 
@@ -124,3 +126,32 @@ def test_a_matrix_that_cannot_fit_is_refused():
     boxes = np.broadcast_to(np.float32(0), (10**7, 4))
     with pytest.raises(ValueError, match=r"\(10000000, 10000000\) needs 400,000\.0 GB"):
         box_iou(boxes, boxes)
+
+
+def broadcast(*shape, row=0.5):
+    return np.broadcast_to(np.float32(row), (*shape, *np.shape(row)))
+
+
+BILLION = broadcast(10**9, row=[0, 0, 1, 1])
+TOO_LARGE = {
+    "nms": lambda: fastprior.nms(BILLION, broadcast(10**9), 0.5),
+    "soft_nms": lambda: fastprior.soft_nms(BILLION, broadcast(10**9)),
+    "boxes": lambda: fastprior.Assigner(BILLION[:2], variances=1)(BILLION),
+    "priors": lambda: fastprior.Assigner(BILLION, variances=1),
+    "points": lambda: fastprior.point_grid(200_000, [8]),
+    "fcos": lambda: fastprior.FCOSAssigner(fastprior.point_grid(8, [8]))(BILLION, None),
+    "outputs": lambda: fastprior.Postprocessor("yolov8")(broadcast(10**6, 84, 8400)),
+    "letterbox": lambda: fastprior.Letterbox(3, 4).undo(BILLION),
+    "per_cell": lambda: fastprior.Postprocessor("yolox", per_cell=10**8),
+    "fit": lambda: fastprior.fit_priors(
+        synthetic_annotations(1), image_size=64, strides=[8], per_cell=10**8
+    ),
+    "strides": lambda: fastprior.point_grid(64, range(1, 10**8)),
+}
+
+
+@pytest.mark.parametrize("call", TOO_LARGE)
+def test_work_that_cannot_fit_is_refused_before_it_starts(call, monkeypatch):
+    monkeypatch.setattr("fastprior._inputs.arrays._memory", lambda: 16e9)
+    with pytest.raises(ValueError, match=r"this machine has 16.0 GB|at most|from 1 to 128"):
+        TOO_LARGE[call]()

@@ -1,5 +1,6 @@
 """PyTorch's and CuPy's CUDA arrays: layouts, streams, waiting and graphs."""
 
+import contextlib
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,3 +130,30 @@ def test_a_heads_bfloat16_predictions_are_read_in_place(name):
     assert (expected.matched >= 0).any()
     assert torch.equal(found.matched.cpu(), expected.matched)
     assert torch.equal(found.quality.cpu(), expected.quality)
+
+
+def test_a_numba_array_of_the_default_stream_is_waited_for_on_a_side_stream():
+    from numba import cuda
+
+    tensor, late = on_gpu(BOXES), cuda.to_device(0 * BOXES)
+    source = cuda.to_device(BOXES)
+    cuda.synchronize()
+    fastprior.box_convert(source, "xyxy", "xyxy", out=late)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        found = fastprior.box_iou(tensor, late).cpu()
+    np.testing.assert_array_equal(found, fastprior.box_iou(BOXES, BOXES))
+
+
+@pytest.mark.skipif(not COUNTED, reason="it would fill a real card")
+def test_new_priors_while_pytorch_holds_the_whole_card(assigner):
+    boxes = on_gpu(BOXES)
+    held = [assigner.sparse(boxes)]
+    for size in (1 << 30, 1 << 25, 1 << 20):
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            while True:
+                held.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+    fresh = fastprior.Assigner(fastprior.preset("retinanet"), invalid="skip")
+    with pytest.raises(torch.cuda.OutOfMemoryError, match="CUDA out of memory"):
+        fresh.sparse(boxes)
+    held.clear()
+    assert len(fresh.sparse(boxes).prior) == len(fresh.sparse(BOXES).prior)

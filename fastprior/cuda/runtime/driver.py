@@ -15,6 +15,7 @@ class Driver(abc.ABC):
     """Streams are the CUDA driver's handles. Nothing here waits unless it says so."""
 
     takes_other_libraries = True
+    index = 0
 
     def __init__(self) -> None:
         self.resident: dict[int, tuple[Any, Any]] = {}
@@ -26,6 +27,10 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def leave(self) -> None: ...
+
+    def other_device(self, address: int) -> int | None:
+        """The GPU that holds this memory, if that is not this one."""
+        return None
 
     @abc.abstractmethod
     def view_of(self, array: Any) -> View:

@@ -1,7 +1,11 @@
 """A real GPU, through the CUDA driver. A launch packs addresses and sizes once, and is one call."""
 
+import collections
 import functools
 import struct
+import sys
+import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver as api
@@ -27,12 +31,30 @@ def _checked(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
+def _with_room(allocate: Callable[[], Any]) -> Any:
+    """PyTorch and CuPy keep the memory that they have freed, which may be all of it."""
+    for is_last in (False, True):
+        try:
+            return allocate()
+        except Exception as error:  # The driver's errors have no public class.
+            if not (isinstance(error, MemoryError) or "OUT_OF_MEMORY" in str(error)):
+                raise
+            if is_last:
+                raise MemoryError("the GPU has too little free memory for this call") from None
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
+        if cupy := sys.modules.get("cupy"):
+            cupy.get_default_memory_pool().free_all_blocks()
+
+
 def _load(kernel: Kernel, args: tuple[Any, ...]) -> Any:
     device, version = cuda.get_current_device(), _checked(api.cuDriverGetVersion())
     entry, code = code_for(kernel, args, f"{device.name} {device.compute_capability} {version}")
     _loaded_code.append(code)
     # A library belongs to no context, so it outlives `cuda.close()`.
-    library = _checked(api.cuLibraryLoadData(code, None, None, 0, None, None, 0))
+    library = _with_room(
+        lambda: _checked(api.cuLibraryLoadData(code, None, None, 0, None, None, 0))
+    )
     return api.CUfunction(int(_checked(api.cuLibraryGetKernel(library, entry.encode()))))
 
 
@@ -45,6 +67,9 @@ class Gpu(Driver):
         self._handle = int(self._context)
         self._kernels: dict[Kernel, tuple[Flatten, dict[Any, _Variant]]] = {}
         self._canary = None
+        self.index, self._is_alone = index, _checked(api.cuDeviceGetCount()) == 1
+        self._uploads: collections.deque[tuple[Any, bytes]] = collections.deque()
+        self._uploads_lock = threading.Lock()
 
     def enter(self) -> bool:
         if int(api.cuCtxGetCurrent()[1]) == self._handle:
@@ -54,6 +79,20 @@ class Gpu(Driver):
 
     def leave(self) -> None:
         _checked(api.cuCtxPopCurrent())
+
+    def other_device(self, address: int) -> int | None:
+        if self._is_alone:
+            return None
+        attributes = api.CUpointer_attribute
+        failed, index = api.cuPointerGetAttribute(
+            attributes.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address
+        )
+        if failed or index == self.index:
+            return None
+        is_managed = api.cuPointerGetAttribute(attributes.CU_POINTER_ATTRIBUTE_IS_MANAGED, address)[
+            1
+        ]
+        return None if is_managed else int(index)
 
     def view_of(self, array: Any) -> View:
         address = array.device_ctypes_pointer.value or 0
@@ -66,17 +105,20 @@ class Gpu(Driver):
 
     def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:
         numba_internals.trim_shape_caches()
-        return cuda.device_array(shape, dtype, stream=stream)
+        return _with_room(lambda: cuda.device_array(shape, dtype, stream=stream))
 
     def allocate(self, size: int) -> tuple[int, Any]:
-        self._canary = self._canary or numba_internals.on_context_reset(self._forget)
-        owner = cuda.current_context().memalloc(size)
+        self._canary = self._canary or _with_room(
+            lambda: numba_internals.on_context_reset(self._forget)
+        )
+        owner = _with_room(lambda: cuda.current_context().memalloc(size))
         return owner.device_ctypes_pointer.value, owner
 
     def _forget(self) -> None:
         self._canary = None
         self.resident.clear()
         self.idle.clear()
+        self._uploads.clear()
 
     def launch(self, stream: int, kernel: Kernel, blocks: int, args: tuple[Any, ...]) -> None:
         if kernel not in self._kernels:
@@ -93,8 +135,16 @@ class Gpu(Driver):
         _checked(api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0))
 
     def write(self, stream: int, address: int, data: bytes) -> None:
-        # From pageable memory the driver takes a copy before it returns.
         _checked(api.cuMemcpyHtoDAsync(address, data, len(data), stream))
+        # The driver usually copies pageable memory at once, but does not promise to.
+        done = self._recorded_event(stream)
+        with self._uploads_lock:
+            uploads = self._uploads
+            while (
+                uploads and api.cuEventQuery(uploads[0][0])[0] != api.CUresult.CUDA_ERROR_NOT_READY
+            ):
+                api.cuEventDestroy(uploads.popleft()[0])
+            uploads.append((done, data))
 
     def read(self, stream: int, address: int, host: Array) -> None:
         _checked(api.cuMemcpyDtoHAsync(host, address, host.nbytes, stream))
@@ -110,12 +160,16 @@ class Gpu(Driver):
         _checked(api.cuStreamSynchronize(stream))
 
     def order(self, earlier: int, later: int) -> None:
-        event = _checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        event = self._recorded_event(earlier)
         try:
-            _checked(api.cuEventRecord(event, earlier))
             _checked(api.cuStreamWaitEvent(later, event, 0))
         finally:
             api.cuEventDestroy(event)
+
+    def _recorded_event(self, stream: int) -> Any:
+        event = _checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        _checked(api.cuEventRecord(event, stream))
+        return event
 
 
 _loaded_code: list[bytes] = []  # The driver may load it lazily, at the first launch.

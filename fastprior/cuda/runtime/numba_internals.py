@@ -34,6 +34,13 @@ def machine_code(dispatcher: Any, signature: Any) -> tuple[str, bytes]:
     return compiled.entry_name, bytes(compiled.library.get_cubin().code)
 
 
+def check_capability(major: int, minor: int) -> None:
+    """Raises unless the installed compiler makes code for such a GPU."""
+    from numba.cuda.cudadrv import nvrtc
+
+    nvrtc.get_arch_option(major, minor, "a" if major >= 9 else "")
+
+
 def alias(function: Any, instruction: Any) -> Any:
     """Make kernels take a plain function for an intrinsic or a cast."""
     from numba.cuda.descriptor import cuda_target
