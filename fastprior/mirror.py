@@ -3,11 +3,11 @@
 They run on the CPU or on CUDA, as `out` says. The tuned kernels equal them bit for bit.
 """
 
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ._core.records import BIGDL_DOUBLE, BIGDL_FLOAT, BOLT, FLOAT32, FLOAT64, MINDSPORE, Nest
+from ._core.records import FLOAT32, FLOAT64, MirrorNest
 from ._inputs import checks
 from ._inputs.arrays import DType
 from ._inputs.dynamo import uncompiled
@@ -20,7 +20,7 @@ from .priors.layer import PriorBox
 __all__ = ["box_iou", "prior_box"]
 
 _Out = TypeVar("_Out", bound=AnyArray)
-_ORIGINALS = {"bigdl": BIGDL_FLOAT, "mindspore": MINDSPORE, "bolt": BOLT}
+_ORIGINALS = ("bigdl", "mindspore", "bolt")
 
 
 @uncompiled
@@ -50,11 +50,7 @@ def prior_box(layer: PriorBox, feature_size: checks.Size, out: _Out) -> _Out:
         if dtype not in (FLOAT32, FLOAT64):
             raise TypeError(f"out must have dtype float32 or float64; got {dtype}")
         _, view = place.output(out, layer.output_shape(feature), dtype)
-        x, y = dialects.axes(layer, feature, dtype)
-        # In pixels for MindSpore too, whose nest divides by them itself.
-        step_y, step_x = dialects.steps(layer, feature)
-        axes = x._replace(step=step_x), y._replace(step=step_y)
-        place.kernels.mirror_prior_box(*axes, _nest(layer, dtype), place.flat(view))
+        place.kernels.mirror_prior_box(_nest(layer, feature, dtype), place.flat(view))
     return out
 
 
@@ -79,16 +75,24 @@ def box_iou(boxes1: ArrayLike, boxes2: ArrayLike, out: _Out) -> _Out:
     return cast(_Out, result)
 
 
-def _nest(layer: PriorBox, dtype: DType) -> Nest:
-    original = _ORIGINALS[layer.dialect]
-    ratios = layer.aspect_ratios if original == BOLT else dialects.expand_ratios(layer)[1:]
-    return Nest(
-        min_sizes=np.array(layer.min_sizes, FLOAT32),
-        max_sizes=np.array(layer.max_sizes, FLOAT32),
-        ratios=np.array(ratios, FLOAT32),
-        variances=np.array(layer.variances, FLOAT32),
-        original=BIGDL_DOUBLE if original == BIGDL_FLOAT and dtype == FLOAT64 else original,
-        flip=layer.flip,
-        per_cell=layer.priors_per_cell,
-        clip=layer.clip and dialects.DIALECTS[layer.dialect].clips,
+def _nest(layer: PriorBox, feature: tuple[int, int], dtype: DType) -> MirrorNest:
+    name, ratios = str(layer.dialect), dialects.expand_ratios(layer)[1:]
+    x, y = dialects.axes(layer, feature, FLOAT32)
+    settings: tuple[Any, ...] = (
+        tuple(dialects.steps(layer, feature)),
+        x.offset,
+        (y.divisor, x.divisor),
+    )
+    if name == "bigdl":
+        name += "_float" if dtype == FLOAT32 else "_double"
+    elif name == "bolt":
+        ratios, settings = list(layer.aspect_ratios), (layer.flip, *settings)
+    lists = [np.array(values, FLOAT32) for values in (layer.min_sizes, layer.max_sizes, ratios)]
+    return MirrorNest(
+        name,
+        (lists[0], lists[1], lists[2]),
+        settings,
+        (*feature, layer.priors_per_cell, 4),
+        np.array(layer.variances, FLOAT32),
+        layer.clip and dialects.DIALECTS[layer.dialect].clips,
     )

@@ -56,3 +56,21 @@ def backend(request):
 @pytest.fixture(params=["float32", "float64"])
 def dtype(request):
     return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def checked_type_keys():
+    """A kernel's caller may name its arguments' types by a key. None may hide a difference."""
+    from fastprior.cpu.runtime.launch import Kernel, quick_types
+
+    seen, entry = {}, Kernel.entry
+
+    def checked_entry(self, args, types=None):
+        if types and quick_types(args) not in (known := seen.setdefault((self, types), {})):
+            known[quick_types(args)] = sys.modules["numba"].typeof(args)
+            assert len(set(known.values())) == 1, f"{self.function.__name__}: {known.values()}"
+        return entry(self, args, types)
+
+    Kernel.entry = checked_entry
+    yield
+    Kernel.entry = entry

@@ -14,7 +14,7 @@ from .records import (
     Detecting,
     DetectionRows,
     Matched,
-    Nest,
+    MirrorNest,
     Outputs,
     Picks,
     Priors,
@@ -44,7 +44,7 @@ class Kernels(Protocol):
 
     def offsets_from_counts(self, counts: Array, out: Array) -> None: ...
 
-    def mirror_prior_box(self, x: Axis, y: Axis, nest: Nest, out: Array) -> None: ...
+    def mirror_prior_box(self, nest: MirrorNest, out: Array) -> None: ...
 
     def mirror_box_iou(self, boxes1: Array, boxes2: Array, out: Array) -> None: ...
 

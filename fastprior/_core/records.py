@@ -50,20 +50,14 @@ class Axis(NamedTuple):
     high: Real
 
 
-# Values of Nest.original.
-BIGDL_FLOAT, BIGDL_DOUBLE, MINDSPORE, BOLT = range(4)
+class MirrorNest(NamedTuple):
+    """A layer's fields as its original holds them, for the mirror kernels. Reals are float32."""
 
-
-class Nest(NamedTuple):
-    """A layer's fields, as its original holds them, for the mirror kernels. Arrays are float32."""
-
-    min_sizes: Array
-    max_sizes: Array
-    ratios: Array  # without the leading 1; with their flips, except for Bolt
+    name: str  # of the kernel
+    lists: tuple[Array, Array, Array]  # min sizes, max sizes and ratios
+    settings: tuple[Any, ...]  # the kernel's other arguments
+    shape: tuple[int, int, int, int]  # of the boxes: rows, columns, priors of a cell, 4
     variances: Array
-    original: int
-    flip: bool
-    per_cell: int
     clip: bool
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numba
 
-from .extras import install_hint
+from .._util.extras import install_hint
 
 _INSTALL = install_hint("cuda13") + " (or cuda12, to match your PyTorch)"
 

@@ -13,7 +13,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.models.detection.ssd import SSD
 
 from ..assign.call import as_original
-from ..assign.fcos import FCOSAssigner, on_rounded_points
+from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid
 from ._swapping import Installed, warn_if_untested, with_globals
@@ -153,8 +153,9 @@ def _note_sizes(generator: Any, inputs: Any) -> None:
 @functools.lru_cache(64)
 def _fcos(sides: Any, ratios: Any, sizes: Any, radius: float, rounding: float) -> FCOSAssigner:
     priors = anchor_grid(sides, ratios, image_size=sizes[0], feature_sizes=sizes[1:])
-    assigner = as_original(FCOSAssigner(priors, radius=radius))
-    return on_rounded_points(assigner, rounding) if rounding else assigner
+    if rounding:
+        return as_original(RoundedFCOSAssigner(priors, radius, rounding))
+    return as_original(FCOSAssigner(priors, radius=radius))
 
 
 @torch.compiler.disable

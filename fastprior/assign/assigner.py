@@ -15,7 +15,7 @@ from .._inputs.arrays import HOST, Place, Shape
 from .._inputs.batch import Gathered, Ragged
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, NumPyArray, RuleName
-from .._inputs.subnormals import flushes_subnormals
+from .._util.subnormals import flushes_subnormals
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
 from .rules import RULES, Settings, kernel_rule, thresholds

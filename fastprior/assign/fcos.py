@@ -50,11 +50,14 @@ class FCOSAssigner(BaseAssigner):
         )
 
 
-def on_rounded_points(assigner: FCOSAssigner, rounding: float) -> FCOSAssigner:
+class RoundedFCOSAssigner(FCOSAssigner):
     """For a model whose anchors are in half precision, and so lie off the grid.
 
-    Each call's `priors` are then x, y, side and radius, as the model has rounded them.
+    Each call's `priors` are x, y, side and radius, each off by at most the share `rounding`.
     """
-    assigner._takes_priors = True
-    assigner._rule = assigner._rule._replace(rounding=np.float32(rounding))
-    return assigner
+
+    _takes_priors = True
+
+    def __init__(self, priors: PriorSet, radius: float, rounding: float) -> None:
+        super().__init__(priors, radius=radius)
+        self._rule = FCOS(np.float32(radius), np.float32(rounding))

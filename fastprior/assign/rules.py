@@ -8,7 +8,7 @@ from .._core.records import ALL_TIED, BIPARTITE, LAST_BOX, Rule
 from .._inputs import checks
 from .._inputs.arrays import DType
 from .._inputs.kinds import RuleName
-from .._inputs.subnormals import least_positive
+from .._util.subnormals import least_positive
 
 
 class Settings(TypedDict):

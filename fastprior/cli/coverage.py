@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs.atomic import refuse_same_file, replacing
 from .._inputs.places import named_place
+from .._util.atomic import refuse_same_file, replacing
 from ..assign.rules import thresholds
 from ..jobs.batches import check_priors
 from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent

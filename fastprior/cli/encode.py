@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs.atomic import refuse_same_file
 from .._inputs.places import named_place
+from .._util.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from ..jobs.batches import check_priors
 from ..jobs.shard_names import as_shards, shard_names

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from .._inputs.atomic import refuse_same_file, replacing
+from .._util.atomic import refuse_same_file, replacing
 from ..priors.levels import Grid
 from ..priors.prior_set import PriorSet, write_priors
 from ..report.prior_plot import plot_levels

@@ -1,7 +1,6 @@
 """Target assignment: match a batch into rows, then write the dense or the sparse form."""
 
 import numpy as np
-from numba import prange
 
 from .._core.arithmetic import ONE, ZERO
 from .._core.coding import encode
@@ -25,9 +24,10 @@ from .._core.records import (
 from .claims import Claims, claim_hits, count_rows, drain, hold, new_claims
 from .rules import match_among_rivals, new_rivals
 from .runtime.bits import fetch_add
-from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import helper, share, signed
-from .runtime.launch import Kernel
+from .runtime.buffers import flat
+from .runtime.compile import helper
+from .runtime.launch import ParallelKernel
+from .runtime.pool import Queue, items, ranges
 from .search import find, hit_at, new_search
 from .survey import batch_types, fill_offsets, survey_batch
 from .tree import tree_order
@@ -35,7 +35,6 @@ from .tree import tree_order
 # What a box, and a row of output, cost beside writing one value.
 _BOX_WORK = 3000
 _ROW_WORK = 100
-_NEXT_IMAGE, _NEXT_ROW = 0, 8  # counters, a cache line apart
 # Up to here an image's boxes are searched as quickly in any order.
 _FEW_BOXES = 128
 _ANY_ORDER = np.empty(0, np.int32)
@@ -68,10 +67,11 @@ def _find(priors: Priors, rule: Rule, batch: Batch) -> Matches:
         kernel, order = _match_among_rivals, (_ANY_ORDER,)
     while True:
         found = Matches(starts, counts, np.empty(room, INT32), np.empty(room, INT32))
-        rows = kernel(priors, rule, batch, found, *order, work=work, types=batch_types(batch))
-        if rows <= room:
+        rows = np.zeros(1, INT64)
+        kernel(priors, rule, batch, found, rows, *order, work=work, types=batch_types(batch))
+        if rows.item() <= room:
             return found
-        room = rows
+        room = rows.item()
 
 
 def best_ious(priors: Priors, rule: Rule, batch: Batch) -> Array:
@@ -96,57 +96,52 @@ def write_sparse(
 
 
 @helper
-def _finish_image(rule: Rule, claims: Claims, counters: Array, found: Matches, image: int) -> int:
-    """Returns the next one. Images differ widely in cost, so a thread takes one when it is free."""
+def _finish_image(rule: Rule, claims: Claims, found: Matches, total: Array, image: int) -> None:
     rows = count_rows(claims)
-    start = fetch_add(counters, _NEXT_ROW, rows)
+    start = fetch_add(total, 0, rows)
     flat(found.starts)[image], flat(found.counts)[image] = start, rows
     drain(claims, rule, rows, start, len(found.prior), flat(found.prior), flat(found.matched))
-    return fetch_add(counters, _NEXT_IMAGE, 1)  # type: ignore[no-any-return]
 
 
-@Kernel
-def _match(tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches) -> int:
-    """Returns the number of rows, which may be more than `found` has room for."""
-    counters = new_buffer(_NEXT_ROW + 1, np.int64)
-    counters[_NEXT_IMAGE] = counters[_NEXT_ROW] = 0
-    for _ in prange(tasks):
-        search, claims = new_search(priors), new_claims(priors)
-        boxes, labels, offsets = flat(batch.boxes), flat(batch.labels), flat(batch.offsets)
-        image = fetch_add(counters, _NEXT_IMAGE, 1)
-        while image < len(found.counts):
-            first = offsets[image]
-            for row in range(offsets[image + 1] - first):
-                box = four_at(boxes, first + row)
-                if is_usable(box, labels[first + row], rule):
-                    hits = find(search, box, rule.least, rule.negative)
-                    if hits:
-                        hold(claims, claim_hits(claims, rule, search, hits, row)[0], row)
-            image = _finish_image(rule, claims, counters, found, image)
-    return counters[_NEXT_ROW]  # type: ignore[no-any-return]
+@ParallelKernel
+def _match(
+    queue: Queue, priors: Priors, rule: Rule, batch: Batch, found: Matches, total: Array
+) -> None:
+    """`total` counts the rows, which may be more than `found` has room for."""
+    search, claims = new_search(priors), new_claims(priors)
+    boxes, labels, offsets = flat(batch.boxes), flat(batch.labels), flat(batch.offsets)
+    for image in items(queue, len(found.counts)):
+        first = offsets[image]
+        for row in range(offsets[image + 1] - first):
+            box = four_at(boxes, first + row)
+            if is_usable(box, labels[first + row], rule):
+                hits = find(search, box, rule.least, rule.negative)
+                if hits:
+                    hold(claims, claim_hits(claims, rule, search, hits, row)[0], row)
+        _finish_image(rule, claims, found, total, image)
 
 
-@Kernel
+@ParallelKernel
 def _match_among_rivals(
-    tasks: int, priors: Priors, rule: Rule, batch: Batch, found: Matches, order: Array
-) -> int:
-    counters = new_buffer(_NEXT_ROW + 1, np.int64)
-    counters[_NEXT_IMAGE] = counters[_NEXT_ROW] = 0
-    for _ in prange(tasks):
-        search, claims = new_search(priors), new_claims(priors)
-        rivals = new_rivals(priors, len(batch.boxes), order)
-        image = fetch_add(counters, _NEXT_IMAGE, 1)
-        while image < len(found.counts):
-            match_among_rivals(priors, rule, batch, image, search, claims, rivals)
-            image = _finish_image(rule, claims, counters, found, image)
-    return counters[_NEXT_ROW]  # type: ignore[no-any-return]
+    queue: Queue,
+    priors: Priors,
+    rule: Rule,
+    batch: Batch,
+    found: Matches,
+    total: Array,
+    order: Array,
+) -> None:
+    search, claims = new_search(priors), new_claims(priors)
+    rivals = new_rivals(priors, len(batch.boxes), order)
+    for image in items(queue, len(found.counts)):
+        match_among_rivals(priors, rule, batch, image, search, claims, rivals)
+        _finish_image(rule, claims, found, total, image)
 
 
-@Kernel
-def _best_ious(tasks: int, priors: Priors, least: Real, boxes: Array, out: Array) -> None:
-    for task in prange(tasks):
-        search = new_search(priors)
-        first, last = share(task, tasks, len(boxes))
+@ParallelKernel
+def _best_ious(queue: Queue, priors: Priors, least: Real, boxes: Array, out: Array) -> None:
+    search = new_search(priors)
+    for first, last in ranges(queue, len(boxes)):
         for row in range(first, last):
             found = find(search, four_at(flat(boxes), row), least, ONE)
             out[row] = hit_at(search, 0)[1] if found else ZERO
@@ -183,9 +178,9 @@ def _fill(out: Array, start: int, stop: int, value: Real) -> None:
         out[i] = value
 
 
-@Kernel
+@ParallelKernel
 def _write_dense(
-    tasks: int,
+    queue: Queue,
     priors: Array,
     variances: Array,
     background: int,
@@ -194,8 +189,8 @@ def _write_dense(
     found: Matches,
     out: Outputs,
 ) -> None:
-    for image in prange(len(found.counts)):
-        first, last = signed(image) * len(priors), (signed(image) + 1) * len(priors)
+    for image in items(queue, len(found.counts)):
+        first, last = image * len(priors), (image + 1) * len(priors)
         _fill(flat(out.matched), first, last, BACKGROUND)
         if background == 0:  # A constant makes it a memset, which need not read the lines first.
             _fill(flat(out.labels), first, last, 0)
@@ -205,9 +200,9 @@ def _write_dense(
         _write_rows(priors, variances, ignore, batch, found, image, out, first, True)
 
 
-@Kernel
+@ParallelKernel
 def _write_sparse(
-    tasks: int,
+    queue: Queue,
     priors: Array,
     variances: Array,
     ignore: int,
@@ -217,7 +212,7 @@ def _write_sparse(
     prior_out: Array,
     out: Outputs,
 ) -> None:
-    for image in prange(len(found.counts)):
+    for image in items(queue, len(found.counts)):
         first, start = flat(starts)[image], flat(found.starts)[image]
         for nth in range(flat(found.counts)[image]):
             flat(prior_out)[first + nth] = flat(found.prior)[start + nth]

@@ -3,7 +3,7 @@
 from .._core.arithmetic import ONE, ZERO, divide, greater, lesser, mul
 from .._core.geometry import NO_OFFSET, area, iou, iou_bound
 from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
-from .runtime.helpers import helper
+from .runtime.compile import helper
 from .runtime.lanes import at_least, load, store_flat
 from .runtime.parts import part
 

@@ -1,14 +1,16 @@
 """IoU matrices, areas, format conversion and offsets."""
 
 import numpy as np
-from numba import prange
 
 from .._core.geometry import NO_OFFSET, area, area_or_zero, box_at, convert, iou, iou_or, put_four
 from .._core.records import LANES, Array, Box, Real
-from .runtime.helpers import helper, share, signed, unsigned
+from .runtime.bits import unsigned
+from .runtime.compile import helper
 from .runtime.lanes import load_flat, store_flat
-from .runtime.launch import Kernel
+from .runtime.launch import ParallelKernel
+from .runtime.pool import Queue, items, ranges
 from .runtime.stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
+from .survey import fill_offsets
 
 # Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
 _COLUMNS = 1024
@@ -27,7 +29,7 @@ def box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
 
 
 def offsets_from_counts(counts: Array, out: Array) -> None:
-    _offsets_from_counts(counts, out)
+    fill_offsets(counts, out)
 
 
 @helper
@@ -70,51 +72,44 @@ def _iou_row(
     _iou_run(box, columns, offset, zero_division, out, stop, len(out))
 
 
-@Kernel
+@ParallelKernel
 def _box_iou(
-    tasks: int, boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array
+    queue: Queue, boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array
 ) -> None:
     rows, width = out.shape
     strips = (width + _COLUMNS - 1) // _COLUMNS
     streams = out.size * out.itemsize >= STREAM_BYTES and width >= _COLUMNS
-    for task in prange(tasks):
-        # The padding keeps the five arrays out of each other's cache sets.
-        columns = np.empty((5, _COLUMNS + 16), out.dtype)
-        top, bottom, first_strip, last_strip = 0, rows, 0, strips
-        if rows >= strips:
-            top, bottom = share(task, tasks, rows)
-        else:
-            first_strip, last_strip = share(task, tasks, strips)
-        for strip in range(first_strip, last_strip):
-            left = strip * _COLUMNS
-            right = min(left + _COLUMNS, width)
-            inverted = 0
-            for i in range(right - left):
-                other = box_at(boxes2, left + i)
-                columns[0, i], columns[1, i], columns[2, i], columns[3, i] = other
-                columns[4, i] = area(other, offset)
-                inverted += columns[4, i] < 0
-            plain = inverted == 0 and offset == 0
-            for row in range(top, bottom):
-                box, part = box_at(boxes1, row), out[row, left:right]
-                _iou_row(box, columns, plain, streams, offset, zero_division, part)
-        finish_streaming()
+    # The padding keeps the five arrays out of each other's cache sets.
+    columns = np.empty((5, _COLUMNS + 16), out.dtype)
+    # An item is a band of rows in a strip. Each lays the strip out anew, which costs a few rows.
+    bands = (
+        1 if queue.threads == 1 else min(rows // 32 + 1, 8 * queue.threads // max(strips, 1) + 1)
+    )
+    for item in items(queue, strips * bands):
+        left, band = item % strips * _COLUMNS, item // strips
+        right = min(left + _COLUMNS, width)
+        inverted = 0
+        for i in range(right - left):
+            other = box_at(boxes2, left + i)
+            columns[0, i], columns[1, i], columns[2, i], columns[3, i] = other
+            columns[4, i] = area(other, offset)
+            inverted += columns[4, i] < 0
+        plain = inverted == 0 and offset == 0
+        for row in range(rows * band // bands, rows * (band + 1) // bands):
+            box, part = box_at(boxes1, row), out[row, left:right]
+            _iou_row(box, columns, plain, streams, offset, zero_division, part)
+    finish_streaming()
 
 
-@Kernel
-def _box_area(tasks: int, boxes: Array, offset: Real, out: Array) -> None:
-    for row in prange(len(boxes)):
-        out[row] = area_or_zero(box_at(boxes, row), offset)
+@ParallelKernel
+def _box_area(queue: Queue, boxes: Array, offset: Real, out: Array) -> None:
+    for start, stop in ranges(queue, len(boxes)):
+        for row in range(start, stop):
+            out[row] = area_or_zero(box_at(boxes, row), offset)
 
 
-@Kernel
-def _box_convert(tasks: int, boxes: Array, source: int, target: int, out: Array) -> None:
-    for row in prange(len(boxes)):
-        put_four(out, signed(row), convert(box_at(boxes, row), source, target))
-
-
-@Kernel
-def _offsets_from_counts(tasks: int, counts: Array, out: Array) -> None:
-    out[0] = 0
-    for image in range(len(counts)):
-        out[image + 1] = out[image] + counts[image]
+@ParallelKernel
+def _box_convert(queue: Queue, boxes: Array, source: int, target: int, out: Array) -> None:
+    for start, stop in ranges(queue, len(boxes)):
+        for row in range(start, stop):
+            put_four(out, row, convert(box_at(boxes, row), source, target))

@@ -9,7 +9,7 @@ from .._core.matching import wins
 from .._core.records import IGNORED, NONE, Array, Priors, Real, Rule
 from .runtime.bits import count_bits, lowest_bit, pick
 from .runtime.buffers import new_buffer
-from .runtime.helpers import allocator, helper
+from .runtime.compile import allocator, helper
 from .search import Search, hit_at
 
 # In place of an IoU: the rule has given the prior to its box, whatever their IoU.

@@ -1,12 +1,10 @@
 """Boxes and landmarks from a network's deltas."""
 
-from numba import prange
-
 from .._core.coding import decode_box, decode_coordinate
 from .._core.geometry import box_at, four_at, put_four
 from .._core.records import Array, Decoding
-from .runtime.helpers import share
-from .runtime.launch import Kernel
+from .runtime.launch import ParallelKernel
+from .runtime.pool import Queue, ranges
 
 
 def decode(coding: Decoding, deltas: Array, out: Array) -> None:
@@ -19,22 +17,20 @@ def decode_points(coding: Decoding, deltas: Array, width: int, out: Array) -> No
     _decode_points(coding, deltas, width, out, work=2 * out.size)
 
 
-@Kernel
-def _decode(tasks: int, coding: Decoding, deltas: Array, out: Array) -> None:
+@ParallelKernel
+def _decode(queue: Queue, coding: Decoding, deltas: Array, out: Array) -> None:
     count = len(coding.priors)
-    for task in prange(tasks):
-        first, last = share(task, tasks, out.size // 4)
+    for first, last in ranges(queue, out.size // 4):
         prior = first % count
         for row in range(first, last):
             put_four(out, row, decode_box(coding, prior, four_at(deltas, row)))
             prior = prior + 1 if prior + 1 < count else 0
 
 
-@Kernel
-def _decode_points(tasks: int, coding: Decoding, deltas: Array, width: int, out: Array) -> None:
+@ParallelKernel
+def _decode_points(queue: Queue, coding: Decoding, deltas: Array, width: int, out: Array) -> None:
     count = len(coding.priors)
-    for task in prange(tasks):
-        first, last = share(task, tasks, out.size // width)
+    for first, last in ranges(queue, out.size // width):
         prior = first % count
         for row in range(first, last):
             x1, y1, x2, y2 = box_at(coding.priors, prior)

@@ -7,7 +7,6 @@ only the next few candidates, so the rest are never sorted or decoded.
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from .._core.coding import clipped_box
 from .._core.geometry import four_at, has_nan, put_four
@@ -23,11 +22,12 @@ from .._core.records import (
 )
 from .kept import Kept, keep, new_kept, suppressor
 from .rounds import Candidates, Pool, new_pool, next_best, nth_best, split
-from .runtime.bits import fetch_add
+from .runtime.bits import signed
 from .runtime.buffers import new_buffer
-from .runtime.helpers import helper, signed
-from .runtime.launch import Kernel
+from .runtime.compile import helper
+from .runtime.launch import Kernel, ParallelKernel
 from .runtime.parts import part
+from .runtime.pool import Queue, items
 
 # Another round reads all the scores again, which takes as long as sorting thousands.
 _PER_DETECTION, _LEAST_ROUND, _LARGEST_ROUND = 8, 512, 16384
@@ -107,35 +107,21 @@ def _pick_image(coding: Decoding, job: Detecting, picks: Picks, image: int, room
         wanted *= 4
 
 
-@helper
-def _pick_images(
-    coding: Decoding, job: Detecting, picks: Picks, next_image: Array, room: _Room
-) -> None:
-    """Apart from the kernel, where `parallel=True` would drop the stores to a tuple's array."""
-    while True:
-        image = fetch_add(next_image, 0, 1)
-        if image >= len(picks.counts):
-            return
+@ParallelKernel
+def _pick(queue: Queue, coding: Decoding, job: Detecting, picks: Picks) -> None:
+    room = _Room(
+        new_pool(min(len(job.scores), 2 * _LARGEST_ROUND)),
+        new_kept(picks.prior.shape[1], job.classes, coding.priors),
+        new_buffer(job.classes, np.int64),
+        new_buffer(_period(job.classes), np.int32),
+    )
+    for image in items(queue, len(picks.counts)):
         picks.counts[image] = _pick_image(coding, job, picks, image, room)
 
 
 @Kernel
-def _pick(tasks: int, coding: Decoding, job: Detecting, picks: Picks) -> None:
-    next_image = new_buffer(1, np.int64)
-    next_image[0] = 0
-    for _ in prange(tasks):
-        room = _Room(
-            new_pool(min(len(job.scores), 2 * _LARGEST_ROUND)),
-            new_kept(picks.prior.shape[1], job.classes, coding.priors),
-            new_buffer(job.classes, np.int64),
-            new_buffer(_period(job.classes), np.int32),
-        )
-        _pick_images(coding, job, picks, next_image, room)
-
-
-@Kernel
 def _write_detections(
-    tasks: int, coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
+    coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
 ) -> None:
     for image in range(len(picks.counts)):
         for i in range(picks.counts[image]):

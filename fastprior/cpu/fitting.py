@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.arithmetic import HALF, ZERO, greater, lesser
 from .._core.records import Array, Real
-from .runtime.helpers import helper
+from .runtime.compile import helper
 from .runtime.launch import Kernel
 
 # IoUs are summed as integers, which vectorises and gives the same sum on every machine.
@@ -41,16 +41,14 @@ def _iou(sides: Array, gaps: Array, box: int, width: Real, height: Real) -> Real
 
 
 @Kernel
-def _grid_ious(tasks: int, sides: Array, gaps: Array, shape: Array, out: Array) -> None:
+def _grid_ious(sides: Array, gaps: Array, shape: Array, out: Array) -> None:
     width, height = shape[0], shape[1]
     for box in range(len(out)):
         out[box] = _iou(sides, gaps, box, width, height)
 
 
 @Kernel
-def _try_shapes(
-    tasks: int, sides: Array, gaps: Array, rest: Array, shapes: Array, sums: Array
-) -> None:
+def _try_shapes(sides: Array, gaps: Array, rest: Array, shapes: Array, sums: Array) -> None:
     for shape in range(len(shapes)):
         width, height, total = shapes[shape, 0], shapes[shape, 1], 0
         for box in range(len(rest)):

@@ -18,9 +18,9 @@ from .._core.arithmetic import HALF, ONE, ZERO, greater, lesser, mul
 from .._core.geometry import NO_OFFSET, area, box_at, has_nan
 from .._core.records import AREA, FIELDS, LANES, Array, Box, Real
 from .blocks import block_corners, get_lane, lanes_reaching, put_block
-from .runtime.bits import count_bits, lowest_bit
+from .runtime.bits import count_bits, lowest_bit, unsigned
 from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import helper, unsigned
+from .runtime.compile import helper
 from .runtime.lanes import at_least, highest, load, spread
 from .runtime.launch import Kernel, read_only
 from .runtime.masks import gather_boxes, store_whole, where_set, whole_part
@@ -372,7 +372,7 @@ def _settle(
 
 @Kernel
 def _grid(
-    tasks: int, boxes: Array, rows: Array, grouped: Array, classes: Array, rule: _Rule, most: int
+    boxes: Array, rows: Array, grouped: Array, classes: Array, rule: _Rule, most: int
 ) -> tuple[int, bool]:
     """Move the rows that are kept to the front, and among them the complements of open ones."""
     padded, blocks = len(rows) + LANES, len(rows) // LANES + 1

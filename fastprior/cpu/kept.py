@@ -9,7 +9,7 @@ from .._core.records import FIELDS, LANES, NONE, Array, Box, Real
 from .blocks import clear_lane, put_lane, tile_ious
 from .runtime.bits import lowest_bit
 from .runtime.buffers import new_buffer
-from .runtime.helpers import allocator, helper
+from .runtime.compile import allocator, helper
 from .runtime.lanes import at_least
 
 

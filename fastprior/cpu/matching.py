@@ -1,11 +1,8 @@
 """The shared call: gather the valid boxes, run a rule's matcher, write dense or sparse targets."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import prange
-from numba.extending import overload
 
 from .._core.arithmetic import ZERO
 from .._core.matchers.atss import ATSS
@@ -29,10 +26,11 @@ from .._core.records import BACKGROUND, NONE, Array
 from .._core.score_range import SAMPLES
 from .matchers import atss, dynamic_k, fcos, hungarian, max_iou, task_aligned
 from .matchers.images import fill, next_unlike
-from .runtime.helpers import helper, signed
-from .runtime.launch import Kernel
+from .runtime.compile import helper
+from .runtime.launch import Kernel, ParallelKernel
+from .runtime.pool import Queue, items
 
-_MATCHERS: dict[type, Callable[..., None]] = {
+_MATCHERS: dict[type, ParallelKernel] = {
     ATSS: atss.match_images,
     DynamicK: dynamic_k.match_images,
     FCOS: fcos.match_images,
@@ -60,7 +58,8 @@ def run_matcher(source: Source, job: Job, rule: tuple[Any, ...]) -> Truth:
     truth = Truth(*[np.empty(*layout) for layout in truth_layouts(slots, job.images)])
     _gather(source, truth, types=_ONE_VARIANT)
     values = 2 * job.images * job.width if job.images > 1 else 0
-    _match(job, truth, rule, work=values and values + slots * _BOX_WORK, types=type(rule))
+    work = values and values + slots * _BOX_WORK
+    _MATCHERS[type(rule)](job, truth, rule, work=work, types=_ONE_VARIANT)
     if job.dense:
         _write_dense(job, truth, work=values, types=_ONE_VARIANT)
     return truth
@@ -79,7 +78,7 @@ def write_matched(job: Job, truth: Truth, starts: Array, priors: Array, out: Wri
 
 
 @Kernel
-def _survey(tasks: int, source: Source) -> tuple[int, int, int, int, int]:
+def _survey(source: Source) -> tuple[int, int, int, int, int]:
     """How many boxes are valid, the scores' tally, then what `first_invalid` returns."""
     valid, first, invalid, tally = 0, 0, (NONE, NONE, NONE), 0
     for nth in range(SAMPLES):
@@ -97,7 +96,7 @@ def _survey(tasks: int, source: Source) -> tuple[int, int, int, int, int]:
 
 
 @Kernel
-def _gather(tasks: int, source: Source, truth: Truth) -> None:
+def _gather(source: Source, truth: Truth) -> None:
     slot, first = 0, 0
     for image in range(source.images):
         count, truth.starts[image] = row_count(source, image, first), slot
@@ -110,23 +109,6 @@ def _gather(tasks: int, source: Source, truth: Truth) -> None:
                     slot += 1
         truth.stops[image] = slot
         first += count if source.joined else 0
-
-
-def _match_images(job: Job, truth: Truth, rule: Any, queue: Array) -> None:
-    """Stands for the rule's matcher, which is chosen when the kernel is compiled."""
-
-
-@overload(_match_images, strict=False, jit_options={"error_model": "numpy"})
-def _matcher_for(job: Any, truth: Any, rule: Any, queue: Any) -> Callable[..., None]:
-    return _MATCHERS[rule.instance_class]
-
-
-@Kernel
-def _match(tasks: int, job: Job, truth: Truth, rule: Any) -> None:
-    queue = np.zeros(1, np.int64)
-    wrapped = [(job, truth, rule)]  # prange cannot pass nested tuples to its threads.
-    for _ in prange(tasks):
-        _match_images(*wrapped[0], queue)
 
 
 @helper
@@ -142,22 +124,19 @@ def _dense_image(job: Job, truth: Truth, image: int) -> None:
         row = next_unlike(out.matched, row + 1, stop, BACKGROUND)
 
 
-@Kernel
-def _write_dense(tasks: int, job: Job, truth: Truth) -> None:
-    wrapped, images = [(job, truth)], job.images
-    for image in prange(images):
-        _dense_image(*wrapped[0], signed(image))
+@ParallelKernel
+def _write_dense(queue: Queue, job: Job, truth: Truth) -> None:
+    for image in items(queue, job.images):
+        _dense_image(job, truth, image)
 
 
 @Kernel
-def _count(tasks: int, job: Job, counts: Array) -> None:
+def _count(job: Job, counts: Array) -> None:
     for image in range(job.images):
         counts[image, 0] = count_matches(job, image, 0, job.width)
 
 
 @Kernel
-def _write_sparse(
-    tasks: int, job: Job, truth: Truth, starts: Array, priors: Array, out: Writer
-) -> None:
+def _write_sparse(job: Job, truth: Truth, starts: Array, priors: Array, out: Writer) -> None:
     for image in range(job.images):
         write_matches(job, truth, image, 0, job.width, priors, out, starts[image])

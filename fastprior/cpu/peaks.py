@@ -22,9 +22,9 @@ from .._core.heads import (
 )
 from .._core.records import LANES, Array, Real
 from .._core.tables import FLOAT32, Table, row_offset
-from .runtime.bits import lowest_bit
+from .runtime.bits import lowest_bit, signed
 from .runtime.buffers import new_buffer
-from .runtime.helpers import allocator, helper, signed
+from .runtime.compile import allocator, helper
 from .runtime.hints import fetch_soon
 from .runtime.lanes import at_least, highest, load_flat, spread, store_flat, where_above
 from .runtime.loads import load_floats

@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from .._core.arithmetic import ONE, ZERO, greater, mul
 from .._core.elementary import INFINITY, bits_of, exp
@@ -29,14 +28,10 @@ from .._core.heads import (
     OBJECTNESS,
     SCORES,
     STOP,
-    Coding,
     Found,
-    Head,
     Job,
     Peaks,
     Results,
-    Selection,
-    Suppression,
     class_key,
     count_quotas,
     field,
@@ -49,23 +44,24 @@ from .._core.heads import (
     quota_of,
     score_in,
 )
-from .._core.records import FLOAT32, INT64, LANES, NONE, Array, Box, Real
+from .._core.records import FLOAT32, INT32, INT64, LANES, NONE, Array, Box, Real
 from .._core.tables import Table, real_in, row_offset
 from .kept import Kept, keep, new_kept, suppressor
 from .peaks import find_peaks, new_running
 from .rounds import Candidates, likely_floor
-from .runtime.bits import fetch_add, lowest_bit
-from .runtime.buffers import new_buffer
-from .runtime.helpers import allocator, helper, share
+from .runtime.bits import lowest_bit
+from .runtime.buffers import flat, new_buffer
+from .runtime.compile import allocator, helper
 from .runtime.lanes import at_least, load_flat
-from .runtime.launch import Kernel
+from .runtime.launch import Kernel, ParallelKernel
 from .runtime.masks import ALL_LANES
 from .runtime.parts import part
+from .runtime.pool import Queue, items, ranges
 from .sort import Sorter, keep_highest, new_sorter, sort_items
 from .table_lanes import first_lanes, is_packed, lanes_at
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
-_WALK_WORK = 30_000  # of one image
+_WALK_WORK = 50_000  # of one image
 
 
 class _Room(NamedTuple):
@@ -86,8 +82,13 @@ def find_detections(job: Job) -> Found:
     )
     # Objectness spares reading most scores, but itself may take a cache line for each prior.
     reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
-    work = images * reads // 4 + (images - 1) * _WALK_WORK
-    _find_detections(job[:6], *job[6:], count_quotas(job), found, work=work, types=Job)
+    peaks = Peaks(
+        np.empty(images * head.priors + LANES, FLOAT32), np.empty(images * head.priors, INT32)
+    )
+    _find_peaks(job, peaks, work=images * reads // 4, types=Job)
+    _walk_images(
+        job, peaks, count_quotas(job), found, work=(images > 1) * images * _WALK_WORK, types=Job
+    )
     return found
 
 
@@ -254,19 +255,6 @@ def _walk(job: Job, peaks: Peaks, image: int, room: _Room, found: Found) -> tupl
     return total, best
 
 
-@helper
-def _walk_images(job: Job, peaks: Peaks, next_image: Array, room: _Room, found: Found) -> None:
-    while True:
-        image = fetch_add(next_image, 0, 1)
-        if image >= job.images:
-            return
-        found.counts[image], best = _walk(job, peaks, image, room, found)
-        traits = 0
-        for nth in range(SAMPLES):
-            traits |= sample_traits(job, image, nth, best)
-        found.counts[job.images + image] = traits
-
-
 @allocator
 def _new_room(job: Job, quotas: int) -> _Room:
     sorter = new_sorter(2 * _LARGEST_ROUND)
@@ -277,41 +265,26 @@ def _new_room(job: Job, quotas: int) -> _Room:
     return _Room(sorter, kept, rows, quotas, seen, weights, all_lanes)
 
 
-@allocator
-def _whole(
-    parts: Array, head: Head, coding: Coding, selection: Selection, rule: Suppression
-) -> Job:
-    addresses, frames, levels, priors, strides, images = parts
-    return Job(addresses, frames, levels, priors, strides, images, head, coding, selection, rule)
+@ParallelKernel
+def _find_peaks(queue: Queue, job: Job, peaks: Peaks) -> None:
+    running, out = new_running(), Peaks(flat(peaks.scores), flat(peaks.classes))
+    for start, stop in ranges(queue, job.images * job.head.priors):
+        find_peaks(job, start, stop, running, out)
+
+
+@ParallelKernel
+def _walk_images(queue: Queue, job: Job, peaks: Peaks, quotas: int, found: Found) -> None:
+    room, own = _new_room(job, quotas), Peaks(flat(peaks.scores), flat(peaks.classes))
+    for image in items(queue, job.images):
+        found.counts[image], best = _walk(job, own, image, room, found)
+        traits = 0
+        for nth in range(SAMPLES):
+            traits |= sample_traits(job, image, nth, best)
+        found.counts[job.images + image] = traits
 
 
 @Kernel
-def _find_detections(
-    tasks: int,
-    parts: Array,
-    head: Head,
-    coding: Coding,
-    selection: Selection,
-    rule: Suppression,
-    quotas: int,
-    found: Found,
-) -> None:
-    """The Job comes in parts, since Numba cannot hand a tuple of tuples to its threads."""
-    images = len(found.counts) // 2
-    count = images * head.priors
-    scores, classes = new_buffer(count + LANES, np.float32), new_buffer(count, np.int32)
-    for task in prange(tasks):
-        job, (start, stop) = _whole(parts, head, coding, selection, rule), share(task, tasks, count)
-        find_peaks(job, start, stop, new_running(), Peaks(scores, classes))
-    next_image = new_buffer(1, np.int64)
-    next_image[0], tasks = 0, max(min(tasks, images), 1)
-    for _ in prange(tasks):
-        job = _whole(parts, head, coding, selection, rule)
-        _walk_images(job, Peaks(scores, classes), next_image, _new_room(job, quotas), found)
-
-
-@Kernel
-def _write_results(tasks: int, job: Job, found: Found, out: Results) -> None:
+def _write_results(job: Job, found: Found, out: Results) -> None:
     out.offsets[0] = 0
     for image in range(job.images):
         first = out.offsets[image]

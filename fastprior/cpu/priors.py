@@ -3,13 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
 from .._core.grids import centre, edge
 from .._core.records import LANES, Array, Axis
-from .runtime.helpers import helper, share, unsigned
+from .runtime.bits import unsigned
+from .runtime.compile import helper
 from .runtime.lanes import load_flat
-from .runtime.launch import Kernel
+from .runtime.launch import ParallelKernel
+from .runtime.pool import Queue, ranges
 from .runtime.stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
 
 
@@ -83,9 +84,9 @@ def _write_rows(
         finish_streaming()
 
 
-@Kernel
+@ParallelKernel
 def _prior_box(
-    tasks: int, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
+    queue: Queue, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
 ) -> None:
     cell = half_sides.size
     run = min(x.cells, max(1, _RUN // cell)) * cell
@@ -98,7 +99,6 @@ def _prior_box(
     repeated = np.empty(run if variances.size else 0, out.dtype)
     for i in range(repeated.size):
         repeated[i] = variances[i & 3]
-    for task in prange(tasks):
-        first, last = share(task, tasks, y.cells)
-        tables = _Tables(xs, np.empty(run, out.dtype), repeated)
+    tables = _Tables(xs, np.empty(run, out.dtype), repeated)
+    for first, last in ranges(queue, y.cells):
         _write_rows(y, half_sides, tables, first, last, out)

@@ -10,7 +10,7 @@ from .._core.matching import wins
 from .._core.records import LANES, NONE, Array
 from .runtime.bits import count_bits, lowest_bit, prefetch
 from .runtime.buffers import new_buffer
-from .runtime.helpers import allocator, helper
+from .runtime.compile import allocator, helper
 from .runtime.lanes import at_least, lane_of, load_flat, spread
 from .runtime.masks import ALL_LANES, where_set
 from .sort import Sorter, descending_key, new_sorter, sort_items

@@ -8,7 +8,8 @@ from .._core.geometry import box_at
 from .._core.matching import is_usable
 from .._core.records import ALL_TIED, NONE, Array, Batch, Priors, Real, Rule
 from .claims import HELD, Claims, claim_hits, hold, touch
-from .runtime.helpers import allocator, helper, signed
+from .runtime.bits import signed
+from .runtime.compile import allocator, helper
 from .search import Search, find, hit_at
 from .tree import Tree, best_member, has_bit, new_tree, plant, set_bit
 

@@ -11,7 +11,7 @@ from .._core.arithmetic import ZERO, greater, lesser, mul
 from .._core.records import LANES, Array, Box, Priors, Real
 from .blocks import block_bounds, tile_ious
 from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import allocator, helper
+from .runtime.compile import allocator, helper
 from .runtime.lanes import append_lanes, at_least, highest, load_flat, spread, store_flat
 
 # The best IoU seldom lies further below the highest bound. If it does, a search starts again.

@@ -16,7 +16,7 @@ from .._core.records import FIELDS, LANES, NONE, X1, X2, Y1, Y2, Array
 from .blocks import block_corners, clear_lane, put_lane, tile_ious
 from .runtime.bits import lowest_bit
 from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import helper
+from .runtime.compile import helper
 from .runtime.lanes import at_least, highest, lane_of, load_flat
 from .runtime.launch import Kernel
 from .sort import Sorter, descending_key, new_sorter, sort_items
@@ -127,7 +127,7 @@ def _take_all(decay: Decay, sorter: Sorter, layout: _Layout, taken: Array, score
 
 
 @Kernel
-def _soft_nms(tasks: int, decay: Decay, taken: Array, scores: Array) -> int:
+def _soft_nms(decay: Decay, taken: Array, scores: Array) -> int:
     groups = len(taken) // LANES**2 + 1
     layout = _Layout(
         groups,

@@ -11,7 +11,7 @@ import numpy as np
 from .._core.records import NONE, Array, Real
 from .runtime.bits import float_bits
 from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import allocator, helper
+from .runtime.compile import allocator, helper
 from .runtime.launch import Kernel
 from .runtime.masks import bit_length
 from .runtime.parts import part
@@ -48,7 +48,7 @@ def sorted_rows(rows: Array, keys: Array) -> Array:
 
 
 @Kernel
-def _sort_rows(tasks: int, rows: Array, keys: Array, out: Array) -> None:
+def _sort_rows(rows: Array, keys: Array, out: Array) -> None:
     sorter, given = new_sorter(len(rows)), flat(rows)
     for i in range(len(rows)):
         sorter.items[i], sorter.keys[i] = i, flat(keys)[given[i]]

@@ -4,7 +4,6 @@ A box is tested against the kept ones. Where those are few and suppress much, as
 detector's objects, they strike out the rest unsorted. Where they are many, a grid takes over.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,9 +16,9 @@ from .._core.records import FIELDS, INT64, LANES, NONE, Array, Box, Real
 from .blocks import clear_lane, get_lane, lanes_reaching, positive_ious, put_lane
 from .grid_suppression import kept_rows
 from .rounds import Candidates, Pool, new_pool, next_best, nth_best
-from .runtime.bits import count_bits
+from .runtime.bits import count_bits, unsigned
 from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import helper, unsigned
+from .runtime.compile import helper
 from .runtime.lanes import at_least, spread
 from .runtime.launch import Kernel, read_only
 from .runtime.masks import ALL_LANES, equal_lanes, load_boxes, where_set
@@ -57,7 +56,7 @@ def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Ar
     """`nms` without classes or any check, for contiguous arrays of these dtypes."""
     empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, INT64)
     boxes, scores, classes = map(read_only, empty)
-    kernel = functools.partial(_nms.entry((boxes, scores, classes, floor, 0, empty[2])), 1)
+    kernel = _nms.entry((boxes, scores, classes, floor, 0, empty[2]))
     return lambda boxes, scores, most: _run(kernel, boxes, scores, classes, floor, most)
 
 
@@ -151,7 +150,7 @@ def _walk(
 
 @Kernel
 def _nms(
-    tasks: int, boxes: Array, scores: Array, classes: Array, floor: Real, most: int, rows: Array
+    boxes: Array, scores: Array, classes: Array, floor: Real, most: int, rows: Array
 ) -> tuple[int, int]:
     count, vectors = len(boxes), len(boxes) // LANES + 1
     slots, alive = min(count, _MOST_HELD) + LANES, new_buffer(vectors, np.int32)

@@ -26,7 +26,7 @@ def first_bad_box(batch: Batch, rule: Rule) -> int:
 
 
 @Kernel
-def fill_offsets(tasks: int, counts: Array, offsets: Array) -> int:
+def fill_offsets(counts: Array, offsets: Array) -> int:
     """Returns the first count that is negative or overflows the int64 sum, or -1."""
     total = flat(offsets)[0] = 0
     for image in range(len(counts)):
@@ -38,7 +38,7 @@ def fill_offsets(tasks: int, counts: Array, offsets: Array) -> int:
 
 
 @Kernel
-def _survey_boxes(tasks: int, batch: Batch, rule: Rule) -> tuple[int, bool]:
+def _survey_boxes(batch: Batch, rule: Rule) -> tuple[int, bool]:
     """The first unusable row or -1, and whether there are usable boxes but none within [-1, 2]."""
     first_bad, usable, normalized = -1, False, False
     for row in range(len(batch.boxes)):
@@ -60,7 +60,7 @@ def first_bad_prior(boxes: Array) -> int:
 
 
 @Kernel
-def _flag_priors(tasks: int, boxes: Array, flags: Array) -> None:
+def _flag_priors(boxes: Array, flags: Array) -> None:
     for row in range(len(boxes)):  # Without an early end, so that it vectorises.
         x1, y1, x2, y2 = four_at(flat(boxes), row)
         in_x = (x1 >= -COORDINATE_LIMIT) & (x1 <= x2) & (x2 <= COORDINATE_LIMIT)

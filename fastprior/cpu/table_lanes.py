@@ -2,7 +2,7 @@
 
 from .._core.records import LANES, Real
 from .._core.tables import FLOAT16, FLOAT32, Table, row_offset
-from .runtime.helpers import helper
+from .runtime.compile import helper
 from .runtime.loads import gather_floats, load_floats, load_halves
 
 

@@ -8,15 +8,15 @@ share a tile decides only how much is pruned, never a result.
 from collections.abc import Sequence
 
 import numpy as np
-from numba import prange
 
 from .._core.arithmetic import ONE, ZERO
 from .._core.geometry import NO_OFFSET, area, put_four
 from .._core.records import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Priors, Real
-from .runtime.buffers import flat, new_buffer
-from .runtime.helpers import helper, signed
+from .runtime.buffers import flat
+from .runtime.compile import helper
 from .runtime.lanes import at_least, gather_fours, highest, replace_lanes, store_flat
-from .runtime.launch import Kernel
+from .runtime.launch import ParallelKernel
+from .runtime.pool import Queue, ranges
 from .tiling import Cells, in_runs, tiles_of
 
 # A search scans the whole top level. Keeping it wide keeps shapes apart, and so bounds tight.
@@ -42,7 +42,9 @@ def build_index(boxes: Array, variances: Array, grids: Sequence[Cells] = ()) -> 
     blocks = _aligned((firsts[-1], FIELDS, LANES), boxes.dtype)
     children = np.concatenate(tables)
     index = Priors(boxes, variances, blocks, children, np.array(firsts, np.int64))
-    _pack(boxes, blocks, children, index.levels, work=blocks.size, types=boxes.dtype)
+    arrays = boxes, blocks, children, np.empty(8 * len(blocks), boxes.dtype)
+    _pack(*arrays, 0, firsts[1], work=blocks.size, types=boxes.dtype)
+    _pack(*arrays, firsts[1], firsts[-1], types=boxes.dtype)
     return index
 
 
@@ -92,11 +94,19 @@ def _pack_block(
     put_four(summaries, 2 * block + 1, sides)
 
 
-@Kernel
-def _pack(tasks: int, boxes: Array, blocks: Array, children: Array, levels: Array) -> None:
-    summaries = new_buffer(8 * len(blocks), blocks)
-    for level in range(len(levels) - 1):
-        first = flat(levels)[level]
-        for nth in prange(flat(levels)[level + 1] - first):
-            block = first + signed(nth)
-            _pack_block(flat(boxes), flat(blocks), flat(children), summaries, block, level == 0)
+@ParallelKernel
+def _pack(
+    queue: Queue,
+    boxes: Array,
+    blocks: Array,
+    children: Array,
+    summaries: Array,
+    first: int,
+    stop: int,
+) -> None:
+    """Tiles in any order. Blocks above them need the summaries of the level below."""
+    for start, end in ranges(queue, stop - first):
+        for block in range(first + start, first + end):
+            _pack_block(
+                flat(boxes), flat(blocks), flat(children), flat(summaries), block, first == 0
+            )

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core.geometry import box_at, four_at
 from .._core.records import INT32, LANES, Array
-from .runtime.helpers import helper
+from .runtime.compile import helper
 from .runtime.launch import Kernel
 
 _POSITION_BITS = 16
@@ -120,7 +120,7 @@ def _quarter_octave(side: float) -> int:
 
 
 @Kernel
-def _sort_keys(tasks: int, boxes: Array, keys: Array) -> None:
+def _sort_keys(boxes: Array, keys: Array) -> None:
     flat, low, high = boxes.reshape(-1), np.inf, -np.inf
     for prior in range(len(boxes)):
         x1, y1, x2, y2 = box_at(boxes, prior)

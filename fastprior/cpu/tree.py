@@ -15,8 +15,8 @@ from .._core.geometry import NO_OFFSET, area, box_at
 from .._core.matching import wins
 from .._core.records import FIELDS, HEIGHT, LANES, NONE, WIDTH, Array, Box, Real
 from .blocks import block_bounds, clear_lane, put_lane, summary, tile_ious
-from .runtime.bits import float_bits, lowest_bit
-from .runtime.helpers import allocator, helper, unsigned
+from .runtime.bits import float_bits, lowest_bit, unsigned
+from .runtime.compile import allocator, helper
 from .runtime.lanes import at_least, highest, lane_of
 from .runtime.launch import Kernel, read_only
 from .sort import new_sorter, sort_items
@@ -69,7 +69,7 @@ def tree_order(boxes: Array, offsets: Array) -> Array:
 
 
 @Kernel
-def _order(tasks: int, boxes: Array, offsets: Array, order: Array) -> None:
+def _order(boxes: Array, offsets: Array, order: Array) -> None:
     sorter = new_sorter(len(boxes))
     keys, items = sorter.keys, sorter.items
     for row in range(len(boxes)):

@@ -9,7 +9,7 @@ from .._core.geometry import NO_OFFSET, area, box_at
 from .._core.records import FIELDS, LANES, Array, Box, Real
 from .blocks import tile_ious
 from .runtime.bits import lowest_bit, prefetch
-from .runtime.helpers import helper, unsigned
+from .runtime.compile import helper
 from .runtime.lanes import at_least
 from .runtime.launch import Kernel
 from .tree import Tree, descend, new_tree, plant, tree_order
@@ -43,14 +43,14 @@ def _strike(tree: Tree, box: Box, floor: Real, keep: Array) -> None:
     tree.pending[0], count = tree.levels[2], 1
     while count:
         count -= 1
-        block = tree.pending[unsigned(count)]
+        block = tree.pending[np.uint32(count)]
         if block >= tree.levels[1]:
             count = descend(tree, block, box, least_bound, count)
             continue
-        mask = at_least(tile_ious(tree.blocks, block, box), floor) & ~tree.gone[unsigned(block)]
-        tree.gone[unsigned(block)] |= mask
+        mask = at_least(tile_ious(tree.blocks, block, box), floor) & ~tree.gone[np.uint32(block)]
+        tree.gone[np.uint32(block)] |= mask
         while mask:
-            keep[unsigned(tree.children[unsigned(block), unsigned(lowest_bit(mask))])] = False
+            keep[np.uint32(tree.children[np.uint32(block), np.uint32(lowest_bit(mask))])] = False
             mask &= mask - 1
 
 
@@ -60,9 +60,9 @@ def _suppress_class(
 ) -> None:
     plant(tree, boxes, order)
     for slot in range(len(order)):
-        tiles[unsigned(order[slot])] = slot // LANES
+        tiles[np.uint32(order[slot])] = slot // LANES
     for row in range(len(boxes)):
-        tile = tiles[unsigned(min(row + _AHEAD, len(boxes) - 1))]
+        tile = tiles[np.uint32(min(row + _AHEAD, len(boxes) - 1))]
         twig = tree.levels[1] + tile // LANES
         for block in (np.int64(tile), twig):
             prefetch(tree.children, block * LANES)
@@ -74,9 +74,7 @@ def _suppress_class(
 
 
 @Kernel
-def _suppress(
-    tasks: int, boxes: Array, offsets: Array, order: Array, floor: Real, keep: Array
-) -> None:
+def _suppress(boxes: Array, offsets: Array, order: Array, floor: Real, keep: Array) -> None:
     tree, tiles = new_tree(len(boxes), boxes.dtype), np.empty(len(boxes), np.int32)
     for group in range(len(offsets) - 1):
         first, last = offsets[group], offsets[group + 1]

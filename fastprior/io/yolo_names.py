@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._inputs.extras import require
+from .._util.extras import require
 from .folders import files_named
 from .text import doubt_about_ids, read_class_names, read_text
 

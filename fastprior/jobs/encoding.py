@@ -15,9 +15,9 @@ from numba.core import event
 
 from .._core.records import Array
 from .._inputs.arrays import Place
-from .._inputs.atomic import remove_partials, replacing
 from .._inputs.kinds import DataRule, Device, Resize
 from .._inputs.places import named_place
+from .._util.atomic import remove_partials, replacing
 from .._version import __version__
 from ..io.annotations import Annotations, Options, resized
 from ..io.reading import identify, read

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._inputs.atomic import remove_partials
-from .._inputs.extras import require
+from .._util.atomic import remove_partials
+from .._util.extras import require
 from .._version import __version__
 from .encoding import Job, run
 from .worker_warnings import collected

@@ -1,6 +1,5 @@
 """Shares the warm-up's jobs among processes: within one, Numba compiles one function at a time."""
 
-import contextlib
 import multiprocessing
 from collections.abc import Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -10,7 +9,7 @@ import numba
 from numba.core import event
 
 from .._inputs.places import named_place
-from ..cpu.runtime.launch import compiling_both_twins
+from ..cpu.runtime.launch import start_pool
 from .assigner_warmup import warm_assigners
 from .warmup import JOBS, warm
 
@@ -47,8 +46,9 @@ def warm_all(jobs: Collection[str], dtypes: Collection[str], device: str) -> Ite
 
 def _step(job: str, dtype: str, device: str) -> bool:
     place = named_place(device)
-    twins = compiling_both_twins() if place.is_host else contextlib.nullcontext()
-    with twins, event.install_recorder("numba:compile") as compiled:
+    with event.install_recorder("numba:compile") as compiled:
+        if place.is_host:
+            start_pool()  # It has a kernel too.
         if job in JOBS:
             warm(job, place, dtype)
         else:

@@ -13,7 +13,7 @@ from .._inputs.counts import host_offsets
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import to_host
-from .._inputs.subnormals import flushes_subnormals, next_above
+from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
 from .decoding import decoding_inputs, locate_with_priors

@@ -18,7 +18,7 @@ from .._inputs.arrays import HOST, Place, check_room
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, Kind, Numbers, NumPyArray, Size
 from .._inputs.places import locate
-from .._inputs.subnormals import flushes_subnormals, next_above
+from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections, PointDetections
 from .families import FAMILIES, FamilyName

@@ -22,7 +22,7 @@ from .._inputs.batch import MOST_BOXES
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._inputs.places import locate
-from .._inputs.subnormals import flushes_subnormals, next_above
+from .._util.subnormals import flushes_subnormals, next_above
 
 _BYTES_PER_BOX = 100  # of working memory, with a converted copy
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)

@@ -14,10 +14,10 @@ from .._core.geometry import COORDINATE_LIMIT
 from .._core.records import FLOAT32, Array
 from .._inputs import checks
 from .._inputs.arrays import HOST, DType, box_view, check_room, precision
-from .._inputs.atomic import replacing
 from .._inputs.dynamo import uncompiled
 from .._inputs.kinds import ArrayLike, FilePath, NumPyArray
 from .._inputs.places import to_host
+from .._util.atomic import replacing
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
 from .storage import PRIORS_FILE_VERSION, level_arrays

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from fastprior import load_targets
-from fastprior._inputs.atomic import remove_partials, replacing
+from fastprior._util.atomic import remove_partials, replacing
 
 from ..io.samples import coco, save
 from ..processes import ROOT, run

@@ -11,7 +11,7 @@ def test_after_warmup_nothing_compiles(tmp_path):
     warmup = ["warmup", "priors", "assignment", "boxes", "--dtype", "float32"]
     cold = run("-m", "fastprior", *warmup, NUMBA_NUM_THREADS="2", **cache)
     assert (cold.stderr.count("Compiling kernels"), cold.returncode) == (1, 0)
-    assert not list(tmp_path.rglob("suppression.*"))
+    assert not list(tmp_path.rglob("_nms*"))
     for command in (["encode"], ["coverage"], warmup):
         warm = run("-m", "fastprior", *command, NUMBA_NUM_THREADS="1", **cache)
         assert ("Compiling" in warm.stderr, warm.returncode) == (False, 0)

@@ -11,6 +11,7 @@ import pkgutil
 import sys
 from types import ModuleType, SimpleNamespace
 
+import numba
 import numpy as np
 from numba import cuda
 from numba.cuda import dispatcher
@@ -22,6 +23,7 @@ from fastprior._inputs import places
 from fastprior.cuda.runtime import compiler, launcher
 from fastprior.cuda.runtime.language import Kernel
 from fastprior.cuda.runtime.simulator import Simulator
+from fastprior.cuda.runtime.views import View
 from fastprior.jobs import warmup
 from fastprior.jobs.assigner_warmup import warm_assigners
 
@@ -54,6 +56,12 @@ class CompileOnly(Simulator):
         if name_of(kernel) == "detection._merge":  # Or there would be nothing to write.
             self.write(stream, args[-1].counts.address, np.int64(1).tobytes())
 
+    def launch_plain(self, stream, kernel, blocks, args):
+        hosts = [np.empty(a.shape, a.dtype) if type(a) is View else a for a in args]
+        with compiler.compiling():
+            key = name_of(kernel), tuple(map(numba.typeof, hosts))
+            self.compiled[key], _ = cuda.compile_ptx(kernel.py_func, key[1], cc=CAPABILITY)
+
     def allocate(self, size):
         address, owner = super().allocate(size)
         owner[:] = 0
@@ -61,17 +69,15 @@ class CompileOnly(Simulator):
 
 
 def name_of(kernel):
-    return (
-        f"{kernel.function.__module__.removeprefix('fastprior.cuda.')}.{kernel.function.__name__}"
-    )
+    function = kernel.function if type(kernel) is Kernel else kernel.py_func
+    return f"{function.__module__.removeprefix('fastprior.cuda.')}.{function.__name__}"
 
 
 def all_kernels():
-    found = pkgutil.iter_modules(fastprior.cuda.__path__)
-    names = [module.name for module in found]
-    names += [f"matchers.{m.name}" for m in pkgutil.iter_modules(fastprior.cuda.matchers.__path__)]
-    modules = [importlib.import_module(f"fastprior.cuda.{name}") for name in names]
-    return {name_of(v) for module in modules for v in vars(module).values() if type(v) is Kernel}
+    names = [m.name for m in pkgutil.walk_packages(fastprior.cuda.__path__, "fastprior.cuda.")]
+    modules = [importlib.import_module(name) for name in names if ".runtime" not in name]
+    kinds = Kernel, dispatcher.CUDADispatcher
+    return {name_of(v) for module in modules for v in vars(module).values() if type(v) in kinds}
 
 
 def without_log():

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.skipif(
 INEXACT = r"\b(?:fma\.\S+|mad\.\S*f\d\d|mul\.f\d\d|\w+\.(?:approx|full|ftz)\S*)"
 FLOAT64 = r"\b[a-z]\w*(?:\.\w+)*\.f64(?:\.\w+)*"
 # BigDL's root of an exact product
-ALLOWED_FLOAT64 = {"mirror._bigdl_float": {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}}
+ALLOWED_FLOAT64 = {
+    "mirror_kernels.bigdl_float": {"cvt.rn.f64.s64", "sqrt.rn.f64", "cvt.rn.f32.f64"}
+}
 # The test of a label's wholeness, ATSS's statistics, and the solver's prices.
 WIDE_MATCHERS = {
     "matching._survey",
@@ -41,7 +43,9 @@ def report(request):
 
 def test_the_ptx_of_every_kernel(report):
     """One test, so that parallel test workers do not each compile them all."""
-    other = {"float32": "mirror._bigdl_double", "float64": "mirror._bigdl_float"}[report["dtype"]]
+    other = {"float32": "mirror_kernels.bigdl_double", "float64": "mirror_kernels.bigdl_float"}[
+        report["dtype"]
+    ]
     missing = set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]}
     float32_only = {kernel for kernel in report["kernels"] if kernel.startswith("match")}
     assert missing == {other} | (float32_only if report["dtype"] == "float64" else set())

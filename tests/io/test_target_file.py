@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastprior import Assigner, load_targets
-from fastprior._inputs.atomic import replacing
+from fastprior._util.atomic import replacing
 
 from ..support import DATA
 

@@ -31,17 +31,16 @@ def test_the_example_trains(name, where):
     ] * 2
 
 
-@pytest.mark.parametrize("layer", ["omp", "workqueue"])
-def test_loader_workers_after_the_parent_ran_kernels(tmp_path, layer):
+def test_loader_workers_after_the_parent_ran_kernels(tmp_path):
     script = """
-        import functools, numba, torch, fastprior
+        import torch, fastprior
         from torch.utils.data import DataLoader
         if __name__ == "__main__":
             corners = torch.rand(64, 10, 2, 2, generator=torch.Generator().manual_seed(0))
             images = list(corners.cumsum(2).flatten(2) / 2)
             assigner = fastprior.Assigner(fastprior.preset("ssd300"))
             expected = assigner(images)
-            numba.threading_layer()  # raises unless the parallel twin ran
+            assert fastprior.cpu.runtime.launch._pools
             for method in ("fork", "spawn", "forkserver"):
                 workers = {"num_workers": 2, "multiprocessing_context": method, "timeout": 300}
                 batches = list(DataLoader(images, 16, collate_fn=assigner, **workers))
@@ -49,14 +48,14 @@ def test_loader_workers_after_the_parent_ran_kernels(tmp_path, layer):
                     assert torch.equal(torch.cat([getattr(b, name) for b in batches]), part)
             print(len(batches))
     """
-    assert run_script(tmp_path, script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2") == "4"
+    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2") == "4"
 
 
 def test_pytorchs_thread_count_stays(tmp_path):
     script = """
-        import numba, torch, fastprior
+        import torch, fastprior
         torch.set_num_threads(1)
         fastprior.box_area(torch.ones(100_000, 4))
-        print(numba.threading_layer() != "", torch.get_num_threads())
+        print(bool(fastprior.cpu.runtime.launch._pools), torch.get_num_threads())
     """
     assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2") == "True 1"

@@ -9,18 +9,19 @@ from ..._core.matchers.lattice import level_at
 from ..._core.matchers.records import Job, Truth
 from ..._core.matchers.truth import part_of
 from ..._core.records import Array
-from ..runtime.helpers import helper
-from .images import next_image, next_unlike, start_as_background
+from ..runtime.compile import helper
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .images import next_unlike, start_as_background
 
 
-def match_images(job: Job, truth: Truth, rule: ATSS, queue: Array) -> None:
+@ParallelKernel
+def match_images(queue: Queue, job: Job, truth: Truth, rule: ATSS) -> None:
     best, keys = np.zeros(job.width, np.int64), np.empty(job.lattice.levels * rule.top_k, np.int64)
-    image = next_image(queue)
-    while image < job.images:
+    for image in items(queue, job.images):
         start_as_background(job, image)
         if truth.starts[image] < truth.stops[image]:
             _match(job, truth, rule, image, best, keys)
-        image = next_image(queue)
 
 
 @helper

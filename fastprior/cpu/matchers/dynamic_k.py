@@ -15,22 +15,23 @@ from ..._core.records import AREA, BACKGROUND, FIELDS, LANES, Array, Box
 from ..._core.tables import box_in, is_finite_box
 from ..blocks import block_corners, clear_lane, put_lane
 from ..runtime.bits import lowest_bit
-from ..runtime.helpers import helper
+from ..runtime.compile import helper
 from ..runtime.lanes import at_least, lane_of, load
-from .images import alone, fill, next_image, next_unlike, start_as_background
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .images import alone, fill, next_unlike, start_as_background
 
 _LEAST_IOU = np.finfo(np.float32).tiny  # Anything less adds nothing to k.
 
 
-def match_images(job: Job, truth: Truth, rule: DynamicK, queue: Array) -> None:
+@ParallelKernel
+def match_images(queue: Queue, job: Job, truth: Truth, rule: DynamicK) -> None:
     sums, keys = np.empty(job.width, np.float32), np.empty(rule.top_k, np.int64)
     blocks = np.empty((job.width // LANES + 1, FIELDS, LANES), np.float32)
-    image = next_image(queue)
-    while image < job.images:
+    for image in items(queue, job.images):
         start_as_background(job, image)
         if truth.starts[image] < truth.stops[image]:
             _match(job, truth, rule, Pool(sums, 0, image), blocks, keys)
-        image = next_image(queue)
 
 
 @helper

@@ -7,17 +7,18 @@ from ..._core.matchers import fcos as rules
 from ..._core.matchers.fcos import FCOS
 from ..._core.matchers.records import Job, Truth
 from ..._core.records import Array
-from ..runtime.helpers import helper
-from .images import alone, next_image, next_unlike, start_as_background
+from ..runtime.compile import helper
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .images import alone, next_unlike, start_as_background
 
 
-def match_images(job: Job, truth: Truth, rule: FCOS, queue: Array) -> None:
+@ParallelKernel
+def match_images(queue: Queue, job: Job, truth: Truth, rule: FCOS) -> None:
     best = np.zeros(job.width, np.int64)
-    image = next_image(queue)
-    while image < job.images:
+    for image in items(queue, job.images):
         start_as_background(job, image)
         _match(job, truth, rule, image, best)
-        image = next_image(queue)
 
 
 @helper

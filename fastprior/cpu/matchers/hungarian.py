@@ -12,8 +12,10 @@ from ..._core.matchers.hungarian import Hungarian, Paths
 from ..._core.matchers.records import Job, Predictions, Truth
 from ..._core.records import NONE, Array, Box
 from ..._core.tables import box_in, real_in
-from ..runtime.helpers import helper
-from .images import fill, next_image, start_as_background
+from ..runtime.compile import helper
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .images import fill, start_as_background
 
 # Rows of Room.queries.
 _CENTRED, _CORNERS, _HIGHEST, _TOTAL, _QUERY_FIELDS = 0, 4, 8, 9, 10
@@ -26,7 +28,8 @@ class Room(NamedTuple):
     sound: Array  # for each query, whether all its costs are finite; then the list of those
 
 
-def match_images(job: Job, truth: Truth, rule: Hungarian, queue: Array) -> None:
+@ParallelKernel
+def match_images(queue: Queue, job: Job, truth: Truth, rule: Hungarian) -> None:
     most = 0
     for image in range(job.images):
         most = max(most, truth.stops[image] - truth.starts[image])
@@ -39,14 +42,12 @@ def match_images(job: Job, truth: Truth, rule: Hungarian, queue: Array) -> None:
     size = max(most, job.width)
     reals, indices = np.empty((3, size), np.float64), np.empty((4, size), np.int32)
     paths = Paths(reals[0], reals[1], reals[2], indices[0], indices[1], indices[2], indices[3], 0)
-    image = next_image(queue)
-    while image < job.images:
+    for image in items(queue, job.images):
         start_as_background(job, image)
         if truth.starts[image] < truth.stops[image]:
             _read_queries(job, rule, image, room.queries)
             _fill_costs(job, truth, rule, image, room)
             _solve(job, truth, image, room, paths)
-        image = next_image(queue)
 
 
 @helper

@@ -11,8 +11,7 @@ from ..._core.matchers import ranking
 from ..._core.matchers.records import Job, Team
 from ..._core.records import BACKGROUND, Array
 from ..runtime import loads  # noqa: F401  It teaches Numba to read tables.
-from ..runtime.bits import fetch_add
-from ..runtime.helpers import HELPER_OPTIONS, helper
+from ..runtime.compile import HELPER_OPTIONS, helper
 
 _INLINED = {"target": "cpu", "jit_options": {**HELPER_OPTIONS, "forceinline": True}}
 
@@ -30,12 +29,6 @@ arithmetic.register(overload, ranking.raise_to, _raise_to, **_INLINED)
 def alone() -> Team:
     none, one = np.int64(0), np.int64(1)
     return Team(none, one, none, one)  # type: ignore[arg-type]
-
-
-@helper
-def next_image(queue: Array) -> int:
-    """Images differ widely in cost, so each thread takes the next one when it is free."""
-    return int(fetch_add(queue, 0, 1))
 
 
 @helper

@@ -17,8 +17,10 @@ from ..._core.matchers.records import FLAG, Job, Truth
 from ..._core.matchers.truth import part_of
 from ..._core.records import IGNORED, Array, Box, Real
 from ..._core.tables import box_in, is_finite_box
-from ..runtime.helpers import helper
-from .images import fill, next_image, start_as_background
+from ..runtime.compile import helper
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .images import fill, start_as_background
 
 _RUN = 64
 _FIELDS = 5  # corners and area
@@ -40,14 +42,14 @@ class Peaks(NamedTuple):
     last: Array
 
 
-def match_images(job: Job, truth: Truth, rule: MaxIoU, queue: Array) -> None:
+@ParallelKernel
+def match_images(queue: Queue, job: Job, truth: Truth, rule: MaxIoU) -> None:
     count, slots = job.width // _RUN + 1, len(truth.labels)
     runs = Runs(np.empty(count * _FIELDS * _RUN, np.float32), np.empty(4 * count, np.float32))
     peaks = Peaks(np.zeros(slots, np.float32), np.empty(slots, np.int32), np.empty(slots, np.int32))
     shared = not (job.priors.table.image_step or job.priors.parts)
     loaded = False
-    image = next_image(queue)
-    while image < job.images:
+    for image in items(queue, job.images):
         start_as_background(job, image)
         priors = part_of(job.priors, image)[1]
         fill(job.out.matched, image * job.width + priors, job.width - priors, IGNORED)
@@ -56,7 +58,6 @@ def match_images(job: Job, truth: Truth, rule: MaxIoU, queue: Array) -> None:
                 _load(job, image, runs)
             loaded = not _ignore_regions(job, rule, image, priors, runs) and shared
             _match(job, truth, rule, image, priors, runs, peaks)
-        image = next_image(queue)
 
 
 @helper

@@ -12,8 +12,10 @@ from ..._core.matchers.records import Job, Predictions, Truth
 from ..._core.matchers.task_aligned import Claims, Subject, TaskAligned
 from ..._core.records import BACKGROUND, NONE, Array
 from ..._core.tables import box_in
-from ..runtime.helpers import helper
-from .images import fill, next_image, next_unlike, start_as_background
+from ..runtime.compile import helper
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .images import fill, next_unlike, start_as_background
 
 _RUN, _VECTOR = 256, 8
 _OVERLAP = 4 * _RUN
@@ -29,7 +31,8 @@ class Room(NamedTuple):
     previous: Array
 
 
-def match_images(job: Job, truth: Truth, rule: TaskAligned, queue: Array) -> None:
+@ParallelKernel
+def match_images(queue: Queue, job: Job, truth: Truth, rule: TaskAligned) -> None:
     room = Room(
         np.empty(max(rule.top_k, rule.final_k), np.int64),
         np.zeros(_OVERLAP + _RUN, np.float32),
@@ -38,12 +41,10 @@ def match_images(job: Job, truth: Truth, rule: TaskAligned, queue: Array) -> Non
         np.empty(len(truth.labels), np.int32),
         np.empty(job.width, np.int32),
     )
-    image = next_image(queue)
-    while image < job.images:
+    for image in items(queue, job.images):
         start_as_background(job, image)
         if truth.starts[image] < truth.stops[image]:
             _match(job, truth, rule, image, room)
-        image = next_image(queue)
 
 
 @helper

@@ -1,5 +1,6 @@
 """Single instructions that Numba does not offer."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -8,6 +9,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .buffers import data_of
+
+signed: Callable[[Any], int] = types.int64
+# Numba checks a signed index for wrapping round; this makes an int32 one unsigned.
+unsigned: Callable[[Any], int] = types.uint32
 
 
 @intrinsic

@@ -17,8 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from ..._core import arithmetic
 from ..._core.records import FIELDS, LANES
 from .buffers import data_of
-from .helpers import helper
-from .twins import teach
+from .compile import helper, register_overload
 
 Build = Callable[[Any, Any, Any], Any]
 _INDICES = ir.VectorType(ir.IntType(32), LANES)
@@ -78,7 +77,7 @@ def _define_primitive(function: Callable[..., Any], build: Build) -> None:
     def instruction(context: Any, a: Any, b: Any) -> Any:
         return _common_type(a, b)(a, b), _elementwise(build)
 
-    teach(function, lambda a, b: instruction(a, b), instruction)
+    register_overload(function, lambda a, b: instruction(a, b), instruction)
 
 
 def _select(comparison: str) -> Build:
@@ -93,7 +92,7 @@ _define_primitive(arithmetic.greater, _select(">"))
 _define_primitive(arithmetic.lesser, _select("<"))
 _define_primitive(arithmetic.quick_max, _select(">"))
 _define_primitive(arithmetic.quick_min, _select("<"))
-arithmetic.for_each_shared(lambda shared: teach(shared, shared, helper(shared)))
+arithmetic.for_each_shared(lambda shared: register_overload(shared, shared, helper(shared)))
 
 
 def lanes_pointer(context: Any, builder: Any, array_type: Any, array: Any, start: Any) -> Any:

@@ -1,31 +1,30 @@
-"""The one launcher of CPU kernels: safe under fork and threads.
+"""Calls CPU kernels: compiles each for its arguments' types, and chooses the number of threads."""
 
-OpenMP kills a forked child that launches after its parent did, and Numba's workqueue aborts
-when two threads launch at once. So a kernel uses Numba's threads only where neither can happen.
-"""
-
-import contextlib
+import dis
 import multiprocessing
 import os
-import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any, cast
 
 import numba
+import numpy as np
 
 from ..._core.records import Array
-from .twins import compiler_lock, new_twins, start_threads
+from ..._util.subnormals import flushes_subnormals
+from .compile import allocator, compile_kernel, compiler_lock
+from .native import c_function_of, on_stack
+from .pool import Pool, Queue, counters_of, run_job, serve
 
-# `work` counts output values, or their equivalent in time. Below this, threads cost more
-# than they save.
-PARALLEL_WORK = 100_000
+# `work` counts output values, or their equivalent in time. A thread must get so much to pay.
+WORK_PER_THREAD = 50_000
+_FORK_SAFE_LAYERS = ("forksafe", "safe", "tbb", "workqueue")
+_TYPED_FLAGS = 0x503  # of an array: C and Fortran order, aligned, writable
 
-_pool_lock = threading.Lock()
-_pool_started = False
+_threads_lock = threading.Lock()
+_pools: dict[bool, Pool] = {}  # A worker keeps its maker's way with subnormal numbers.
 _forked = False
-_both_twins = False
 
 
 def _mark_forked() -> None:
@@ -43,93 +42,139 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def _start_pool() -> None:
-    """Start Numba's threads, then undo what that does to PyTorch and multiprocessing."""
-    global _pool_started
-    torch = sys.modules.get("torch")
-    torch_threads = torch.get_num_threads() if torch else None
-    start_method = multiprocessing.get_start_method(allow_none=True)
-    start_threads()
-    if start_method is None:
-        multiprocessing.set_start_method(None, force=True)
-    if torch and torch.get_num_threads() != torch_threads:
-        torch.set_num_threads(torch_threads)
-    _pool_started = True
-
-
-def _claim_pool() -> bool:
-    if _forked or multiprocessing.parent_process() is not None:
-        return False
-    return _pool_lock.acquire(blocking=False)
-
-
-def _pool_size() -> int:
-    if not _pool_started:
-        # Under the compiler's lock, so that no fork lands in the middle.
-        with compiler_lock:
-            _start_pool()
-    return int(numba.get_num_threads())
-
-
-@contextlib.contextmanager
-def compiling_both_twins() -> Iterator[None]:
-    """In this block a call compiles both twins, whatever its size and the number of cores."""
-    global _both_twins
-    _pool_size()
-    _both_twins = True
+def _numba_has_started() -> bool:
     try:
-        yield
-    finally:
-        _both_twins = False
+        numba.threading_layer()
+    except ValueError:
+        return False
+    return True
+
+
+def most_threads() -> int:
+    """Numba's setting. To ask for it would start Numba's pool, which `set_num_threads` does too."""
+    return int(numba.get_num_threads() if _numba_has_started() else numba.config.NUMBA_NUM_THREADS)
+
+
+def _claim_threads(work: int) -> bool:
+    """Processes of a loader or a cluster would compete for the cores, and so would two threads."""
+    if work < 2 * WORK_PER_THREAD or _forked or multiprocessing.parent_process() is not None:
+        return False
+    return _threads_lock.acquire(blocking=False)
 
 
 class Kernel:
-    """A function whose first parameter, `tasks`, is the number of threads it runs on."""
-
-    _is_plain = False
+    """A function that Python calls. It runs on the caller's thread, without the GIL."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = cast(FunctionType, function)
-        self._twins: tuple[Any, ...] = ()
-        self._entries: dict[tuple[bool, Hashable], Any] = {}
+        self.function = cast(FunctionType, function)
+        self._entries: dict[Hashable, Callable[..., Any]] = {}
 
-    def __call__(self, *args: Any, work: int | None = None, types: Hashable = None) -> Any:
-        """Without `work` the kernel is always serial.
+    def __call__(self, *args: Any, types: Hashable = None) -> Any:
+        """`types`, if given, must differ whenever the arguments' types do.
 
-        `types`, if given, must differ whenever the arguments' types do. It saves working them out,
-        which takes as long as a small kernel runs.
+        It saves working them out, which takes as long as a small kernel runs.
         """
-        if work is not None:
-            if _both_twins:
-                self.entry(args, True, types)
-            elif work >= PARALLEL_WORK and _claim_pool():
-                try:
-                    if (threads := _pool_size()) > 1:
-                        run = self.entry(args, True, types) if types else self._twin(True)
-                        return run(threads, *args)
-                finally:
-                    _pool_lock.release()
-        run = self.entry(args, False, types) if types else self._twin(False)
-        return run(1, *args)
+        return self.entry(args, types)(*args)
 
-    def entry(self, args: tuple[Any, ...], parallel: bool = False, types: Hashable = None) -> Any:
-        """A twin's machine code for arguments of exactly these types. It does not check them."""
-        key = parallel, types or numba.typeof(args)
+    def entry(self, args: tuple[Any, ...], types: Hashable = None) -> Callable[..., Any]:
+        """The machine code for arguments of exactly these types. It does not check them."""
+        key = types or quick_types(args)
         if key not in self._entries:
-            self._entries[key] = self._twin(parallel).compile(tuple(map(numba.typeof, (1, *args))))
+            with compiler_lock:  # Threads that arrive together compile once.
+                if key not in self._entries:
+                    self._entries[key] = self._compile(tuple(map(numba.typeof, args)))
         return self._entries[key]
 
-    def _twin(self, parallel: bool) -> Any:
-        if not self._twins:
-            with compiler_lock:  # Threads that arrive together get the same ones, and compile once.
-                self._twins = self._twins or new_twins(self._function, self._is_plain)
-        return self._twins[parallel]
+    def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
+        return compile_kernel(self.function, signature)
 
 
-class PlainKernel(Kernel):
-    """Numba compiles it as it is written, with `parallel=True`. That takes longer."""
+def quick_types(args: tuple[Any, ...]) -> Hashable:
+    """Equal only if Numba's types are, in a tenth of the time of `numba.typeof`."""
+    kinds: list[Any] = []
+    for arg in args:
+        if isinstance(arg, np.ndarray):
+            kinds.append((arg.dtype, arg.ndim, arg.flags.num & _TYPED_FLAGS))
+        else:
+            kinds.append((type(arg), quick_types(arg)) if isinstance(arg, tuple) else type(arg))
+    return tuple(kinds)
 
-    _is_plain = True
+
+class ParallelKernel(Kernel):
+    """A function that several threads run at once. Its first parameter is their `Queue`."""
+
+    def __call__(self, *args: Any, work: int = 0, types: Hashable = None) -> None:
+        launch = self.entry(args, types)
+        if _claim_threads(work):
+            try:
+                pool = _pools.get(flushes_subnormals()) or start_pool()
+                failed = launch(
+                    pool.address, pool.grow(min(most_threads(), work // WORK_PER_THREAD)), args
+                )
+            finally:
+                _threads_lock.release()
+        else:
+            failed = launch(0, 1, args)
+        if failed:  # Only an allocation can.
+            raise MemoryError("there is no room for a kernel's scratch arrays")
+
+    def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
+        loops = [i for i in dis.get_instructions(self.function) if i.argval in ("items", "ranges")]
+        if sum(i.opname == "LOAD_GLOBAL" for i in loops) != 1:  # A second would find all claimed.
+            raise TypeError(f"{self.function.__name__} must loop once over items() or ranges()")
+        # Each kernel has its own copies of the two functions below, which see its own two names.
+        names = {**globals(), "_body": allocator(self.function)}
+        names["_c_function"] = c_function_of(allocator(FunctionType(_run.__code__, names)))
+        launcher_types = numba.int64, numba.int64, numba.types.Tuple(signature)
+        return compile_kernel(FunctionType(_launch.__code__, names), launcher_types, self.function)
+
+
+_body: Any = None
+_c_function: Any = None
+
+
+def _launch(pool: int, threads: int, args: tuple[Any, ...]) -> bool:
+    job = counters_of(pool, threads, on_stack(0)), threads, args
+    return run_job(pool, threads, _c_function(job), on_stack(job))
+
+
+def _run(job: tuple[int, int, tuple[Any, ...]], thread: int) -> None:
+    _body(Queue(job[0], job[1], thread), *job[2])
+
+
+_c_serve = c_function_of(serve)
+
+
+@Kernel
+def _worker_address(pool: int, index: int) -> int:
+    return _c_serve((pool, index))  # type: ignore[no-any-return]
+
+
+def start_pool() -> Pool:
+    pool = Pool(numba.config.NUMBA_NUM_THREADS, _worker_address(0, 0))
+    return _pools.setdefault(flushes_subnormals(), pool)
+
+
+class MirrorKernel:
+    """Runs an `@njit(parallel=True)` function where that harms nobody, and else a serial twin.
+
+    Starting OpenMP would make the user's own parallel code kill their forked workers, a second
+    launch in a forked child kills that, and Numba's workqueue aborts under two threads at once.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+        self._serial = dispatcher if numba.config.DISABLE_JIT else Kernel(dispatcher.py_func)
+
+    def __call__(self, *args: Any, work: int) -> None:
+        is_harmless = _numba_has_started() or numba.config.THREADING_LAYER in _FORK_SAFE_LAYERS
+        if not (is_harmless and _claim_threads(work)):
+            self._serial(*args)
+            return
+        try:
+            self._dispatcher(*args)
+        finally:
+            _threads_lock.release()
 
 
 def read_only(array: Array) -> Array:

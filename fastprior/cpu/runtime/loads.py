@@ -9,8 +9,8 @@ from numba.extending import intrinsic
 
 from ..._core import tables
 from ..._core.records import LANES
+from .compile import register_overload
 from .lanes import Lanes
-from .twins import teach
 
 _FLOATS, _WORDS, _HALVES = (
     ir.VectorType(element, LANES) for element in (ir.FloatType(), ir.IntType(32), ir.IntType(16))
@@ -33,7 +33,7 @@ def _define_load(function: Callable[[int, int], Any], dtype: str) -> None:
 
         return element(types.int64, types.int64), lower
 
-    teach(function, lambda at, by: instruction(at, by), instruction)
+    register_overload(function, lambda at, by: instruction(at, by), instruction)
 
 
 for _load_and_type in tables.LOADS.items():

@@ -1,14 +1,14 @@
-"""Every private name of Numba's CPU target that we use. `twins.py` can do without them all."""
+"""Every private name of Numba's CPU target that we use. `compile.py` can do without them all.
 
-import contextlib
+They buy a shorter first call and a quicker start: docs/internals.md has the times both ways.
+"""
+
 import gc
-import hashlib
+import inspect
 import pickle
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-import llvmlite.binding as llvm
 import numba
 from numba.core import (
     caching,
@@ -24,18 +24,42 @@ from numba.core.compiler_lock import global_compiler_lock as compiler_lock
 from numba.core.cpu import CPUTargetOptions
 from numba.core.runtime import rtsys
 
-from . import loops
+from ..._util import kernel_cache
 
 __all__ = [
     "INNER_OPTIONS",
     "KERNEL_OPTIONS",
-    "STAND_INS",
+    "REPLACEMENTS",
     "UNCOUNTED",
-    "cache_by_signature",
+    "check_names",
     "compiler_lock",
-    "connect_pool",
     "ignore_literals",
+    "with_cache",
 ]
+
+_HAS_NEW_PASSES = numba.version_info.short >= (0, 62)
+# What this file calls, overrides or sets, for each class.
+_NAMES = {
+    codegen.JITCodeLibrary: "_codegen _final_module _finalized _get_module_for_linking "
+    "_linking_libraries _optimize_final_module _optimize_functions _shared_module",
+    codegen.JITCPUCodegen: "_data_layout _function_pass_manager _module_pass_manager",
+    compiler.CompileResult: "_rebuild _reduce",
+    compiler.Compiler: "compile_extra define_pipelines",
+    registry.CPUDispatcher: "_cache get_call_template",
+    CPUTargetOptions: "_nrt no_cfunc_wrapper no_cpython_wrapper",
+}
+
+
+def check_names() -> None:
+    """Raises AttributeError now for a name that would otherwise fail at the first call."""
+    for owner, names in _NAMES.items():
+        known = set(dir(owner))
+        for base in owner.__mro__:  # The attributes that its instances are given.
+            for setter in filter(inspect.isfunction, map(vars(base).get, ("__init__", "_init"))):
+                known.update(setter.__code__.co_names)
+        for name in set(names.split()) - known:
+            raise AttributeError(f"{owner.__name__} has no {name}")
+
 
 # Passes for what no kernel has: `with`, closures, `raise`, array expressions and the like.
 _IDLE_PASSES = {
@@ -55,12 +79,12 @@ _IDLE_PASSES = {
 
 # By the id of a plain function, what our kernels call in its place. An overload would be compiled
 # again for each caller's options, even one that is a single instruction.
-STAND_INS: dict[int, Any] = {}
+REPLACEMENTS: dict[int, Any] = {}
 
 
 @compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
-class _CallStandIns(compiler_machinery.FunctionPass):
-    _name = f"{__name__}.call_stand_ins"
+class _CallReplacements(compiler_machinery.FunctionPass):
+    _name = f"{__name__}.call_replacements"
 
     def __init__(self) -> None:
         super().__init__()
@@ -69,12 +93,12 @@ class _CallStandIns(compiler_machinery.FunctionPass):
         for block in state.func_ir.blocks.values():
             for line in block.find_insts(ir.Assign):
                 if isinstance(line.value, ir.Global):
-                    line.value.value = STAND_INS.get(id(line.value.value), line.value.value)
+                    line.value.value = REPLACEMENTS.get(id(line.value.value), line.value.value)
         return True
 
 
 class _KernelLibrary(codegen.JITCodeLibrary):
-    if hasattr(codegen.CPUCodegen, "_pass_builder"):  # from Numba 0.62 on
+    if _HAS_NEW_PASSES:
 
         def _optimize_functions(self, module: Any) -> None:
             """Lightly, but some loops vectorise only if they were simplified before inlining."""
@@ -144,7 +168,7 @@ class _Compiler(compiler.Compiler):
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
         pipeline.passes[:] = [p for p in pipeline.passes if p[0].name() not in _IDLE_PASSES]
-        pipeline.passes.insert(1, (_CallStandIns, "call stand-ins"))  # once there is IR
+        pipeline.passes.insert(1, (_CallReplacements, "call replacements"))  # once there is IR
         return [pipeline]
 
 
@@ -155,31 +179,12 @@ class _InnerCompiler(_Compiler):
 class _KernelCompiler(_Compiler):
     library_class = _KernelLibrary
 
-    def compile_extra(self, function: Any) -> Any:
-        jit = numba.njit(error_model="numpy", forceinline=True, **INNER_OPTIONS)
-        rewritten = loops.with_loops_apart(function, jit)
-        rewritten.__qualname__ = function.__qualname__
-        self.state.typingctx.refresh()  # It has not yet met the launches.
-        return super().compile_extra(rewritten)
 
-
-def connect_pool() -> None:
-    """Once Numba's threads have started."""
-    loops.use_pool(llvm.address_of_symbol("numba_parallel_for"))
-
-
-def _options(**wanted: bool) -> dict[str, Any]:
-    return {name: value for name, value in wanted.items() if hasattr(CPUTargetOptions, name)}
-
-
-KERNEL_OPTIONS = {"pipeline_class": _KernelCompiler, **_options(no_cfunc_wrapper=True)}
-INNER_OPTIONS = {
-    "pipeline_class": _InnerCompiler,
-    **_options(no_cfunc_wrapper=True, no_cpython_wrapper=True),
-}
+KERNEL_OPTIONS = {"pipeline_class": _KernelCompiler, "no_cfunc_wrapper": True}
+INNER_OPTIONS = {**KERNEL_OPTIONS, "pipeline_class": _InnerCompiler, "no_cpython_wrapper": True}
 # Helpers allocate nothing, so they can drop reference counting, whose atomic operations on
 # shared arrays would make the threads wait for each other.
-UNCOUNTED = _options(_nrt=False)
+UNCOUNTED = {"_nrt": False}
 
 
 class _WithoutLiterals(registry.CPUDispatcher):
@@ -192,63 +197,25 @@ def ignore_literals(dispatcher: Any) -> None:
     dispatcher.__class__ = _WithoutLiterals
 
 
-class _Checksummed(caching.CompileResultCacheImpl):
-    """Damaged machine code would unpickle well, and crash when it is run."""
+class _Cache(caching.NullCache):
+    """For a dispatcher with one signature."""
 
-    def reduce(self, result: Any) -> tuple[bytes, bytes]:
-        data = serialize.dumps(super().reduce(result))
-        return hashlib.sha256(data).digest(), data
-
-    def rebuild(self, context: Any, payload: tuple[bytes, bytes]) -> Any:
-        checksum, data = payload
-        if hashlib.sha256(data).digest() != checksum:
-            return None
-        return super().rebuild(context, pickle.loads(data))
-
-
-class _InAnyFolder(_Checksummed):
-    """Numba passes over a folder that it cannot write to, even one that holds the code."""
-
-    _locator_classes = tuple(
-        type(locator.__name__, (locator,), {"ensure_cache_path": lambda self: None})
-        for locator in _Checksummed._locator_classes
-    )
-
-
-class _WritableEntry(caching.FunctionCache):
-    _impl_class = _Checksummed
-
-
-class _ReadOnlyEntry(caching.FunctionCache):
-    _impl_class = _InAnyFolder
-
-
-class _CacheBySignature(caching.NullCache):
-    """An entry that cannot be read or written, for whatever reason, costs only a compilation."""
-
-    def __init__(self, named_for: Callable[[Any], Any]) -> None:
-        self._named_for = named_for
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        for entry in (_ReadOnlyEntry, _WritableEntry):
-            with contextlib.suppress(Exception):
-                # load_overload would first import all that Numba can compile, and SciPy's linear
-                # algebra, which doubles the time to start. Finished code needs only the runtime.
-                rtsys.initialize(context)
-                if loaded := entry(self._named_for(signature))._load_overload(signature, context):
-                    return loaded
+        if stored := kernel_cache.read(self._name):
+            # Numba's cache would first import all that it can compile, and SciPy's linear
+            # algebra, which doubles the time to start. Finished code needs only the runtime.
+            rtsys.initialize(context)
+            return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(Exception):
-            entry = _WritableEntry(self._named_for(signature))
-            try:
-                entry.save_overload(signature, result)
-            except Exception:  # Saving reads the old index first, and that may be damaged.
-                entry.flush()
-                entry.save_overload(signature, result)
+        if not result.library.has_dynamic_globals:  # It would hold this process's addresses.
+            kernel_cache.write(self._name, serialize.dumps(result._reduce()))
 
 
-def cache_by_signature(dispatcher: Any, named_for: Callable[[Any], Any]) -> None:
-    """Keep each signature's code on disk under the name of the function `named_for` gives."""
-    dispatcher._cache = _CacheBySignature(named_for)
+def with_cache(dispatcher: Any, name: str) -> Any:
+    dispatcher._cache = _Cache(name)
+    return dispatcher

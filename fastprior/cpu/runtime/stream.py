@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..._core.records import LANES, Array
-from .helpers import helper
+from .compile import helper
 from .lanes import lanes_pointer
 
 STREAM_BYTES = 32 << 20  # of the whole output

@@ -52,6 +52,11 @@ class Driver(abc.ABC):
     def launch(self, stream: int, kernel: Kernel, blocks: int, args: tuple[Any, ...]) -> None: ...
 
     @abc.abstractmethod
+    def launch_plain(
+        self, stream: int, dispatcher: Any, blocks: int, args: tuple[Any, ...]
+    ) -> None: ...
+
+    @abc.abstractmethod
     def write(self, stream: int, address: int, data: bytes) -> None: ...
 
     @abc.abstractmethod

@@ -13,9 +13,9 @@ from numba import cuda
 
 from ..._core.records import Array
 from . import numba_internals
-from .compiler import code_for
+from .compiler import code_for, compiling
 from .driver import LEGACY_STREAM, PER_THREAD_STREAM, Driver
-from .language import Kernel
+from .language import THREADS, Kernel
 from .packing import PARAMETERS, Flatten, flattener, layout_of
 from .views import DType, Shape, View
 
@@ -56,6 +56,12 @@ def _load(kernel: Kernel, args: tuple[Any, ...]) -> Any:
         lambda: _checked(api.cuLibraryLoadData(code, None, None, 0, None, None, 0))
     )
     return api.CUfunction(int(_checked(api.cuLibraryGetKernel(library, entry.encode()))))
+
+
+def _device_array(view: View) -> Any:
+    numba_internals.trim_shape_caches()
+    described = {"shape": view.shape, "typestr": view.dtype.str, "data": (view.address, False)}
+    return cuda.from_cuda_array_interface({**described, "version": 3}, sync=False)
 
 
 class Gpu(Driver):
@@ -133,6 +139,13 @@ class Gpu(Driver):
         variant.layout.pack_into(PARAMETERS.values, 0, *values)
         function, threads, table = variant.function, kernel.threads, PARAMETERS.table
         _checked(api.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0))
+
+    def launch_plain(
+        self, stream: int, dispatcher: Any, blocks: int, args: tuple[Any, ...]
+    ) -> None:
+        arrays = [_device_array(arg) if type(arg) is View else arg for arg in args]
+        with compiling():  # Numba warns of a grid of under 128 blocks.
+            dispatcher[max(blocks, 128), THREADS, cuda.external_stream(stream)](*arrays)
 
     def write(self, stream: int, address: int, data: bytes) -> None:
         _checked(api.cuMemcpyHtoDAsync(address, data, len(data), stream))

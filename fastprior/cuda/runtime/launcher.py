@@ -85,6 +85,12 @@ class Launcher:
         if blocks:
             self.driver.launch(self.stream, kernel, min(blocks, _MOST_BLOCKS), args)
 
+    def launch_plain(self, dispatcher: Any, threads: int, *args: Any) -> None:
+        """A `@cuda.jit` function with a grid-stride loop. Views arrive as ordinary arrays."""
+        if threads:
+            blocks = min(blocks_for(threads), _MOST_BLOCKS)
+            self.driver.launch_plain(self.stream, dispatcher, blocks, args)
+
     def scratch(self, shape: Shape, dtype: DType) -> View:
         """Memory until the call ends, aligned for wide accesses."""
         slot = self._used

@@ -46,6 +46,13 @@ class Simulator(Driver):
         with _lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             simulate(kernel.function, min(blocks, self.blocks), self.threads, _spans(args))
 
+    def launch_plain(
+        self, stream: int, dispatcher: Any, blocks: int, args: tuple[Any, ...]
+    ) -> None:
+        arrays = [_spans(a).values.reshape(a.shape) if type(a) is View else a for a in args]
+        with _lock, warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            dispatcher[min(blocks, self.blocks), self.threads](*arrays)
+
     def write(self, stream: int, address: int, data: bytes) -> None:
         ctypes.memmove(address, data, len(data))
 

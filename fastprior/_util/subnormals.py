@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import Real
-
 _SUBNORMAL = [5e-324]  # In a list, so that Python cannot work out the comparison beforehand.
 
 
@@ -16,12 +14,12 @@ def flushes_subnormals() -> bool:
     return not _SUBNORMAL[0] > 0
 
 
-def least_positive(dtype: np.dtype[Any], flushes: bool) -> Real:
+def least_positive(dtype: np.dtype[Any], flushes: bool) -> Any:
     limits = np.finfo(dtype)
     return limits.smallest_normal if flushes else limits.smallest_subnormal
 
 
-def next_above(value: Real, flushes: bool) -> Real:
+def next_above(value: Any, flushes: bool) -> Any:
     """The least number of its dtype that compares as greater."""
     if value == 0:
         return least_positive(value.dtype, flushes)

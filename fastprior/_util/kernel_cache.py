@@ -1,0 +1,101 @@
+"""Machine code on disk, for both back ends: one file for each compiled variant of a kernel.
+
+Numba's own cache notices changes to a kernel's file alone, passes over folders that it cannot
+write to, loads damaged code, and keeps an index that two processes or processors can spoil.
+"""
+
+import functools
+import hashlib
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+
+from .._version import __version__
+
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_DIGEST_BYTES = 32
+
+
+def variant_name(function: Callable[..., Any], runtime: Path, *details: Any) -> str:
+    """A name that changes with all that the code depends on.
+
+    That is the function's module, the back end's `runtime` folder, all that those import, and the
+    `details`, such as the signature and the processor.
+    """
+    module = _PACKAGE.parent / function.__module__.replace(".", "/")
+    sources = _source_digest(module.with_suffix(".py"), runtime)
+    versions = __version__, numba.__version__, llvmlite.__version__
+    key = repr((function.__module__, function.__qualname__, sources, versions, details))
+    return f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+
+
+def read(name: str) -> bytes | None:
+    """None if there is no such file, or it is damaged."""
+    for folder in _folders():
+        try:
+            content = (folder / name).read_bytes()
+        except OSError:
+            continue
+        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
+            return content[_DIGEST_BYTES:]
+    return None
+
+
+def write(name: str, code: bytes) -> None:
+    for folder in _folders():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                draft = Path(scratch, name)
+                draft.write_bytes(hashlib.sha256(code).digest() + code)
+                draft.replace(folder / name)
+        except OSError:
+            continue
+        return
+    warn_that_nothing_is_kept()
+
+
+@functools.cache
+def warn_that_nothing_is_kept() -> None:
+    warnings.warn(
+        f"fastprior cannot write its compiled kernels to {' or '.join(map(str, _folders()))}, so "
+        "every process will take seconds to compile them; set NUMBA_CACHE_DIR to a writable folder",
+        stacklevel=1,
+    )
+
+
+def _folders() -> list[Path]:
+    """Where Numba would put them, in its order."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    chosen = [Path(numba.config.CACHE_DIR, "fastprior")] if numba.config.CACHE_DIR else []
+    return chosen or [_PACKAGE / "__pycache__" / "kernels", Path(home, "numba", "fastprior")]
+
+
+@functools.cache
+def _source_digest(module: Path, runtime: Path) -> str:
+    files = [module, *runtime.glob("*.py")]
+    for file in files:
+        files += [other for other in _scanned(file)[1] if other not in files]
+    return hashlib.sha256(b"".join(sorted(_scanned(file)[0] for file in files))).hexdigest()
+
+
+@functools.cache
+def _scanned(file: Path) -> tuple[bytes, set[Path]]:
+    """A file's digest, and the package's modules that it imports. A frozen program has no files."""
+    source = file.read_bytes() if file.is_file() else b""
+    imported = set()
+    for dots, module, names in _IMPORT.findall(source):
+        base = os.path.join(file.parents[len(dots) - 1], *module.decode().split("."))
+        if os.path.isdir(base):
+            imported |= {Path(base, f"{name}.py") for name in re.findall(r"\w+", names.decode())}
+        else:
+            imported.add(Path(f"{base}.py"))
+    return hashlib.sha256(source).digest(), imported
