@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     box: Array  # as given: 4 x bins columns
     scores: Array  # with the background's column, if there is one
     objectness: Array  # one column, or none
-    is_ordered_by_guess: bool  # boxes and scores have one shape, and no names
+    match: Match
 
 
 def refuse_implausible(
@@ -45,7 +45,7 @@ def refuse_implausible(
     values = np.hstack(parts)
     used = np.isfinite(values).all(axis=1) & (values != 0).any(axis=1)
     box, scores, objectness = (part[used] for part in parts)
-    sample = Sample(found.family, priors, index[used], box, scores, objectness, found.is_a_guess)
+    sample = Sample(found.family, priors, index[used], box, scores, objectness, found)
     for check in _CHECKS if used.any() else ():
         if complaint := check(sample):
             raise ValueError(f"these are not the outputs of {name}: {complaint}")
@@ -72,7 +72,7 @@ def _swapped(sample: Sample) -> str | None:
         )
 
     if (
-        sample.is_ordered_by_guess
+        sample.match.is_a_guess
         and look_like_scores(sample.box)
         and not look_like_scores(sample.scores)
     ):
@@ -135,7 +135,9 @@ def _no_classes(sample: Sample) -> str | None:
         return (
             _extra_columns(sample, 1, "an oriented (OBB) model's angle, or a background") + or_else
         )
-    # Beside an objectness, classes are likely even at background priors.
+    if all(slot.axes == slot.output.axes for slot in sample.match.slots):
+        return None
+    # YOLOX's output passes for a transposed one. Its classes are likely even at background priors.
     if _is_likely_everywhere(scores[:, 1:].max(axis=1)) and np.median(scores[:, 0]) < SMALL / 100:
         return "the first score looks like an objectness, so use yolov5 or yolox" + or_else
     return None

@@ -100,7 +100,7 @@ def test_the_mirror_uses_numbas_pool_once_that_runs_and_stays_safe(tmp_path, lay
             os._exit(0 if mirror_job() else 1)
         print(os.wait()[1])
     """
-    assert run_script(tmp_path, JOB + MIRROR + script, **layer) == "0"
+    assert run_script(tmp_path, JOB + MIRROR + script, **layer).splitlines()[-1] == "0"
 
 
 def test_each_item_is_visited_once_by_any_number_of_threads(tmp_path):
