@@ -4,15 +4,16 @@ from typing import Any, overload
 
 import numpy as np
 
-from ._core.arithmetic import ONE
-from ._core.geometry import NO_OFFSET
-from ._core.records import CXCYWH, INT64, XYWH, XYXY, Array, Real
-from ._inputs import checks
-from ._inputs.arrays import Place, box_view, precision
+from ._backends.choose import backend_for, is_on_host
+from ._backends.host import Backend
+from ._core.boxes.geometry import NO_OFFSET
+from ._core.math.arithmetic import ONE
+from ._core.types import CXCYWH, INT64, XYWH, XYXY, Array, Real
+from ._inputs.arrays import box_view, precision
 from ._inputs.counts import host_offsets
-from ._inputs.dynamo import uncompiled
-from ._inputs.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind, NumPyArray
-from ._inputs.places import is_on_host, locate
+from ._util import checks
+from ._util.dynamo import uncompiled
+from ._util.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind, NumPyArray
 
 _FORMATS: dict[BoxFormat, int] = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
@@ -69,9 +70,9 @@ def box_iou(
     array([[0.5, 0. ]])
     """
     offset, fallback = _offset(pixel_offset), checks.number("zero_division", zero_division)
-    with locate([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as place:
-        first, second, result, view = matrix_arguments(place, boxes1, boxes2, out)
-        place.kernels.box_iou(first, second, offset, view.dtype.type(fallback), view)
+    with backend_for([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as backend:
+        first, second, result, view = matrix_arguments(backend, boxes1, boxes2, out)
+        backend.kernels.box_iou(first, second, offset, view.dtype.type(fallback), view)
     return result
 
 
@@ -99,10 +100,10 @@ def box_area(
     array([8., 0.])
     """
     offset = _offset(pixel_offset)
-    with locate([("boxes", boxes), ("out", out)]) as place:
-        given = box_view(place, "boxes", boxes)
-        result, view = place.output(out, (len(given),), precision(given), [given])
-        place.kernels.box_area(place.convert(given, view.dtype), offset, view)
+    with backend_for([("boxes", boxes), ("out", out)]) as backend:
+        given = box_view(backend, "boxes", boxes)
+        result, view = backend.output(out, (len(given),), precision(given), [given])
+        backend.kernels.box_area(backend.convert(given, view.dtype), offset, view)
     return result
 
 
@@ -134,11 +135,11 @@ def box_convert(
     """
     source = _FORMATS[checks.choice("in_fmt", in_fmt, _FORMATS)]
     target = _FORMATS[checks.choice("out_fmt", out_fmt, _FORMATS)]
-    with locate([("boxes", boxes), ("out", out)]) as place:
-        given = box_view(place, "boxes", boxes)
-        result, view = place.output(out, (len(given), 4), precision(given), [given])
-        converted = place.convert(given, view.dtype)
-        place.kernels.box_convert(converted, source, target, place.flat(view))
+    with backend_for([("boxes", boxes), ("out", out)]) as backend:
+        given = box_view(backend, "boxes", boxes)
+        result, view = backend.output(out, (len(given), 4), precision(given), [given])
+        converted = backend.convert(given, view.dtype)
+        backend.kernels.box_convert(converted, source, target, backend.flat(view))
     return result
 
 
@@ -164,10 +165,10 @@ def offsets_from_counts(counts: ArrayLike, *, out: AnyArray | None = None) -> An
     """
     checked = np.diff(host_offsets(counts))
     moves = is_on_host("counts", counts) and not is_on_host("out", out)
-    with locate([("counts", None if moves else counts), ("out", out)]) as place:
-        given = place.upload(checked) if moves else place.view("counts", counts)
-        result, view = place.output(out, (len(checked) + 1,), INT64, [given])
-        place.kernels.offsets_from_counts(place.convert(given, INT64), view)
+    with backend_for([("counts", None if moves else counts), ("out", out)]) as backend:
+        given = backend.upload(checked) if moves else backend.view("counts", counts)
+        result, view = backend.output(out, (len(checked) + 1,), INT64, [given])
+        backend.kernels.offsets_from_counts(backend.convert(given, INT64), view)
     return result
 
 
@@ -176,9 +177,9 @@ def _offset(pixel_offset: bool) -> Real:
 
 
 def matrix_arguments(
-    place: Place, boxes1: Any, boxes2: Any, out: Any
+    backend: Backend, boxes1: Any, boxes2: Any, out: Any
 ) -> tuple[Array, Array, AnyArray, Array]:
-    given = box_view(place, "boxes1", boxes1), box_view(place, "boxes2", boxes2)
+    given = box_view(backend, "boxes1", boxes1), box_view(backend, "boxes2", boxes2)
     dtype = precision(*given)
-    result, view = place.output(out, (len(given[0]), len(given[1])), dtype, given)
-    return place.convert(given[0], dtype), place.convert(given[1], dtype), result, view
+    result, view = backend.output(out, (len(given[0]), len(given[1])), dtype, given)
+    return backend.convert(given[0], dtype), backend.convert(given[1], dtype), result, view

@@ -7,12 +7,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ._core.records import FLOAT32, FLOAT64, MirrorNest
-from ._inputs import checks
-from ._inputs.arrays import DType
-from ._inputs.dynamo import uncompiled
-from ._inputs.kinds import AnyArray, ArrayLike
-from ._inputs.places import locate
+from ._backends.choose import backend_for
+from ._core.priors import MirrorNest
+from ._core.types import FLOAT32, FLOAT64, DType
+from ._util import checks
+from ._util.dynamo import uncompiled
+from ._util.kinds import AnyArray, ArrayLike, Size
 from .boxes import matrix_arguments
 from .priors import dialects
 from .priors.layer import PriorBox
@@ -24,7 +24,7 @@ _ORIGINALS = ("bigdl", "mindspore", "bolt")
 
 
 @uncompiled
-def prior_box(layer: PriorBox, feature_size: checks.Size, out: _Out) -> _Out:
+def prior_box(layer: PriorBox, feature_size: Size, out: _Out) -> _Out:
     """`layer.generate` by the loop nest of BigDL, MindSpore or Bolt.
 
     Args:
@@ -45,12 +45,12 @@ def prior_box(layer: PriorBox, feature_size: checks.Size, out: _Out) -> _Out:
             f"layer must be a PriorBox of dialect 'bigdl', 'mindspore' or 'bolt'; got {layer!r}"
         )
     feature = checks.size("feature_size", feature_size)
-    with locate([("out", out)]) as place:
-        dtype = place.buffer("out", out).dtype
+    with backend_for([("out", out)]) as backend:
+        dtype = backend.buffer("out", out).dtype
         if dtype not in (FLOAT32, FLOAT64):
             raise TypeError(f"out must have dtype float32 or float64; got {dtype}")
-        _, view = place.output(out, layer.output_shape(feature), dtype)
-        place.kernels.mirror_prior_box(_nest(layer, feature, dtype), place.flat(view))
+        _, view = backend.output(out, layer.output_shape(feature), dtype)
+        backend.kernels.mirror_prior_box(_nest(layer, feature, dtype), backend.flat(view))
     return out
 
 
@@ -69,9 +69,9 @@ def box_iou(boxes1: ArrayLike, boxes2: ArrayLike, out: _Out) -> _Out:
     >>> mirror.box_iou([[0, 0, 4, 4]], [[0, 0, 4, 2]], np.empty((1, 1)))
     array([[0.5]])
     """
-    with locate([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as place:
-        first, second, result, view = matrix_arguments(place, boxes1, boxes2, out)
-        place.kernels.mirror_box_iou(first, second, view)
+    with backend_for([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as backend:
+        first, second, result, view = matrix_arguments(backend, boxes1, boxes2, out)
+        backend.kernels.mirror_box_iou(first, second, view)
     return cast(_Out, result)
 
 

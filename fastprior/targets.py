@@ -7,10 +7,10 @@ from typing import Any, Generic, Self, cast
 
 import numpy as np
 
-from ._core.records import INT64, Array
-from ._inputs.dynamo import uncompiled
-from ._inputs.kinds import AnyArray, Part
-from ._inputs.places import locate, named_place, to_host
+from ._backends.choose import backend_for, named_backend, to_host
+from ._core.types import INT64, Array
+from ._util.dynamo import uncompiled
+from ._util.kinds import AnyArray, Part
 
 
 class _Result:
@@ -26,8 +26,8 @@ class _Result:
 
     def __setstate__(self, state: dict[str, tuple[Any, bool]]) -> None:
         for name, (value, on_device) in state.items():
-            with named_place("cuda" if on_device else "cpu") as place:
-                object.__setattr__(self, name, place.result(value) if on_device else value)
+            with named_backend("cuda" if on_device else "cpu") as backend:
+                object.__setattr__(self, name, backend.result(value) if on_device else value)
 
 
 class _Ragged(_Result, Generic[Part]):
@@ -185,5 +185,5 @@ class PointDetections(Detections[Part]):
 
 
 def _like(model: AnyArray, host: Array) -> Any:
-    with locate([("offsets", model)]) as place:
-        return place.result(host)
+    with backend_for([("offsets", model)]) as backend:
+        return backend.result(host)

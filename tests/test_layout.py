@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from fastprior._inputs.kinds import RuleName
+from fastprior._util.kinds import RuleName
 from fastprior.assign.rules import RULES
 from fastprior.io.reading import READERS, AnnotationFormat
 from fastprior.postprocess.families import FAMILIES, FamilyName

@@ -2,32 +2,20 @@
 
 from typing import Any, Protocol
 
-from . import heads
-from .decay import Decay
-from .heads import Found, Results
-from .matchers.records import Job, Source, Truth, Writer
-from .records import (
-    Array,
-    Axis,
-    Batch,
-    Decoding,
-    Detecting,
-    DetectionRows,
-    Matched,
-    MirrorNest,
-    Outputs,
-    Picks,
-    Priors,
-    Real,
-    Rule,
-    Survey,
-)
+from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches, Validation
+from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
+from .boxes.coding import Decoding
+from .postprocess.detect import DetectArgs, DetectionRows, Picks
+from .postprocess.records import Found, PostprocessArgs, Results
+from .postprocess.soft_nms import Decay
+from .priors import Axis, MirrorNest
+from .types import Array, Real
 
 
 class Kernels(Protocol):
     """Arrays are a place's views, but for tables: `priors`, `half_sides`, `variances`, `nest`.
 
-    Those are host arrays that never change. Outputs are flat, but for an IoU matrix.
+    Those are host arrays that never change. AnchorOutputs are flat, but for an IoU matrix.
     """
 
     def prior_box(
@@ -48,49 +36,55 @@ class Kernels(Protocol):
 
     def mirror_box_iou(self, boxes1: Array, boxes2: Array, out: Array) -> None: ...
 
-    def survey_batch(self, batch: Batch, rule: Rule) -> Survey: ...
+    def anchor_validate(self, batch: Batch, rule: Rule) -> Validation: ...
 
-    def assign_dense(self, priors: Priors, rule: Rule, batch: Batch, out: Outputs) -> None: ...
+    def anchor_dense(
+        self, priors: PriorIndex, rule: Rule, batch: Batch, out: AnchorOutputs
+    ) -> None: ...
 
-    def match(self, priors: Priors, rule: Rule, batch: Batch) -> Matched: ...
+    def anchor_match(self, priors: PriorIndex, rule: Rule, batch: Batch) -> SparseMatches: ...
 
-    def write_sparse(
+    def anchor_write_sparse(
         self,
-        priors: Priors,
+        priors: PriorIndex,
         rule: Rule,
         batch: Batch,
-        matched: Matched,
+        matched: SparseMatches,
         offsets: Array,
         prior_out: Array,
-        out: Outputs,
+        out: AnchorOutputs,
     ) -> None: ...
 
-    def best_ious(self, priors: Priors, rule: Rule, batch: Batch) -> Array: ...
+    def anchor_best_ious(self, priors: PriorIndex, rule: Rule, batch: Batch) -> Array: ...
 
-    def find_flaws(self, source: Source) -> tuple[bool, int]: ...
+    def matcher_validate(self, source: RawBatch) -> tuple[bool, int]: ...
 
-    def run_matcher(self, source: Source, job: Job, rule: tuple[Any, ...]) -> Truth: ...
+    def matcher_run(
+        self, source: RawBatch, job: AssignArgs, rule: tuple[Any, ...]
+    ) -> GroundTruth: ...
 
-    def count_matched(self, job: Job) -> Array: ...
+    def matcher_count(self, job: AssignArgs) -> Array: ...
 
-    def write_matched(
-        self, job: Job, truth: Truth, starts: Array, priors: Array, out: Writer
+    def matcher_write_sparse(
+        self, job: AssignArgs, gt: GroundTruth, starts: Array, priors: Array, out: AssignOutputs
     ) -> None: ...
 
-    def decode(self, coding: Decoding, deltas: Array, out: Array) -> None: ...
+    def decode_boxes(self, coding: Decoding, deltas: Array, out: Array) -> None: ...
 
     def decode_points(self, coding: Decoding, deltas: Array, width: int, out: Array) -> None: ...
 
-    def nms(self, boxes: Array, scores: Array, classes: Array, floor: Real, most: int) -> Array: ...
+    def nms_greedy(
+        self, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
+    ) -> Array: ...
 
-    def soft_nms(self, decay: Decay) -> tuple[Array, Array]: ...
+    def nms_soft(self, decay: Decay) -> tuple[Array, Array]: ...
 
-    def find_detections(self, job: heads.Job) -> Found: ...
+    def postprocess_find(self, job: PostprocessArgs) -> Found: ...
 
-    def write_results(self, job: heads.Job, found: Found, out: Results) -> None: ...
+    def postprocess_write(self, job: PostprocessArgs, found: Found, out: Results) -> None: ...
 
-    def pick(self, coding: Decoding, job: Detecting, picks: Picks) -> None: ...
+    def detect_pick(self, coding: Decoding, job: DetectArgs, picks: Picks) -> None: ...
 
-    def write_detections(
-        self, coding: Decoding, job: Detecting, picks: Picks, offsets: Array, out: DetectionRows
+    def detect_write(
+        self, coding: Decoding, job: DetectArgs, picks: Picks, offsets: Array, out: DetectionRows
     ) -> None: ...

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import ONE, ZERO, shared
-from .elementary import is_finite
-from .records import Real
+from .math.arithmetic import ONE, ZERO, shared
+from .math.elementary import is_finite
+from .types import Real
 
 # What a model's scores hold.
 NO_SCORES, PROBABILITIES, LOGITS = range(3)

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.records import INT32, INT64, Array, Batch
-from .arrays import DType, Place, box_view, may_be_fractional, whole_numbers
+from .._backends.choose import backend_for, is_on_host, to_host
+from .._backends.host import Backend
+from .._core.assign.anchor import Batch
+from .._core.types import INT32, INT64, Array, DType
+from .arrays import box_view, may_be_fractional, whole_numbers
 from .counts import check_count_layout, host_offsets
-from .places import is_on_host, locate, to_host
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 BYTES_PER_BOX = 48  # of an assigner's working memory, at least
@@ -46,14 +48,16 @@ class Ragged:
     def _all_named(self) -> list[tuple[str, Any]]:
         return [*self._named("boxes", self._boxes), *self._named("labels", self._labels)]
 
-    def locate(self, outputs: list[tuple[str, Any]]) -> Place:
+    def backend_for(self, outputs: list[tuple[str, Any]]) -> Backend:
         first, name = self._boxes[0], "boxes of image 0" if self._per_image else "boxes"
         # The first of many arrays of one type stands for all. `gather` notices one that strays.
         is_uniform = self._plain or (
             hasattr(first, "shape")
             and len({*map(type, self._boxes), *map(type, self._labels)}) == 1
         )
-        return locate([(name, first), *outputs] if is_uniform else [*self._all_named(), *outputs])
+        return backend_for(
+            [(name, first), *outputs] if is_uniform else [*self._all_named(), *outputs]
+        )
 
     def on_host(self) -> "Ragged":
         """A copy, in which to find what a GPU has flagged."""
@@ -64,24 +68,24 @@ class Ragged:
 
     def _views(
         self,
-        place: Place,
+        backend: Backend,
         name: str,
         parts: Sequence[Any],
-        view: Callable[[Place, str, Any], Array],
+        view: Callable[[Backend, str, Any], Array],
     ) -> list[Array]:
         try:
-            return [view(place, name, part) for part in parts]
+            return [view(backend, name, part) for part in parts]
         except (TypeError, ValueError):
             pass  # Naming every image takes as long as viewing it, so only a failure does.
-        locate(self._all_named())
-        return [view(place, *named) for named in self._named(name, parts)]
+        backend_for(self._all_named())
+        return [view(backend, *named) for named in self._named(name, parts)]
 
-    def views(self, place: Place) -> tuple[Sequence[Array], Sequence[Array]]:
+    def views(self, backend: Backend) -> tuple[Sequence[Array], Sequence[Array]]:
         """The arrays of boxes and of labels, checked but not joined."""
         boxes, labels = self._boxes, self._labels
         if not self._plain:
-            boxes = self._views(place, "boxes", boxes, _boxes)
-            labels = self._views(place, "labels", labels, type(place).view)
+            boxes = self._views(backend, "boxes", boxes, _boxes)
+            labels = self._views(backend, "labels", labels, type(backend).view)
         lengths = [part.shape[0] for part in boxes]
         for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
             if part.shape != (length,):
@@ -91,54 +95,54 @@ class Ragged:
                 )
         return boxes, labels
 
-    def gather(self, place: Place, dtype: DType, unusable_label: int, raises: bool) -> Gathered:
+    def gather(self, backend: Backend, dtype: DType, unusable_label: int, raises: bool) -> Gathered:
         """Nothing is read from a GPU, unless the counts are there and the boxes are not.
 
         A label that is no whole number becomes `unusable_label`; on the host, if `raises`, it is
         an error. Counts on a GPU that do not fit the boxes show in the last offset.
         """
-        if not self._per_image and (quick := self._as_they_are(place, dtype)):
+        if not self._per_image and (quick := self._as_they_are(backend, dtype)):
             return quick
-        boxes, labels = self.views(place)
+        boxes, labels = self.views(backend)
         lengths = [part.shape[0] for part in boxes]
         views = [*boxes, *labels]
-        offsets = self._offsets(place, lengths, views)
+        offsets = self._offsets(backend, lengths, views)
         if not labels:
-            joined = place.ones(sum(lengths))
+            joined = backend.ones(sum(lengths))
         else:
-            if place.is_host:
+            if backend.is_host:
                 labels = _whole(labels, offsets, None if raises else unusable_label)
-            joined = _join(place, labels, _label_type(labels), unusable_label)
-        return Gathered(Batch(_join(place, boxes, dtype), joined, offsets), views)
+            joined = _join(backend, labels, _label_type(labels), unusable_label)
+        return Gathered(Batch(_join(backend, boxes, dtype), joined, offsets), views)
 
-    def _as_they_are(self, place: Place, dtype: DType) -> Gathered | None:
+    def _as_they_are(self, backend: Backend, dtype: DType) -> Gathered | None:
         """The usual batch, whose general checks would take longer than a GPU takes over it."""
         if not self._labels or getattr(self._boxes[0], "ndim", 0) != 2:
             return None
-        views = [place.view("boxes", self._boxes[0]), place.view("labels", self._labels[0])]
+        views = [backend.view("boxes", self._boxes[0]), backend.view("labels", self._labels[0])]
         boxes, labels = views
         if boxes.shape != (*labels.shape, 4) or boxes.dtype != dtype or labels.dtype not in _LABELS:
             return None
-        offsets = self._offsets(place, labels.shape, views)
-        batch = Batch(place.convert(boxes, dtype), place.convert(labels, labels.dtype), offsets)
+        offsets = self._offsets(backend, labels.shape, views)
+        batch = Batch(backend.convert(boxes, dtype), backend.convert(labels, labels.dtype), offsets)
         return Gathered(batch, views)
 
-    def _offsets(self, place: Place, lengths: Sequence[int], views: list[Array]) -> Array:
+    def _offsets(self, backend: Backend, lengths: Sequence[int], views: list[Array]) -> Array:
         """Counts on a GPU join the `views`."""
         total = sum(lengths)
         if total > MOST_BOXES:
             raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
-        place.check_room(total, BYTES_PER_BOX, "boxes")
+        backend.check_memory(total, BYTES_PER_BOX, "boxes")
         if self._counts is None:
-            return place.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
-        if not (place.is_host or is_on_host("counts", self._counts)):
-            views.append(place.view("counts", self._counts))
+            return backend.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
+        if not (backend.is_host or is_on_host("counts", self._counts)):
+            views.append(backend.view("counts", self._counts))
             check_count_layout(views[-1])
-            return place.offsets_of(views[-1], total)
+            return backend.offsets_of(views[-1], total)
         offsets = host_offsets(self._counts)
         if offsets.item(-1) != total:
             raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
-        return place.upload(offsets)
+        return backend.upload(offsets)
 
 
 def _label_type(views: Sequence[Array]) -> DType:
@@ -163,15 +167,15 @@ def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
     return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
 
 
-def _join(place: Place, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
+def _join(backend: Backend, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
     if len(views) == 1:
-        return place.convert(views[0], dtype, otherwise)
-    return place.concatenate(views, dtype, otherwise)
+        return backend.convert(views[0], dtype, otherwise)
+    return backend.concatenate(views, dtype, otherwise)
 
 
-def _boxes(place: Place, name: str, value: Any) -> Array:
+def _boxes(backend: Backend, name: str, value: Any) -> Array:
     try:
-        return box_view(place, name, value)
+        return box_view(backend, name, value)
     except ValueError:
         if getattr(value, "ndim", None) != 3:
             raise

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import INT64, Array
-from ..cpu.survey import fill_offsets
-from .arrays import check_room, whole_numbers
-from .places import to_host
+from .._backends.choose import to_host
+from .._core.types import INT64, Array
+from .._util.memory import check_memory
+from ..cpu.boxes import fill_offsets
+from .arrays import whole_numbers
 
 
 def check_count_layout(view: Array) -> None:
@@ -21,7 +22,7 @@ def host_offsets(counts: Any) -> Array:
     whole = to_host("counts", counts)
     if not (whole.dtype is INT64 and whole.strides == (8,)):
         check_count_layout(whole)
-        check_room(len(whole), 24, "counts")
+        check_memory(len(whole), 24, "counts")
         whole = np.array(whole_numbers("counts", whole))
     offsets = np.empty(len(whole) + 1, INT64)
     if (image := fill_offsets(whole, offsets, types=INT64)) >= 0:

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from mmdet.models.task_modules import assigners
 
-from .._core.records import IGNORED, Array
+from .._core.types import IGNORED, Array
 from ..assign import atss, max_iou, simota, soft_label
-from ..assign.call import BaseAssigner, as_original
+from ..assign.base import BaseAssigner, as_original
 from ..priors.levels import Grid
 from ..priors.points import one_per_cell
 from ..priors.prior_set import PriorSet
@@ -249,14 +249,14 @@ def _regions(assigner: Any, ignored: Any) -> dict[str, Any]:
     return {"regions": _corners(ignored.bboxes)} if wanted else {}
 
 
-def _by_predictions(ours: BaseAssigner, predictions: Any, truth: Any, marker: float) -> Any:
-    boxes, predicted = _corners(truth.bboxes), _corners(predictions.bboxes)
-    found = ours(boxes, truth.labels, scores=predictions.scores, predicted=predicted)
-    return _result(truth, found, found.matched < 0, marker)
+def _by_predictions(ours: BaseAssigner, predictions: Any, gt: Any, marker: float) -> Any:
+    boxes, predicted = _corners(gt.bboxes), _corners(predictions.bboxes)
+    found = ours(boxes, gt.labels, scores=predictions.scores, predicted=predicted)
+    return _result(gt, found, found.matched < 0, marker)
 
 
-def _result(truth: Any, found: Assignment, unmatched: torch.Tensor, marker: float) -> Any:
+def _result(gt: Any, found: Assignment, unmatched: torch.Tensor, marker: float) -> Any:
     """The originals give some priors a negative overlap, as a mark."""
-    count = len(truth.bboxes)
+    count = len(gt.bboxes)
     overlaps = found.quality.masked_fill_(unmatched, marker) if count else found.quality
     return assigners.AssignResult(count, found.matched.long().add_(1), overlaps, found.labels)

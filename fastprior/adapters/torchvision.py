@@ -12,7 +12,7 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.models.detection.ssd import SSD
 
-from ..assign.call import as_original
+from ..assign.base import as_original
 from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid

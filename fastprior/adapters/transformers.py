@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 import transformers
 
-from ..assign.call import as_original
+from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
 from ._swapping import Installed, outermost, warn_if_untested, with_globals
 

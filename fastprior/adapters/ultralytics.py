@@ -14,7 +14,7 @@ from ultralytics.engine.model import Model
 from ultralytics.utils import tal
 
 from ..assign import task_aligned
-from ..assign.call import as_original
+from ..assign.base import as_original
 from ..priors.points import point_grid
 from ._swapping import Counted, Installed, outermost, warn_if_untested
 

@@ -8,13 +8,23 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from .. import cpu
-from .._core.geometry import COORDINATE_LIMIT, is_valid_box
-from .._core.records import INT32, INT64, Array, Batch, Outputs, Rule, Survey
-from .._inputs import checks
-from .._inputs.arrays import HOST, Place, Shape
+from .._backends.host import HOST, Backend
+from .._core.assign.anchor import AnchorOutputs, Batch, Rule, Validation
+from .._core.boxes.geometry import COORDINATE_LIMIT, is_valid_box
+from .._core.types import INT32, INT64, Array, Shape
 from .._inputs.batch import Gathered, Ragged
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, NumPyArray, RuleName
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import (
+    AnyArray,
+    ArrayLike,
+    BatchLike,
+    HostData,
+    Kind,
+    Numbers,
+    NumPyArray,
+    RuleName,
+)
 from .._util.subnormals import flushes_subnormals
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
@@ -61,7 +71,7 @@ class Assigner:
         rule: RuleName = "ssd",
         positive: float = 0.5,
         negative: float | None = None,
-        variances: checks.Numbers | None = None,
+        variances: Numbers | None = None,
         background: int = 0,
         ignore: int = -1,
         invalid: Literal["raise", "skip"] = "raise",
@@ -142,17 +152,17 @@ class Assigner:
             raise TypeError(f"out must be a Targets; got {type(out).__name__}")
         given = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
         ragged = Ragged(boxes, labels, counts)
-        with ragged.locate(given) as place:
-            batch, inputs = self._gathered(place, ragged)
-            if self._raises or (place.is_host and self._normalized):
-                self._judge(ragged, place.kernels.survey_batch(batch, self._rule))
+        with ragged.backend_for(given) as backend:
+            batch, inputs = self._gathered(backend, ragged)
+            if self._raises or (backend.is_host and self._normalized):
+                self._judge(ragged, backend.kernels.anchor_validate(batch, self._rule))
             if given and not len(batch.boxes):
-                batch = self._with_labels_like(place, batch, place.buffer(*given[1]))
+                batch = self._with_labels_like(backend, batch, backend.buffer(*given[1]))
             shape: Shape = (len(self._index.boxes),)
             if not ragged.is_one_image:
                 shape = (len(batch.offsets) - 1, *shape)
-            results, views = self._outputs(place, shape, batch, given, inputs)
-            place.kernels.assign_dense(self._index, self._rule, batch, views)
+            results, views = self._outputs(backend, shape, batch, given, inputs)
+            backend.kernels.anchor_dense(self._index, self._rule, batch, views)
         return Targets(*results) if out is None else out
 
     @overload
@@ -179,15 +189,15 @@ class Assigner:
         [1]
         """
         ragged = Ragged(boxes, labels, counts)
-        with ragged.locate([]) as place:
-            batch, _ = self._gathered(place, ragged)
+        with ragged.backend_for([]) as backend:
+            batch, _ = self._gathered(backend, ragged)
             job = self._index, self._rule, batch
-            matched = place.kernels.match(*job)
-            self._judge(ragged, matched.survey)
-            offsets, offsets_view = place.empty((len(batch.offsets),), INT64)
-            prior, prior_view = place.empty((matched.rows,), INT32)
-            results, views = self._outputs(place, (matched.rows,), batch, [], [])
-            place.kernels.write_sparse(*job, matched, offsets_view, prior_view, views)
+            matched = backend.kernels.anchor_match(*job)
+            self._judge(ragged, matched.validation)
+            offsets, offsets_view = backend.empty((len(batch.offsets),), INT64)
+            prior, prior_view = backend.empty((matched.rows,), INT32)
+            results, views = self._outputs(backend, (matched.rows,), batch, [], [])
+            backend.kernels.anchor_write_sparse(*job, matched, offsets_view, prior_view, views)
         return SparseTargets(offsets, prior, *results)
 
     @property
@@ -204,38 +214,38 @@ class Assigner:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
         return f"Assigner(<{len(self._index.boxes)} priors>, {settings}, invalid={self._invalid!r})"
 
-    def _with_labels_like(self, place: Place, empty: Batch, model: Array) -> Batch:
+    def _with_labels_like(self, backend: Backend, empty: Batch, model: Array) -> Batch:
         """A batch without boxes, such as [[], []], has no label type of its own."""
         dtype = INT32 if model.dtype == INT32 and not self._too_wide else INT64
-        return empty._replace(labels=place.convert(place.upload(np.empty(0, dtype)), dtype))
+        return empty._replace(labels=backend.convert(backend.upload(np.empty(0, dtype)), dtype))
 
     def _outputs(
         self,
-        place: Place,
+        backend: Backend,
         shape: Shape,
         batch: Batch,
         given: list[tuple[str, Any]],
         inputs: list[Array],
-    ) -> tuple[list[Any], Outputs]:
+    ) -> tuple[list[Any], AnchorOutputs]:
         layouts = (shape, INT32), (shape, batch.labels.dtype), ((*shape, 4), batch.boxes.dtype)
-        results, views = place.outputs(layouts, given, inputs)
-        return results, Outputs(*views)
+        results, views = backend.outputs(layouts, given, inputs)
+        return results, AnchorOutputs(*views)
 
-    def _gathered(self, place: Place, ragged: Ragged) -> Gathered:
+    def _gathered(self, backend: Backend, ragged: Ragged) -> Gathered:
         if not ragged.has_labels and 1 in (self._rule.background, self._rule.ignore):
             raise ValueError(
                 "without labels every box is 1, which is background or ignore here; pass labels"
             )
-        gathered = ragged.gather(place, self._index.boxes.dtype, self._rule.ignore, self._raises)
+        gathered = ragged.gather(backend, self._index.boxes.dtype, self._rule.ignore, self._raises)
         if self._too_wide and gathered.batch.labels.dtype == INT32:
             raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
         return gathered
 
-    def _judge(self, ragged: Ragged, survey: Survey) -> None:
-        if self._raises and survey.is_flawed:
+    def _judge(self, ragged: Ragged, validation: Validation) -> None:
+        if self._raises and validation.is_invalid:
             host, _ = self._gathered(HOST, ragged.on_host())
             raise ValueError(self._complaint(host, cpu.first_bad_box(host, self._rule)))
-        if survey.looks_like_pixels and self._normalized:
+        if validation.looks_like_pixels and self._normalized:
             warnings.warn(
                 "no box lies inside [-1, 2], but the priors are normalized: "
                 "boxes must be in the priors' units, so divide pixels by the image size",
@@ -267,12 +277,12 @@ def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
     return [(*grid.cells, len(grid.sides)) for grid in levels]
 
 
-def best_ious(assigner: Assigner, place: Place, boxes: Array) -> Array:
+def best_ious(assigner: Assigner, backend: Backend, boxes: Array) -> Array:
     """Each valid host box's highest IoU with a prior, whoever is given that prior."""
     ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
-    batch = Batch(*(place.convert(place.upload(a), a.dtype) for a in (boxes, ones, offsets)))
+    batch = Batch(*(backend.convert(backend.upload(a), a.dtype) for a in (boxes, ones, offsets)))
     rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype, flushes_subnormals())
-    return place.download(place.kernels.best_ious(assigner._index, rule, batch))
+    return backend.download(backend.kernels.anchor_best_ious(assigner._index, rule, batch))
 
 
 def reaches_positive(assigner: Assigner, ious: Array) -> Array:

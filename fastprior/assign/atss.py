@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from .._core.matchers.atss import ATSS
-from .._core.matchers.ranking import LONGEST_LIST
-from .._inputs.dynamo import uncompiled
+from .._core.assign.matchers.atss import ATSS
+from .._core.assign.top_k import LONGEST_LIST
+from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .call import BaseAssigner, Coding, Invalid
+from .base import BaseAssigner, Coding, Invalid
 from .layout import list_length, not_negative, points
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._core.matchers.fcos import FCOS
-from .._inputs.dynamo import uncompiled
+from .._core.assign.matchers.fcos import FCOS
+from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .call import BaseAssigner, Coding, Invalid
+from .base import BaseAssigner, Coding, Invalid
 from .layout import above_zero, points
 
 

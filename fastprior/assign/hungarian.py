@@ -4,12 +4,12 @@ from typing import Literal
 
 import numpy as np
 
-from .._core.matchers.hungarian import Hungarian
-from .._core.records import CXCYWH, XYWH, XYXY
-from .._inputs import checks
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import BoxFormat
-from .call import BaseAssigner, Coding, Invalid
+from .._core.assign.matchers.hungarian import Hungarian
+from .._core.types import CXCYWH, XYWH, XYXY
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import BoxFormat
+from .base import BaseAssigner, Coding, Invalid
 from .layout import Layout, not_negative
 
 _FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}

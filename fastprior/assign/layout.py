@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.matchers.lattice import Level, level_table
-from .._core.matchers.ranking import LONGEST_LIST
-from .._core.records import FLOAT32, Array, Real
-from .._inputs import checks
-from .._inputs.arrays import HOST
+from .._backends.host import HOST
+from .._core.assign.point_grid import Level, level_table
+from .._core.assign.top_k import LONGEST_LIST
+from .._core.types import FLOAT32, Array, Real
+from .._util import checks
 from ..priors.points import write_level
 from ..priors.prior_set import PriorSet, checked_priors
 

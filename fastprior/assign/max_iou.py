@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from .._core.matchers import max_iou
-from .._inputs import checks
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import ArrayLike
-from .call import BaseAssigner, Coding, Invalid
+from .._core.assign.matchers import max_iou
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import ArrayLike
+from .base import BaseAssigner, Coding, Invalid
 from .layout import above_zero, any_priors, not_negative
 
 _RESCUES = {"all": max_iou.ALL, "first": max_iou.FIRST, "own": max_iou.OWN}

@@ -4,10 +4,10 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from .._core.records import ALL_TIED, BIPARTITE, LAST_BOX, Rule
-from .._inputs import checks
-from .._inputs.arrays import DType
-from .._inputs.kinds import RuleName
+from .._core.assign.anchor import ALL_TIED, BIPARTITE, LAST_BOX, Rule
+from .._core.types import DType
+from .._util import checks
+from .._util.kinds import RuleName
 from .._util.subnormals import least_positive
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._core.matchers.dynamic_k import DynamicK
-from .._inputs.dynamo import uncompiled
+from .._core.assign.matchers.dynamic_k import DynamicK
+from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .call import BaseAssigner, Coding, Invalid
+from .base import BaseAssigner, Coding, Invalid
 from .layout import list_length, not_negative, points
 
 

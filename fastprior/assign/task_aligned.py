@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._core.matchers.task_aligned import TaskAligned
-from .._inputs.dynamo import uncompiled
+from .._core.assign.matchers.task_aligned import TaskAligned
+from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .call import BaseAssigner, Coding, Invalid
+from .base import BaseAssigner, Coding, Invalid
 from .layout import above_zero, list_length, not_negative, points
 
 

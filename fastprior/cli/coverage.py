@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs.places import named_place
+from .._backends.choose import named_backend
 from .._util.atomic import refuse_same_file, replacing
 from ..assign.rules import thresholds
 from ..jobs.batches import check_priors
@@ -49,7 +49,7 @@ def coverage(
     """Show which objects the priors will fail to learn."""
     rule_name, where = options.rule_and_device(rule, device)
     how = options.checked_resize(resize)
-    named_place(where)  # Refuses a missing GPU before any file is read.
+    named_backend(where)  # Refuses a missing GPU before any file is read.
     thresholds("ssd", positive, None)
     names = priors or ["ssd300"]
     refuse_same_file([annotations, classes, *map(Path, names)], [html])

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._inputs.places import named_place
+from .._backends.choose import named_backend
 from .._util.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from ..jobs.batches import check_priors
@@ -72,7 +72,7 @@ def encode(
     rule_name, where = rule_and_device(rule, device)
     how = checked_resize(resize)
     if not scheduler:
-        named_place(device)  # Refuses a missing GPU before any file is read.
+        named_backend(device)  # Refuses a missing GPU before any file is read.
     sources = annotations or []
     for source in sources:
         source.stat()
@@ -86,11 +86,11 @@ def encode(
     check_priors(prior_set, rule_name)
     reading = reading_options(source_size, classes, how, yolo_rows, voc_origin, crowd)
 
-    def job(source: Path | None, target: Path | None) -> encoding.Job:
+    def job(source: Path | None, target: Path | None) -> encoding.EncodeJob:
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
         reuse = bool(source and (folder or scheduler))
-        return encoding.Job(
+        return encoding.EncodeJob(
             source, target, prior_set, rule_name, where, format, reading, reuse, how
         )
 
@@ -125,7 +125,7 @@ def _shard_folder(sources: list[Path], output: str | None) -> Path | None:
     return path if len(sources) > 1 or path.is_dir() or output.endswith(("/", os.sep)) else None
 
 
-def _run(jobs: list[encoding.Job], scheduler: str | None) -> list[dict[str, Any]]:
+def _run(jobs: list[encoding.EncodeJob], scheduler: str | None) -> list[dict[str, Any]]:
     if len(jobs) == 1 and not scheduler:
         with progress_bar("Matching images") as progress:
             return [encoding.run(jobs[0], progress)]
@@ -144,7 +144,7 @@ def _run(jobs: list[encoding.Job], scheduler: str | None) -> list[dict[str, Any]
     return [outcomes[id(job)] for job in jobs]
 
 
-def _totals(jobs: list[encoding.Job], parts: list[dict[str, Any]]) -> dict[str, Any]:
+def _totals(jobs: list[encoding.EncodeJob], parts: list[dict[str, Any]]) -> dict[str, Any]:
     longest = max((part["class_names"] for part in parts), key=len)
     if any(part["class_names"] != longest[: len(part["class_names"])] for part in parts):
         note("warning: the files list different classes, so their labels disagree; pass --classes")

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from .._inputs.arrays import HOST
-from .._inputs.kinds import Resize
+from .._backends.host import HOST
 from .._util.atomic import refuse_same_file, replacing
+from .._util.kinds import Resize
 from ..assign.assigner import Assigner, best_ious
 from ..io.annotations import Annotations, resized
 from ..jobs.fitting import checked_layout, fit_priors

@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from .._inputs import checks, kinds
+from .._util import checks, kinds
 from ..io.annotations import Annotations, Options
 from ..io.reading import READERS, checked_class_names, read, with_choices
 from ..io.synthetic import demo_annotations

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .._inputs import checks
+from .._util import checks
 from ..io.priors_file import load_priors
 from ..io.prototxt import read_prototxt
 from ..priors.presets import PRESETS, preset

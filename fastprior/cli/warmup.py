@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .._inputs import checks
+from .._util import checks
 from ..jobs.warmup_pool import JOB_NAMES, warm_all
 from .terminal import note_compiling, print_facts
 

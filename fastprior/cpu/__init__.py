@@ -3,48 +3,48 @@
 It has the entry points of `Kernels`, and a few steps that run on the host for both back ends.
 """
 
-from .assign import assign_dense, best_ious, match, write_sparse
+from .assign.anchor.match import anchor_best_ious, anchor_dense, anchor_match, anchor_write_sparse
+from .assign.run import matcher_count, matcher_run, matcher_write_sparse
+from .assign.validate import anchor_validate, first_bad_box, first_invalid, matcher_validate
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
-from .decoding import decode, decode_points
-from .detection import pick, write_detections
-from .matching import count_matched, find_flaws, first_invalid, run_matcher, write_matched
+from .index.tiles import build_index
 from .mirror import mirror_box_iou, mirror_prior_box
-from .postprocessor import find_detections, write_results
-from .priors import prior_box
-from .runtime import lanes  # noqa: F401  It teaches Numba the functions of _core, for every kernel.
-from .soft_suppression import soft_nms
-from .suppression import bind_nms, nms
-from .survey import first_bad_box, first_bad_prior, survey_batch
-from .tiles import build_index
+from .nms.greedy import bind_nms, nms_greedy
+from .nms.soft import nms_soft
+from .postprocess.decode import decode_boxes, decode_points
+from .postprocess.detect import detect_pick, detect_write
+from .postprocess.walk import postprocess_find, postprocess_write
+from .priors import first_bad_prior, prior_box
+from .runtime import simd, simd_memory  # noqa: F401  They let every kernel call those of _core.
 
 __all__ = [
-    "assign_dense",
-    "best_ious",
+    "anchor_best_ious",
+    "anchor_dense",
+    "anchor_match",
+    "anchor_validate",
+    "anchor_write_sparse",
     "bind_nms",
     "box_area",
     "box_convert",
     "box_iou",
     "build_index",
-    "count_matched",
-    "decode",
+    "decode_boxes",
     "decode_points",
-    "find_detections",
-    "find_flaws",
+    "detect_pick",
+    "detect_write",
     "first_bad_box",
     "first_bad_prior",
     "first_invalid",
-    "match",
+    "matcher_count",
+    "matcher_run",
+    "matcher_validate",
+    "matcher_write_sparse",
     "mirror_box_iou",
     "mirror_prior_box",
-    "nms",
+    "nms_greedy",
+    "nms_soft",
     "offsets_from_counts",
-    "pick",
+    "postprocess_find",
+    "postprocess_write",
     "prior_box",
-    "run_matcher",
-    "soft_nms",
-    "survey_batch",
-    "write_detections",
-    "write_matched",
-    "write_results",
-    "write_sparse",
 ]

@@ -2,15 +2,30 @@
 
 import numpy as np
 
-from .._core.geometry import NO_OFFSET, area, area_or_zero, box_at, convert, iou, iou_or, put_four
-from .._core.records import LANES, Array, Box, Real
+from .._core.boxes.geometry import (
+    NO_OFFSET,
+    area,
+    area_or_zero,
+    box_at,
+    convert,
+    iou,
+    iou_or,
+    put_four,
+)
+from .._core.types import LANES, Array, Box, Real
 from .runtime.bits import unsigned
+from .runtime.buffers import flat
 from .runtime.compile import helper
-from .runtime.lanes import load_flat, store_flat
-from .runtime.launch import ParallelKernel
+from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items, ranges
-from .runtime.stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
-from .survey import fill_offsets
+from .runtime.simd_memory import (
+    STREAM_BYTES,
+    aligned_part,
+    finish_streaming,
+    load_flat,
+    store_flat,
+    stream_lanes,
+)
 
 # Columns whose coordinates a thread keeps in the first-level cache, one array per coordinate.
 _COLUMNS = 1024
@@ -113,3 +128,15 @@ def _box_convert(queue: Queue, boxes: Array, source: int, target: int, out: Arra
     for start, stop in ranges(queue, len(boxes)):
         for row in range(start, stop):
             put_four(out, row, convert(box_at(boxes, row), source, target))
+
+
+@Kernel
+def fill_offsets(counts: Array, offsets: Array) -> int:
+    """Returns the first count that is negative or overflows the int64 sum, or -1."""
+    total = flat(offsets)[0] = 0
+    for image in range(len(counts)):
+        count = flat(counts)[image]
+        if count < 0 or count > 0x7FFF_FFFF_FFFF_FFFF - total:
+            return image
+        total = flat(offsets)[image + 1] = total + count
+    return -1

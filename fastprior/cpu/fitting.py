@@ -6,8 +6,8 @@ the distance to it is all that a box need keep of its place.
 
 import numpy as np
 
-from .._core.arithmetic import HALF, ZERO, greater, lesser
-from .._core.records import Array, Real
+from .._core.math.arithmetic import HALF, ZERO, greater, lesser
+from .._core.types import Array, Real
 from .runtime.compile import helper
 from .runtime.launch import Kernel
 

@@ -3,7 +3,8 @@
 import functools
 from typing import Any
 
-from .._core.records import Array, MirrorNest
+from .._core.priors import MirrorNest
+from .._core.types import Array
 from . import mirror_kernels
 from .runtime.launch import MirrorKernel
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import njit, prange
 
-from .._core.records import Array, Real
+from .._core.types import Array, Real
 
 Pair = tuple[Real, Real]
 # A Python float would turn float32 arithmetic into float64.

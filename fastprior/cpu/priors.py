@@ -4,14 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.grids import centre, edge
-from .._core.records import LANES, Array, Axis
+from .._core.boxes.geometry import COORDINATE_LIMIT, four_at
+from .._core.priors import Axis, centre, edge
+from .._core.types import LANES, Array
 from .runtime.bits import unsigned
+from .runtime.buffers import flat
 from .runtime.compile import helper
-from .runtime.lanes import load_flat
-from .runtime.launch import ParallelKernel
+from .runtime.launch import Kernel, ParallelKernel, read_only
 from .runtime.pool import Queue, ranges
-from .runtime.stream import STREAM_BYTES, aligned_part, finish_streaming, stream_lanes
+from .runtime.simd_memory import (
+    STREAM_BYTES,
+    aligned_part,
+    finish_streaming,
+    load_flat,
+    stream_lanes,
+)
 
 
 def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:
@@ -102,3 +109,20 @@ def _prior_box(
     tables = _Tables(xs, np.empty(run, out.dtype), repeated)
     for first, last in ranges(queue, y.cells):
         _write_rows(y, half_sides, tables, first, last, out)
+
+
+def first_bad_prior(boxes: Array) -> int:
+    """The first prior that is inverted or past the limit, or -1. Zero area is allowed."""
+    flags = np.empty(len(boxes), np.int8)
+    _flag_priors(read_only(boxes), flags, types=boxes.dtype)
+    row = int(flags.view(bool).argmax()) if len(boxes) else 0
+    return row if flags[row : row + 1].any() else -1
+
+
+@Kernel
+def _flag_priors(boxes: Array, flags: Array) -> None:
+    for row in range(len(boxes)):  # Without an early end, so that it vectorises.
+        x1, y1, x2, y2 = four_at(flat(boxes), row)
+        in_x = (x1 >= -COORDINATE_LIMIT) & (x1 <= x2) & (x2 <= COORDINATE_LIMIT)
+        in_y = (y1 >= -COORDINATE_LIMIT) & (y1 <= y2) & (y2 <= COORDINATE_LIMIT)
+        flat(flags)[row] = 0 if in_x & in_y else 1

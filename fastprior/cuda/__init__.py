@@ -1,43 +1,40 @@
 """The CUDA back end. Its entry points are those of `fastprior.cpu`, bound to a launcher."""
 
-from . import (
-    assign,
-    boxes,
-    decoding,
-    detection,
-    matching,
-    mirror,
-    postprocessor,
-    priors,
-    soft_suppression,
-    suppression,
-    survey,
-)
+from . import boxes, mirror, priors
+from .assign import run, validate
+from .assign.anchor import match
+from .nms import greedy, soft
+from .postprocess import decode, detect, walk
 from .runtime.launcher import Launcher
 
 
 class CudaKernels(Launcher):
-    assign_dense = assign.assign_dense
-    best_ious = assign.best_ious
+    prior_box = priors.prior_box
+    mirror_box_iou = mirror.mirror_box_iou
+    mirror_prior_box = mirror.mirror_prior_box
+
     box_area = boxes.box_area
     box_convert = boxes.box_convert
     box_iou = boxes.box_iou
-    count_matched = matching.count_matched
-    decode = decoding.decode
-    decode_points = decoding.decode_points
-    find_flaws = matching.find_flaws
-    find_detections = postprocessor.find_detections
-    match = assign.match
-    mirror_box_iou = mirror.mirror_box_iou
-    mirror_prior_box = mirror.mirror_prior_box
-    nms = suppression.nms
     offsets_from_counts = boxes.offsets_from_counts
-    pick = detection.pick
-    prior_box = priors.prior_box
-    run_matcher = matching.run_matcher
-    soft_nms = soft_suppression.soft_nms
-    survey_batch = survey.survey_batch
-    write_detections = detection.write_detections
-    write_matched = matching.write_matched
-    write_results = postprocessor.write_results
-    write_sparse = assign.write_sparse
+
+    anchor_validate = validate.anchor_validate
+    anchor_dense = match.anchor_dense
+    anchor_match = match.anchor_match
+    anchor_write_sparse = match.anchor_write_sparse
+    anchor_best_ious = match.anchor_best_ious
+
+    matcher_validate = validate.matcher_validate
+    matcher_run = run.matcher_run
+    matcher_count = run.matcher_count
+    matcher_write_sparse = run.matcher_write_sparse
+
+    nms_greedy = greedy.nms_greedy
+    nms_soft = soft.nms_soft
+
+    decode_boxes = decode.decode_boxes
+    decode_points = decode.decode_points
+    detect_pick = detect.detect_pick
+    detect_write = detect.detect_write
+    postprocess_find = walk.postprocess_find
+    postprocess_write = walk.postprocess_write

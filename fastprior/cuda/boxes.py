@@ -1,7 +1,7 @@
 """IoU matrices, areas, format conversion and offsets."""
 
-from .._core.geometry import area, area_or_zero, box_at, convert, iou_or
-from .._core.records import NONE, Array, Real
+from .._core.boxes.geometry import area, area_or_zero, box_at, convert, iou_or
+from .._core.types import NONE, Array, Real
 from .runtime.blocks import (
     block_scan,
     each_block,
@@ -79,7 +79,7 @@ def _iou_columns(
         area(c, offset),
         area(d, offset),
     )
-    place = top * width + first
+    position = top * width + first
     for row in steps(0, height, 1):
         box, box_area = load_four(rows, row), areas[row]
         ious = (
@@ -89,12 +89,12 @@ def _iou_columns(
             iou_or(zero_division, box, box_area, d, d_area, offset),
         )
         if spacing == 1:
-            store_four(out, place >> 2, ious)
+            store_four(out, position >> 2, ious)
         else:
             for i in range(4):
                 if first + i * spacing < width:
-                    out[place + i * spacing] = ious[i]
-        place += width
+                    out[position + i * spacing] = ious[i]
+        position += width
 
 
 @kernel()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import BFLOAT16, Array, Real
+from .._core.types import BFLOAT16, Array, Real
 from .runtime.blocks import each_in_grid, split
 from .runtime.language import device, float_from_bits, holds_integers, int64, kernel, read
 from .runtime.launcher import Launcher, blocks_for
@@ -109,15 +109,15 @@ def _copy(
     size: int,
 ) -> None:
     for i in each_in_grid(size):
-        rest, place = i, address
+        rest, position = i, address
         for axis in range(_AXES):
             side, stride = sides[_AXES - 1 - axis], strides[_AXES - 1 - axis]
             if rest >= side:
                 rest, index = split(rest, side)
             else:
                 rest, index = 0, rest
-            place += index * stride
-        _put(out, first + i, place, kind, otherwise)
+            position += index * stride
+        _put(out, first + i, position, kind, otherwise)
 
 
 @kernel()
@@ -128,5 +128,7 @@ def _join(parts: Array, width: int, otherwise: int, out: Array) -> None:
         while after - part > 1:
             middle = (part + after) >> 1
             part, after = (middle, after) if parts[middle, _FIRST_ROW] <= row else (part, middle)
-        place = parts[part, _ADDRESS] + (row - parts[part, _FIRST_ROW]) * parts[part, _ROW_STRIDE]
-        _put(out, i, place + column * parts[part, _COLUMN_STRIDE], parts[part, _KIND], otherwise)
+        position = (
+            parts[part, _ADDRESS] + (row - parts[part, _FIRST_ROW]) * parts[part, _ROW_STRIDE]
+        )
+        _put(out, i, position + column * parts[part, _COLUMN_STRIDE], parts[part, _KIND], otherwise)

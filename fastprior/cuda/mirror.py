@@ -1,6 +1,7 @@
 """Launches the mirror kernels, in Numba's ordinary way."""
 
-from .._core.records import Array, MirrorNest
+from .._core.priors import MirrorNest
+from .._core.types import Array
 from . import mirror_kernels
 from .runtime.launcher import Launcher
 from .runtime.views import View

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numba import cuda
 
-from .._core.arithmetic import mul
-from .._core.records import Array, Real
+from .._core.math.arithmetic import mul
+from .._core.types import Array, Real
 from .runtime.language import device
 
 Pair = tuple[Real, Real]

@@ -1,9 +1,9 @@
 """Prior boxes of one feature map."""
 
-from .._core.arithmetic import ZERO
-from .._core.geometry import four_at
-from .._core.grids import centre, edge
-from .._core.records import Array, Axis
+from .._core.boxes.geometry import four_at
+from .._core.math.arithmetic import ZERO
+from .._core.priors import Axis, centre, edge
+from .._core.types import Array
 from .runtime.blocks import each_in_grid, split, write_four
 from .runtime.language import kernel, steps
 from .runtime.launcher import Launcher, blocks_for

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from .._inputs.cuda_status import cuda_status
-from .._inputs.places import to_host
+from .._backends.choose import to_host
+from .._backends.cuda_status import cuda_status
 from .._version import __version__
 from ..cuda.runtime.launcher import driver_for
-from .jobs import JOBS, Job
+from .jobs import JOBS, CheckJob
 
 _COLUMNS = ("job", "equals the CPU", "out=", "as a graph", "fill", "allocating", "torchvision")
 _PACKAGES = ("numpy", "numba", "numba-cuda", "torch", "torchvision")
@@ -48,7 +48,7 @@ class _Check:
         self._torch, self._seconds = torch, seconds
         self.failures: list[str] = []
 
-    def row(self, title: str, job: Job) -> list[str]:
+    def row(self, title: str, job: CheckJob) -> list[str]:
         expected = job.ours(*job.inputs)
         blank = [np.zeros_like(part) if part is expected else part for part in job.inputs]
         inputs = [self._torch.tensor(x).cuda() if self._torch else cuda.to_device(x) for x in blank]
@@ -111,7 +111,7 @@ class _Check:
         _require_equal(out, expected)
         return self._time(graph.replay)
 
-    def _peer(self, job: Job, inputs: list[Any], expected: Any) -> str:
+    def _peer(self, job: CheckJob, inputs: list[Any], expected: Any) -> str:
         call = job.peer(*inputs) if job.peer else lambda: None
         if not job.agrees(call(), expected):
             raise ValueError("torchvision's result differs")

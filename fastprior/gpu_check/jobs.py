@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.types import Array
 from ..assign import Assigner
 from ..assign.atss import ATSSAssigner
-from ..assign.call import BaseAssigner
+from ..assign.base import BaseAssigner
 from ..assign.fcos import FCOSAssigner
 from ..assign.hungarian import HungarianAssigner
 from ..assign.max_iou import MaxIoUAssigner
@@ -30,7 +30,7 @@ from ..priors.prior_set import PriorSet
 from . import peers
 
 
-class Job(NamedTuple):
+class CheckJob(NamedTuple):
     """Its functions take `inputs` as arrays of one kind, on one device."""
 
     inputs: tuple[Array, ...]
@@ -49,7 +49,9 @@ def _scattered(count: int, seed: int, largest: int = 128) -> Array:
     return np.hstack([corners, corners + random.uniform(8, largest, (count, 2))]).astype("float32")
 
 
-def _assignment(priors: PriorSet, rule: Any, boxes: Array, labels: Array, counts: Array) -> Job:
+def _assignment(
+    priors: PriorSet, rule: Any, boxes: Array, labels: Array, counts: Array
+) -> CheckJob:
     def peer(boxes: Any, labels: Any, _: Any) -> Callable[[], Any]:
         assign = peers.assignment(boxes.new_tensor(priors.boxes), priors.variances, rule)
         images = list(zip(boxes.split(counts.tolist()), labels.split(counts.tolist()), strict=True))
@@ -60,23 +62,25 @@ def _assignment(priors: PriorSet, rule: Any, boxes: Array, labels: Array, counts
         differing = np.stack([image[0].cpu() for image in theirs]) != ours.matched
         return bool(differing.sum() <= len(boxes) // 4)
 
-    return Job(
+    return CheckJob(
         (boxes, labels, counts), Assigner(priors, rule=rule, invalid="skip"), True, peer, agrees
     )
 
 
-def _ordinary(name: Any, rule: Any, images: int) -> Job:
+def _ordinary(name: Any, rule: Any, images: int) -> CheckJob:
     priors = preset(name)
     data = stretched(synthetic_annotations(images), priors)
     return _assignment(priors, rule, data.boxes, data.labels, data.counts)
 
 
-def _crowded(images: int, boxes: int) -> Job:
+def _crowded(images: int, boxes: int) -> CheckJob:
     batch = _scattered(images * boxes, 0, 48), np.ones(images * boxes, "int64")
     return _assignment(preset("retinanet"), "retinanet", *batch, np.full(images, boxes))
 
 
-def _matching(kind: Callable[..., BaseAssigner], predicts: bool, images: int, side: int) -> Job:
+def _matching(
+    kind: Callable[..., BaseAssigner], predicts: bool, images: int, side: int
+) -> CheckJob:
     """Predictions are like an untrained model's: low scores, and a box around each point."""
     random, priors = np.random.default_rng(0), point_grid(side, (8, 16, 32), scale=8)
     data = stretched(synthetic_annotations(images), priors)
@@ -93,20 +97,20 @@ def _matching(kind: Callable[..., BaseAssigner], predicts: bool, images: int, si
         predictions = dict(zip(("scores", "predicted"), given[3:], strict=False))
         return assigner(*given[:3], **predictions, out=out)
 
-    return Job(tuple(inputs), ours)
+    return CheckJob(tuple(inputs), ours)
 
 
-def _iou(rows: int, columns: int) -> Job:
-    return Job((_scattered(rows, 0), _scattered(columns, 1)), box_iou, True, peers.box_iou)
+def _iou(rows: int, columns: int) -> CheckJob:
+    return CheckJob((_scattered(rows, 0), _scattered(columns, 1)), box_iou, True, peers.box_iou)
 
 
-def _priors(cells: int) -> Job:
+def _priors(cells: int) -> CheckJob:
     layer = PriorBox(30, 60, 2, image_size=8 * cells)
 
     def ours(buffer: Any, out: Any = None) -> Any:
         return layer.generate(cells, out=buffer)
 
-    return Job((np.zeros(layer.output_shape(cells), "float32"),), ours)
+    return CheckJob((np.zeros(layer.output_shape(cells), "float32"),), ours)
 
 
 def _head(priors: PriorSet, images: int) -> tuple[Array, Array]:
@@ -118,16 +122,16 @@ def _head(priors: PriorSet, images: int) -> tuple[Array, Array]:
     return deltas, scores / scores.sum(axis=-1, keepdims=True)
 
 
-def _decode(images: int) -> Job:
+def _decode(images: int) -> CheckJob:
     priors = preset("ssd300-torchvision")
 
     def peer(deltas: Any) -> Callable[[], Any]:
         return peers.decode(deltas.new_tensor(priors.boxes), deltas)
 
-    return Job(_head(priors, images)[:1], partial(decode, priors), True, peer)
+    return CheckJob(_head(priors, images)[:1], partial(decode, priors), True, peer)
 
 
-def _nms(count: int) -> Job:
+def _nms(count: int) -> CheckJob:
     scores = np.random.default_rng(0).permutation(count).astype("float32")
 
     def agrees(theirs: Any, ours: Any) -> bool:
@@ -135,10 +139,10 @@ def _nms(count: int) -> Job:
         return len(np.setxor1d(theirs.cpu(), ours)) <= count // 1000
 
     calls = partial(nms, iou_threshold=0.5), False, partial(peers.nms, threshold=0.5)
-    return Job((_scattered(count, 0), scores), *calls, agrees)
+    return CheckJob((_scattered(count, 0), scores), *calls, agrees)
 
 
-def _detect(images: int) -> Job:
+def _detect(images: int) -> CheckJob:
     priors = preset("ssd300-torchvision")
 
     def peer(deltas: Any, scores: Any) -> Callable[[], Any]:
@@ -150,17 +154,19 @@ def _detect(images: int) -> Job:
         )
         return np.array_equal(scores, ours.scores) and np.allclose(boxes, ours.boxes, atol=1e-3)
 
-    return Job(_head(priors, images), partial(detect, priors, background=0), False, peer, agrees)
+    return CheckJob(
+        _head(priors, images), partial(detect, priors, background=0), False, peer, agrees
+    )
 
 
-def _yolov8(images: int, side: int) -> Job:
+def _yolov8(images: int, side: int) -> CheckJob:
     """One point in fifty sees one of ten objects."""
     random, post = np.random.default_rng(0), Postprocessor("yolov8", side)
     rows = random.random((images, len(post.priors), 84), "float32") / 50
     rows[..., :4] = random.uniform(0.1, 0.5, (10, 4))[np.arange(rows.shape[1]) // 50 % 10] * side
     rows[..., :4] += random.standard_normal((*rows.shape[:2], 4), "float32")
     rows[:, ::50, 4] = random.uniform(0.3, 1, rows[:, ::50, 4].shape)
-    return Job((rows.transpose(0, 2, 1).copy(),), partial(post, photo_size=(480, 640)), False)
+    return CheckJob((rows.transpose(0, 2, 1).copy(),), partial(post, photo_size=(480, 640)), False)
 
 
 _MATCHERS = {
@@ -173,7 +179,7 @@ _MATCHERS = {
     "max-IoU": (MaxIoUAssigner, False),
 }
 # A title, what makes the job, its sizes, and its sizes under --small.
-JOBS: list[tuple[str, Callable[..., Job], tuple[int, ...], tuple[int, ...]]] = [
+JOBS: list[tuple[str, Callable[..., CheckJob], tuple[int, ...], tuple[int, ...]]] = [
     ("assign, SSD300 x {}", partial(_ordinary, "ssd300", "ssd"), (64,), (2,)),
     ("assign, RetinaNet x {}", partial(_ordinary, "retinanet", "retinanet"), (256,), (1,)),
     ("assign, RetinaNet, {} x {:,} boxes", _crowded, (4, 1000), (1, 40)),

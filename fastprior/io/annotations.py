@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from .._core.geometry import is_valid_box
-from .._inputs import checks
-from .._inputs.kinds import NumPyArray, Resize
+from .._core.boxes.geometry import is_valid_box
+from .._util import checks
+from .._util.kinds import NumPyArray, Resize
 from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
 

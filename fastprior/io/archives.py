@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs.kinds import FilePath
+from .._core.types import Array
+from .._util.kinds import FilePath
 
 Loaded = TypeVar("Loaded")
 

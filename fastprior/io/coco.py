@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs import checks
+from .._core.types import Array
+from .._util import checks
 from .annotations import UNKNOWN_SIZE, Annotations, Crowd, Options
 from .rotation import cvat_angle, rotated_hull
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from .._core.records import Array
-from .._inputs.kinds import FilePath
+from .._core.types import Array
+from .._util.kinds import FilePath
 from ..priors.prior_set import PriorSet
 from ..priors.storage import PRIORS_FILE_VERSION, levels_from
 from .archives import checked_version, load_archive

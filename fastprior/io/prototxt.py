@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from .._inputs import checks
-from .._inputs.kinds import FilePath
+from .._util import checks
+from .._util.kinds import FilePath, Size
 from ..priors.dialects import DIALECTS, DialectName
 from ..priors.layer import PriorBox
 from ..priors.prior_set import PriorSet
@@ -21,7 +21,7 @@ _MOST_BRANCHES = 10_000
 
 
 def read_prototxt(
-    path: FilePath, image_size: checks.Size | None = None, *, dialect: DialectName = "caffe"
+    path: FilePath, image_size: Size | None = None, *, dialect: DialectName = "caffe"
 ) -> PriorSet:
     """The priors of a Caffe model. It needs the `formats` extra.
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
-from .._inputs import checks
-from .._inputs.kinds import FilePath
+from .._util import checks
+from .._util.kinds import FilePath, Size
 from .annotations import Annotations, Crowd, Options, YoloRows, without_invalid_boxes
 from .coco import read_coco
 from .folders import files_in
@@ -27,7 +27,7 @@ def read_annotations(
     path: FilePath,
     *,
     format: AnnotationFormat | None = None,
-    image_size: checks.Size | None = None,
+    image_size: Size | None = None,
     class_names: Iterable[str] | None = None,
     yolo_rows: YoloRows | None = None,
     voc_origin: Literal[0, 1] | None = None,

@@ -19,10 +19,10 @@ from typing import (
 
 import numpy as np
 
-from .._core.records import BACKGROUND, IGNORED, Array
-from .._inputs import checks
-from .._inputs.arrays import check_fits
-from .._inputs.kinds import FilePath, HostData, NumPyArray, Resize
+from .._core.types import BACKGROUND, IGNORED, Array
+from .._util import checks
+from .._util.kinds import FilePath, HostData, NumPyArray, Resize
+from .._util.memory import check_fits
 from ..assign.rules import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from .._inputs import checks
+from .._util import checks
 from .annotations import UNKNOWN_SIZE, Annotations, Image, Options, from_images
 from .folders import files_in, header_size
 from .rotation import Corners, cvat_angle, rotated_hull

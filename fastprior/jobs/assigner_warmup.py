@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._inputs.arrays import Place
+from .._backends.host import Backend
 from ..assign.atss import ATSSAssigner
 from ..assign.fcos import FCOSAssigner
 from ..assign.hungarian import HungarianAssigner
@@ -12,14 +12,14 @@ from ..assign.task_aligned import TaskAlignedAssigner
 from ..priors.points import point_grid
 
 
-def warm_assigners(place: Place) -> None:
+def warm_assigners(backend: Backend) -> None:
     """They compute in float32 whatever they are given, and soft labels have SimOTA's kernels."""
     priors = point_grid(16, [8])
-    with place:
-        boxes = place.result(np.array(priors))
+    with backend:
+        boxes = backend.result(np.array(priors))
         for plain in (ATSSAssigner(priors), FCOSAssigner(priors), MaxIoUAssigner(priors)):
             plain(boxes, None)
         plain.sparse(boxes, None)
-        scores = place.result(np.zeros_like(priors.boxes))
+        scores = backend.result(np.zeros_like(priors.boxes))
         for reading in (HungarianAssigner(), SimOTAAssigner(priors), TaskAlignedAssigner(priors)):
             reading(boxes, None, scores=scores, predicted=boxes)

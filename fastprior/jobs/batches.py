@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, cast
 
-from .._core.records import Array
-from .._inputs import checks
-from .._inputs.arrays import Place
-from .._inputs.kinds import DataRule
-from .._inputs.places import to_host
+from .._backends.choose import to_host
+from .._backends.host import Backend
+from .._core.types import Array
+from .._util import checks
+from .._util.kinds import DataRule
 from ..assign.assigner import Assigner, settings_of
 from ..assign.atss import ATSSAssigner
 from ..assign.fcos import FCOSAssigner
@@ -69,14 +69,14 @@ class Matcher:
         self.settings = cast(TargetSettings, {"rule": rule, **keywords})
 
     def batches(
-        self, data: Annotations, place: Place
+        self, data: Annotations, backend: Backend
     ) -> Iterator[tuple[int, SparseTargets, Array | None]]:
         """The images done, and the last batch's targets and quality on the host. At least one."""
         images, offsets = len(data.counts), data.offsets
         for first in range(0, max(images, 1), _BATCH):
             last = min(first + _BATCH, images)
             rows = slice(offsets[first], offsets[last])
-            boxes, labels = place.result(data.boxes[rows]), place.result(data.labels[rows])
+            boxes, labels = backend.result(data.boxes[rows]), backend.result(data.labels[rows])
             found = self._assigner.sparse(boxes, labels, data.counts[first:last])
             parts = {name: to_host(name, part) for name, part in vars(found).items()}
             quality = parts.pop("quality", None)

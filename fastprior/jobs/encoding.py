@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
-from .._core.records import Array
-from .._inputs.arrays import Place
-from .._inputs.kinds import DataRule, Device, Resize
-from .._inputs.places import named_place
+from .._backends.choose import named_backend
+from .._backends.host import Backend
+from .._core.types import Array
 from .._util.atomic import remove_partials, replacing
+from .._util.kinds import DataRule, Device, Resize
 from .._version import __version__
 from ..io.annotations import Annotations, Options, resized
 from ..io.reading import identify, read
@@ -32,7 +32,7 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Job:
+class EncodeJob:
     source: Path | None  # None for the synthetic data
     output: Path | None
     priors: PriorSet
@@ -45,7 +45,7 @@ class Job:
     is_shard: bool = False  # The user did not choose its name, so it replaces no other input's.
 
 
-def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, Any]:
+def run(job: EncodeJob, progress: Progress = lambda done, total: None) -> dict[str, Any]:
     """Do the job and return its figures."""
     read_once = reader_for(job)
     fingerprint = fingerprint_of(job, read_once) if job.output else ""
@@ -59,7 +59,7 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
     with replacing(job.output) if job.output else contextlib.nullcontext() as file:
         data = resized(read_once(), job.priors, job.resize)
         matcher = Matcher(job.priors, job.rule)
-        sparse, quality, seconds = _match_all(matcher, data, named_place(job.device), progress)
+        sparse, quality, seconds = _match_all(matcher, data, named_backend(job.device), progress)
         targets = TargetFile(
             sparse=sparse,
             priors=job.priors,
@@ -82,14 +82,14 @@ def run(job: Job, progress: Progress = lambda done, total: None) -> dict[str, An
     return {**_figures(targets), "seconds": seconds, "reused": False}
 
 
-def _source_key(job: Job) -> str | None:
+def _source_key(job: EncodeJob) -> str | None:
     return (
         source_key(job.source, job.output) if job.is_shard and job.source and job.output else None
     )
 
 
 def _refuse_anothers_shard(
-    job: Job, fingerprint: str, read_once: Callable[[], Annotations]
+    job: EncodeJob, fingerprint: str, read_once: Callable[[], Annotations]
 ) -> None:
     if job.is_shard and job.source and job.output and (there := read_provenance(job.output)):
         own = Path(os.path.realpath(job.source))
@@ -112,7 +112,7 @@ def holds(shard: Path, data: Annotations) -> bool:
     return all(map(np.array_equal, ours, theirs))
 
 
-def fingerprint_of(job: Job, read_once: Callable[[], Annotations]) -> str:
+def fingerprint_of(job: EncodeJob, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets, with the version, as a reader may have been mended."""
     reading = job.reading._replace(names_doubt=None)  # It quotes a path.
     digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.resize, reading)).encode())
@@ -126,7 +126,7 @@ def fingerprint_of(job: Job, read_once: Callable[[], Annotations]) -> str:
     return digest.hexdigest()
 
 
-def reader_for(job: Job) -> Callable[[], Annotations]:
+def reader_for(job: EncodeJob) -> Callable[[], Annotations]:
     """It reads the input when it is first called."""
     if job.source is None:
         return functools.cache(functools.partial(demo_annotations, job.device))
@@ -134,14 +134,14 @@ def reader_for(job: Job) -> Callable[[], Annotations]:
 
 
 def _match_all(
-    matcher: Matcher, data: Annotations, place: Place, progress: Progress
+    matcher: Matcher, data: Annotations, backend: Backend, progress: Progress
 ) -> tuple[SparseTargets, Array | None, float]:
     """All images' targets and quality, and the seconds that took once the kernels were loaded."""
     batches, qualities, loading = [], [], event.TimingListener()
     # Numba holds this lock while it compiles a kernel or loads one from its cache.
-    with place, event.install_listener("numba:compiler_lock", loading):
+    with backend, event.install_listener("numba:compiler_lock", loading):
         start = time.perf_counter()
-        for done, batch, quality in matcher.batches(data, place):
+        for done, batch, quality in matcher.batches(data, backend):
             qualities += [] if quality is None else [quality]
             batches.append(vars(batch).values())
             progress(done, len(data.counts))

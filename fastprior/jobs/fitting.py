@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs import checks
-from .._inputs.kinds import Resize, Size
+from .._core.types import Array
+from .._util import checks
+from .._util.kinds import Resize, Size
 from ..io.annotations import Annotations, resized
 from ..priors.anchors import centred_shapes
 from ..priors.points import checked_strides

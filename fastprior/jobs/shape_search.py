@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.types import Array
 from ..cpu.fitting import grid_ious, try_shapes
 from ..priors.levels import Grid
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..io.target_file import Provenance, read_provenance
-from .encoding import Job, fingerprint_of, holds, reader_for
+from .encoding import EncodeJob, fingerprint_of, holds, reader_for
 
 
 def _names(source: Path) -> list[str]:
@@ -36,7 +36,7 @@ def shard_names(sources: Sequence[Path]) -> list[str]:
     return names
 
 
-def as_shards(jobs: Sequence[Job]) -> list[Job]:
+def as_shards(jobs: Sequence[EncodeJob]) -> list[EncodeJob]:
     """Jobs whose outputs have `shard_names`, renamed to fit what their folder holds already."""
     pairs = [(job.source, job.output) for job in jobs if job.source and job.output]
     if not pairs:
@@ -61,7 +61,7 @@ def as_shards(jobs: Sequence[Job]) -> list[Job]:
 
 
 def _same_content(
-    job: Job, source: Path, folder: Path, strays: dict[str, Provenance | None]
+    job: EncodeJob, source: Path, folder: Path, strays: dict[str, Provenance | None]
 ) -> str | None:
     """Take the stray that was written from this input, wherever that lay then."""
     ending = f"-{_names(source)[0]}"

@@ -9,16 +9,16 @@ from typing import Any
 from .._util.atomic import remove_partials
 from .._util.extras import require
 from .._version import __version__
-from .encoding import Job, run
+from .encoding import EncodeJob, run
 from .worker_warnings import collected
 
 # What a command reports in one line, without a traceback.
 USER_ERRORS = (ImportError, MemoryError, OSError, ValueError)
 _CONNECT_SECONDS, _PATIENT_SECONDS = 10, 3
-Outcome = tuple[Job, dict[str, Any] | Exception]
+Outcome = tuple[EncodeJob, dict[str, Any] | Exception]
 
 
-def _attempt(job: Job) -> dict[str, Any] | Exception:
+def _attempt(job: EncodeJob) -> dict[str, Any] | Exception:
     """One bad file does not stop the others."""
     try:
         return run(job)
@@ -26,17 +26,17 @@ def _attempt(job: Job) -> dict[str, Any] | Exception:
         return error
 
 
-def _attempt_on_worker(job: Job) -> tuple[dict[str, Any] | Exception, list[str]]:
+def _attempt_on_worker(job: EncodeJob) -> tuple[dict[str, Any] | Exception, list[str]]:
     with collected() as texts:
         return _attempt(job), texts
 
 
-def run_here(jobs: Sequence[Job]) -> Iterator[Outcome]:
+def run_here(jobs: Sequence[EncodeJob]) -> Iterator[Outcome]:
     for job in jobs:
         yield job, _attempt(job)
 
 
-def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
+def run_on_cluster(jobs: Sequence[EncodeJob], address: str) -> Iterator[Outcome]:
     """Workers read and write the jobs' paths themselves. Dask repeats the job of one that dies."""
     distributed = require("distributed", "dask")
     try:

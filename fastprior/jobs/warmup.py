@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs.arrays import Place
+from .._backends.host import Backend
+from .._core.types import Array
 from ..assign.assigner import Assigner, best_ious
 from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
-from ..cpu.grid_suppression import kept_rows
-from ..cpu.tree_suppression import survivors
+from ..cpu.nms.grid import kept_rows
+from ..cpu.nms.tree import survivors
 from ..postprocess.decoding import decode, decode_points
 from ..postprocess.detection import detect
 from ..postprocess.postprocessor import Postprocessor
@@ -23,54 +23,54 @@ from .shape_search import search_shapes
 _BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
 
 
-def _priors(place: Place, boxes: Array) -> None:
+def _priors(backend: Backend, boxes: Array) -> None:
     levels = preset("ssd300").levels
-    if place.is_host:
+    if backend.is_host:
         search_shapes(boxes, levels, 1, None, 0, lambda done, total: None)
     for dialect in ("opencv", "paddle"):
         layer = PriorBox(1, image_size=1, dialect=dialect)
-        layer.generate(1, out=place.result(np.empty(layer.output_shape(1), boxes.dtype)))
+        layer.generate(1, out=backend.result(np.empty(layer.output_shape(1), boxes.dtype)))
 
 
-def _boxes(place: Place, boxes: Array) -> None:
-    given = place.result(boxes)
+def _boxes(backend: Backend, boxes: Array) -> None:
+    given = backend.result(boxes)
     box_iou(given, given)
-    box_area(place.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
+    box_area(backend.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
     box_convert(given, "xyxy", "xywh")
-    offsets_from_counts(place.result(np.ones(1, np.int16)))
+    offsets_from_counts(backend.result(np.ones(1, np.int16)))
 
 
-def _assignment(place: Place, boxes: Array) -> None:
-    if place.is_host:  # For large sets of priors, and for crowded images.
+def _assignment(backend: Backend, boxes: Array) -> None:
+    if backend.is_host:  # For large sets of priors, and for crowded images.
         preset("retinanet")
         Assigner(boxes, variances=1, rule="caffe")(np.tile(boxes, (100, 1)))
-    given = place.result(boxes)
+    given = backend.result(boxes)
     for rule in ("caffe", "ssd"):
         assigner = Assigner(boxes, variances=1, rule=rule)
         for kind in (np.int32, np.int64):
-            labels, counts = place.result(np.ones(2, kind)), place.result(np.array([2], kind))
+            labels, counts = backend.result(np.ones(2, kind)), backend.result(np.array([2], kind))
             assigner([given, given], [labels, labels])
             assigner.sparse(given, labels, counts)
-    best_ious(assigner, place, boxes)
+    best_ious(assigner, backend, boxes)
 
 
-def _inference(place: Place, boxes: Array) -> None:
-    given = place.result(boxes)
+def _inference(backend: Backend, boxes: Array) -> None:
+    given = backend.result(boxes)
     decode(boxes, given, variances=1)
     decode_points(boxes, given, variances=1)
     detect(boxes, given, given, variances=1, background=None)
     many = np.tile(boxes, (600, 1))  # More than one block sorts.
-    nms(place.result(many), place.result(many[:, 0]), 0.5)
+    nms(backend.result(many), backend.result(many[:, 0]), 0.5)
     kept_rows(boxes, np.arange(2), np.arange(2), boxes.dtype.type(0.5), 2)  # where many are kept
     survivors(boxes, np.empty(0, np.int64), boxes.dtype.type(0.5))  # for uneven or crowded boxes
 
 
-def _postprocessing(place: Place, boxes: Array) -> None:
-    Postprocessor("yolov8", 32, multi_label=True)(place.result(np.zeros((1, 5, 21), boxes.dtype)))
-    soft_nms(place.result(boxes), place.result(boxes[:, 0]))
+def _postprocessing(backend: Backend, boxes: Array) -> None:
+    Postprocessor("yolov8", 32, multi_label=True)(backend.result(np.zeros((1, 5, 21), boxes.dtype)))
+    soft_nms(backend.result(boxes), backend.result(boxes[:, 0]))
 
 
-JOBS: dict[str, Callable[[Place, Array], None]] = {
+JOBS: dict[str, Callable[[Backend, Array], None]] = {
     "priors": _priors,
     "boxes": _boxes,
     "assignment": _assignment,
@@ -79,6 +79,6 @@ JOBS: dict[str, Callable[[Place, Array], None]] = {
 }
 
 
-def warm(job: str, place: Place, dtype: Any) -> None:
-    with place:
-        JOBS[job](place, np.array(_BOXES, dtype))
+def warm(job: str, backend: Backend, dtype: Any) -> None:
+    with backend:
+        JOBS[job](backend, np.array(_BOXES, dtype))

@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 import numba
 from numba.core import event
 
-from .._inputs.places import named_place
+from .._backends.choose import named_backend
 from ..cpu.runtime.launch import start_pool
 from .assigner_warmup import warm_assigners
 from .warmup import JOBS, warm
@@ -26,7 +26,7 @@ def warm_all(jobs: Collection[str], dtypes: Collection[str], device: str) -> Ite
         if job in jobs
         for dtype in (dtypes if job in JOBS else ["float32"])
     ]
-    most = len(steps) if named_place(device).is_host else min(len(steps), _MOST_ON_A_GPU)
+    most = len(steps) if named_backend(device).is_host else min(len(steps), _MOST_ON_A_GPU)
     processes = min(most, numba.config.NUMBA_NUM_THREADS)
     if processes == 1:
         yield from (_step(*step) for step in steps)
@@ -45,12 +45,12 @@ def warm_all(jobs: Collection[str], dtypes: Collection[str], device: str) -> Ite
 
 
 def _step(job: str, dtype: str, device: str) -> bool:
-    place = named_place(device)
+    backend = named_backend(device)
     with event.install_recorder("numba:compile") as compiled:
-        if place.is_host:
+        if backend.is_host:
             start_pool()  # It has a kernel too.
         if job in JOBS:
-            warm(job, place, dtype)
+            warm(job, backend, dtype)
         else:
-            warm_assigners(place)
+            warm_assigners(backend)
     return bool(compiled.buffer)

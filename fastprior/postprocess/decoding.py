@@ -5,13 +5,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from .._core.coding import MOST_LOG, exp_tables
-from .._core.records import Array, Decoding
-from .._inputs import checks
-from .._inputs.arrays import HOST, DType, Place, box_view, precision
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
-from .._inputs.places import is_on_host, locate
+from .._backends.choose import backend_for, is_on_host
+from .._backends.host import HOST, Backend
+from .._core.boxes.coding import MOST_LOG, Decoding, exp_tables
+from .._core.types import Array, DType
+from .._inputs.arrays import box_view, precision
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers, NumPyArray
 from ..priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
 
 
@@ -20,7 +20,7 @@ def decode(
     priors: HostData,
     deltas: HostData,
     *,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     out: NumPyArray | None = None,
 ) -> NumPyArray: ...
 @overload
@@ -28,7 +28,7 @@ def decode(
     priors: ArrayLike,
     deltas: Kind,
     *,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     out: Kind | None = None,
 ) -> Kind: ...
 @uncompiled
@@ -36,7 +36,7 @@ def decode(
     priors: ArrayLike,
     deltas: ArrayLike,
     *,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     out: AnyArray | None = None,
 ) -> AnyArray:
     """Boxes from deltas: the inverse of what an Assigner does.
@@ -53,13 +53,15 @@ def decode(
     >>> decode([[0, 0, 4, 4]], [[0.5, 0, 0, 0]], variances=1)
     array([[2., 0., 6., 4.]])
     """
-    with locate_with_priors(priors, deltas=deltas, out=out) as place:
-        coding, given, inputs = decoding_inputs(place, priors, deltas, variances)
+    with backend_with_priors(priors, deltas=deltas, out=out) as backend:
+        coding, given, inputs = decoding_inputs(backend, priors, deltas, variances)
         if tuple(given.shape)[-1] != 4:
             raise ValueError(f"deltas must have shape (..., P, 4); got {tuple(given.shape)}")
-        result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
+        result, view = backend.output(out, tuple(given.shape), coding.priors.dtype, inputs)
         if view.size:
-            place.kernels.decode(coding, place.by_prior(given, view.dtype), place.flat(view))
+            backend.kernels.decode_boxes(
+                coding, backend.by_prior(given, view.dtype), backend.flat(view)
+            )
     return result
 
 
@@ -68,7 +70,7 @@ def decode_points(
     priors: HostData,
     deltas: HostData,
     *,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     out: NumPyArray | None = None,
 ) -> NumPyArray: ...
 @overload
@@ -76,7 +78,7 @@ def decode_points(
     priors: ArrayLike,
     deltas: Kind,
     *,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     out: Kind | None = None,
 ) -> Kind: ...
 @uncompiled
@@ -84,7 +86,7 @@ def decode_points(
     priors: ArrayLike,
     deltas: ArrayLike,
     *,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     out: AnyArray | None = None,
 ) -> AnyArray:
     """Landmarks from deltas: the prior's centre + delta * variance * its side.
@@ -101,41 +103,41 @@ def decode_points(
     >>> decode_points([[0, 0, 4, 4]], [[0, 0, 0.5, -0.25]], variances=1)
     array([[2., 2., 4., 1.]])
     """
-    with locate_with_priors(priors, deltas=deltas, out=out) as place:
-        coding, given, inputs = decoding_inputs(place, priors, deltas, variances)
+    with backend_with_priors(priors, deltas=deltas, out=out) as backend:
+        coding, given, inputs = decoding_inputs(backend, priors, deltas, variances)
         width = tuple(given.shape)[-1]
         if width == 0 or width % 2:
             raise ValueError(f"deltas must have shape (..., P, 2K); got {tuple(given.shape)}")
-        result, view = place.output(out, tuple(given.shape), coding.priors.dtype, inputs)
+        result, view = backend.output(out, tuple(given.shape), coding.priors.dtype, inputs)
         if view.size:
-            flat = place.by_prior(given, view.dtype)
-            place.kernels.decode_points(coding, flat, width, place.flat(view))
+            flat = backend.by_prior(given, view.dtype)
+            backend.kernels.decode_points(coding, flat, width, backend.flat(view))
     return result
 
 
-def locate_with_priors(priors: Any, **arrays: Any) -> Place:
+def backend_with_priors(priors: Any, **arrays: Any) -> Backend:
     stays = isinstance(priors, PriorSet) or is_on_host("priors", priors)
-    return locate([*arrays.items(), ("priors", None if stays else priors)])
+    return backend_for([*arrays.items(), ("priors", None if stays else priors)])
 
 
 def decoding_inputs(
-    place: Place, priors: Any, deltas: Any, variances: Any
+    backend: Backend, priors: Any, deltas: Any, variances: Any
 ) -> tuple[Decoding, Array, list[Array]]:
     """The priors in the call's precision, the deltas' view, and what `out` may not overlap."""
     variances = variances_for(priors, variances)
-    given = place.view("deltas", deltas)
+    given = backend.view("deltas", deltas)
     inputs = [given]
     if isinstance(priors, PriorSet):
-        boxes = place.resident(priors.boxes)
+        boxes = backend.resident(priors.boxes)
     elif is_on_host("priors", priors):
         host = box_view(HOST, "priors", priors)
         checked = HOST.convert(host, precision(host))
         check_corners("priors", checked)
-        boxes = place.upload(checked)
-        if place.is_host:
+        boxes = backend.upload(checked)
+        if backend.is_host:
             inputs.append(host)
     else:  # Not checked, as that would wait for the device. A NaN prior gives a NaN box.
-        boxes = box_view(place, "priors", priors)
+        boxes = box_view(backend, "priors", priors)
         inputs.append(boxes)
     if given.ndim < 2 or tuple(given.shape)[-2] != len(boxes):
         raise ValueError(
@@ -145,8 +147,8 @@ def decoding_inputs(
     if len(boxes) > MOST_PRIORS:
         raise ValueError(f"priors must have at most {MOST_PRIORS:,} rows; got {len(boxes):,}")
     dtype = precision(boxes, given)
-    tables = map(place.resident, decoding_tables(variances, dtype))
-    return Decoding(place.convert(boxes, dtype), *tables), given, inputs
+    tables = map(backend.resident, decoding_tables(variances, dtype))
+    return Decoding(backend.convert(boxes, dtype), *tables), given, inputs
 
 
 @functools.lru_cache(64)

@@ -6,17 +6,18 @@ from typing import Any, overload
 
 import numpy as np
 
-from .._core.records import INT32, INT64, NONE, Array, Detecting, DetectionRows, Picks, Real
-from .._inputs import checks
-from .._inputs.arrays import DType, precision
+from .._backends.choose import to_host
+from .._core.postprocess.detect import DetectArgs, DetectionRows, Picks
+from .._core.types import INT32, INT64, NONE, Array, DType, Real
+from .._inputs.arrays import precision
 from .._inputs.counts import host_offsets
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
-from .._inputs.places import to_host
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers, NumPyArray
 from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
-from .decoding import decoding_inputs, locate_with_priors
+from .decoding import backend_with_priors, decoding_inputs
 from .suppression import checked_iou_threshold, least_above
 
 
@@ -27,7 +28,7 @@ def detect(
     scores: HostData,
     *,
     background: int | None,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
@@ -41,7 +42,7 @@ def detect(
     scores: ArrayLike,
     *,
     background: int | None,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
@@ -55,7 +56,7 @@ def detect(
     scores: ArrayLike,
     *,
     background: int | None,
-    variances: checks.Numbers | None = None,
+    variances: Numbers | None = None,
     image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
@@ -93,15 +94,19 @@ def detect(
         checks.count("top_k", top_k),
         checks.count("max_detections", max_detections),
     )
-    with locate_with_priors(priors, deltas=deltas, scores=scores) as place:
-        coding, given, _ = decoding_inputs(place, priors, deltas, variances)
-        values, dtype, count = place.view("scores", scores), coding.priors.dtype, len(coding.priors)
+    with backend_with_priors(priors, deltas=deltas, scores=scores) as backend:
+        coding, given, _ = decoding_inputs(backend, priors, deltas, variances)
+        values, dtype, count = (
+            backend.view("scores", scores),
+            coding.priors.dtype,
+            len(coding.priors),
+        )
         images, classes = _batch_shape(tuple(given.shape), tuple(values.shape), count)
         score_type = precision(values)
-        job = Detecting(
-            deltas=place.by_prior(given, dtype),
-            scores=place.by_prior(values, score_type),
-            limits=place.upload(_limits(priors, image_size, images, dtype)),
+        job = DetectArgs(
+            deltas=backend.by_prior(given, dtype),
+            scores=backend.by_prior(values, score_type),
+            limits=backend.upload(_limits(priors, image_size, images, dtype)),
             classes=classes,
             background=_background(background, classes),
             top_k=min(top_k, count),
@@ -110,17 +115,17 @@ def detect(
         )
         most = max(1, min(max_detections, classes * job.top_k))
         layouts = ((images,), INT64), ((images, most), INT32), ((images, most), INT32)
-        picks = Picks(*(place.scratch(*layout) for layout in layouts))
+        picks = Picks(*(backend.scratch(*layout) for layout in layouts))
         if count:
-            place.kernels.pick(coding, job, picks)
-        offsets = host_offsets(place.download(picks.counts) if count else np.zeros(images, INT64))
+            backend.kernels.detect_pick(coding, job, picks)
+        offsets = host_offsets(backend.download(picks.counts) if count else np.zeros(images, INT64))
         rows = int(offsets[-1])
         parts = ((rows, 4), dtype), ((rows,), score_type), ((rows,), INT64), ((rows,), INT32)
-        results, views = zip(*(place.empty(*part) for part in parts), strict=True)
-        out = DetectionRows(*map(place.flat, views))
-        result, view = place.filled(offsets)
+        results, views = zip(*(backend.empty(*part) for part in parts), strict=True)
+        out = DetectionRows(*map(backend.flat, views))
+        result, view = backend.filled(offsets)
         if rows:
-            place.kernels.write_detections(coding, job, picks, view, out)
+            backend.kernels.detect_write(coding, job, picks, view, out)
         return Detections(result, *results)
 
 

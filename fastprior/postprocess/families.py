@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from .._core.coding import MOST_LOG
+from .._core.boxes.coding import MOST_LOG
 from ..priors.anchors import YOLOV5_ANCHORS
 from ..priors.presets import PRESETS, PresetName
 from .family import Column, Family, Output

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-from .._inputs import checks
-from .._inputs.kinds import Numbers, Size
+from .._util import checks
+from .._util.kinds import Numbers, Size
 from ..priors.anchors import anchor_by_anchor, at_strides
 from ..priors.points import checked_strides
 from ..priors.presets import PresetName, preset, preset_names
@@ -16,7 +16,7 @@ from .suppression import checked_iou_threshold
 
 Column: TypeAlias = Literal["box", "objectness", "scores", "points"]
 Axes: TypeAlias = Literal["BNC", "BCN", "BCHW"]
-# These three are in the order of their numbers in _core/heads.py.
+# These three are in the order of their numbers in _core/postprocess/records.py.
 BoxCoding: TypeAlias = Literal[
     "xyxy", "cxcywh", "offsets", "deltas", "distances", "yolov5", "yolov5-sigmoid"
 ]

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from .._core.head_boxes import (
+from .._core.postprocess.decode import (
     EARLY_HIGH,
     EARLY_LOW,
     FRAME_COLUMNS,
@@ -14,7 +14,7 @@ from .._core.head_boxes import (
     LATE_LOW,
     PADDING,
 )
-from .._core.records import FLOAT32, Array
+from .._core.types import FLOAT32, Array
 from .family import Clip
 from .letterbox import Resize, placements
 

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import heads, tables
-from .._core.records import BFLOAT16, FLOAT32, FLOAT64, INT64, Array
-from .._inputs.arrays import DType, Shape
+from .._core import strided
+from .._core.postprocess import records
+from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, Shape
 from ..priors.prior_set import PriorSet
 from .family import Column, Family, Output
 
 _STARTS = {
-    "box": heads.BOX, "scores": heads.SCORES, "objectness": heads.OBJECTNESS, "points": heads.POINTS
+    "box": records.BOX, "scores": records.SCORES, "objectness": records.OBJECTNESS, "points": records.POINTS
 }  # fmt: skip
 _KINDS = {
-    FLOAT32: tables.FLOAT32,
-    FLOAT64: tables.FLOAT64,
-    np.dtype(np.float16): tables.FLOAT16,
-    BFLOAT16: tables.BFLOAT16,
+    FLOAT32: strided.KIND_FLOAT32,
+    FLOAT64: strided.KIND_FLOAT64,
+    np.dtype(np.float16): strided.KIND_FLOAT16,
+    BFLOAT16: strided.KIND_BFLOAT16,
 }
 # A is the anchors of a cell.
 _OTHER_AXES = {"BNC": "BCN", "BCN": "BNC", "BCHW": "BAHWC"}
@@ -190,8 +190,8 @@ def _parts(found: Match, slot: Slot) -> Iterator[tuple[Column, int, int]]:
 def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> Array:
     """A Job's `levels`."""
     offsets = priors.level_offsets
-    table = np.zeros((len(offsets) - 1, heads.LEVEL_COLUMNS), INT64)
-    table[:, heads.FIRST], table[:, heads.STOP] = offsets[:-1], offsets[1:]
+    table = np.zeros((len(offsets) - 1, records.LEVEL_COLUMNS), INT64)
+    table[:, records.FIRST], table[:, records.STOP] = offsets[:-1], offsets[1:]
     for slot, index in zip(found.slots, found.order, strict=True):
         array, step = given[index], _by_axis(slot, given[index].strides)
         row_step = step["N"] if "N" in step else step["W" if slot.extent[1] > 1 else "H"]

@@ -5,12 +5,13 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args, overload
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs import checks
-from .._inputs.arrays import check_room, precision
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Size
-from .._inputs.places import locate
+from .._backends.choose import backend_for
+from .._core.types import Array
+from .._inputs.arrays import precision
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Size
+from .._util.memory import check_memory
 from .photos import Photo, size_of
 
 Align: TypeAlias = Literal["center", "corner"]
@@ -123,13 +124,13 @@ class Letterbox:
 
     @uncompiled
     def _move(self, boxes: ArrayLike, back: bool) -> AnyArray:
-        with locate([("boxes", boxes)]) as place:
-            given = place.download(place.view("boxes", boxes))
+        with backend_for([("boxes", boxes)]) as backend:
+            given = backend.download(backend.view("boxes", boxes))
             if given.shape == (0,):
                 given = given.reshape(0, 4)
             if given.shape[-1:] not in ((2,), (4,)):
                 raise ValueError(f"boxes must have shape (..., 4) or (..., 2); got {given.shape}")
-            check_room(given.size, 24, "coordinates")
+            check_memory(given.size, 24, "coordinates")
             gain, padding, limit = (
                 np.tile(np.array(pair[::-1], float), given.shape[-1] // 2)
                 for pair in (self.gain, self.padding, self.photo_size)
@@ -137,5 +138,5 @@ class Letterbox:
             moved: Any = (given - padding) / gain if back else given * gain + padding
             if back and self.align == "center":
                 moved = np.clip(moved, 0, limit)
-            result: AnyArray = place.result(moved.astype(precision(given)))
+            result: AnyArray = backend.result(moved.astype(precision(given)))
             return result

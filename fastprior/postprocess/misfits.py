@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from .._inputs import checks
-from .._inputs.kinds import Size
+from .._util import checks
+from .._util.kinds import Size
 from ..priors.prior_set import PriorSet
 from .families import FAMILIES
 from .family import Family, priors_of, sizes_with_as_many_priors

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.records import FLOAT32, Array
-from .._inputs import checks
-from .._inputs.arrays import Place
-from .._inputs.kinds import Kind, NumPyArray
+from .._backends.host import Backend
+from .._core.types import FLOAT32, Array
+from .._util import checks
+from .._util.kinds import Kind, NumPyArray
 
 HostOutputs: TypeAlias = NumPyArray | Sequence[NumPyArray] | Mapping[Any, NumPyArray]
 KindOutputs: TypeAlias = Kind | Sequence[Kind] | Mapping[Any, Kind]
@@ -35,9 +35,9 @@ def named_arrays(outputs: Any) -> list[tuple[Any, Any]]:
     return arrays
 
 
-def dequantized(place: Place, key: Any, view: Array, quantization: Any) -> Array:
+def dequantized(backend: Backend, key: Any, view: Array, quantization: Any) -> Array:
     """(q - zero point) * scale, for an output of integers."""
-    if not place.is_host:
+    if not backend.is_host:
         raise TypeError(
             f"outputs[{key!r}] has dtype {view.dtype}: on a GPU, turn quantised outputs into "
             "floats first, as (output - zero point) * scale"

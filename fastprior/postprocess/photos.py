@@ -2,9 +2,9 @@
 
 from typing import Any, Protocol, TypeAlias
 
-from .._inputs import checks
-from .._inputs.kinds import ArrayLike, Size
-from .._inputs.places import to_host
+from .._backends.choose import to_host
+from .._util import checks
+from .._util.kinds import ArrayLike, Size
 
 _MOST_CHANNELS = 4
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.head_traits import LARGE, REACH
-from .._core.records import Array
+from .._core.postprocess.signature import LARGE, REACH
 from .._core.score_range import MOST_PROBABILITY, SLACK, SMALL, sample_index
+from .._core.types import Array
 from ..priors.prior_set import PriorSet
 from .family import Family, priors_of, sizes_with_as_many_priors
 from .layouts import Match, read_rows

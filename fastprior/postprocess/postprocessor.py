@@ -10,14 +10,24 @@ from typing import Any, NamedTuple, TypedDict, Unpack, get_args, overload
 import numpy as np
 
 from .. import cpu
-from .._core.head_traits import BEST_PRIOR_SHIFT
-from .._core.heads import Coding, Found, Head, Job, Results, Selection, Suppression
-from .._core.records import FLOAT32, INT32, INT64, Array, DetectionRows
-from .._inputs import checks
-from .._inputs.arrays import HOST, Place, check_room
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, Kind, Numbers, NumPyArray, Size
-from .._inputs.places import locate
+from .._backends.choose import backend_for
+from .._backends.host import HOST, Backend
+from .._core.postprocess.detect import DetectionRows
+from .._core.postprocess.records import (
+    Coding,
+    Found,
+    Head,
+    PostprocessArgs,
+    Results,
+    Selection,
+    Suppression,
+)
+from .._core.postprocess.signature import BEST_PRIOR_SHIFT
+from .._core.types import FLOAT32, INT32, INT64, Array
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, Kind, Numbers, NumPyArray, Size
+from .._util.memory import check_memory
 from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections, PointDetections
@@ -172,21 +182,21 @@ class Postprocessor:
             plan = self._plans(tuple(own), flushes)
             if not plan.copies:
                 return self._run_on_arrays([array for _, array in arrays], photo_size, plan)
-        with locate([("an output", array) for _, array in arrays]) as place:
+        with backend_for([("an output", array) for _, array in arrays]) as backend:
             views, given = [], []
             for key, array in arrays:
-                view = place.view("an output", array)
+                view = backend.view("an output", array)
                 if view.dtype.kind in "iub":
-                    view = dequantized(place, key, view, quantization)
+                    view = dequantized(backend, key, view, quantization)
                 views.append(view)
                 given.append((key, view.shape, view.strides, view.dtype))
             plan = self._plans(tuple(given), flushes)
             if plan.copies:
                 for i in plan.copies:
-                    views[i] = view = place.convert(views[i], FLOAT32)
+                    views[i] = view = backend.convert(views[i], FLOAT32)
                     given[i] = given[i][0], view.shape, view.strides, view.dtype
                 plan = self._plans(tuple(given), flushes)
-            return self._run(place, views, photo_size, plan)
+            return self._run(backend, views, photo_size, plan)
 
     def _frames(self, photo_size: Any, plan: _Plan) -> Array:
         photos, family = photo_sizes(photo_size, plan.match.images), self.family
@@ -194,12 +204,12 @@ class Postprocessor:
             photos, self.image_size, self.priors.normalized, family.resize, family.clip
         )
 
-    def _checked_rows(self, place: Place, views: list[Array], plan: _Plan, found: Found) -> int:
+    def _checked_rows(self, backend: Backend, views: list[Array], plan: _Plan, found: Found) -> int:
         """The number of detections. Values of a kind not met before are looked at first."""
-        numbers, images, arrays = place.download(found.counts).tolist(), plan.match.images, None
+        numbers, images, arrays = backend.download(found.counts).tolist(), plan.match.images, None
         for image, traits in enumerate(numbers[images:]):
             if traits & _SIGNATURE not in plan.plausible:
-                arrays = arrays or [place.download(view) for view in views]
+                arrays = arrays or [backend.download(view) for view in views]
                 best_prior = traits >> BEST_PRIOR_SHIFT
                 refuse_implausible(self.name, self.priors, plan.match, arrays, image, best_prior)
                 plan.plausible.add(traits & _SIGNATURE)
@@ -209,39 +219,41 @@ class Postprocessor:
         """`_run` for NumPy's arrays, where a place would take as long as the kernels."""
         addresses = np.array([_pointer_at(id(array) + _DATA).value or 0 for array in arrays], INT64)
         frames, images = self._frames(photo_size, plan), plan.match.images
-        job = Job(addresses, frames, *plan.tables, images, *plan.rules)  # type: ignore[call-arg]
-        found = cpu.find_detections(job)
+        job = PostprocessArgs(addresses, frames, *plan.tables, images, *plan.rules)  # type: ignore[call-arg]
+        found = cpu.postprocess_find(job)
         rows, coordinates = self._checked_rows(HOST, arrays, plan, found), job.head.coordinates
         offsets, boxes = np.empty(images + 1, INT64), np.empty((rows, 4), FLOAT32)
         others = np.empty(rows, FLOAT32), np.empty(rows, INT64), np.empty(rows, INT32)
         points = np.empty(rows * coordinates, FLOAT32)
         out = Results(offsets, DetectionRows(boxes.ravel(), *others), points)
-        cpu.write_results(job, found, out)
+        cpu.postprocess_write(job, found, out)
         if coordinates:
             marks = points.reshape(rows, coordinates // 2, 2)
             return PointDetections(offsets, boxes, *others, marks)
         return Detections(offsets, boxes, *others)
 
     def _run(
-        self, place: Place, views: list[Array], photo_size: Any, plan: _Plan
+        self, backend: Backend, views: list[Array], photo_size: Any, plan: _Plan
     ) -> Detections[Any]:
-        job = Job(
-            place.upload(np.array([place.address(view) for view in views], INT64)),
-            place.upload(self._frames(photo_size, plan)),
-            *map(place.resident, plan.tables),  # type: ignore[call-arg]
+        job = PostprocessArgs(
+            backend.upload(np.array([backend.address(view) for view in views], INT64)),
+            backend.upload(self._frames(photo_size, plan)),
+            *map(backend.resident, plan.tables),  # type: ignore[call-arg]
             plan.match.images,
             *plan.rules,
         )
-        found, points = place.kernels.find_detections(job), plan.match.family.points
-        rows = self._checked_rows(place, views, plan, found)
-        offsets, starts = place.empty((job.images + 1,), INT64)
-        boxes, corners = place.empty((rows, 4), FLOAT32)
-        scores, values = place.empty((rows,), FLOAT32)
-        labels, columns = place.empty((rows,), INT64)
-        prior, indices = place.empty((rows,), INT32)
-        marks, coordinates = place.empty((rows, points, 2), FLOAT32) if points else (None, values)
-        parts = DetectionRows(place.flat(corners), values, columns, indices)
-        place.kernels.write_results(job, found, Results(starts, parts, place.flat(coordinates)))
+        found, points = backend.kernels.postprocess_find(job), plan.match.family.points
+        rows = self._checked_rows(backend, views, plan, found)
+        offsets, starts = backend.empty((job.images + 1,), INT64)
+        boxes, corners = backend.empty((rows, 4), FLOAT32)
+        scores, values = backend.empty((rows,), FLOAT32)
+        labels, columns = backend.empty((rows,), INT64)
+        prior, indices = backend.empty((rows,), INT32)
+        marks, coordinates = backend.empty((rows, points, 2), FLOAT32) if points else (None, values)
+        parts = DetectionRows(backend.flat(corners), values, columns, indices)
+        backend.kernels.postprocess_write(
+            job, found, Results(starts, parts, backend.flat(coordinates))
+        )
         if points:
             return PointDetections(offsets, boxes, scores, labels, prior, marks)
         return Detections(offsets, boxes, scores, labels, prior)
@@ -255,7 +267,7 @@ def _plan(
     refuse_lookalike(name, found, given)
     if len(priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
-    check_room(found.images * len(priors), 8, "priors in all its images")
+    check_memory(found.images * len(priors), 8, "priors in all its images")
     rules = _rules(found.family, priors, found.classes, flushes)
     pairs = zip(found.slots, found.order, strict=True)
     if copies := [index for slot, index in pairs if not is_readable(slot, given[index])]:

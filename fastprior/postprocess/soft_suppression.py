@@ -5,13 +5,13 @@ from typing import Literal, TypeAlias, get_args, overload
 
 import numpy as np
 
-from .._core.decay import Decay
-from .._core.records import Decoding
-from .._inputs import checks
+from .._backends.choose import backend_for
+from .._core.boxes.coding import Decoding
+from .._core.postprocess.soft_nms import Decay
 from .._inputs.arrays import precision
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
-from .._inputs.places import locate
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .decoding import decoding_tables
 from .suppression import checked_iou_threshold, least_above, scored_boxes
 
@@ -73,21 +73,21 @@ def soft_nms(
     (sigma,), threshold = checks.positive("sigma", [sigma]), checked_iou_threshold(iou_threshold)
     if not 0 <= checks.number("score_threshold", score_threshold) < math.inf:
         raise ValueError(f"score_threshold must be finite and at least 0; got {score_threshold}")
-    with locate((("boxes", boxes), ("scores", scores), ("classes", classes))) as place:
-        given, values, groups = scored_boxes(place, boxes, scores, classes)
+    with backend_for((("boxes", boxes), ("scores", scores), ("classes", classes))) as backend:
+        given, values, groups = scored_boxes(backend, boxes, scores, classes)
         dtype = precision(given, values)
-        corners = place.convert(given, dtype)
+        corners = backend.convert(given, dtype)
         with np.errstate(over="ignore"):
             least_score = dtype.type(score_threshold)
         decay = Decay(
             corners,
-            place.convert(values, dtype),
+            backend.convert(values, dtype),
             groups,
-            Decoding(corners, *map(place.resident, decoding_tables((1.0,) * 4, dtype))),
+            Decoding(corners, *map(backend.resident, decoding_tables((1.0,) * 4, dtype))),
             linear,
             dtype.type(sigma),
             least_above(float(dtype.type(threshold)) if linear else 0.0, dtype),
             least_score,
         )
-        rows, lowered = place.kernels.soft_nms(decay)
-        return place.result_of(rows), place.result_of(lowered)
+        rows, lowered = backend.kernels.nms_soft(decay)
+        return backend.result_of(rows), backend.result_of(lowered)

@@ -7,21 +7,14 @@ from typing import Any, cast, overload
 import numpy as np
 
 from .. import cpu
-from .._core.records import FLOAT32, FLOAT64, INT64, Array, Real
-from .._inputs import checks
-from .._inputs.arrays import (
-    HOST,
-    DType,
-    Place,
-    box_view,
-    may_be_fractional,
-    precision,
-    whole_numbers,
-)
+from .._backends.choose import backend_for
+from .._backends.host import HOST, Backend
+from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, Real
+from .._inputs.arrays import box_view, may_be_fractional, precision, whole_numbers
 from .._inputs.batch import MOST_BOXES
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
-from .._inputs.places import locate
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
 from .._util.subnormals import flushes_subnormals, next_above
 
 _BYTES_PER_BOX = 100  # of working memory, with a converted copy
@@ -84,31 +77,33 @@ def nms(
         and (direct := _direct_nms(boxes.dtype, scores.dtype, threshold, flushes_subnormals()))
     ):
         return direct(boxes, scores, most)
-    with locate((("boxes", boxes), ("scores", scores), ("classes", classes))) as place:
-        given, values, groups = scored_boxes(place, boxes, scores, classes)
+    with backend_for((("boxes", boxes), ("scores", scores), ("classes", classes))) as backend:
+        given, values, groups = scored_boxes(backend, boxes, scores, classes)
         dtype = precision(given)
-        values = place.convert(values, precision(values))
-        kept = place.kernels.nms(
-            place.convert(given, dtype), values, groups, least_above(threshold, dtype), most
+        values = backend.convert(values, precision(values))
+        kept = backend.kernels.nms_greedy(
+            backend.convert(given, dtype), values, groups, least_above(threshold, dtype), most
         )
-        return cast(AnyArray, place.result_of(kept))
+        return cast(AnyArray, backend.result_of(kept))
 
 
-def scored_boxes(place: Place, boxes: Any, scores: Any, classes: Any) -> tuple[Array, Array, Array]:
+def scored_boxes(
+    backend: Backend, boxes: Any, scores: Any, classes: Any
+) -> tuple[Array, Array, Array]:
     """Views of the boxes and scores, and the classes as int64: empty if there are none."""
-    given = box_view(place, "boxes", boxes)
+    given = box_view(backend, "boxes", boxes)
     count = len(given)
     if count > MOST_BOXES:
         raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
-    place.check_room(count, _BYTES_PER_BOX, "boxes")
-    values = _one_each(place, "scores", scores, count)
+    backend.check_memory(count, _BYTES_PER_BOX, "boxes")
+    values = _one_each(backend, "scores", scores, count)
     if classes is None:
-        groups = place.upload(_NO_CLASSES)
+        groups = backend.upload(_NO_CLASSES)
     else:
-        groups = _one_each(place, "classes", classes, count)
+        groups = _one_each(backend, "classes", classes, count)
         if may_be_fractional(groups.dtype):
-            groups = place.upload(whole_numbers("classes", place.download(groups)))
-        groups = place.convert(groups, INT64)
+            groups = backend.upload(whole_numbers("classes", backend.download(groups)))
+        groups = backend.convert(groups, INT64)
     return given, values, groups
 
 
@@ -139,8 +134,8 @@ def _direct_nms(
     return None
 
 
-def _one_each(place: Place, name: str, value: Any, count: int) -> Array:
-    view = place.view(name, value)
+def _one_each(backend: Backend, name: str, value: Any, count: int) -> Array:
+    view = backend.view(name, value)
     if view.shape != (count,):
         raise ValueError(
             f"{name} must have shape ({count},), one for each box; got {tuple(view.shape)}"

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import FLOAT32, Array
-from .._inputs import checks
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import Numbers, Size
+from .._core.types import FLOAT32, Array
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import Numbers, Size
 from .generators import SSD_VARIANCES, Pair, maps_at
 from .levels import Grid, Level, write_centred
 from .points import checked_strides, write_level

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._core.records import FLOAT32, FLOAT64, Array, Axis, Real
-from .._inputs.arrays import DType
+from .._core.priors import Axis
+from .._core.types import FLOAT32, FLOAT64, Array, DType, Real
 
 DialectName: TypeAlias = Literal[
     "opencv", "caffe", "bigdl", "mindspore", "bolt", "paddle", "paddle-minmax"

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import FLOAT32, Array, Axis
-from .._inputs import checks
-from .._inputs.dynamo import uncompiled
+from .._core.priors import Axis
+from .._core.types import FLOAT32, Array
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import Numbers, Size
 from .dialects import f32, signed_halves
 from .levels import Grid, Level, write_centred, write_on_axes
 from .prior_set import PriorSet, assemble
@@ -20,11 +22,11 @@ Pair = tuple[int, int]
 
 @uncompiled
 def anchor_grid(
-    sizes: Iterable[checks.Numbers],
-    aspect_ratios: Iterable[checks.Numbers],
+    sizes: Iterable[Numbers],
+    aspect_ratios: Iterable[Numbers],
     *,
-    image_size: checks.Size,
-    feature_sizes: Iterable[checks.Size],
+    image_size: Size,
+    feature_sizes: Iterable[Size],
 ) -> PriorSet:
     """The anchors of torchvision's AnchorGenerator.
 
@@ -81,10 +83,10 @@ def _anchor_halves(sizes: Sequence[float], ratios: Sequence[float]) -> Array:
 
 @uncompiled
 def default_boxes(
-    aspect_ratios: Iterable[checks.Numbers],
+    aspect_ratios: Iterable[Numbers],
     *,
-    image_size: checks.Size,
-    feature_sizes: Iterable[checks.Size],
+    image_size: Size,
+    feature_sizes: Iterable[Size],
     min_ratio: float = 0.15,
     max_ratio: float = 0.9,
     scales: Iterable[float] | None = None,

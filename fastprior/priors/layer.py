@@ -9,12 +9,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._core.records import FLOAT32, FLOAT64, Array, Axis
-from .._inputs import checks
-from .._inputs.arrays import HOST, DType, Shape
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, NumPyArray
-from .._inputs.places import locate, named_place
+from .._backends.choose import backend_for, named_backend
+from .._backends.host import HOST
+from .._core.priors import Axis
+from .._core.types import FLOAT32, FLOAT64, Array, DType, Shape
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, Numbers, NumPyArray, Size
 from . import dialects
 from .dialects import DIALECTS, DialectName, LayerSettings
 from .levels import Grid, Level, write_on_axes
@@ -50,14 +51,14 @@ class PriorBox(LayerSettings):
     @uncompiled
     def __init__(
         self,
-        min_sizes: checks.Numbers,
-        max_sizes: checks.Numbers = (),
-        aspect_ratios: checks.Numbers = (),
+        min_sizes: Numbers,
+        max_sizes: Numbers = (),
+        aspect_ratios: Numbers = (),
         *,
-        image_size: checks.Size,
+        image_size: Size,
         flip: bool = True,
         clip: bool = False,
-        variances: checks.Numbers = 0.1,
+        variances: Numbers = 0.1,
         offset: float = 0.5,
         step: float | Sequence[float] | None = None,
         dialect: DialectName = "opencv",
@@ -95,7 +96,7 @@ class PriorBox(LayerSettings):
         """How many priors each cell of the feature map has."""
         return len(self._sides)
 
-    def output_shape(self, feature_size: checks.Size) -> Shape:
+    def output_shape(self, feature_size: Size) -> Shape:
         """The shape that `generate` writes for a map of `feature_size`: (rows, columns).
 
         >>> PriorBox(30, 60, 2, image_size=300, dialect="paddle").output_shape((5, 7))
@@ -114,7 +115,7 @@ class PriorBox(LayerSettings):
     @overload
     def generate(
         self,
-        feature_size: checks.Size,
+        feature_size: Size,
         *,
         dtype: DTypeLike | None = None,
         device: Literal["cpu"] | None = None,
@@ -123,7 +124,7 @@ class PriorBox(LayerSettings):
     @overload
     def generate(
         self,
-        feature_size: checks.Size,
+        feature_size: Size,
         *,
         dtype: DTypeLike | None = None,
         device: Literal["cuda"],
@@ -132,7 +133,7 @@ class PriorBox(LayerSettings):
     @overload
     def generate(
         self,
-        feature_size: checks.Size,
+        feature_size: Size,
         *,
         dtype: DTypeLike | None = None,
         device: Device | None = None,
@@ -141,7 +142,7 @@ class PriorBox(LayerSettings):
     @uncompiled
     def generate(
         self,
-        feature_size: checks.Size,
+        feature_size: Size,
         *,
         dtype: DTypeLike | None = None,
         device: Device | None = None,
@@ -164,19 +165,19 @@ class PriorBox(LayerSettings):
         [0.125, 0.125, 0.375, 0.375]
         """
         feature = checks.size("feature_size", feature_size)
-        place = HOST if device is None else named_place(device)
+        backend = HOST if device is None else named_backend(device)
         if out is not None:
-            named, place = place, locate([("out", out)])
-            if device is not None and named.is_host != place.is_host:
+            named, backend = backend, backend_for([("out", out)])
+            if device is not None and named.is_host != backend.is_host:
                 raise ValueError(f"out is not on device {device!r}")
-        with place:
+        with backend:
             if dtype is None:
-                dtype = FLOAT32 if out is None else place.buffer("out", out).dtype
+                dtype = FLOAT32 if out is None else backend.buffer("out", out).dtype
             if dtype is not FLOAT32:
                 dtype = _output_dtype("dtype" if out is None else "out's dtype", dtype)
             shape, x, y, half_sides, variances = _plan(self, feature, dtype)
-            result, view = place.output(out, shape, dtype)
-            place.kernels.prior_box(x, y, half_sides, variances, place.flat(view))
+            result, view = backend.output(out, shape, dtype)
+            backend.kernels.prior_box(x, y, half_sides, variances, backend.flat(view))
         return result
 
     def infer_output(

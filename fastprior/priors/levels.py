@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.records import FLOAT32, Array, Axis
-from .._inputs.arrays import HOST
-from .._inputs.kinds import NumPyArray
+from .._backends.host import HOST
+from .._core.priors import Axis
+from .._core.types import FLOAT32, Array
+from .._util.kinds import NumPyArray
 
 # Up to this many priors in a set, NumPy takes microseconds, where the kernel takes a compilation.
 _FEW_PRIORS = 2**15

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import FLOAT32, Array
-from .._inputs import checks
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import Size
+from .._core.types import FLOAT32, Array
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import Size
 from .generators import maps_at
 from .levels import Grid, Level, write_centred
 from .prior_set import PriorSet, assemble

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from .._inputs import checks
-from .._inputs.dynamo import uncompiled
+from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import Size
 from . import anchors
 from .dialects import DialectName
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
@@ -134,7 +135,7 @@ def preset_names() -> list[PresetName]:
 
 
 @uncompiled
-def preset(name: PresetName, image_size: checks.Size | None = None) -> PriorSet:
+def preset(name: PresetName, image_size: Size | None = None) -> PriorSet:
     """A well-known model's priors.
 
     Args:

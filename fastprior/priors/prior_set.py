@@ -10,14 +10,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .. import cpu
-from .._core.geometry import COORDINATE_LIMIT
-from .._core.records import FLOAT32, Array
-from .._inputs import checks
-from .._inputs.arrays import HOST, DType, box_view, check_room, precision
-from .._inputs.dynamo import uncompiled
-from .._inputs.kinds import ArrayLike, FilePath, NumPyArray
-from .._inputs.places import to_host
+from .._backends.choose import to_host
+from .._backends.host import HOST
+from .._core.boxes.geometry import COORDINATE_LIMIT
+from .._core.types import FLOAT32, Array, DType
+from .._inputs.arrays import box_view, precision
+from .._util import checks
 from .._util.atomic import replacing
+from .._util.dynamo import uncompiled
+from .._util.kinds import ArrayLike, FilePath, Numbers, NumPyArray, Size
+from .._util.memory import check_memory
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
 from .storage import PRIORS_FILE_VERSION, level_arrays
@@ -54,9 +56,9 @@ class PriorSet:
         self,
         boxes: ArrayLike,
         *,
-        image_size: checks.Size,
+        image_size: Size,
         normalized: bool,
-        variances: checks.Numbers,
+        variances: Numbers,
         level_offsets: Iterable[int] | None = None,
     ) -> None:
         kept = checked_priors("boxes", boxes)
@@ -72,7 +74,7 @@ class PriorSet:
 
     @classmethod
     @uncompiled
-    def from_layers(cls, layers: Iterable[tuple[PriorBox, checks.Size]]) -> "PriorSet":
+    def from_layers(cls, layers: Iterable[tuple[PriorBox, Size]]) -> "PriorSet":
         """The float32, normalized priors of `layers`: a (layer, feature_size) pair a level.
 
         The layers must agree on variances and image size.
@@ -145,7 +147,7 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     offsets = (0, *itertools.accumulate(level.grid.size for level in levels))
     if offsets[-1] > MOST_PRIORS:
         raise ValueError(f"that is {offsets[-1]:,} priors; a set holds at most {MOST_PRIORS:,}")
-    check_room(offsets[-1], _BYTES_PER_PRIOR, "priors")
+    check_memory(offsets[-1], _BYTES_PER_PRIOR, "priors")
     _, boxes = HOST.empty((offsets[-1], 4), FLOAT32)
     for i, level in enumerate(levels):
         level.write(boxes[offsets[i] : offsets[i + 1]])
@@ -186,7 +188,7 @@ def checked_priors(name: str, value: Any) -> Array:
     view = box_view(HOST, name, to_host(name, value))
     if not 0 < len(view) <= MOST_PRIORS:
         raise ValueError(f"{name} must have from 1 to {MOST_PRIORS:,} rows; got {len(view):,}")
-    check_room(len(view), _BYTES_PER_PRIOR, "priors")
+    check_memory(len(view), _BYTES_PER_PRIOR, "priors")
     boxes = view if type(value) is _Unshared else np.array(view, precision(view), order="C")
     boxes.flags.writeable = False
     check_corners(name, boxes)

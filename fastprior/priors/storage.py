@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.types import Array
 from .levels import Grid
 
 PRIORS_FILE_VERSION = 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.types import Array
 from ..jobs.batches import WITHOUT_THRESHOLD
 from ..priors.prior_set import PriorSet, in_pixels
 from .coverage import IOU_BINS, OUTCOMES, Coverage, box_sides, iou_histogram

@@ -7,9 +7,9 @@ from typing import Any, Final, TypedDict
 
 import numpy as np
 
-from .._core.records import Array
-from .._inputs.kinds import DataRule, Device, NumPyArray, Resize
-from .._inputs.places import named_place
+from .._backends.choose import named_backend
+from .._core.types import Array
+from .._util.kinds import DataRule, Device, NumPyArray, Resize
 from ..assign.assigner import Assigner, best_ious, reaches_positive
 from ..io.annotations import Annotations, resized
 from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
@@ -212,9 +212,9 @@ def coverage(
     numbered = replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1))
     used = resized(numbered, priors, resize)
     positives = np.zeros((len(annotations.boxes), len(priors.level_offsets) - 1), np.int64)
-    with named_place(device) as place:
-        best_iou = best_ious(assigner, place, used.boxes)
-        for _, batch, _ in matcher.batches(used, place):
+    with named_backend(device) as backend:
+        best_iou = best_ious(assigner, backend, used.boxes)
+        for _, batch, _ in matcher.batches(used, backend):
             levels = np.searchsorted(priors.level_offsets, batch.prior, side="right") - 1
             np.add.at(positives, (batch.labels - 1, levels), 1)
     rows = used.labels - 1

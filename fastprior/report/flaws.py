@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from .._core.records import Array
+from .._core.types import Array
 from ..io.annotations import Annotations
 
 # In pixels. Rounding, and counting from 1, put sound boxes this far past the border.

@@ -7,8 +7,8 @@ import pytest
 
 import fastprior
 from bench import scenes
-from fastprior._core import elementary
-from fastprior.assign.call import as_original
+from fastprior._core.math import elementary
+from fastprior.assign.base import as_original
 
 from . import matrix_oracles
 from .cases import CLASSES, SIZE, assert_same, check, every_rule, predicting_rules, run, small_case

@@ -18,8 +18,8 @@ from numba.cuda import dispatcher
 from numba.cuda.extending import overload
 
 import fastprior
-from fastprior._core import coding
-from fastprior._inputs import places
+from fastprior._backends import choose
+from fastprior._core.boxes import coding
 from fastprior.cuda.runtime import compiler, launcher
 from fastprior.cuda.runtime.language import Kernel
 from fastprior.cuda.runtime.simulator import Simulator
@@ -53,7 +53,7 @@ class CompileOnly(Simulator):
             key = name_of(kernel), compiler.signature_of(args)
             if key not in self.compiled:
                 self.compiled[key], _ = cuda.compile_ptx(kernel.function, key[1], cc=CAPABILITY)
-        if name_of(kernel) == "detection._merge":  # Or there would be nothing to write.
+        if name_of(kernel) == "postprocess.detect._merge":  # Or there would be nothing to write.
             self.write(stream, args[-1].counts.address, np.int64(1).tobytes())
 
     def launch_plain(self, stream, kernel, blocks, args):
@@ -93,7 +93,7 @@ def without_log():
 
 def call_everything(dtype):
     for job in warmup.JOBS:
-        warmup.warm(job, places.named_place("cuda"), dtype)
+        warmup.warm(job, choose.named_backend("cuda"), dtype)
     boxes = DeviceArray(np.ones((2, 4), dtype))
     fastprior.mirror.box_iou(boxes, boxes, fastprior.box_iou(boxes, boxes))
     for dialect in ("bigdl", "mindspore", "bolt"):
@@ -101,13 +101,13 @@ def call_everything(dtype):
         fastprior.mirror.prior_box(layer, 2, layer.generate(2, dtype=dtype, device="cuda"))
     if dtype == "float32":
         layer.generate(2, dtype="float16", device="cuda")
-        warm_assigners(places.named_place("cuda"))
+        warm_assigners(choose.named_backend("cuda"))
 
 
 if __name__ == "__main__":
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
     driver = CompileOnly()
-    launcher._drivers, places.require_cuda = lambda: lambda index: driver, lambda: None
+    launcher._drivers, choose.require_cuda = lambda: lambda index: driver, lambda: None
     without_log()
     call_everything(sys.argv[1])
     compiled = [{"kernel": name, "ptx": ptx} for (name, _), ptx in driver.compiled.items()]

@@ -23,15 +23,25 @@ ALLOWED_FLOAT64 = {
 }
 # The test of a label's wholeness, ATSS's statistics, and the solver's prices.
 WIDE_MATCHERS = {
-    "matching._survey",
-    "matching._gather",
-    "matchers.atss._claim",
-    "matchers.hungarian._solve",
+    "assign.validate._validate_raw",
+    "assign.run._gather",
+    "assign.matchers.atss._claim",
+    "assign.matchers.hungarian._solve",
 }
-HOT = ["boxes._box_iou", "priors._prior_box", "assign._assign_dense", "search._best_priors"]
+MATCHERS = ("assign.matchers.", "assign.run.", "assign.validate._validate_raw")
+HOT = [
+    "boxes._box_iou",
+    "priors._prior_box",
+    "assign.anchor.match._assign_dense",
+    "index.search._best_priors",
+]
 # They read outputs of any width, and only round them.
-for _reader in ("peaks._find_peaks", "shortlist._bin_candidates", "postprocessor._find_detections"):
-    ALLOWED_FLOAT64[_reader] = {"ld.f64", "cvt.rn.f32.f64"}
+for _reader in (
+    "best_scores._find_best_scores",
+    "shortlist._bin_candidates",
+    "walk._find_detections",
+):
+    ALLOWED_FLOAT64[f"postprocess.{_reader}"] = {"ld.f64", "cvt.rn.f32.f64"}
 
 
 @pytest.fixture(scope="module", params=["float32", "float64"])
@@ -47,7 +57,8 @@ def test_the_ptx_of_every_kernel(report):
         report["dtype"]
     ]
     missing = set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]}
-    float32_only = {kernel for kernel in report["kernels"] if kernel.startswith("match")}
+    float32_only = {kernel for kernel in report["kernels"] if kernel.startswith(MATCHERS)}
+    assert {*HOT, *WIDE_MATCHERS, *ALLOWED_FLOAT64} <= set(report["kernels"])
     assert missing == {other} | (float32_only if report["dtype"] == "float64" else set())
     for entry in report["compiled"]:
         kernel, ptx = entry["kernel"], entry["ptx"]
@@ -56,7 +67,7 @@ def test_the_ptx_of_every_kernel(report):
         assert ".local" not in ptx, kernel
         if kernel in float32_only - WIDE_MATCHERS:  # They read float64, and only round it.
             assert set(re.findall(FLOAT64, ptx)) <= {"ld.f64", "cvt.rn.f32.f64"}, kernel
-        elif report["dtype"] == "float32" and not kernel.startswith(("copy.", "match")):
+        elif report["dtype"] == "float32" and not kernel.startswith(("copy.", *MATCHERS)):
             # The copies read any dtype.
             assert set(re.findall(FLOAT64, ptx)) == ALLOWED_FLOAT64.get(kernel, set()), kernel
         if kernel in HOT:

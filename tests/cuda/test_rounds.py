@@ -4,17 +4,14 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior.cuda import (
-    detection,
-    postprocessor,
-    rules,
-    screening,
-    search,
-    shortlist,
-    sort,
-    suppression,
-)
+from fastprior.cuda.assign.anchor import rules
+from fastprior.cuda.index import search
+from fastprior.cuda.nms import greedy as suppression
+from fastprior.cuda.postprocess import detect as detection
+from fastprior.cuda.postprocess import screening, shortlist
+from fastprior.cuda.postprocess import walk as postprocessor
 from fastprior.cuda.runtime.language import SIMULATED
+from fastprior.cuda.select import sort
 
 from .. import oracles, samples
 from ..support import Backend, assert_same_bits

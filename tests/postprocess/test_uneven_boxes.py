@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastprior import nms
-from fastprior.cpu import grid_suppression
+from fastprior.cpu.nms import grid as grid_suppression
 
 from .. import layouts, oracles, samples
 

@@ -5,10 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
-
-from .buffers import data_of
 
 signed: Callable[[Any], int] = types.int64
 # Numba checks a signed index for wrapping round; this makes an int32 one unsigned.
@@ -52,26 +49,10 @@ def pick(context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
-    """Add to an int64 counter that threads share, and return what it held before."""
+def bit_length(context: Any, value: Any) -> Any:
+    """Of the value taken as unsigned."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = data_of(context, builder, counters, args[0])
-        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "monotonic")
+        return builder.sub(args[0].type(64), builder.ctlz(args[0], ir.IntType(1)(0)))
 
-    return types.int64(counters, types.intp, types.int64), lower
-
-
-@intrinsic
-def prefetch(context: Any, array: Any, index: Any) -> Any:
-    """Start to load the cache line of a contiguous array's element, counted as if it were flat."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = data_of(context, builder, array, args[0])
-        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])  # to read, keep, as data
-
-    return types.void(array, types.intp), lower
+    return types.int64(types.uint64), lower

@@ -8,6 +8,7 @@ that gets them is compiled once.
 import operator
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -90,3 +91,54 @@ def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 def _set(context: Any, builder: Any, signature: Any, args: Any) -> None:
     value = context.cast(builder, args[2], signature.args[2], signature.args[0].dtype)
     builder.store(value, _element(context, builder, signature, args))
+
+
+@intrinsic
+def part(context: Any, values: Any, start: Any) -> Any:
+    """A buffer or a contiguous array from `start` on, flat. Someone else must keep it alive."""
+    kind = Buffer(values.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = builder.gep(data_of(context, builder, values, args[0]), [args[1]], True)
+        return builder.insert_value(context.get_constant_null(kind), data, 1)
+
+    return (kind(values, types.int64), lower) if getattr(values, "layout", "C") == "C" else None
+
+
+@intrinsic
+def fetch_soon(context: Any, address: Any) -> Any:
+    """As `prefetch`, for a plain address. It need not be a valid one."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, word = builder.inttoptr(args[0], ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, word(0), word(3), word(1)])
+
+    return types.void(types.int64), lower
+
+
+@intrinsic
+def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Add to an int64 counter that threads share, and return what it held before."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = data_of(context, builder, counters, args[0])
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "monotonic")
+
+    return types.int64(counters, types.intp, types.int64), lower
+
+
+@intrinsic
+def prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Start to load the cache line of a contiguous array's element, counted as if it were flat."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = data_of(context, builder, array, args[0])
+        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, keep, as data
+
+    return types.void(array, types.intp), lower

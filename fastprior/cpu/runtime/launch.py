@@ -11,7 +11,7 @@ from typing import Any, cast
 import numba
 import numpy as np
 
-from ..._core.records import Array
+from ..._core.types import Array
 from ..._util.subnormals import flushes_subnormals
 from .compile import allocator, compile_kernel, compiler_lock
 from .native import c_function_of, on_stack

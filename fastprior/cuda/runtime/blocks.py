@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..._core.geometry import put_four
-from ..._core.matching import wins
-from ..._core.records import Array, Box, Real
+from ..._core.boxes.geometry import put_four
+from ..._core.math.sort_keys import wins
+from ..._core.types import Array, Box, Real
 from .language import (
     WARP,
     WIDE,

@@ -39,9 +39,9 @@ def code_for(kernel: Kernel, args: tuple[Any, ...], gpu: str) -> tuple[str, byte
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
     with numba_internals.row_stack_lent():
-        from .lowering import teach_device_functions
+        from .lowering import register_device_functions
 
-        teach_device_functions()
+        register_device_functions()
         yield
 
 

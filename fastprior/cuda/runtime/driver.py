@@ -3,7 +3,7 @@
 import abc
 from typing import Any
 
-from ..._core.records import Array
+from ..._core.types import Array
 from .language import Kernel
 from .views import DType, Shape, View
 

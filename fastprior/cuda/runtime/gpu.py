@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver as api
 from numba import cuda
 
-from ..._core.records import Array
+from ..._core.types import Array
 from . import numba_internals
 from .compiler import code_for, compiling
 from .driver import LEGACY_STREAM, PER_THREAD_STREAM, Driver
@@ -31,7 +31,7 @@ def _checked(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
-def _with_room(allocate: Callable[[], Any]) -> Any:
+def _with_free_memory(allocate: Callable[[], Any]) -> Any:
     """PyTorch and CuPy keep the memory that they have freed, which may be all of it."""
     for is_last in (False, True):
         try:
@@ -52,7 +52,7 @@ def _load(kernel: Kernel, args: tuple[Any, ...]) -> Any:
     entry, code = code_for(kernel, args, f"{device.name} {device.compute_capability} {version}")
     _loaded_code.append(code)
     # A library belongs to no context, so it outlives `cuda.close()`.
-    library = _with_room(
+    library = _with_free_memory(
         lambda: _checked(api.cuLibraryLoadData(code, None, None, 0, None, None, 0))
     )
     return api.CUfunction(int(_checked(api.cuLibraryGetKernel(library, entry.encode()))))
@@ -111,13 +111,13 @@ class Gpu(Driver):
 
     def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:
         numba_internals.trim_shape_caches()
-        return _with_room(lambda: cuda.device_array(shape, dtype, stream=stream))
+        return _with_free_memory(lambda: cuda.device_array(shape, dtype, stream=stream))
 
     def allocate(self, size: int) -> tuple[int, Any]:
-        self._canary = self._canary or _with_room(
+        self._canary = self._canary or _with_free_memory(
             lambda: numba_internals.on_context_reset(self._forget)
         )
-        owner = _with_room(lambda: cuda.current_context().memalloc(size))
+        owner = _with_free_memory(lambda: cuda.current_context().memalloc(size))
         return owner.device_ctypes_pointer.value, owner
 
     def _forget(self) -> None:

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import config, cuda
 
-from ..._core.arithmetic import Function
-from ..._core.records import Array, Box, Real
+from ..._core.math.arithmetic import Function
+from ..._core.types import Array, Box, Real
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 # The simulator has no warp operations. With warps of one thread, none is ever reached.

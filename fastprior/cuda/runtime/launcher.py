@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from ..._core.records import BFLOAT16, Array
+from ..._core.types import BFLOAT16, Array
 from .driver import PER_THREAD_STREAM, Driver
 from .language import SIMULATED, THREADS, Kernel
 from .simulator import Simulator
@@ -152,7 +152,7 @@ class Launcher:
         if entry is None:
             if self._home is None:
                 raise _in_capture("place priors on the device: make the same call once before")
-            made = make(self._place)
+            made = make(self._upload_resident)
             self.driver.wait(self.stream)
             life = weakref.ref(key, lambda _: known.pop(identity, None))
             entry = known.setdefault(identity, (made, life))
@@ -160,7 +160,7 @@ class Launcher:
             _captured.append(entry[0])
         return cast(Tables, entry[0])
 
-    def _place(self, host: Array) -> View:
+    def _upload_resident(self, host: Array) -> View:
         address, owner = self.driver.allocate(host.nbytes) if host.size else (0, None)
         return self.write(View(address, host.shape, None, host.dtype, owner), host)
 

@@ -16,9 +16,10 @@ from numba.cuda.extending import (
     register_model,
 )
 
-from ..._core import arithmetic, tables
-from ..._core.matchers import ranking
-from ..._core.records import Real
+from ..._core import strided
+from ..._core.assign import top_k
+from ..._core.math import arithmetic
+from ..._core.types import Real
 from . import language
 from .numba_internals import alias, define_iterator
 
@@ -68,7 +69,7 @@ def _teach(function: Any, body: Any) -> None:
         arithmetic.register(overload, function, body, **options)
 
 
-def teach_device_functions() -> None:
+def register_device_functions() -> None:
     for function in language.DEVICE_FUNCTIONS:
         _teach(function, function)
 
@@ -343,9 +344,9 @@ def _define_load(function: Any, dtype: str) -> None:
     _teach(function, lambda address, offset: language.read(address + offset, kind))
 
 
-for _load_and_type in tables.LOADS.items():
+for _load_and_type in strided.LOADS.items():
     _define_load(*_load_and_type)
-_teach(ranking.raise_to, lambda span, index, value: language.atomic_max(span, index, value))
+_teach(top_k.raise_to, lambda span, index, value: language.atomic_max(span, index, value))
 
 # The assembler fuses a plain product into a following sum, but never these.
 _by_precision(arithmetic.mul, libdevice.fmul_rn, libdevice.dmul_rn)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..._core.records import Array
+from ..._core.types import Array
 from .driver import Driver
 from .language import Kernel, SimulatedSpan, host_memory, simulate
 from .views import DType, Shape, View

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.records import Array
+from ..._core.types import Array
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]

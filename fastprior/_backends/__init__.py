@@ -1,0 +1,1 @@
+"""Where a call runs: each kind of array, with its memory, its streams and its kernels."""

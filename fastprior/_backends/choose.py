@@ -1,0 +1,76 @@
+"""Chooses the backend of a call: the host, or the GPU on which its arrays lie."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from .._core.types import Array
+from .._util import checks
+from .cuda_status import require_cuda
+from .host import HOST, TORCH_HOST, Backend
+from .libraries import goes_anywhere, numeric, origin
+
+
+def backend_for(named_arrays: Iterable[tuple[str, Any]]) -> Backend:
+    """The backend of a call with these arrays. The first that is not NumPy's sets the kind."""
+    first_name = device = ""
+    library, leader, on_gpu = "numpy", None, None
+    for name, value in named_arrays:
+        # A backend checks by itself that its library's arrays are all on one GPU.
+        if type(value) is on_gpu and (library != "torch" or value.is_cuda):
+            continue
+        if type(value) is np.ndarray:
+            if device == "cpu":
+                continue
+        elif value is None or goes_anywhere(value):
+            continue
+        kind, where = origin(value)
+        if where != "cpu" and not where.startswith("cuda"):
+            raise ValueError(f"{name} is on {where}; fastprior runs on cpu and cuda")
+        if not device or (device == "cuda" and where != "cpu"):
+            first_name, device = name, where
+        elif where != device and not (where == "cuda" and device != "cpu"):
+            raise ValueError(f"{name} is on {where}, but {first_name} is on {device}")
+        if library == "numpy":
+            library, leader, on_gpu = kind, value, None if where == "cpu" else type(value)
+    if device in ("", "cpu"):
+        return TORCH_HOST if library == "torch" else HOST
+    return _device_backend(library, leader)
+
+
+def is_on_host(name: str, value: Any) -> bool:
+    if type(value) in (np.ndarray, list):
+        return True
+    return not getattr(value, "is_cuda", False) and backend_for([(name, value)]).is_host
+
+
+def named_backend(device: Any) -> Backend:
+    """The backend of a call without arrays."""
+    if checks.choice("device", device, ("cpu", "cuda")) == "cpu":
+        return HOST
+    return _device_backend("numba", None)
+
+
+def _device_backend(library: str, leader: Any) -> Backend:
+    return _device_backends()[library](leader)
+
+
+@functools.cache
+def _device_backends() -> dict[str, Callable[[Any], Backend]]:
+    require_cuda()
+    from .cuda import CudaBackend
+    from .cupy_cuda import CupyBackend
+    from .torch_cuda import TorchCudaBackend
+
+    return {"numba": CudaBackend, "torch": TorchCudaBackend, "cupy": CupyBackend}
+
+
+def to_host(name: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return numeric(name, value)
+    if type(value) is list:
+        return HOST.view(name, value)
+    with backend_for([(name, value)]) as backend:
+        return backend.download(backend.view(name, value))

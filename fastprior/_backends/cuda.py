@@ -1,0 +1,217 @@
+"""The backends on a GPU: Numba's, PyTorch's and CuPy's arrays, allocators and streams."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.types import INT32, INT64, Array, DType, Shape
+from ..cuda import CudaKernels, boxes, copy
+from ..cuda.runtime.driver import LEGACY_STREAM
+from ..cuda.runtime.launcher import Allocate, Launcher, driver_for
+from ..cuda.runtime.views import Strided, View
+from .cuda_tensors import tensor_view, torch_names
+from .host import HOST, Backend
+from .libraries import goes_anywhere, is_tensor
+
+_ONE = np.ones(1, INT64)
+
+
+def misaligned(name: str) -> ValueError:
+    return ValueError(f"{name} is not aligned to its dtype, so a GPU cannot read it")
+
+
+class CudaBackend(Backend):
+    """`leader` is the input whose device and stream the call uses. Its views are `View`s."""
+
+    is_host = False
+    _launcher: Launcher
+
+    def __init__(self, leader: Any) -> None:
+        self._leader = leader
+
+    def __enter__(self) -> Backend:
+        self._index = self._device_index()
+        self._driver = driver = driver_for(self._index)
+        self._other_streams: set[int] = set()
+        settings = self._stream(), self._allocator(), self._is_capturing()
+        self.kernels = self._launcher = CudaKernels.borrow(driver, *settings)
+        self._must_leave = driver.enter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            for stream in self._other_streams:
+                self._driver.order(self._launcher.stream, stream)
+            self._launcher.release()
+        finally:
+            if self._must_leave:
+                self._driver.leave()
+
+    def _device_index(self) -> int | None:
+        return None
+
+    def _stream(self) -> int:
+        return self._driver.stream_of(self._numba_stream())
+
+    def _numba_stream(self) -> Any:
+        return self._leader.stream if hasattr(self._leader, "__cuda_ndarray__") else 0
+
+    def _allocator(self) -> Allocate:
+        return self._driver.allocate
+
+    def _is_capturing(self) -> bool:
+        return False
+
+    def view(self, name: str, value: Any) -> Array:
+        if hasattr(value, "__cuda_ndarray__"):
+            view = self._driver.view_of(value)
+            self._follow_default_or(value.stream and self._driver.stream_of(value.stream))
+            self._check_device(name, view)
+        elif goes_anywhere(value):
+            host = HOST.view(name, value)
+            return self.resident(value.boxes) if host.size else self.upload(host)
+        elif not self._driver.takes_other_libraries:
+            raise TypeError(
+                f"{name} must be a Numba device array while NUMBA_ENABLE_CUDASIM is set"
+            )
+        else:
+            view = self._foreign_view(name, value)
+            self._check_device(name, view)
+        if view.dtype not in copy.KINDS:
+            raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
+        if not view.is_aligned:
+            raise misaligned(name)
+        return view
+
+    def _foreign_view(self, name: str, value: Any) -> View:
+        if is_tensor(value):
+            self._follow(torch_names().stream(value.get_device()) or LEGACY_STREAM)
+            return tensor_view(name, value)
+        described = value.__cuda_array_interface__
+        if described.get("mask") is not None:
+            raise ValueError(f"{name} has masked entries; fill them or leave them out")
+        self._follow_default_or(described.get("stream"))
+        strides, dtype = described.get("strides"), np.dtype(described["typestr"])
+        address, shape = described["data"][0] or 0, tuple(described["shape"])
+        return View(address, shape, strides and tuple(strides), dtype, value)
+
+    def _check_device(self, name: str, view: View) -> None:
+        """Numba's arrays and foreign ones do not say which GPU they are on."""
+        if view.size and (other := self._driver.other_device(view.address)) is not None:
+            raise ValueError(
+                f"{name} is on cuda:{other}, but the call runs on cuda:{self._driver.index}; put "
+                f"all its arrays on one GPU, and make that current (with numba.cuda.gpus[{other}])"
+            )
+
+    def _follow_default_or(self, stream: int | None) -> None:
+        """PyTorch's side streams do not wait for the default one. A graph cannot."""
+        if stream or not self._is_capturing():
+            self._follow(stream or self._driver.stream_of(0))
+
+    def _follow(self, stream: int) -> None:
+        """The call runs after what another stream has queued, and that stream then after it."""
+        if stream != self._launcher.stream and stream not in self._other_streams:
+            self._other_streams.add(stream)
+            self._driver.order(stream, self._launcher.stream)
+
+    def convert(self, view: Array, dtype: DType, otherwise: int = 0) -> Array:
+        if view.dtype == dtype and view.is_contiguous:
+            return view
+        converted = self.scratch(view.shape, dtype)
+        copy.copy(self._launcher, view, converted, otherwise)
+        return converted
+
+    def concatenate(self, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
+        joined = self.scratch((sum([view.shape[0] for view in views]), *views[0].shape[1:]), dtype)
+        copy.join(self._launcher, views, joined, otherwise)
+        return joined
+
+    def by_prior(self, view: Array, dtype: DType) -> Array:
+        images = view.merged_axes(slice(-2))
+        if view.dtype != dtype or len(images) > 1:
+            view = self.convert(view, dtype)
+            images = view.merged_axes(slice(-2))
+        image, (prior, column), size = (
+            images[0][1] if images else 0,
+            view.strides[-2:],
+            dtype.itemsize,
+        )
+        return Strided(view, image // size, prior // size, column // size)
+
+    def ones(self, count: int) -> Array:
+        return self.convert(View(self.resident(_ONE).address, (count,), (0,), INT64), INT64)
+
+    def offsets_of(self, counts: Array, rows: int) -> Array:
+        offsets = self.scratch((len(counts) + 1,), INT64)
+        given = self.convert(counts, INT32 if counts.dtype == INT32 else INT64, otherwise=-1)
+        boxes.offsets_from_counts(self._launcher, given, offsets, rows)
+        return offsets
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        return self._launcher.scratch(shape, dtype)
+
+    def upload(self, host: Array) -> Array:
+        return self._launcher.upload(host)
+
+    def resident(self, host: Array) -> Array:
+        return self._launcher.resident(host)
+
+    def address(self, view: Array) -> int:
+        return int(view.address)
+
+    def download(self, view: Array) -> Array:
+        return self._launcher.download(view)
+
+    def filled(self, host: Array) -> tuple[Any, Array]:
+        result, view = self.empty(host.shape, host.dtype)
+        return result, self._launcher.write(view, host)
+
+    def result_of(self, view: Array) -> Any:
+        result, target = self.empty(view.shape, view.dtype)
+        if view.size:
+            size = view.stop - view.start
+            self._driver.copy(self._launcher.stream, target.address, view.address, size)
+        return result
+
+    def flat(self, view: Array) -> Array:
+        return view  # A kernel can index any contiguous view flat.
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+        try:
+            result = self._driver.new_array(shape, dtype, self._numba_stream())
+        except MemoryError:
+            size = math.prod(shape) * dtype.itemsize / 1e9
+            raise ValueError(
+                f"an array of shape {shape} needs {size:,.1f} GB, more than the GPU has free"
+            ) from None
+        return result, self._driver.view_of(result)
+
+    def checked_output(
+        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
+    ) -> tuple[Any, Array]:
+        if self._is_own_buffer(out):  # Of the checks, only these can fail for it.
+            view = self.view(name, out)
+            fits = view.shape == shape and view.dtype == dtype and view.is_contiguous
+            if fits and not self.overlaps(view, inputs):
+                self._note_writing(out)
+                return out, view
+        return super().checked_output(name, out, shape, dtype, inputs)
+
+    def _is_own_buffer(self, out: Any) -> bool:
+        return hasattr(out, "__cuda_ndarray__")
+
+    def _note_writing(self, out: Any) -> None:
+        pass
+
+    def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
+        can_refuse = not (hasattr(value, "__cuda_ndarray__") or is_tensor(value))
+        return not (can_refuse and value.__cuda_array_interface__["data"][1]), view.is_contiguous
+
+    def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
+        start, stop = view.start, view.stop
+        for other in others:
+            if start < other.stop and other.start < stop and view.size and other.size:
+                return True
+        return False

@@ -1,0 +1,1 @@
+"""Target assignment: its records, and the steps that both back ends share."""

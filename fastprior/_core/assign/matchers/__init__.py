@@ -1,0 +1,1 @@
+"""Each assigner's rule, for one box or one prior."""

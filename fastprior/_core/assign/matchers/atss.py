@@ -1,0 +1,101 @@
+"""ATSS: of the priors nearest to a box on each level, those with an unusually high IoU."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...math.arithmetic import ZERO, greater, mul, shared
+from ...math.elementary import INFINITY, sqrt
+from ...math.sort_keys import NOTHING, index_of, key_of, score_of
+from ...strided import StridedRef, box_in
+from ...types import BACKGROUND, IGNORED, Array, Box, Real
+from ..point_grid import Level, around, centre_of, margin, window, x_of, y_of
+from ..records import RaggedRef
+from ..regions import is_in_a_region, pair_iou
+from ..top_k import clear, offer, raise_to
+
+_FAR = np.float32(1e8)  # the distance of a prior in an ignore region
+_INSIDE = np.float32(0.01)
+_ALMOST, _ROUNDING = np.float32(0.999), np.float32(1e-6)
+
+
+class ATSS(NamedTuple):
+    top_k: int
+    ignore_iof: Real
+    reach: Real  # in strides: as a rule, this far holds top_k priors
+
+
+@shared
+def rank_nearest(
+    level: Level,
+    priors: StridedRef,
+    regions: RaggedRef,
+    rule: ATSS,
+    image: int,
+    box: Box,
+    keys: Array,
+    at: int,
+) -> None:
+    """List one level's candidates, with their IoUs as scores."""
+    x, y = centre_of(box)
+    reach = mul(rule.reach, greater(level.step_x, level.step_y))
+    while True:
+        clear(keys, at, rule.top_k)
+        top, bottom, left, right = window(level, around(x, y, reach, reach), ZERO)
+        for row in range(top, bottom):
+            down = y_of(level, row) - y
+            for column in range(left, right):
+                prior, across = level.first + row * level.columns + column, x_of(level, column) - x
+                distance = sqrt(mul(across, across) + mul(down, down))
+                if regions.width and is_in_a_region(
+                    regions, image, box_in(priors, 0, prior), rule.ignore_iof
+                ):
+                    distance = _FAR
+                offer(keys, at, rule.top_k, key_of(-distance, prior))
+        unseen = mul(reach, _ALMOST) - mul(abs(x) + abs(y), _ROUNDING)
+        whole = bottom - top == level.rows and right - left == level.columns
+        if whole or -score_of(keys[at + rule.top_k - 1]) < min(unseen, _FAR) or reach == INFINITY:
+            break
+        reach += reach
+    for i in range(at, at + rule.top_k):
+        if keys[i] != NOTHING:
+            prior = index_of(keys[i])
+            keys[i] = key_of(pair_iou(box_in(priors, 0, prior), box), prior)
+
+
+@shared
+def claim_above_threshold(
+    priors: StridedRef, box: Box, slot: int, keys: Array, size: int, best: Array, base: int
+) -> None:
+    """The threshold is the mean plus the standard deviation, each summed in float64."""
+    count, total, squares = 0, np.float64(0), np.float64(0)
+    for i in range(size):
+        if keys[i] != NOTHING:
+            count, total = count + 1, total + np.float64(score_of(keys[i]))
+    if count < 2:
+        return
+    mean = total / count
+    for i in range(size):
+        if keys[i] != NOTHING:
+            away = np.float64(score_of(keys[i])) - mean
+            squares += mul(away, away)
+    threshold = np.float32(mean) + np.float32(math.sqrt(squares / (count - 1)))
+    for i in range(size):
+        if score_of(keys[i]) >= threshold:
+            prior = index_of(keys[i])
+            x, y = centre_of(box_in(priors, 0, prior))
+            if margin(x, y, box) > _INSIDE:
+                raise_to(best, base + prior, key_of(score_of(keys[i]), slot))
+
+
+@shared
+def verdict(
+    priors: StridedRef, regions: RaggedRef, rule: ATSS, image: int, prior: int, key: int
+) -> tuple[int, Real]:
+    """For a prior of an image that has boxes."""
+    if key:
+        return index_of(key), score_of(key)
+    if regions.width and is_in_a_region(regions, image, box_in(priors, 0, prior), rule.ignore_iof):
+        return IGNORED, ZERO
+    return BACKGROUND, ZERO

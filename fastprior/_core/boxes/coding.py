@@ -1,0 +1,87 @@
+"""How a box becomes four deltas, and back."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..math.arithmetic import HALF, greater, lesser, mul, shared
+from ..types import Array, Box, Real
+from .geometry import box_at
+
+# Log sides are held to this range. Below it a side is nothing beside its centre.
+_LEAST_LOG, MOST_LOG = np.float32(-80), math.log(1000 / 16)
+_STEPS, _STEP = np.float32(8), np.float32(1 / 8)  # of the table of powers
+
+
+class Decoding(NamedTuple):
+    priors: Array  # (P, 4)
+    variances: Array  # four, then the cap on log sides
+    powers: Array  # with `terms`, the tables of coding.capped_exp
+    terms: Array
+
+
+@shared
+def encode(box: Box, prior: Box, variances: Array) -> Box:
+    width, height = box[2] - box[0], box[3] - box[1]
+    prior_width, prior_height = prior[2] - prior[0], prior[3] - prior[1]
+    shift_x = (box[0] + mul(width, HALF)) - (prior[0] + mul(prior_width, HALF))
+    shift_y = (box[1] + mul(height, HALF)) - (prior[1] + mul(prior_height, HALF))
+    return (
+        shift_x / prior_width / variances[0],
+        shift_y / prior_height / variances[1],
+        math.log(width / prior_width) / variances[2],
+        math.log(height / prior_height) / variances[3],
+    )
+
+
+@functools.cache
+def exp_tables(dtype: np.dtype[Any]) -> tuple[Array, Array]:
+    """The powers of e at every step, and Taylor's terms from the highest down to the first."""
+    steps = range(int(_LEAST_LOG * _STEPS), math.ceil(MOST_LOG * _STEPS) + 1)
+    terms = [1 / math.factorial(n) for n in range(4 if dtype == np.float32 else 9, 0, -1)]
+    return np.array([math.exp(step * float(_STEP)) for step in steps], dtype), np.array(
+        terms, dtype
+    )
+
+
+@shared
+def capped_exp(x: Real, coding: Decoding) -> Real:
+    """e to the x, within two ulps. Libraries differ in the last bit, which can change NMS."""
+    if x != x:  # It must not reach the index, and LLVM drops a second clamp that would stop it.
+        return x
+    x = lesser(greater(x, _LEAST_LOG), coding.variances[4])
+    step = np.int32(mul(x - _LEAST_LOG, _STEPS) + HALF)
+    rest = x - (mul(np.float32(step), _STEP) + _LEAST_LOG)
+    series = coding.terms[0]
+    for term in range(1, len(coding.terms)):
+        series = mul(series, rest) + coding.terms[term]
+    return coding.powers[step] + mul(coding.powers[step], mul(series, rest))
+
+
+@shared
+def decode_coordinate(low: Real, high: Real, delta: Real, variance: Real) -> Real:
+    return mul(mul(delta, variance), high - low) + (low + mul(high - low, HALF))
+
+
+@shared
+def decode_box(coding: Decoding, prior: int, deltas: Box) -> Box:
+    x1, y1, x2, y2 = box_at(coding.priors, prior)
+    x = decode_coordinate(x1, x2, deltas[0], coding.variances[0])
+    y = decode_coordinate(y1, y2, deltas[1], coding.variances[1])
+    width = mul(capped_exp(mul(deltas[2], coding.variances[2]), coding), x2 - x1)
+    height = mul(capped_exp(mul(deltas[3], coding.variances[3]), coding), y2 - y1)
+    return x - mul(width, HALF), y - mul(height, HALF), x + mul(width, HALF), y + mul(height, HALF)
+
+
+@shared
+def clipped_box(coding: Decoding, limits: Array, image: int, prior: int, deltas: Box) -> Box:
+    x1, y1, x2, y2 = decode_box(coding, prior, deltas)
+    low, bottom, right = limits[image, 0], limits[image, 1], limits[image, 2]
+    return (
+        lesser(right, greater(low, x1)),
+        lesser(bottom, greater(low, y1)),
+        lesser(right, greater(low, x2)),
+        lesser(bottom, greater(low, y2)),
+    )

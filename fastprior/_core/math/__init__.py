@@ -1,0 +1,1 @@
+"""Scalar arithmetic that gives the same bits on both back ends."""

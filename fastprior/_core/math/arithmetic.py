@@ -1,0 +1,71 @@
+"""What the shared functions are written with. Both back ends compile all of `_core`.
+
+Constants are float32: they are exact there and in float64, and a Python float would widen
+float32 arithmetic when compiled.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..types import Real
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ZERO = np.float32(0)
+HALF = np.float32(0.5)
+ONE = np.float32(1)
+
+_shared: list[Callable[..., Any]] = []
+_back_ends: list[Callable[[Any], None]] = []
+
+
+def shared(function: Function) -> Function:
+    """Leave the function plain: through @njit the simulator would get Python floats back."""
+    _shared.append(function)
+    for register_with in _back_ends:
+        register_with(function)
+    return function
+
+
+def for_each_shared(register_with: Callable[[Any], None]) -> None:
+    """Show a back end every shared function, also those of modules that are imported later."""
+    _back_ends.append(register_with)
+    for function in _shared:
+        register_with(function)
+
+
+def register(overload: Any, function: Function, body: Function, **options: Any) -> None:
+    """Make one back end's kernels run `body` where they call `function`."""
+    overload(function, strict=False, **options)(lambda *argument_types: body)
+
+
+# Each back end has its own implementation of these.
+
+
+def mul(a: Real, b: Real) -> Real:
+    """A product that is rounded, never fused into a following sum."""
+    return a * b
+
+
+def divide(a: Real, b: Real) -> Real:
+    """A quotient whose numerator is usually 0."""
+    return a / b
+
+
+def greater(a: Real, b: Real) -> Real:
+    return a if a > b else b
+
+
+def lesser(a: Real, b: Real) -> Real:
+    return a if a < b else b
+
+
+def quick_max(a: Real, b: Real) -> Real:
+    """`greater` in one instruction on a GPU. With a NaN `b`, or two zeros, it may give either."""
+    return a if a > b else b
+
+
+def quick_min(a: Real, b: Real) -> Real:
+    return a if a < b else b

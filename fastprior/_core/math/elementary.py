@@ -1,0 +1,161 @@
+"""exp, log, atan and powers in float32, to about two ulps and the same on every device.
+
+The libraries of the CPU and of CUDA differ in the last bit, which would turn matches. These use
+only correctly rounded operations, and no loop that depends on the data, so they also vectorise.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..types import Real
+from .arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+
+TWO = np.float32(2)
+INFINITY, LARGEST = np.float32(np.inf), np.finfo(np.float32).max
+_TINY = np.finfo(np.float32).tiny
+
+_ROUNDER = np.float32(1.5 * 2**23)  # Adding it leaves no fraction.
+_LOG2_E, _LOG2_10, _LOG_10 = (np.float32(x) for x in (1 / math.log(2), math.log2(10), math.log(10)))
+_LEAST_LOG, _MOST_LOG = np.float32(-104), np.float32(89)  # Beyond these lie 0 and infinity.
+_MOST_DECADES = np.float32(39)
+_LOG_PER_BIT, _LOG_OF_NO_BITS = (
+    np.float32(math.log(2) / 2**23),
+    np.float32(0.065 - 127 * math.log(2)),
+)
+_UNSHRINK = np.float32(2**24)
+_ROOT_HALF_BITS = 0x3F3504F3
+_QUARTER_PI, _HALF_PI = np.float32(math.pi / 4), np.float32(math.pi / 2)
+_TAN_EIGHTH, _TAN_THREE_EIGHTHS = np.float32(2**0.5 - 1), np.float32(2**0.5 + 1)
+_SIX = np.float32(6)
+
+# Taylor's terms, from the highest down.
+_EXP_TERMS = tuple(np.float32(1 / math.factorial(n)) for n in range(7, 1, -1))
+_ATANH_TERMS = tuple(np.float32(2 / n) for n in (9, 7, 5, 3))
+_ATAN_TERMS = tuple(np.float32((-1) ** n / (2 * n + 1)) for n in range(8, 0, -1))
+
+
+def _split(value: float) -> tuple[Real, Real]:
+    """A part short enough that its multiples are exact, and the rest."""
+    high = round(value * 1024) / 1024
+    return np.float32(high), np.float32(value - high)
+
+
+_LOG_2_HIGH, _LOG_2_LOW = _split(math.log(2))
+_LOG10_2_HIGH, _LOG10_2_LOW = _split(math.log10(2))
+
+
+@shared
+def bits_of(x: Real) -> Any:
+    return np.int64(np.float32(x).view(np.int32))
+
+
+@shared
+def from_bits(bits: Any) -> Real:
+    return np.int32(bits).view(np.float32)
+
+
+@shared
+def is_finite(x: Real) -> bool:
+    return bool(abs(x) <= LARGEST)
+
+
+@shared
+def sqrt(x: Real) -> Real:
+    return np.float32(math.sqrt(x))
+
+
+@shared
+def _polynomial(x: Real, terms: tuple[Real, ...]) -> Real:
+    total = terms[0]
+    for i in range(1, len(terms)):
+        total = mul(total, x) + terms[i]
+    return total
+
+
+@shared
+def _nearest_whole(x: Real) -> Real:
+    return (x + _ROUNDER) - _ROUNDER
+
+
+@shared
+def _doubled_exp(rest: Real, doublings: Real) -> Real:
+    """e ** rest * 2 ** doublings, in two steps since the power alone may not fit."""
+    near_one = (mul(_polynomial(rest, _EXP_TERMS), mul(rest, rest)) + rest) + ONE
+    whole = np.int32(doublings)
+    first, second = whole >> 1, whole - (whole >> 1)
+    return mul(mul(near_one, from_bits((first + 127) << 23)), from_bits((second + 127) << 23))
+
+
+@shared
+def exp(x: Real) -> Real:
+    """NaN gives 0."""
+    x = lesser(greater(x, _LEAST_LOG), _MOST_LOG)
+    n = _nearest_whole(mul(x, _LOG2_E))
+    return _doubled_exp((x - mul(n, _LOG_2_HIGH)) - mul(n, _LOG_2_LOW), n)
+
+
+@shared
+def exp10(x: Real) -> Real:
+    x = lesser(greater(x, -_MOST_DECADES), _MOST_DECADES)
+    n = _nearest_whole(mul(x, _LOG2_10))
+    return _doubled_exp(mul((x - mul(n, _LOG10_2_HIGH)) - mul(n, _LOG10_2_LOW), _LOG_10), n)
+
+
+@shared
+def log(x: Real) -> Real:
+    """For x >= 0. It is finite everywhere: about -105 at 0, and 89 at infinity."""
+    subnormal = x < _TINY
+    bits = bits_of(mul(x, _UNSHRINK if subnormal else ONE))
+    exponent = np.int32(np.int32(bits - _ROOT_HALF_BITS) >> 23)
+    rest = from_bits(bits - (exponent << 23)) - ONE
+    n = np.float32(np.int32(exponent - (24 if subnormal else 0)))
+    ratio = rest / (rest + TWO)
+    square = mul(ratio, ratio)
+    excess = mul(ratio, rest - mul(square, _polynomial(square, _ATANH_TERMS)))
+    return mul(n, _LOG_2_HIGH) + (rest - (excess - mul(n, _LOG_2_LOW)))
+
+
+@shared
+def above_log(x: Real) -> Real:
+    """A quick number above log(x), by at most 0.07. A float's bits are nearly its logarithm."""
+    return mul(np.float32(np.int32(bits_of(x))), _LOG_PER_BIT) + _LOG_OF_NO_BITS
+
+
+@shared
+def log1p(x: Real) -> Real:
+    """log(1 + x) for x from -1 to 1, with what rounding took from the sum put back."""
+    rounded = ONE + x
+    return log(rounded) + (x - (rounded - ONE)) / greater(rounded, _TINY)
+
+
+@shared
+def sigmoid(x: Real) -> Real:
+    return ONE / (ONE + exp(-x))
+
+
+@shared
+def atan(x: Real) -> Real:
+    """For x >= 0."""
+    steep, middling = x > _TAN_THREE_EIGHTHS, x > _TAN_EIGHTH
+    base = _HALF_PI if steep else _QUARTER_PI if middling else ZERO
+    above = -ONE if steep else x - ONE if middling else x
+    x = above / (x if steep else x + ONE if middling else ONE)
+    square = mul(x, x)
+    return base + (mul(mul(_polynomial(square, _ATAN_TERMS), square), x) + x)
+
+
+@shared
+def power(x: Real, exponent: Real) -> Real:
+    """For x and exponent >= 0. The usual exponents need no logarithm, which costs digits."""
+    if exponent == _SIX:
+        cube = mul(mul(x, x), x)
+        return mul(cube, cube)
+    if exponent == HALF:
+        return sqrt(x)
+    if exponent == ONE:
+        return x
+    if exponent == TWO:
+        return mul(x, x)
+    return exp(mul(exponent, log(x))) if x > ZERO or exponent == ZERO else ZERO

@@ -1,0 +1,1 @@
+"""Inference: its records, and the steps that both back ends share."""

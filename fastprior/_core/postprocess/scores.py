@@ -1,0 +1,135 @@
+"""The scores in a network's outputs, and the keys that order a Postprocessor's candidates."""
+
+import numpy as np
+
+from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
+from ..math.elementary import INFINITY, LARGEST, bits_of, from_bits, log, sigmoid, sqrt
+from ..strided import StridedRef, real_in
+from ..types import NONE, Real
+from .records import SCOPE_CLASS, SCOPE_LEVEL, PostprocessArgs, Selection
+
+NO_SCORE = np.float32(-1)
+BEFORE_ALL = 2**63 - 1  # a key
+_LAST_ID = 2**32 - 1
+# The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
+_SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
+
+
+@shared
+def least_raw(selection: Selection, score: Real) -> Real:
+    """A class's output, and the objectness, must each reach this for a score so high."""
+    factor = mul(mul(score, score) if selection.root else score, _SLACK)
+    if not factor > ZERO:
+        return -LARGEST if selection.logits or selection.root else ZERO
+    return log(factor) - log(ONE - factor) - _LOGIT_SLACK if selection.logits else factor
+
+
+@shared
+def least_class_raw(job: PostprocessArgs, key: int) -> Real:
+    """As `least_raw`, for a key. An objectness that comes as it is may exceed 1, and lift any."""
+    rule = job.selection
+    is_bounded = rule.logits or rule.root or not job.head.has_objectness
+    return least_raw(rule, score_in(key) if is_bounded else rule.least_score)
+
+
+@shared
+def objectness_in(job: PostprocessArgs, ref: StridedRef, image: int, prior: int) -> Real:
+    return real_in(ref, image, prior, 0) if job.head.has_objectness else INFINITY
+
+
+@shared
+def _probability(selection: Selection, raw: Real) -> Real:
+    if selection.logits:
+        return sigmoid(raw)
+    return lesser(greater(raw, ZERO), ONE) if selection.root else raw
+
+
+@shared
+def score_from(job: PostprocessArgs, raw: Real, objectness: Real) -> Real:
+    score = _probability(job.selection, raw)
+    if job.head.has_objectness:
+        score = mul(score, _probability(job.selection, objectness))
+    return sqrt(score) if job.selection.root else abs(score)  # -0.0 would make a negative key.
+
+
+@shared
+def best_class(
+    ref: StridedRef, image: int, prior: int, first: int, stop: int, step: int
+) -> tuple[Real, int]:
+    """The first of the highest outputs in these columns. A NaN is passed over."""
+    maximum, best, column = -INFINITY, first, first
+    while column < stop:
+        raw = real_in(ref, image, prior, column)
+        if raw > maximum:
+            maximum, best = raw, column
+        column += step
+    return maximum, best
+
+
+@shared
+def candidate_key(job: PostprocessArgs, score: Real, prior: int, column: int) -> int:
+    """A candidate as one integer, higher if it comes earlier.
+
+    Ties go by prior, then class; but where top_k counts by class, by class first, as in `detect`.
+    """
+    by_class = job.selection.scope == SCOPE_CLASS
+    name = column * job.head.priors + prior if by_class else prior * job.head.classes + column
+    key: int = (bits_of(score) << 32) + (_LAST_ID - name)
+    return key
+
+
+@shared
+def class_key(
+    job: PostprocessArgs,
+    scores: StridedRef,
+    gates: StridedRef,
+    image: int,
+    prior: int,
+    column: int,
+    raw_floor: Real,
+) -> int:
+    """NONE if the class's output is below the floor."""
+    raw = real_in(scores, image, prior, column)
+    if not raw >= raw_floor:
+        return NONE
+    return candidate_key(
+        job, score_from(job, raw, objectness_in(job, gates, image, prior)), prior, column
+    )
+
+
+@shared
+def last_key(job: PostprocessArgs) -> int:
+    """No candidate's key is lower, and whatever scores less has a lower one."""
+    key: int = bits_of(job.selection.least_score) << 32
+    return key
+
+
+@shared
+def score_in(key: int) -> Real:
+    return from_bits(key >> 32)
+
+
+@shared
+def least_best_score(key: int) -> Real:
+    """A prior whose best score is lower has no candidate with so high a key."""
+    return mul(score_in(key), _SLACK)
+
+
+@shared
+def prior_and_column(job: PostprocessArgs, key: int) -> tuple[int, int]:
+    name, by_class = _LAST_ID - (key & _LAST_ID), job.selection.scope == SCOPE_CLASS
+    divisor = job.head.priors if by_class else job.head.classes
+    major = np.int64(np.uint32(name) // np.uint32(divisor))
+    minor = name - major * divisor
+    return (minor, major) if by_class else (major, minor)  # type: ignore[return-value]
+
+
+@shared
+def quota_of(job: PostprocessArgs, level: int, column: int) -> int:
+    """The number of the counter that holds a candidate to top_k."""
+    scope = job.selection.scope
+    return column if scope == SCOPE_CLASS else level if scope == SCOPE_LEVEL else 0
+
+
+def count_quotas(job: PostprocessArgs) -> int:
+    return max(job.head.classes, len(job.levels))

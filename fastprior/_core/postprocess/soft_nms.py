@@ -1,0 +1,42 @@
+"""How Soft-NMS lowers a score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..boxes.coding import Decoding, capped_exp
+from ..boxes.geometry import has_nan
+from ..math.arithmetic import ONE, mul, shared
+from ..types import Array, Box, Real
+
+GONE = np.float32(-1)  # in place of the score of a box that is taken, or too low
+
+
+class Decay(NamedTuple):
+    """All reals are of one precision. Both thresholds are inclusive."""
+
+    boxes: Array
+    scores: Array
+    classes: Array  # It may be empty.
+    tables: Decoding  # for capped_exp
+    linear: bool
+    sigma: Real
+    least_iou: Real  # that lowers a score
+    least_score: Real
+
+
+@shared
+def first_score(decay: Decay, box: Box, score: Real) -> Real:
+    return score if (score >= decay.least_score) & (not has_nan(box)) else GONE
+
+
+@shared
+def decayed(decay: Decay, best: int, row: int, score: Real, overlap: Real) -> Real:
+    """For an overlap of least_iou or more."""
+    if len(decay.classes) and decay.classes[best] != decay.classes[row]:
+        return score
+    if decay.linear:
+        score = mul(score, ONE - overlap)
+    else:
+        score = mul(score, capped_exp(-mul(overlap, overlap) / decay.sigma, decay.tables))
+    return score if score >= decay.least_score else GONE

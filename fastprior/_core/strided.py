@@ -1,0 +1,140 @@
+"""A user's array, read where it lies: any strides and any of the usual element types.
+
+The type is a number that kernels test as they run, so one compiled variant serves them all.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .math.arithmetic import ZERO, mul, shared
+from .math.elementary import from_bits, is_finite
+from .types import Box, Real
+
+# Values of StridedRef.kind.
+(
+    KIND_ABSENT,
+    KIND_FLOAT32,
+    KIND_FLOAT16,
+    KIND_BFLOAT16,
+    KIND_FLOAT64,
+    KIND_INT64,
+    KIND_INT32,
+    KIND_BYTE,
+) = range(8)
+
+_LEAST_HALF = np.float32(2.0**-24)
+_WHOLE_LIMIT = np.float32(2.0**62)
+
+
+class StridedRef(NamedTuple):
+    """An array of up to three axes: image, row and column. Steps are in bytes."""
+
+    address: int
+    kind: int
+    image_step: int
+    row_step: int
+    column_step: int
+
+
+NO_REF = StridedRef(0, KIND_ABSENT, 0, 0, 0)
+
+# Each load and the type that it returns. A back end implements them all with one instruction.
+LOADS: dict[Callable[[int, int], Any], str] = {}
+
+
+def _load(dtype: str) -> Callable[[int, int], Any]:
+    scalar, element = np.dtype(dtype).type, np.ctypeslib.as_ctypes_type(dtype)
+
+    def load(address: int, offset: int) -> Any:
+        return scalar(ctypes.cast(int(address + offset), ctypes.POINTER(element))[0])
+
+    LOADS[load] = dtype
+    return load
+
+
+load_float32, load_float64, load_int64 = _load("float32"), _load("float64"), _load("int64")
+load_int32, load_int16, load_byte = _load("int32"), _load("int16"), _load("uint8")
+
+
+@shared
+def whole_at(address: int, kind: int, offset: int) -> Any:
+    if kind == KIND_INT64:
+        return load_int64(address, offset)
+    if kind == KIND_INT32:
+        return np.int64(load_int32(address, offset))
+    return np.int64(load_byte(address, offset))
+
+
+@shared
+def real_at(address: int, kind: int, offset: int) -> Real:
+    """A floating-point element of any width, as float32."""
+    if kind == KIND_FLOAT32:
+        return load_float32(address, offset)
+    if kind == KIND_FLOAT64:
+        return np.float32(load_float64(address, offset))
+    bits = np.int32(load_int16(address, offset))
+    if kind == KIND_BFLOAT16:
+        return from_bits(bits << 16)
+    # By integers, since a thread may take a subnormal float32 for 0.
+    size = bits & 0x7FFF
+    normal = from_bits((size << 13) + ((224 if size >= 0x7C00 else 112) << 23))
+    value = normal if size >= 0x400 else mul(np.float32(np.int32(size)), _LEAST_HALF)
+    return -value if bits < 0 else value
+
+
+@shared
+def row_offset(ref: StridedRef, image: int, row: int) -> int:
+    return image * ref.image_step + row * ref.row_step
+
+
+@shared
+def real_in(ref: StridedRef, image: int, row: int, column: int) -> Real:
+    offset = row_offset(ref, image, row) + column * ref.column_step
+    return real_at(ref.address, ref.kind, offset)
+
+
+@shared
+def whole_in(ref: StridedRef, image: int, row: int) -> Any:
+    return whole_at(ref.address, ref.kind, row_offset(ref, image, row))
+
+
+@shared
+def box_in(ref: StridedRef, image: int, row: int) -> Box:
+    address, kind, step = ref.address, ref.kind, ref.column_step
+    offset = row_offset(ref, image, row)
+    if kind == KIND_FLOAT32:
+        return (
+            load_float32(address, offset),
+            load_float32(address, offset + step),
+            load_float32(address, offset + 2 * step),
+            load_float32(address, offset + 3 * step),
+        )
+    # One loop where four calls would do: this is inlined wherever a box is read.
+    a = b = c = d = ZERO
+    for column in range(4):
+        a, b, c, d = b, c, d, real_at(address, kind, offset + column * step)
+    return a, b, c, d
+
+
+@shared
+def label_in(ref: StridedRef, image: int, row: int) -> Any:
+    """0 without labels, and -1 for a float that is no whole number."""
+    if ref.kind == KIND_ABSENT:
+        return np.int64(0)
+    if ref.kind >= KIND_INT64:
+        return whole_in(ref, image, row)
+    if ref.kind == KIND_FLOAT64:
+        value = load_float64(ref.address, row_offset(ref, image, row))
+    else:
+        value = np.float64(real_in(ref, image, row, 0))
+    if abs(value) <= _WHOLE_LIMIT and np.float64(np.int64(value)) == value:
+        return np.int64(value)
+    return np.int64(-1)
+
+
+@shared
+def is_finite_box(box: Box) -> bool:
+    return is_finite(box[0]) & is_finite(box[1]) & is_finite(box[2]) & is_finite(box[3])

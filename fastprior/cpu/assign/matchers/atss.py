@@ -1,0 +1,45 @@
+"""ATSS."""
+
+import numpy as np
+
+from ...._core.assign.ground_truth import part_of
+from ...._core.assign.matchers import atss as rules
+from ...._core.assign.matchers.atss import ATSS
+from ...._core.assign.point_grid import level_at
+from ...._core.assign.records import AssignArgs, GroundTruth
+from ...._core.boxes.geometry import four_at
+from ...._core.types import Array
+from ...runtime.compile import helper
+from ...runtime.launch import ParallelKernel
+from ...runtime.pool import Queue, items
+from .images import next_unlike, start_as_background
+
+
+@ParallelKernel
+def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+    best, keys = np.zeros(job.width, np.int64), np.empty(job.grid.levels * rule.top_k, np.int64)
+    for image in items(queue, job.images):
+        start_as_background(job, image)
+        if gt.starts[image] < gt.stops[image]:
+            _match(job, gt, rule, image, best, keys)
+
+
+@helper
+def _match(
+    job: AssignArgs, gt: GroundTruth, rule: ATSS, image: int, best: Array, keys: Array
+) -> None:
+    priors, regions = job.priors.ref, job.regions
+    for slot in range(gt.starts[image], gt.stops[image]):
+        box = four_at(gt.boxes, slot)
+        for index in range(job.grid.levels):
+            level = level_at(job.grid, index)
+            rules.rank_nearest(level, priors, regions, rule, image, box, keys, index * rule.top_k)
+        rules.claim_above_threshold(priors, box, slot, keys, len(keys), best, 0)
+    usual = -1 if part_of(regions, image)[1] else 0  # With regions, every prior gets a verdict.
+    base = image * job.width
+    prior = next_unlike(best, 0, job.width, usual)
+    while prior < job.width:
+        found = rules.verdict(priors, regions, rule, image, prior, best[prior])
+        job.out.matched[base + prior], job.out.quality[base + prior] = found
+        best[prior] = 0
+        prior = next_unlike(best, prior + 1, job.width, usual)

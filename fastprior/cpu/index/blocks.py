@@ -1,0 +1,100 @@
+"""Boxes stored LANES to a block, field by field, so that one vector gives all their IoUs."""
+
+from ..._core.boxes.geometry import NO_OFFSET, area, iou, iou_bound
+from ..._core.math.arithmetic import ONE, ZERO, divide, greater, lesser, mul
+from ..._core.types import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Box, Real
+from ..runtime.buffers import part
+from ..runtime.compile import helper
+from ..runtime.simd import at_least
+from ..runtime.simd_memory import load, store_flat
+
+
+@helper
+def block_corners(blocks: Array, block: int) -> Box:
+    return (
+        load(blocks, block, X1),
+        load(blocks, block, Y1),
+        load(blocks, block, X2),
+        load(blocks, block, Y2),
+    )
+
+
+@helper
+def tile_ious(blocks: Array, tile: int, box: Box) -> Real:
+    return iou(box, area(box, NO_OFFSET), block_corners(blocks, tile), load(blocks, tile, AREA))
+
+
+@helper
+def positive_ious(box: Box, box_area: Real, others: Box, areas: Real) -> Real:
+    """As `iou` where that is above 0, and elsewhere not above 0 either, in fewer steps.
+
+    No area may be negative. Then a negative height needs no clamp: it makes a negative IoU.
+    """
+    right, bottom = lesser(box[2], others[2]), lesser(box[3], others[3])
+    width = right - lesser(greater(box[0], others[0]), right)
+    overlap = mul(width, bottom - greater(box[1], others[1]))
+    return divide(overlap, (box_area + areas) - overlap)
+
+
+@helper
+def lanes_reaching(blocks: Array, block: int, box: Box, box_area: Real, floor: Real) -> int:
+    """A bit for each lane of a block whose IoU reaches a floor above 0. No area may be negative."""
+    ious = positive_ious(box, box_area, block_corners(blocks, block), load(blocks, block, AREA))
+    return int(at_least(ious, floor))
+
+
+@helper
+def block_bounds(blocks: Array, block: int, box: Box) -> Real:
+    """For each group of a block, an IoU with the box that none of its members exceeds."""
+    widest, tallest = load(blocks, block, WIDTH), load(blocks, block, HEIGHT)
+    hull, least_area = block_corners(blocks, block), load(blocks, block, AREA)
+    return iou_bound(box, area(box, NO_OFFSET), hull, widest, tallest, least_area)
+
+
+@helper
+def summary(blocks: Array, block: int, field: int, count: int) -> Real:
+    """One field of the group that a block's first `count` lanes make."""
+    least = largest = blocks[block, field, 0]
+    for lane in range(1, count):
+        value = blocks[block, field, lane]
+        least, largest = min(least, value), max(largest, value)
+    return largest if field in (X2, Y2, WIDTH, HEIGHT) else least
+
+
+@helper
+def _lane(blocks: Array, slot: int) -> Array:
+    """A buffer in which a field of this slot is at field * LANES."""
+    return part(blocks, (slot & -LANES) * FIELDS + (slot & LANES - 1))
+
+
+@helper
+def put_lane(blocks: Array, slot: int, box: Box, box_area: Real) -> None:
+    """Store a box for `tile_ious`, in lane slot % LANES of block slot // LANES."""
+    lane = _lane(blocks, slot)
+    lane[X1 * LANES], lane[Y1 * LANES], lane[X2 * LANES], lane[Y2 * LANES] = box
+    lane[AREA * LANES] = box_area
+
+
+@helper
+def get_lane(blocks: Array, slot: int) -> tuple[Box, Real]:
+    """What `put_lane` stored."""
+    lane = _lane(blocks, slot)
+    box = lane[X1 * LANES], lane[Y1 * LANES], lane[X2 * LANES], lane[Y2 * LANES]
+    return box, lane[AREA * LANES]
+
+
+@helper
+def put_block(blocks: Array, block: int, boxes: Box) -> None:
+    """Store a vector of boxes for `tile_ious`."""
+    first = block * FIELDS * LANES
+    store_flat(blocks, first + X1 * LANES, boxes[0])
+    store_flat(blocks, first + Y1 * LANES, boxes[1])
+    store_flat(blocks, first + X2 * LANES, boxes[2])
+    store_flat(blocks, first + Y2 * LANES, boxes[3])
+    store_flat(blocks, first + AREA * LANES, area(boxes, NO_OFFSET))
+
+
+@helper
+def clear_lane(blocks: Array, slot: int) -> None:
+    """No sides and some area: the IoU is 0, never 0 / 0."""
+    put_lane(blocks, slot, (ZERO, ZERO, ZERO, ZERO), ONE)

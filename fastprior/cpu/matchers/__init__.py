@@ -1,1 +1,0 @@
-"""Each file matches the images that its thread draws from a queue, for one kind of rule."""

@@ -1,0 +1,140 @@
+"""Soft-NMS, pruned by position.
+
+Nearby boxes share a block. A box that is taken meets only the blocks whose hulls it touches, and
+the next best is found among the blocks' best scores.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.boxes.geometry import NO_OFFSET, area, box_at
+from ..._core.math.arithmetic import ZERO, greater, lesser
+from ..._core.postprocess.soft_nms import GONE, Decay, decayed, first_score
+from ..._core.types import FIELDS, LANES, NONE, X1, X2, Y1, Y2, Array
+from ..index.blocks import block_corners, clear_lane, put_lane, tile_ious
+from ..runtime.bits import lowest_bit
+from ..runtime.buffers import flat, new_buffer
+from ..runtime.compile import helper
+from ..runtime.launch import Kernel
+from ..runtime.simd import at_least, highest, lane_of
+from ..runtime.simd_memory import load_flat
+from ..select.sort import Sorter, descending_key, new_sorter, sort_items
+
+
+class _Layout(NamedTuple):
+    groups: int  # of LANES blocks
+    blocks: Array
+    scores: Array  # for each slot
+    hulls: Array  # a lane for each block
+    tops: Array  # each block's best score
+
+
+def nms_soft(decay: Decay) -> tuple[Array, Array]:
+    """The rows that are taken, best first, and their scores at that time."""
+    rows, scores = np.empty(len(decay.boxes), np.int64), np.empty_like(decay.scores)
+    count = _soft_nms(decay, rows, scores, types=decay.boxes.dtype)
+    return rows[:count], scores[:count]
+
+
+@helper
+def _order(decay: Decay, sorter: Sorter) -> int:
+    """Put the rows that take part in bands from top to bottom, each from side to side."""
+    boxes, count = decay.boxes, 0
+    for row in range(len(boxes)):
+        sorter.items[count] = row
+        count += first_score(decay, box_at(boxes, row), decay.scores[row]) >= 0
+    band = LANES * (1 + int(math.sqrt(count // LANES)))
+    for axis in range(1, -1, -1):
+        for i in range(count):
+            row = sorter.items[i]
+            position = descending_key(np.float32(boxes[row, axis] + boxes[row, axis + 2])) >> 10
+            sorter.keys[row] = position + (0 if axis else i // band << 23)
+        sort_items(sorter, count)
+    return count
+
+
+@helper
+def _lay_out(decay: Decay, rows: Array, count: int, layout: _Layout) -> None:
+    for block in range(layout.groups * LANES):
+        x1, y1, x2, y2, top = math.inf, math.inf, -math.inf, -math.inf, -1.0
+        for slot in range(block * LANES, (block + 1) * LANES):
+            if slot >= count:
+                clear_lane(layout.blocks, slot)
+                layout.scores[slot] = GONE
+                continue
+            box, layout.scores[slot] = box_at(decay.boxes, rows[slot]), decay.scores[rows[slot]]
+            put_lane(layout.blocks, slot, box, area(box, NO_OFFSET))
+            x1, y1, top = lesser(x1, box[0]), lesser(y1, box[1]), greater(top, layout.scores[slot])
+            x2, y2 = greater(x2, box[2]), greater(y2, box[3])
+        put_lane(layout.hulls, block, (x1, y1, x2, y2), 0.0)
+        layout.tops[block] = top
+
+
+@helper
+def _best_slot(rows: Array, layout: _Layout) -> int:
+    tops = load_flat(layout.tops, 0)
+    for start in range(LANES, layout.groups * LANES, LANES):
+        tops = greater(load_flat(layout.tops, start), tops)
+    top, best = highest(tops), NONE
+    for start in range(0, layout.groups * LANES if top >= 0 else 0, LANES):
+        blocks = at_least(load_flat(layout.tops, start), top)
+        while blocks:
+            first = (start + lowest_bit(blocks)) * LANES
+            blocks &= blocks - 1
+            lanes = at_least(load_flat(layout.scores, first), top)
+            while lanes:
+                slot = first + lowest_bit(lanes)
+                lanes &= lanes - 1
+                best = slot if best == NONE or rows[slot] < rows[best] else best
+    return best
+
+
+@helper
+def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None:
+    box = box_at(decay.boxes, best)
+    for group in range(layout.groups):
+        hull = block_corners(layout.hulls, group)
+        across = at_least(hull[X2], box[X1]) & at_least(box[X2], hull[X1])
+        blocks = across & at_least(hull[Y2], box[Y1]) & at_least(box[Y2], hull[Y1])
+        while blocks:
+            block = group * LANES + lowest_bit(blocks)
+            blocks &= blocks - 1
+            ious, first = tile_ious(layout.blocks, block, box), block * LANES
+            lanes = at_least(ious, decay.least_iou) & at_least(
+                load_flat(layout.scores, first), ZERO
+            )
+            while lanes:
+                lane = lowest_bit(lanes)
+                lanes &= lanes - 1
+                slot, overlap = first + lane, lane_of(ious, lane)
+                layout.scores[slot] = decayed(decay, best, rows[slot], layout.scores[slot], overlap)
+            layout.tops[block] = highest(load_flat(layout.scores, first))
+
+
+@helper
+def _take_all(decay: Decay, sorter: Sorter, layout: _Layout, taken: Array, scores: Array) -> int:
+    rows, count = sorter.items, 0
+    _lay_out(decay, rows, _order(decay, sorter), layout)
+    while True:
+        slot = _best_slot(rows, layout)
+        if slot == NONE:
+            return count
+        taken[count], scores[count], layout.scores[slot] = rows[slot], layout.scores[slot], GONE
+        layout.tops[slot // LANES] = highest(load_flat(layout.scores, slot // LANES * LANES))
+        _lower_scores(decay, rows[slot], rows, layout)
+        count += 1
+
+
+@Kernel
+def _soft_nms(decay: Decay, taken: Array, scores: Array) -> int:
+    groups = len(taken) // LANES**2 + 1
+    layout = _Layout(
+        groups,
+        new_buffer(groups * LANES * FIELDS * LANES, scores),
+        new_buffer(groups * LANES**2, scores),
+        new_buffer(groups * FIELDS * LANES, scores),
+        new_buffer(groups * LANES, scores),
+    )
+    return _take_all(decay, new_sorter(len(taken)), layout, flat(taken), flat(scores))

@@ -1,0 +1,40 @@
+"""Boxes and landmarks from a network's deltas."""
+
+from ..._core.boxes.coding import Decoding, decode_box, decode_coordinate
+from ..._core.boxes.geometry import box_at, four_at, put_four
+from ..._core.types import Array
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, ranges
+
+
+def decode_boxes(coding: Decoding, deltas: Array, out: Array) -> None:
+    """`deltas` and `out` are flat."""
+    _decode(coding, deltas, out, work=4 * out.size)
+
+
+def decode_points(coding: Decoding, deltas: Array, width: int, out: Array) -> None:
+    """`width` is the number of values for each prior."""
+    _decode_points(coding, deltas, width, out, work=2 * out.size)
+
+
+@ParallelKernel
+def _decode(queue: Queue, coding: Decoding, deltas: Array, out: Array) -> None:
+    count = len(coding.priors)
+    for first, last in ranges(queue, out.size // 4):
+        prior = first % count
+        for row in range(first, last):
+            put_four(out, row, decode_box(coding, prior, four_at(deltas, row)))
+            prior = prior + 1 if prior + 1 < count else 0
+
+
+@ParallelKernel
+def _decode_points(queue: Queue, coding: Decoding, deltas: Array, width: int, out: Array) -> None:
+    count = len(coding.priors)
+    for first, last in ranges(queue, out.size // width):
+        prior = first % count
+        for row in range(first, last):
+            x1, y1, x2, y2 = box_at(coding.priors, prior)
+            for i in range(row * width, (row + 1) * width, 2):
+                out[i] = decode_coordinate(x1, x2, deltas[i], coding.variances[0])
+                out[i + 1] = decode_coordinate(y1, y2, deltas[i + 1], coding.variances[1])
+            prior = prior + 1 if prior + 1 < count else 0

@@ -1,0 +1,327 @@
+"""A Postprocessor's detections: each image's candidates, best first, until enough are kept.
+
+A round selects the next candidates from the priors whose peaks can still reach them, so most are
+never read again, sorted or decoded.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.math.arithmetic import ONE, ZERO, greater, mul
+from ..._core.math.elementary import INFINITY, bits_of, exp
+from ..._core.postprocess.decode import (
+    SUMS_BEFORE_POINTS,
+    add_to_row,
+    candidate_from,
+    plain_numbers,
+    start_row,
+    write_result,
+)
+from ..._core.postprocess.records import (
+    BOX,
+    FIRST,
+    OBJECTNESS,
+    SCOPE_CLASS,
+    SCORES,
+    STOP,
+    BestScores,
+    Found,
+    PostprocessArgs,
+    Results,
+    field,
+    level_of,
+)
+from ..._core.postprocess.scores import (
+    BEFORE_ALL,
+    candidate_key,
+    class_key,
+    count_quotas,
+    last_key,
+    least_best_score,
+    least_class_raw,
+    prior_and_column,
+    quota_of,
+    score_in,
+)
+from ..._core.postprocess.signature import SAMPLES, sample_traits
+from ..._core.strided import StridedRef, real_in, row_offset
+from ..._core.types import FLOAT32, INT32, INT64, LANES, NONE, Array, Box, Real
+from ..nms.kept import Kept, keep, new_kept, suppressor
+from ..runtime.bits import lowest_bit
+from ..runtime.buffers import flat, new_buffer, part
+from ..runtime.compile import allocator, helper
+from ..runtime.launch import Kernel, ParallelKernel
+from ..runtime.pool import Queue, items, ranges
+from ..runtime.simd import ALL_LANES, at_least, first_lanes
+from ..runtime.simd_memory import load_flat
+from ..select.sort import Sorter, keep_highest, new_sorter, sort_items
+from ..select.top_k import Candidates, sampled_threshold
+from .best_scores import find_best_scores, new_running
+from .strided_lanes import is_packed, lanes_at
+
+_LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
+_WALK_WORK = 50_000  # of one image
+
+
+class _Scratch(NamedTuple):
+    sorter: Sorter
+    kept: Kept
+    rows: Array  # for each slot of `kept`, its row of the Found
+    quotas: int
+    seen: Array  # for each quota, how many candidates have been met
+    weights: Array  # of a box's bins
+    all_lanes: Array  # the masks of a `Candidates`
+
+
+def postprocess_find(job: PostprocessArgs) -> Found:
+    images, head = job.images, job.head
+    rows, width = images * job.suppression.most, SUMS_BEFORE_POINTS + head.coordinates
+    found = Found(
+        np.empty(2 * images, INT64), np.empty(rows, INT64), np.empty((rows, width), FLOAT32)
+    )
+    # Objectness spares reading most scores, but itself may take a cache line for each prior.
+    reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
+    best_scores = BestScores(
+        np.empty(images * head.priors + LANES, FLOAT32), np.empty(images * head.priors, INT32)
+    )
+    _find_best_scores(job, best_scores, work=images * reads // 4, types=PostprocessArgs)
+    _walk_images(
+        job,
+        best_scores,
+        count_quotas(job),
+        found,
+        work=(images > 1) * images * _WALK_WORK,
+        types=PostprocessArgs,
+    )
+    return found
+
+
+def postprocess_write(job: PostprocessArgs, found: Found, out: Results) -> None:
+    _write_results(job, found, out, types=PostprocessArgs)
+
+
+@helper
+def _next_classes(
+    ref: StridedRef, offset: int, column: int, classes: int, priors: int, floor: Real
+) -> tuple[int, int]:
+    """From this class on, the first whose vector may reach the floor, and those lanes; or none.
+
+    A vector holds one class of the `priors` whose bits are set, or without any, LANES classes.
+    """
+    if not (priors or (classes >= LANES and is_packed(ref, ref.column_step))):
+        return column, first_lanes(max(classes - column, 0))
+    last, step, lanes = (classes, 1, priors) if priors else (classes - LANES, LANES, -1)
+    while column < classes:
+        first = min(column, last)
+        mask = at_least(lanes_at(ref, offset + first * ref.column_step), floor) & lanes
+        if mask >> column - first:
+            return column, mask >> column - first
+        column += step
+    return column, 0
+
+
+@helper
+def _next_best_scores(
+    scores: Array, base: int, start: int, stop: int, floor: Real
+) -> tuple[int, int]:
+    """The first vector after this one with peaks that reach the floor, and their lanes; or none."""
+    for first in range(start + LANES, stop, LANES):
+        mask = at_least(load_flat(scores, base + first), floor)
+        if mask:
+            return first, mask & first_lanes(stop - first)
+    return stop, 0
+
+
+@helper
+def _first_floor(
+    job: PostprocessArgs,
+    best_scores: BestScores,
+    image: int,
+    after: int,
+    wanted: int,
+    scratch: _Scratch,
+) -> int:
+    """A key that the peaks of about so many more priors reach. The rest need not be read again."""
+    count, least = job.head.priors, np.float64(job.selection.least_score)
+    own = Candidates(part(best_scores.scores, image * count), count, 1, least, scratch.all_lanes, 1)
+    ceiling = math.inf if after == BEFORE_ALL else np.float64(score_in(after))
+    floor = sampled_threshold(own, ceiling, min(wanted, max(count // 2 - LANES, LANES)))
+    return int(bits_of(np.float32(floor)) << 32)
+
+
+@helper
+def _select(
+    job: PostprocessArgs,
+    best_scores: BestScores,
+    image: int,
+    after: int,
+    wanted: int,
+    scratch: _Scratch,
+) -> tuple[int, int]:
+    """Gather, in no order, all keys from some floor to below `after`: under twice `wanted`.
+
+    Returns their number, and that floor.
+    """
+    keys, rule, base, count = scratch.sorter.keys, job.selection, image * job.head.priors, 0
+    classes, floor = job.head.classes, _first_floor(job, best_scores, image, after, wanted, scratch)
+    low = least_class_raw(job, floor)
+    for level in range(len(job.levels)):
+        if rule.scope != SCOPE_CLASS and scratch.seen[quota_of(job, level, 0)] >= rule.top_k:
+            continue
+        scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
+        stop, is_by_class = job.levels[level, STOP], is_packed(scores, scores.row_step)
+        start = job.levels[level, FIRST] - LANES
+        while True:
+            start, mask = _next_best_scores(
+                best_scores.scores, base, start, stop, least_best_score(floor)
+            )
+            if not mask:
+                break
+            # A vector holds one class of these priors, or several classes of one.
+            of_priors = not rule.multi_label or (is_by_class and stop - start >= LANES)
+            while mask:
+                priors = mask if of_priors else 0
+                first, column = start if of_priors else start + lowest_bit(mask), 0
+                mask = 0 if of_priors else mask & mask - 1
+                while column < (classes if rule.multi_label else 1):
+                    hits = priors
+                    if rule.multi_label:
+                        offset = row_offset(scores, image, first)
+                        column, hits = _next_classes(scores, offset, column, classes, priors, low)
+                    while hits:
+                        lane = lowest_bit(hits)
+                        hits &= hits - 1
+                        prior = first + lane * of_priors
+                        if rule.multi_label:
+                            label = column + lane * (not of_priors)
+                            if scratch.seen[quota_of(job, level, label)] >= rule.top_k:
+                                continue
+                            key = class_key(job, scores, gates, image, prior, label, low)
+                        else:
+                            position = base + prior
+                            key = candidate_key(
+                                job,
+                                best_scores.scores[position],
+                                prior,
+                                best_scores.classes[position],
+                            )
+                        keys[count] = key
+                        count += (floor <= key) & (key < after)
+                        if count == 2 * wanted:
+                            count, floor = wanted, keep_highest(keys, count, wanted)
+                            low = least_class_raw(job, floor)
+                    column += 1 if of_priors else LANES
+    return count, floor
+
+
+@helper
+def _mean_bins(ref: StridedRef, image: int, prior: int, bins: int, weights: Array) -> Box:
+    """As `candidate` finds them, but with all the exponentials in one loop, which vectorises."""
+    flaws = ZERO
+    for side in range(4):
+        maximum = -INFINITY
+        for i in range(side * bins, (side + 1) * bins):
+            weights[i] = raw = real_in(ref, image, prior, i)
+            maximum, flaws = greater(raw, maximum), flaws + (raw - raw)
+        for i in range(side * bins, (side + 1) * bins):
+            weights[i] -= maximum
+    for i in range(4 * bins):
+        weights[i] = exp(weights[i])
+    a = b = c = d = ZERO
+    for side in range(4):
+        total = moment = position = ZERO
+        for i in range(side * bins, (side + 1) * bins):
+            weight = weights[i]
+            total, moment, position = total + weight, moment + mul(weight, position), position + ONE
+        a, b, c, d = b, c, d, moment / total + flaws
+    return a, b, c, d
+
+
+@helper
+def _walk(
+    job: PostprocessArgs, best_scores: BestScores, image: int, scratch: _Scratch, found: Found
+) -> tuple[int, int]:
+    """Returns the number of detections, and the best candidate's key or NONE."""
+    rule, sorter, kept = job.suppression, scratch.sorter, scratch.kept
+    for i in range(scratch.quotas):
+        scratch.seen[i], kept.last_slot[i] = 0, NONE
+    total, blocks, after, best = 0, 0, BEFORE_ALL, NONE
+    wanted = min(max(4 * rule.most, _LEAST_ROUND), _LARGEST_ROUND)
+    while after > last_key(job):
+        count, floor = _select(job, best_scores, image, after, wanted, scratch)
+        for i in range(count):
+            sorter.items[i] = i
+        sort_items(sorter, count)
+        for i in range(count):
+            key = sorter.keys[sorter.items[count - 1 - i]]
+            best, (prior, column) = max(best, key), prior_and_column(job, key)
+            level, group = level_of(job, prior), 0 if rule.agnostic else column
+            scratch.seen[quota_of(job, level, column)] += 1
+            if scratch.seen[quota_of(job, level, column)] > job.selection.top_k:
+                continue
+            ref, bins = field(job, level, BOX), job.coding.bins
+            if bins == 1:
+                numbers = plain_numbers(job, ref, image, prior)
+            else:
+                numbers = _mean_bins(ref, image, prior, bins, scratch.weights)
+            box, compared, is_sound = candidate_from(job, image, level, prior, column, numbers)
+            if not is_sound:
+                continue
+            slot = suppressor(kept, group, compared, rule.least_iou, rule.weighted)
+            if slot == NONE and total < rule.most:
+                blocks = keep(kept, group, compared, blocks)
+                slot = kept.last_slot[group]
+                scratch.rows[slot], total = image * rule.most + total, total + 1
+                start_row(found, scratch.rows[slot], key)
+            elif slot == NONE or not rule.weighted:
+                continue
+            add_to_row(job, found, scratch.rows[slot], image, key, box)
+            if total == rule.most and not rule.weighted:
+                return total, best
+        after, wanted = floor, min(2 * wanted, _LARGEST_ROUND)
+    return total, best
+
+
+@allocator
+def _new_scratch(job: PostprocessArgs, quotas: int) -> _Scratch:
+    sorter = new_sorter(2 * _LARGEST_ROUND)
+    kept = new_kept(job.suppression.most, quotas, job.priors)  # No fewer than the classes.
+    rows, seen = new_buffer(kept.slots, np.int64), new_buffer(quotas, np.int64)
+    weights, all_lanes = new_buffer(4 * job.coding.bins, np.float32), new_buffer(1, np.int32)
+    all_lanes[0] = ALL_LANES
+    return _Scratch(sorter, kept, rows, quotas, seen, weights, all_lanes)
+
+
+@ParallelKernel
+def _find_best_scores(queue: Queue, job: PostprocessArgs, best_scores: BestScores) -> None:
+    running, out = new_running(), BestScores(flat(best_scores.scores), flat(best_scores.classes))
+    for start, stop in ranges(queue, job.images * job.head.priors):
+        find_best_scores(job, start, stop, running, out)
+
+
+@ParallelKernel
+def _walk_images(
+    queue: Queue, job: PostprocessArgs, best_scores: BestScores, quotas: int, found: Found
+) -> None:
+    scratch, own = (
+        _new_scratch(job, quotas),
+        BestScores(flat(best_scores.scores), flat(best_scores.classes)),
+    )
+    for image in items(queue, job.images):
+        found.counts[image], best = _walk(job, own, image, scratch, found)
+        traits = 0
+        for nth in range(SAMPLES):
+            traits |= sample_traits(job, image, nth, best)
+        found.counts[job.images + image] = traits
+
+
+@Kernel
+def _write_results(job: PostprocessArgs, found: Found, out: Results) -> None:
+    out.offsets[0] = 0
+    for image in range(job.images):
+        first = out.offsets[image]
+        out.offsets[image + 1] = first + found.counts[image]
+        for nth in range(found.counts[image]):
+            write_result(job, found, image, nth, first + nth, out)

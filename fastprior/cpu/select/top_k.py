@@ -1,0 +1,153 @@
+"""The next best few of many scores, in order, for one read of them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.math.arithmetic import greater
+from ..._core.math.sort_keys import wins
+from ..._core.types import LANES, NONE, Array
+from ..runtime.bits import count_bits, lowest_bit
+from ..runtime.buffers import new_buffer, prefetch
+from ..runtime.compile import allocator, helper
+from ..runtime.simd import ALL_LANES, at_least, lane_of, spread, where_set
+from ..runtime.simd_memory import load_flat
+from .sort import Sorter, descending_key, new_sorter, sort_items
+
+_AHEAD = 512  # scores
+
+
+class Candidates(NamedTuple):
+    """A candidate's id is its class * rows + its row, and the lower id wins a tie."""
+
+    scores: Array  # (rows, classes), flat
+    size: int
+    classes: int
+    least: float
+    masks: Array  # the lanes that count in each vector of LANES scores
+    period: int  # after so many vectors the masks repeat
+
+
+class TopK(NamedTuple):
+    capacity: int  # a round gives at most so many candidates, and a vector's more
+    ids: Array
+    sorter: Sorter
+
+
+@allocator
+def new_top_k(capacity: int) -> TopK:
+    return TopK(capacity, new_buffer(capacity + LANES, np.int64), new_sorter(capacity + LANES))
+
+
+@helper
+def nth_best(pool: TopK, nth: int) -> int:
+    """An id of the last round."""
+    return pool.ids[pool.sorter.items[nth]]  # type: ignore[no-any-return]
+
+
+@helper
+def split(number: int, base: int) -> tuple[int, int]:
+    """divmod, without its care for signs."""
+    major = np.int64(np.uint64(number) // np.uint64(base))
+    return major, number - major * base  # type: ignore[return-value]
+
+
+@helper
+def _score_of(source: Candidates, name: int) -> float:
+    label, row = split(name, source.size // source.classes)
+    return np.float64(source.scores[row * source.classes + label])
+
+
+@helper
+def sampled_threshold(source: Candidates, ceiling: float, wanted: int) -> float:
+    """A score that about `wanted` candidates below the ceiling reach, or the least.
+
+    It is the median of the lanes' peaks over every nth vector. Some LANES * log(2) * n reach that.
+    """
+    scores, floor, nth = source.scores, source.least, wanted // 11 | 1
+    if source.size < 2 * wanted + LANES:
+        return floor
+    maxima = spread(-math.inf, scores)
+    for vector in range(nth // 2, source.size // LANES, nth):
+        values = load_flat(scores, vector * LANES)
+        mask = source.masks[split(vector, source.period)[1]] & ~at_least(values, ceiling)
+        maxima = greater(where_set(mask, values, -math.inf), maxima)
+    for lane in range(LANES):
+        maximum = np.float64(lane_of(maxima, lane))
+        if (maximum > floor) & (count_bits(at_least(maxima, maximum)) >= LANES // 2):
+            floor = maximum
+    return floor
+
+
+@helper
+def _next_hits(source: Candidates, floor: float, vector: int, base: int) -> tuple[int, int, int]:
+    """From this vector on, the first with lanes that may reach the floor, and those lanes.
+
+    The masks last began at the vector `base`, which comes back moved on. This is the one read.
+    """
+    scores, masks, whole = source.scores, source.masks, source.size // LANES
+    while True:
+        base += source.period if vector == base + source.period else 0
+        if vector == whole:
+            return vector, base, masks[vector - base] & (1 << source.size % LANES) - 1
+        stop = min(whole, base + source.period)
+        while vector < stop:
+            prefetch(scores, vector * LANES + _AHEAD)
+            mask = at_least(load_flat(scores, vector * LANES), floor) & masks[vector - base]
+            if mask:
+                return vector, base, mask
+            vector += 1
+
+
+@helper
+def next_best(source: Candidates, after: int, wanted: int, pool: TopK) -> tuple[int, bool]:
+    """Put in order, for `nth_best`, roughly `wanted` of the candidates that follow an id or NONE.
+
+    Returns their number, and whether no more follow.
+    """
+    scores, classes, ids = source.scores, source.classes, pool.ids
+    keys, items, words, spare, buckets = pool.sorter
+    rows, capacity = source.size // classes, min(4 * wanted, pool.capacity)
+    ceiling = math.inf if after == NONE else _score_of(source, after)
+    floor, floor_id = sampled_threshold(source, ceiling, wanted), source.size
+    vector = base = count = 0
+    while True:
+        while vector <= source.size // LANES and count <= capacity:
+            vector, base, mask = _next_hits(source, floor, vector, base)
+            if mask == ALL_LANES and classes == 1:  # as when `nms` sorts all that are left
+                values = load_flat(scores, vector * LANES)
+                if not at_least(values, ceiling) | at_least(floor, values):
+                    for lane in range(LANES):
+                        keys[count + lane] = descending_key(scores[vector * LANES + lane])
+                    for lane in range(LANES):
+                        ids[count + lane] = vector * LANES + lane
+                    mask, count = 0, count + LANES
+            while mask:
+                name = vector * LANES + lowest_bit(mask)
+                mask &= mask - 1
+                score = scores[name]
+                if classes > 1:
+                    row, label = split(name, classes)
+                    name = label * rows + row
+                wide = np.float64(score)
+                if floor < wide < ceiling or (
+                    wins(wide, name, floor, floor_id, False)
+                    & wins(ceiling, after, wide, name, False)
+                ):
+                    ids[count], keys[count] = name, descending_key(score)
+                    count += 1
+            vector += 1
+        for i in range(count):
+            items[i] = i
+        for nth in range(classes == 1, 2):  # With one class the ids were met in order.
+            sort_items(Sorter(keys if nth else ids, items, words, spare, buckets), count)
+        if vector > source.size // LANES:
+            return count, (floor == source.least) & (floor_id == source.size)
+        # The guess was too low, or many scores are equal: go on with the better half.
+        count = capacity // 2 + 1
+        for i in range(count):
+            words[i], spare[i] = nth_best(pool, i), keys[items[i]]
+        for i in range(count):
+            ids[i], keys[i] = words[i], spare[i]
+        floor, floor_id = _score_of(source, ids[count - 1]), ids[count - 1]

@@ -1,0 +1,1 @@
+"""`Assigner`: fixed priors, searched through an index."""

@@ -1,0 +1,51 @@
+"""ATSS. Until the last kernel, `out.labels` holds each prior's best claim."""
+
+import numpy as np
+
+from ...._core.assign.matchers import atss as rules
+from ...._core.assign.matchers.atss import ATSS
+from ...._core.assign.point_grid import level_at
+from ...._core.assign.records import AssignArgs, GroundTruth
+from ...._core.assign.top_k import LONGEST_LIST
+from ...._core.assign.writing import put_match
+from ...._core.boxes.geometry import four_at
+from ...._core.math.arithmetic import ZERO
+from ...._core.types import BACKGROUND, NONE
+from ...runtime.blocks import each_block, each_in_block, each_in_grid, split
+from ...runtime.language import barrier, block_memory, int64, kernel, thread
+from ...runtime.launcher import Launcher
+from .thread_tiles import box_blocks, prior_blocks
+
+
+def match(launcher: Launcher, job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+    launcher.launch(_claim, box_blocks(gt), job, gt, rule)
+    launcher.launch(_finish, prior_blocks(job), job, gt, rule)
+
+
+@kernel(32)
+def _claim(job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+    """A thread has a level."""
+    keys, priors, k = block_memory(LONGEST_LIST, 1, np.int64), job.priors.ref, rule.top_k
+    for slot in each_block(len(gt.labels)):
+        image = int64(gt.images[slot])
+        if image != NONE:
+            box = four_at(gt.boxes, slot)
+            for index in each_in_block(job.grid.levels):
+                level = level_at(job.grid, index)
+                rules.rank_nearest(level, priors, job.regions, rule, image, box, keys, index * k)
+            barrier()
+            if thread() == 0:
+                size, base = job.grid.levels * k, image * job.width
+                rules.claim_above_threshold(priors, box, slot, keys, size, job.out.labels, base)
+            barrier()
+
+
+@kernel()
+def _finish(job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+    for index in each_in_grid(job.images * job.width):
+        image, prior = split(index, job.width)
+        slot, quality = int64(BACKGROUND), ZERO
+        if gt.starts[image] < gt.stops[image]:
+            key = job.out.labels[index]
+            slot, quality = rules.verdict(job.priors.ref, job.regions, rule, image, prior, key)
+        put_match(job, gt, image, prior, slot, quality)

@@ -1,0 +1,1 @@
+"""Spatial indexes over boxes, and their searches."""

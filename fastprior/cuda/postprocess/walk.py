@@ -1,0 +1,359 @@
+"""A Postprocessor's detections. After the peaks, a block walks one image's candidates in rounds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._core.boxes.geometry import NO_OFFSET, area, iou
+from ..._core.postprocess.decode import (
+    SUMS_BEFORE_POINTS,
+    add_to_row,
+    candidate,
+    start_row,
+    write_result,
+)
+from ..._core.postprocess.records import (
+    OBJECTNESS,
+    SCOPE_CLASS,
+    SCOPE_IMAGE,
+    SCORES,
+    BestScores,
+    Found,
+    PostprocessArgs,
+    Results,
+    field,
+    level_of,
+)
+from ..._core.postprocess.scores import (
+    BEFORE_ALL,
+    candidate_key,
+    class_key,
+    count_quotas,
+    last_key,
+    least_best_score,
+    least_class_raw,
+    prior_and_column,
+    quota_of,
+)
+from ..._core.postprocess.signature import SAMPLES, sample_traits
+from ..._core.types import INT32, INT64, NONE, Array, Box, Real
+from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split
+from ..runtime.language import (
+    WARP,
+    atomic_add,
+    ballot,
+    barrier,
+    block_memory,
+    block_size,
+    device,
+    kernel,
+    load_four,
+    lowest_bit,
+    steps,
+    store_four,
+    thread,
+)
+from ..runtime.launcher import Launcher
+from ..select.sort import Ranking, sort_in_block
+from .best_scores import find_best_scores
+from .shortlist import Shortlist, make_shortlist
+
+_ROUND = 512  # candidates that are sorted and decoded at a time
+_POOL = 4 * _ROUND
+_SLICE = 2048  # priors whose peaks are screened at a time
+_ALIVE, _VOID = -1, -2  # in place of the row that a candidate is added to
+
+
+class _Scratch(NamedTuple):
+    seen: Array  # (B, quotas): how many candidates have been met
+    boxes: Array  # a round's, for each image
+    compared: Array  # for each row of the Found, the box that suppression compares
+    groups: Array  # and the class that it suppresses
+
+
+class _Round(NamedTuple):
+    """In block memory."""
+
+    keys: Array
+    compared: Array
+    groups: Array
+    rows: Array
+
+
+def postprocess_find(launcher: Launcher, job: PostprocessArgs) -> Found:
+    rows, real = job.images * job.suppression.most, job.priors.dtype
+    found = Found(
+        launcher.scratch((2 * job.images,), INT64),
+        launcher.scratch((rows,), INT64),
+        launcher.scratch((rows, SUMS_BEFORE_POINTS + job.head.coordinates), real),
+    )
+    capacity = _Scratch(
+        launcher.zeros((job.images, count_quotas(job)), INT64),
+        launcher.scratch((job.images * _ROUND, 4), real),
+        launcher.scratch((rows, 4), real),
+        launcher.scratch((rows,), INT32),
+    )
+    best_scores = find_best_scores(launcher, job)
+    shortlist = make_shortlist(launcher, job, best_scores)
+    launcher.launch(_find_detections, job.images, job, best_scores, shortlist, capacity, found)
+    return found
+
+
+def postprocess_write(launcher: Launcher, job: PostprocessArgs, found: Found, out: Results) -> None:
+    launcher.launch(_write_results, job.images + 1, job, found, out)
+
+
+@device
+def _open_key(
+    job: PostprocessArgs, image: int, prior: int, column: int, raw_floor: Real, capacity: _Scratch
+) -> int:
+    level = level_of(job, prior)
+    if capacity.seen[image, quota_of(job, level, column)] >= job.selection.top_k:
+        return NONE
+    scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
+    return class_key(job, scores, gates, image, prior, column, raw_floor)
+
+
+@device
+def _select(
+    job: PostprocessArgs,
+    best_scores: BestScores,
+    image: int,
+    after: int,
+    floor: int,
+    every_class: bool,
+    capacity: _Scratch,
+    keys: Array,
+) -> tuple[int, int]:
+    """Put in order the best _ROUND keys from `floor` to below `after`.
+
+    Returns their number, and the floor, which has risen if any were left out.
+    """
+    listed = block_memory(_SLICE, 1, np.int32)
+    pooled, ever_listed = block_memory(1, 1, np.int32), block_memory(1, 1, np.int32)
+    priors, rule, count, done = job.head.priors, job.selection, 0, 0
+    base, width = image * priors, job.head.classes if every_class else 1
+    if thread() == 0:
+        pooled[0] = ever_listed[0] = 0
+    barrier()
+    for start in steps(0, priors, _SLICE):
+        for prior in steps(start + thread(), min(start + _SLICE, priors), block_size()):
+            if best_scores.scores[base + prior] >= least_best_score(floor):
+                seen = capacity.seen[image, quota_of(job, level_of(job, prior), 0)]
+                if rule.scope == SCOPE_CLASS or seen < rule.top_k:
+                    listed[atomic_add(ever_listed, 0, 1) - done] = prior
+        barrier()
+        items, done = (ever_listed[0] - done) * width, ever_listed[0]
+        for first in steps(0, max(items, 1), _ROUND):
+            raw_floor = least_class_raw(job, floor)
+            for item in steps(first + thread(), min(first + _ROUND, items), block_size()):
+                nth, column = split(item, width)
+                prior = listed[nth]
+                if every_class:
+                    key = _open_key(job, image, prior, column, raw_floor, capacity)
+                else:
+                    key = candidate_key(
+                        job,
+                        best_scores.scores[base + prior],
+                        prior,
+                        best_scores.classes[base + prior],
+                    )
+                if floor <= key < after:
+                    keys[atomic_add(pooled, 0, 1)] = key
+            barrier()
+            count = pooled[0]
+            if count > _POOL - _ROUND or (start + _SLICE >= priors and first + _ROUND >= items):
+                sort_in_block(Ranking(keys, keys), count)  # Keys never tie.
+                if count > _ROUND:
+                    count, floor = _ROUND, keys[_ROUND - 1]
+                    if thread() == 0:
+                        pooled[0] = _ROUND
+            barrier()
+    return count, floor
+
+
+@device
+def _take_listed(
+    job: PostprocessArgs,
+    shortlist: Shortlist,
+    image: int,
+    start: int,
+    capacity: _Scratch,
+    keys: Array,
+) -> tuple[int, int]:
+    """As `_select`, from the next _ROUND keys of the list."""
+    listed, count = shortlist.sizes[image, 0], 0
+    stop = min(start + _ROUND, listed)
+    for first in steps(start, stop, block_size()):
+        key = shortlist.keys[image, min(first + thread(), stop - 1)]
+        prior, column = prior_and_column(job, key)
+        seen = capacity.seen[image, quota_of(job, level_of(job, prior), column)]
+        is_open = first + thread() < stop and seen < job.selection.top_k
+        before, added = block_scan(1 if is_open else 0)
+        if is_open:
+            keys[count + before] = key
+        count += added
+    barrier()
+    is_last = stop == shortlist.sizes[image, 1]
+    return count, last_key(job) if is_last else shortlist.keys[image, stop - 1]
+
+
+@device
+def _suppresses(job: PostprocessArgs, better: Box, box: Box) -> bool:
+    overlap = iou(better, area(better, NO_OFFSET), box, area(box, NO_OFFSET))
+    return bool(overlap >= job.suppression.least_iou)
+
+
+@device
+def _decode(
+    job: PostprocessArgs, image: int, count: int, total: int, capacity: _Scratch, own: _Round
+) -> None:
+    """Hold a round's candidates to their quotas, and test them against earlier rounds' boxes."""
+    quotas, rule = block_memory(_ROUND, 1, np.int32), job.suppression
+    for i in each_in_block(count):
+        prior, column = prior_and_column(job, own.keys[i])
+        quotas[i] = quota_of(job, level_of(job, prior), column)
+    barrier()
+    for i in each_in_block(count):
+        prior, column = prior_and_column(job, own.keys[i])
+        rank = capacity.seen[image, quotas[i]] + i
+        if job.selection.scope != SCOPE_IMAGE and rank >= job.selection.top_k:
+            for earlier in steps(0, i, 1):
+                rank -= 1 if quotas[earlier] != quotas[i] else 0
+        box, compared, is_sound = candidate(job, image, level_of(job, prior), prior, column)
+        group = 0 if rule.agnostic else column
+        owner, row = _ALIVE if is_sound and rank < job.selection.top_k else _VOID, 0
+        while owner == _ALIVE and row < total:
+            kept = image * rule.most + row
+            if capacity.groups[kept] == group and _suppresses(
+                job, load_four(capacity.compared, kept), compared
+            ):
+                owner = row if rule.weighted else _VOID
+            row += 1
+        own.groups[i], own.rows[i] = group, owner
+        store_four(own.compared, i, compared)
+        store_four(capacity.boxes, image * _ROUND + i, box)
+    barrier()
+    for i in each_in_block(count):
+        atomic_add(capacity.seen, image * (capacity.seen.size // job.images) + quotas[i], 1)
+
+
+@device
+def _next_alive(rows: Array, start: int, count: int) -> int:
+    for first in steps(start, count, WARP):
+        alive = ballot(first + lane() < count and rows[first + lane()] == _ALIVE)
+        if alive:
+            return first + lowest_bit(alive)
+    return count
+
+
+@device
+def _suppress(
+    job: PostprocessArgs,
+    image: int,
+    count: int,
+    before: int,
+    capacity: _Scratch,
+    own: _Round,
+    found: Found,
+) -> int:
+    """Returns how many rows the image has after this round."""
+    leaders, rule, total = block_memory(_ROUND, 1, np.int32), job.suppression, before
+    i = _next_alive(own.rows, 0, count)
+    while i < count and total < rule.most:
+        box, group = load_four(own.compared, i), own.groups[i]
+        barrier()
+        for later in steps(i + 1 + thread(), count, block_size()):
+            is_rival = own.rows[later] == _ALIVE and own.groups[later] == group
+            if is_rival and _suppresses(job, box, load_four(own.compared, later)):
+                own.rows[later] = total if rule.weighted else _VOID
+        if thread() == 0:
+            own.rows[i], leaders[total - before] = total, i
+        barrier()
+        total, i = total + 1, _next_alive(own.rows, i + 1, count)
+    for nth in each_in_block(total - before):
+        i, row = leaders[nth], image * rule.most + before + nth
+        capacity.groups[row] = own.groups[i]
+        store_four(capacity.compared, row, load_four(own.compared, i))
+        start_row(found, row, own.keys[i])
+    barrier()
+    return total
+
+
+@device
+def _add_members(
+    job: PostprocessArgs, image: int, count: int, capacity: _Scratch, own: _Round, found: Found
+) -> None:
+    """The thread of a row's first member adds them all, so the sums round as on the CPU."""
+    rule = job.suppression
+    for i in each_in_block(count):
+        row, is_first = own.rows[i], own.rows[i] >= 0
+        for earlier in steps(0, i if is_first and rule.weighted else 0, 1):
+            is_first &= own.rows[earlier] != row
+        for member in steps(i, (count if rule.weighted else i + 1) if is_first else i, 1):
+            if own.rows[member] == row:
+                box = load_four(capacity.boxes, image * _ROUND + member)
+                add_to_row(job, found, image * rule.most + row, image, own.keys[member], box)
+
+
+@device
+def _sign(job: PostprocessArgs, image: int, best: int, found: Found) -> None:
+    samples, traits = block_memory(SAMPLES, 1, np.int64), 0
+    barrier()
+    for nth in each_in_block(SAMPLES):
+        samples[nth] = sample_traits(job, image, nth, best)
+    barrier()
+    if thread() == 0:
+        for nth in range(SAMPLES):
+            traits |= samples[nth]
+        found.counts[job.images + image] = traits
+
+
+@kernel(_ROUND)
+def _find_detections(
+    job: PostprocessArgs,
+    best_scores: BestScores,
+    shortlist: Shortlist,
+    capacity: _Scratch,
+    found: Found,
+) -> None:
+    own = _Round(
+        block_memory(_POOL, 1, np.int64),
+        block_memory(_ROUND, 4, np.float32),
+        block_memory(_ROUND, 1, np.int32),
+        block_memory(_ROUND, 1, np.int32),
+    )
+    for image in each_block(job.images):
+        total, after, start, best = 0, BEFORE_ALL, 0, NONE
+        listed = shortlist.sizes[image, 0] if len(shortlist.sizes) else 0
+        while after > last_key(job) and (total < job.suppression.most or job.suppression.weighted):
+            if start < listed:
+                count, floor = _take_listed(job, shortlist, image, start, capacity, own.keys)
+                start += _ROUND
+            else:
+                # The peaks alone give a floor that spares reading most priors' other classes.
+                count, floor = 0, last_key(job)
+                for turn in steps(0, 2 if job.selection.multi_label else 1, 1):
+                    count, floor = _select(
+                        job, best_scores, image, after, floor, turn > 0, capacity, own.keys
+                    )
+            best = max(best, own.keys[0]) if count else best
+            _decode(job, image, count, total, capacity, own)
+            total, after = _suppress(job, image, count, total, capacity, own, found), floor
+            _add_members(job, image, count, capacity, own, found)
+        if thread() == 0:
+            found.counts[image] = total
+        _sign(job, image, best, found)
+
+
+@kernel()
+def _write_results(job: PostprocessArgs, found: Found, out: Results) -> None:
+    for image in each_block(job.images + 1):
+        before = 0
+        for earlier in each_in_block(image):
+            before += found.counts[earlier]
+        first = block_scan(before)[1]
+        if thread() == 0:
+            out.offsets[image] = first
+        for nth in each_in_block(found.counts[image] if image < job.images else 0):
+            write_result(job, found, image, nth, first + nth, out)
