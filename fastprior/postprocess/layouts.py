@@ -15,8 +15,11 @@ from ..priors.prior_set import PriorSet
 from .family import Column, Family, Output
 
 _STARTS = {
-    "box": records.BOX, "scores": records.SCORES, "objectness": records.OBJECTNESS, "points": records.POINTS
-}  # fmt: skip
+    "box": records.BOX,
+    "scores": records.SCORES,
+    "objectness": records.OBJECTNESS,
+    "points": records.POINTS,
+}
 _KINDS = {
     FLOAT32: strided.KIND_FLOAT32,
     FLOAT64: strided.KIND_FLOAT64,

@@ -22,7 +22,7 @@ SMALL = {
     screening: {"_LIST": 6, "_SLICE": 16, "_BINS": 16},
     detection: {"_ROUND": 4},
     search: {"_TWIGS": 2, "_TILES": 32},
-    shortlist: {"_ROOM": 20, "_BINS": 16, "_CLASSES": 3},
+    shortlist: {"_CAPACITY": 20, "_BINS": 16, "_CLASSES": 3},
     postprocessor: {"_ROUND": 8, "_POOL": 32},
     rules: {"_STAGE": 4},
 }
