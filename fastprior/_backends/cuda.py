@@ -1,4 +1,4 @@
-"""The backends on a GPU: Numba's, PyTorch's and CuPy's arrays, allocators and streams."""
+"""The backend on a GPU, for Numba's arrays. PyTorch's and CuPy's backends extend it."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.strided import KINDS, NUMBERS
 from .._core.types import INT32, INT64, Array, DType, Shape
 from ..cuda import CudaKernels, boxes, copy
 from ..cuda.runtime.driver import LEGACY_STREAM
@@ -79,7 +80,7 @@ class CudaBackend(Backend):
         else:
             view = self._foreign_view(name, value)
             self._check_device(name, view)
-        if view.dtype not in copy.KINDS:
+        if view.dtype not in KINDS:
             raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
         if not view.is_aligned:
             raise misaligned(name)
@@ -127,6 +128,18 @@ class CudaBackend(Backend):
         joined = self.scratch((sum([view.shape[0] for view in views]), *views[0].shape[1:]), dtype)
         copy.join(self._launcher, views, joined, otherwise)
         return joined
+
+    def reshape(self, view: Array, *shape: int) -> Array:
+        return view.prefix(*shape)
+
+    def hide_padding(self, labels: Array, present: Array, label: int) -> Array:
+        if not labels.size:
+            return labels
+        if present.dtype not in NUMBERS:
+            present = self.convert(present, INT64, otherwise=-1)
+        hidden = self.scratch(labels.shape, labels.dtype)
+        copy.hide_padding(self._launcher, labels, present, label, hidden)
+        return hidden
 
     def by_prior(self, view: Array, dtype: DType) -> Array:
         images = view.merged_axes(slice(-2))

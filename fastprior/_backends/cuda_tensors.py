@@ -4,9 +4,9 @@ import functools
 import sys
 from typing import Any
 
+from .._core.strided import KINDS
 from .._core.types import BFLOAT16
 from .._util.private_torch import stream_reader
-from ..cuda import copy
 from ..cuda.runtime.views import View
 
 
@@ -16,7 +16,7 @@ class _Torch:
     def __init__(self) -> None:
         self.module = torch = sys.modules["torch"]
         self.tensor, self.strided = torch.Tensor, torch.strided
-        names = {dtype: "bfloat16" if dtype == BFLOAT16 else dtype.name for dtype in copy.KINDS}
+        names = {dtype: "bfloat16" if dtype == BFLOAT16 else dtype.name for dtype in KINDS}
         self.theirs = {
             dtype: getattr(torch, name) for dtype, name in names.items() if hasattr(torch, name)
         }

@@ -1,5 +1,6 @@
 """Where a call runs. The base is NumPy on the host; PyTorch's CPU tensors differ in results."""
 
+import ctypes
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,9 @@ from .._core.types import INT64, Array, DType, Shape
 from .._util.kinds import AnyArray
 from .._util.memory import check_fits, check_memory
 from ..cpu.runtime.launch import read_only
-from .libraries import is_tensor, note_writing, numeric, origin, plain_tensor
+from .libraries import is_tensor, may_be_fractional, note_writing, numeric, origin, plain_tensor
+
+_first_byte = ctypes.c_char.from_buffer
 
 
 class Backend:
@@ -48,20 +51,34 @@ class Backend:
     def convert(self, view: Array, dtype: DType, otherwise: int = 0) -> Array:
         """A kernel input: contiguous and of `dtype`. It is copied only if it is not.
 
-        On a GPU, a number that an integer `dtype` cannot hold becomes `otherwise`. On the host the
-        caller has seen to those, with `whole_numbers`.
+        A number that an integer `dtype` cannot hold becomes `otherwise`.
         """
         flags = view.flags
         if view.dtype == dtype and flags.c_contiguous and flags.aligned:
             return read_only(view)
         check_fits(view.shape, dtype)
-        with np.errstate(over="ignore"):  # Callers refuse or skip what became infinite.
-            return read_only(np.array(view, dtype, order="C"))
+        with np.errstate(all="ignore"):  # Callers refuse or skip what became infinite.
+            converted = np.array(view, dtype, order="C")
+        if dtype.kind == "i" and may_be_fractional(view.dtype):
+            converted[(converted != view) | ((converted < 0) & (view > 0))] = otherwise
+        return read_only(converted)
 
     def concatenate(self, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
+        if dtype.kind == "i" and any(map(may_be_fractional, {v.dtype for v in views if len(v)})):
+            views = [self.convert(view, dtype, otherwise) for view in views]
         with np.errstate(over="ignore"):
             joined = np.concatenate(views, dtype=dtype, casting="unsafe")
         return read_only(np.ascontiguousarray(joined))
+
+    def reshape(self, view: Array, *shape: int) -> Array:
+        """Of a contiguous view."""
+        return view.reshape(shape)
+
+    def hide_padding(self, labels: Array, present: Array, label: int) -> Array:
+        """A padded batch's flat labels, with `label` where a mask or counts leave a row out."""
+        if present.ndim == 1:
+            present = np.arange(len(labels) // max(len(present), 1)) < present[:, None]
+        return read_only(np.where(present.ravel(), labels, labels.dtype.type(label)))
 
     def by_prior(self, view: Array, dtype: DType) -> Array:
         """A (..., P, C) input as the kernels read it: here flat, and on a GPU where it lies."""
@@ -94,7 +111,10 @@ class Backend:
 
     def address(self, view: Array) -> int:
         """Of its first element."""
-        return int(view.ctypes.data)
+        try:  # A third of the time of `ctypes.data`, and some models have twelve outputs.
+            return ctypes.addressof(_first_byte(view))
+        except (TypeError, ValueError):  # It is read-only, strided or empty.
+            return int(view.ctypes.data)
 
     def download(self, view: Array) -> Array:
         return view

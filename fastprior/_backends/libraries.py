@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import Array, DType
 
 
 def is_tensor(value: Any) -> bool:
@@ -51,3 +51,8 @@ def numeric(name: str, view: Array) -> Array:
     if view.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
     return view
+
+
+def may_be_fractional(dtype: DType) -> bool:
+    """Or too large for int64."""
+    return dtype.kind in ("fVu" if dtype.itemsize == 8 else "fV")  # bfloat16 is of kind V.

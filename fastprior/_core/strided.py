@@ -11,22 +11,22 @@ import numpy as np
 
 from .math.arithmetic import ZERO, mul, shared
 from .math.elementary import from_bits, is_finite
-from .types import Box, Real
+from .types import BFLOAT16, Box, Real
 
-# Values of StridedRef.kind.
-(
-    KIND_ABSENT,
-    KIND_FLOAT32,
-    KIND_FLOAT16,
-    KIND_BFLOAT16,
-    KIND_FLOAT64,
-    KIND_INT64,
-    KIND_INT32,
-    KIND_BYTE,
-) = range(8)
+# The code of each dtype that fastprior reads. `StridedRef` holds those up to KIND_UINT8; a back end
+# first converts the others.
+_DTYPES: list[Any] = ["f4", "f2", BFLOAT16, "f8", "i8", "i4", "u1", "i2", "i1", "u8", "u4", "u2"]
+KINDS = {np.dtype(dtype): kind for kind, dtype in enumerate(_DTYPES, 1)}
+KIND_ABSENT = 0
+KIND_FLOAT32, KIND_FLOAT16, KIND_BFLOAT16, KIND_FLOAT64 = range(1, 5)
+KIND_INT64, KIND_INT32, KIND_UINT8 = range(5, 8)
+KIND_INT16, KIND_INT8, KIND_UINT64, KIND_UINT32, KIND_UINT16 = range(8, 13)
+KINDS[np.dtype(bool)] = KIND_UINT8
+REALS = {dtype for dtype, kind in KINDS.items() if kind <= KIND_FLOAT64}
+NUMBERS = {dtype for dtype, kind in KINDS.items() if kind <= KIND_UINT8}
 
 _LEAST_HALF = np.float32(2.0**-24)
-_WHOLE_LIMIT = np.float32(2.0**62)
+INT64_LIMIT = np.float32(2.0**63)
 
 
 class StridedRef(NamedTuple):
@@ -130,7 +130,7 @@ def label_in(ref: StridedRef, image: int, row: int) -> Any:
         value = load_float64(ref.address, row_offset(ref, image, row))
     else:
         value = np.float64(real_in(ref, image, row, 0))
-    if abs(value) <= _WHOLE_LIMIT and np.float64(np.int64(value)) == value:
+    if abs(value) < INT64_LIMIT and np.float64(np.int64(value)) == value:
         return np.int64(value)
     return np.int64(-1)
 

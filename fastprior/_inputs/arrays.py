@@ -1,14 +1,12 @@
-"""Any array that a user passes becomes a host or device view, and results are of the same kind."""
+"""Checks that many calls share: an array of boxes, its precision, and whole numbers."""
 
 from typing import Any
 
 import numpy as np
 
 from .._backends.host import HOST, Backend
+from .._backends.libraries import may_be_fractional
 from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
-from ..cpu.runtime.launch import read_only
-
-UINT64 = np.dtype(np.uint64)
 
 
 def box_view(backend: Backend, name: str, value: Any) -> Array:
@@ -31,21 +29,12 @@ def precision(*views: Array) -> DType:
     return FLOAT32
 
 
-def whole_numbers(name: str, host: Array, otherwise: int | None = None) -> Array:
-    """Labels or counts as int64. Floats pass if they are whole, as in a column of a table."""
-    if not may_be_fractional(host.dtype):
-        return HOST.convert(host, INT64)
-    with np.errstate(invalid="ignore"):
-        whole = host.astype(INT64)
-    wrong = np.flatnonzero((whole != host) | ((whole < 0) & (host > 0)))
-    if len(wrong) and otherwise is None:
-        raise ValueError(
-            f"{name} must be whole numbers within int64; got {host[wrong[0]]} in row {wrong[0]}"
-        )
-    whole[wrong] = otherwise or 0
-    return read_only(whole)
-
-
-def may_be_fractional(dtype: DType) -> bool:
-    """Or too large for int64."""
-    return dtype.kind in "fV" or dtype == UINT64  # bfloat16 is of kind V.
+def whole_numbers(name: str, host: Array) -> Array:
+    """Classes or counts as int64. Floats pass if they are whole, as in a column of a table."""
+    whole = HOST.convert(host, INT64)
+    if may_be_fractional(host.dtype):
+        for row in np.flatnonzero((whole == 0) & (host != 0)):
+            raise ValueError(
+                f"{name} must be whole numbers within int64; got {host[row]} in row {row}"
+            )
+    return whole

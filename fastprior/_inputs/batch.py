@@ -1,72 +1,97 @@
-"""The ways to pass a ragged batch, brought to one: concatenated arrays and offsets."""
+"""The one reader of ground-truth batches: a list of images, joined rows, or a padded array."""
 
-import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .._backends.choose import backend_for, is_on_host, to_host
 from .._backends.host import Backend
-from .._core.assign.anchor import Batch
-from .._core.types import INT32, INT64, Array, DType
-from .arrays import box_view, may_be_fractional, whole_numbers
+from .._core.types import INT64, Array, Shape
+from .arrays import box_view
 from .counts import check_count_layout, host_offsets
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
-BYTES_PER_BOX = 48  # of an assigner's working memory, at least
-_LABELS = {INT32, INT64}
+_BYTES_PER_BOX = 48  # of an assigner's working memory, at least
+
+Named = list[tuple[str, Any]]
 
 
-class Gathered(NamedTuple):
-    batch: Batch
-    views: list[Array]  # the caller's own arrays, which no output may overlap
+class BatchViews(NamedTuple):
+    """A batch whose shapes are checked. Its arrays are the caller's own."""
+
+    form: Literal["list", "joined", "padded", "one image"]
+    boxes: Sequence[Array]  # one for each image of a list; else a single array
+    labels: Sequence[Array]  # likewise, or none
+    images: int
+    rows: int  # with any padding
+    # At most one of these says which rows an image has.
+    offsets: Array | None = None  # on the host, and checked
+    counts: Array | None = None  # on a GPU, and unchecked
+    mask: Array | None = None
+
+    @property
+    def arrays(self) -> list[Array]:
+        """No output may overlap these."""
+        lengths = self.mask if self.counts is None else self.counts
+        return [*self.boxes, *self.labels, *(() if lengths is None else (lengths,))]
 
 
-class Ragged:
-    """The `boxes`, `labels` and `counts` of one call."""
+class RaggedBatch:
+    """The `boxes`, `labels` and `counts` of one call, as the user gave them."""
 
     def __init__(self, boxes: Any, labels: Any, counts: Any) -> None:
-        self._counts, self.has_labels = counts, labels is not None
-        self._per_image = is_list_of_images(boxes)
-        self.is_one_image = counts is None and not self._per_image
-        if not self._per_image:
-            boxes, labels = [boxes], None if labels is None else [labels]
-        elif counts is not None:
+        self.boxes, self.labels, self.counts = boxes, labels, counts
+        self._is_list = is_list_of_images(boxes)
+        if self._is_list and counts is not None:
             raise ValueError("counts goes with concatenated boxes; got a list of images as well")
-        elif labels is not None:
+        if self._is_list and labels is not None:
             _check_label_lists(labels, len(boxes))
-        self._boxes, self._labels = boxes, labels or []
-        self._plain = _are_plain(self._boxes, self._labels)
+        self._is_plain = self._is_list and _are_plain(boxes, labels or ())
 
-    def _named(self, name: str, parts: Sequence[Any]) -> list[tuple[str, Any]]:
-        if self._per_image:
-            return [(f"{name} of image {image}", part) for image, part in enumerate(parts)]
-        return [(name, part) for part in parts]
-
-    def _all_named(self) -> list[tuple[str, Any]]:
-        return [*self._named("boxes", self._boxes), *self._named("labels", self._labels)]
-
-    def backend_for(self, outputs: list[tuple[str, Any]]) -> Backend:
-        first, name = self._boxes[0], "boxes of image 0" if self._per_image else "boxes"
-        # The first of many arrays of one type stands for all. `gather` notices one that strays.
-        is_uniform = self._plain or (
-            hasattr(first, "shape")
-            and len({*map(type, self._boxes), *map(type, self._labels)}) == 1
-        )
+    def backend_for(self, others: Named) -> Backend:
+        """Counts may stay on the host, so they have no say."""
+        if self._is_plain:
+            return backend_for([("boxes of image 0", self.boxes[0]), *others])
+        if not self._is_list:
+            return backend_for([("boxes", self.boxes), ("labels", self.labels), *others])
         return backend_for(
-            [(name, first), *outputs] if is_uniform else [*self._all_named(), *outputs]
+            [*named_parts("boxes", self.boxes), *named_parts("labels", self.labels), *others]
         )
 
-    def on_host(self) -> "Ragged":
-        """A copy, in which to find what a GPU has flagged."""
-        host = copy.copy(self)
-        host._boxes = [to_host("boxes", part) for part in self._boxes]
-        host._labels = [to_host("labels", part) for part in self._labels]
-        return host
+    def on_host(self) -> "RaggedBatch":
+        """A copy, in which to find what a kernel has flagged."""
 
-    def _views(
+        def copy(name: str, value: Any) -> Any:
+            if value is None:
+                return None
+            return [to_host(name, v) for v in value] if self._is_list else to_host(name, value)
+
+        boxes, labels = copy("boxes", self.boxes), copy("labels", self.labels)
+        return RaggedBatch(boxes, labels, copy("counts", self.counts))
+
+    def read(self, backend: Backend, most_rows: int = MOST_BOXES) -> BatchViews:
+        """Nothing is read from a GPU, unless the counts are there and the boxes are not."""
+        views = self._read_list(backend) if self._is_list else self._read_array(backend)
+        if views.rows > most_rows:
+            raise ValueError(f"boxes has {views.rows:,} rows; a batch holds at most {most_rows:,}")
+        backend.check_memory(views.rows, _BYTES_PER_BOX, "boxes")
+        return views
+
+    def _read_list(self, backend: Backend) -> BatchViews:
+        boxes, labels = self.boxes, self.labels or ()
+        if not self._is_plain:
+            boxes = self._each(backend, "boxes", boxes, box_view)
+            labels = self._each(backend, "labels", labels, type(backend).view)
+        lengths = [part.shape[0] for part in boxes]
+        for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
+            if part.shape != (length,):
+                _one_each(f"labels of image {image}", part, (length,))
+        offsets = np.array([0, *itertools.accumulate(lengths)], INT64)
+        return BatchViews("list", boxes, labels, len(boxes), offsets.item(-1), offsets)
+
+    def _each(
         self,
         backend: Backend,
         name: str,
@@ -77,112 +102,37 @@ class Ragged:
             return [view(backend, name, part) for part in parts]
         except (TypeError, ValueError):
             pass  # Naming every image takes as long as viewing it, so only a failure does.
-        backend_for(self._all_named())
-        return [view(backend, *named) for named in self._named(name, parts)]
+        backend_for([*_by_image("boxes", self.boxes), *_by_image("labels", self.labels or ())])
+        return [view(backend, *named) for named in _by_image(name, parts)]
 
-    def views(self, backend: Backend) -> tuple[Sequence[Array], Sequence[Array]]:
-        """The arrays of boxes and of labels, checked but not joined."""
-        boxes, labels = self._boxes, self._labels
-        if not self._plain:
-            boxes = self._views(backend, "boxes", boxes, _boxes)
-            labels = self._views(backend, "labels", labels, type(backend).view)
-        lengths = [part.shape[0] for part in boxes]
-        for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
-            if part.shape != (length,):
-                raise ValueError(
-                    f"{self._named('labels', labels)[image][0]} must have shape ({length},), "
-                    f"one for each box; got {tuple(part.shape)}"
-                )
-        return boxes, labels
-
-    def gather(self, backend: Backend, dtype: DType, unusable_label: int, raises: bool) -> Gathered:
-        """Nothing is read from a GPU, unless the counts are there and the boxes are not.
-
-        A label that is no whole number becomes `unusable_label`; on the host, if `raises`, it is
-        an error. Counts on a GPU that do not fit the boxes show in the last offset.
-        """
-        if not self._per_image and (quick := self._as_they_are(backend, dtype)):
-            return quick
-        boxes, labels = self.views(backend)
-        lengths = [part.shape[0] for part in boxes]
-        views = [*boxes, *labels]
-        offsets = self._offsets(backend, lengths, views)
-        if not labels:
-            joined = backend.ones(sum(lengths))
+    def _read_array(self, backend: Backend) -> BatchViews:
+        boxes, counts = backend.view("boxes", self.boxes), self.counts
+        shape, is_padded = boxes.shape[:-1], len(boxes.shape) == 3
+        if len(shape) not in (1, 2) or boxes.shape[-1] != 4 or boxes.dtype.kind == "b":
+            if is_padded:
+                raise ValueError(f"padded boxes must be (B, N, 4) numbers; got {boxes.shape}")
+            boxes = box_view(backend, "boxes", self.boxes)  # It passes only an empty vector.
+            shape = (0,)
+        labels = []
+        if self.labels is not None:
+            labels.append(_one_each("labels", backend.view("labels", self.labels), shape))
+        offsets = on_gpu = mask = None
+        images = shape[0] if is_padded else 1
+        if counts is None:
+            pass
+        elif is_padded and _axes(counts) > 1:
+            mask = _mask(backend, counts, shape)
         else:
-            if backend.is_host:
-                labels = _whole(labels, offsets, None if raises else unusable_label)
-            joined = _join(backend, labels, _label_type(labels), unusable_label)
-        return Gathered(Batch(_join(backend, boxes, dtype), joined, offsets), views)
-
-    def _as_they_are(self, backend: Backend, dtype: DType) -> Gathered | None:
-        """The usual batch, whose general checks would take longer than a GPU takes over it."""
-        if not self._labels or getattr(self._boxes[0], "ndim", 0) != 2:
-            return None
-        views = [backend.view("boxes", self._boxes[0]), backend.view("labels", self._labels[0])]
-        boxes, labels = views
-        if boxes.shape != (*labels.shape, 4) or boxes.dtype != dtype or labels.dtype not in _LABELS:
-            return None
-        offsets = self._offsets(backend, labels.shape, views)
-        batch = Batch(backend.convert(boxes, dtype), backend.convert(labels, labels.dtype), offsets)
-        return Gathered(batch, views)
-
-    def _offsets(self, backend: Backend, lengths: Sequence[int], views: list[Array]) -> Array:
-        """Counts on a GPU join the `views`."""
-        total = sum(lengths)
-        if total > MOST_BOXES:
-            raise ValueError(f"boxes has {total:,} rows; a batch holds at most {MOST_BOXES:,}")
-        backend.check_memory(total, BYTES_PER_BOX, "boxes")
-        if self._counts is None:
-            return backend.upload(np.array([0, *itertools.accumulate(lengths)], INT64))
-        if not (backend.is_host or is_on_host("counts", self._counts)):
-            views.append(backend.view("counts", self._counts))
-            check_count_layout(views[-1])
-            return backend.offsets_of(views[-1], total)
-        offsets = host_offsets(self._counts)
-        if offsets.item(-1) != total:
-            raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {total} rows")
-        return backend.upload(offsets)
-
-
-def _label_type(views: Sequence[Array]) -> DType:
-    # An empty image's dtype is often an accident, as with np.array([]).
-    dtypes = {view.dtype for view in views if view.size}
-    dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
-    return INT32 if dtypes == {INT32} else INT64
-
-
-def _whole(labels: Sequence[Array], offsets: Array, otherwise: int | None) -> Sequence[Array]:
-    if not any(map(may_be_fractional, {part.dtype for part in labels if part.size})):
-        return labels
-    images = np.split(labels[0], offsets[1:-1]) if len(labels) == 1 else labels
-    return [whole_numbers(f"labels of image {i}", part, otherwise) for i, part in enumerate(images)]
-
-
-def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
-    """Whether all are NumPy arrays that serve as their own views, which spares naming each."""
-    for part in boxes:
-        if type(part) is not np.ndarray or part.shape[1:] != (4,) or part.dtype.kind not in "fiu":
-            return False
-    return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
-
-
-def _join(backend: Backend, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
-    if len(views) == 1:
-        return backend.convert(views[0], dtype, otherwise)
-    return backend.concatenate(views, dtype, otherwise)
-
-
-def _boxes(backend: Backend, name: str, value: Any) -> Array:
-    try:
-        return box_view(backend, name, value)
-    except ValueError:
-        if getattr(value, "ndim", None) != 3:
-            raise
-    raise ValueError(
-        f"{name} is a padded array of shape {tuple(value.shape)}; pass a list with one (N, 4) "
-        "array per image, or the real rows concatenated with counts="
-    )
+            if backend.is_host or is_on_host("counts", counts):
+                offsets = _fitting_offsets(counts, shape)
+                images = len(offsets) - 1
+            else:
+                check_count_layout(on_gpu := backend.view("counts", counts))
+                images = len(on_gpu)
+            if is_padded and images != shape[0]:
+                raise ValueError(f"counts has {images} images, but boxes has {shape[0]}")
+        form: Any = "padded" if is_padded else "one image" if counts is None else "joined"
+        return BatchViews(form, [boxes], labels, images, boxes.size // 4, offsets, on_gpu, mask)
 
 
 def is_list_of_images(boxes: Any) -> bool:
@@ -197,6 +147,57 @@ def is_list_of_images(boxes: Any) -> bool:
         shape = tuple(described["shape"] if described else getattr(first, "shape", ()))
         return len(shape) > 1 or shape == (0,)
     return not first or isinstance(first[0], list | tuple) or getattr(first[0], "ndim", 0) > 0
+
+
+def named_parts(name: str, value: Any) -> Named:
+    """An argument's arrays, for `backend_for`. The first of many of one type stands for all."""
+    if not isinstance(value, list | tuple):
+        return [(name, value)]
+    is_uniform = value and hasattr(value[0], "shape") and len({*map(type, value)}) == 1
+    return [(f"{name} of image 0", value[0])] if is_uniform else _by_image(name, value)
+
+
+def _by_image(name: str, parts: Sequence[Any]) -> Named:
+    return [(f"{name} of image {image}", part) for image, part in enumerate(parts)]
+
+
+def _one_each(name: str, view: Array, shape: Shape) -> Array:
+    if view.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, one for each box; got {view.shape}")
+    return view
+
+
+def _mask(backend: Backend, mask: Any, shape: Shape) -> Array:
+    name = "the mask in counts"
+    on_host = not backend.is_host and is_on_host(name, mask)  # Like counts, it may stay there.
+    view = backend.upload(to_host(name, mask)) if on_host else backend.view(name, mask)
+    if _one_each(name, view, shape).dtype.kind != "b":
+        raise TypeError(f"{name} must have dtype bool; got {view.dtype}")
+    return view
+
+
+def _fitting_offsets(counts: Any, shape: Shape) -> Array:
+    offsets = host_offsets(counts)
+    if len(shape) == 1 and offsets.item(-1) != shape[0]:
+        raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {shape[0]} rows")
+    if len(shape) == 2 and (most := (offsets[1:] - offsets[:-1]).max(initial=0)) > shape[1]:
+        raise ValueError(f"counts has {most}, but boxes is padded to {shape[1]} rows")
+    return offsets
+
+
+def _axes(value: Any) -> int:
+    """np.ndim would take another library's device array for a scalar."""
+    if not hasattr(value, "ndim") and hasattr(value, "__cuda_array_interface__"):
+        return len(value.__cuda_array_interface__["shape"])
+    return int(np.ndim(value))
+
+
+def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
+    """Whether all are NumPy arrays that serve as their own views."""
+    for part in boxes:
+        if type(part) is not np.ndarray or part.shape[1:] != (4,) or part.dtype.kind not in "fiu":
+            return False
+    return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
 
 
 def _check_label_lists(labels: Any, images: int) -> None:

@@ -6,36 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.choose import is_on_host
 from .._backends.host import Backend
 from .._backends.libraries import is_tensor
-from .._core import strided
-from .._core.assign.records import CONTESTED, Predictions, RaggedRef
-from .._core.strided import NO_REF, StridedRef
+from .._core.assign.records import Predictions, RaggedRef
+from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
 from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, Shape
 from .arrays import box_view
-from .batch import BYTES_PER_BOX, Ragged, is_list_of_images
-from .counts import check_count_layout, host_offsets
+from .batch import BatchViews, is_list_of_images
+from .packed import presence
 
-_REALS: dict[DType, int] = {
-    FLOAT32: strided.KIND_FLOAT32,
-    np.dtype(np.float16): strided.KIND_FLOAT16,
-    BFLOAT16: strided.KIND_BFLOAT16,
-    FLOAT64: strided.KIND_FLOAT64,
-}
-_WHOLES: dict[DType, int] = {
-    INT64: strided.KIND_INT64,
-    np.dtype(np.int32): strided.KIND_INT32,
-    np.dtype(np.uint8): strided.KIND_BYTE,
-    np.dtype(np.bool_): strided.KIND_BYTE,
-}
-_NUMBERS = _REALS | _WHOLES
 NO_LISTS = RaggedRef(NO_REF, 0, 0)
 NO_PREDICTIONS = Predictions(NO_REF, NO_REF, 0)
 
 
 class Rows(NamedTuple):
-    """The first fields of a Source."""
+    """The first fields of a RawBatch."""
 
     boxes: RaggedRef
     labels: RaggedRef
@@ -47,119 +32,62 @@ class Rows(NamedTuple):
 
 
 class Reader:
-    """Makes the tables of one call, and keeps their memory alive."""
+    """Makes the `StridedRef`s of one call, and keeps their memory alive."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.views: list[Array] = []  # No output may overlap them.
 
-    def _table(self, view: Array, kinds: dict[DType, int], before: int, after: int) -> StridedRef:
-        """The view lacks `before` axes at the front and `after` at the back."""
+    def ref(self, view: Array, dtypes: set[DType], before: int, after: int) -> StridedRef:
+        """Of the three axes, the view lacks `before` at the front and `after` at the back."""
         self.views.append(view)
-        if view.dtype not in kinds:  # An unusual type, or another byte order.
-            is_real = kinds is _REALS or view.dtype.kind == "f"
+        if view.dtype not in dtypes:  # An unusual type, or another byte order.
+            is_real = dtypes is REALS or view.dtype.kind == "f"
             view = self.backend.convert(view, FLOAT64 if is_real else INT64, -1)
             self.views.append(view)
-        address = view.ctypes.data if self.backend.is_host else view.address
-        return StridedRef(address, kinds[view.dtype], *(0,) * before, *view.strides, *(0,) * after)
+        steps = *(0,) * before, *view.strides, *(0,) * after
+        return StridedRef(self.backend.address(view), KINDS[view.dtype], *steps)
 
     def boxes(self, view: Array) -> RaggedRef:
         """(N, 4) or (B, N, 4)."""
-        return RaggedRef(self._table(view, _REALS, 3 - view.ndim, 0), 0, view.shape[-2])
+        return RaggedRef(self.ref(view, REALS, 3 - view.ndim, 0), 0, view.shape[-2])
 
     def _per_box(self, view: Array) -> StridedRef:
-        return self._table(view, _NUMBERS, 2 - view.ndim, 1)
+        return self.ref(view, NUMBERS, 2 - view.ndim, 1)
 
-    def _parts(self, views: Sequence[Array], kinds: dict[DType, int]) -> RaggedRef:
+    def _parts(self, views: Sequence[Array], dtypes: set[DType]) -> RaggedRef:
         """Vectors or matrices, one for each image."""
         rows = []
         for view in views:
-            address, kind, _, *steps = self._table(view, kinds, 1, 2 - view.ndim)
+            address, kind, _, *steps = self.ref(view, dtypes, 1, 2 - view.ndim)
             rows.append((address, kind, *steps, view.shape[0]))
-        parts = self._table(self.backend.upload(np.array(rows, INT64)), _WHOLES, 1, 0)
+        parts = self.ref(self.backend.upload(np.array(rows, INT64)), NUMBERS, 1, 0)
         return RaggedRef(NO_REF, parts.address, max([row[-1] for row in rows]))
 
-    def batch(self, boxes: Any, labels: Any, counts: Any) -> tuple[Rows, bool]:
-        """A batch in any form, and whether it is one image without a batch axis."""
-        if is_list_of_images(boxes):
-            rows = self._listed(Ragged(boxes, labels, counts))
-        else:
-            rows = self._stacked(boxes, labels, counts)
-        if rows.rows >= CONTESTED:
-            raise ValueError(
-                f"boxes has {rows.rows:,} rows; a batch holds at most {CONTESTED - 1:,}"
-            )
-        self.backend.check_memory(rows.rows, BYTES_PER_BOX, "boxes")
-        return rows, rows.joined and rows.counts is NO_REF
-
-    def _listed(self, ragged: Ragged) -> Rows:
-        backend, (boxes, labels) = self.backend, ragged.views(self.backend)
-        lengths = [part.shape[0] for part in boxes]
-        if not backend.is_host:  # To join them would take two launches.
-            names = self._parts(labels, _NUMBERS) if labels else NO_LISTS
-            joined = self._parts(boxes, _REALS)
-            return Rows(joined, names, NO_REF, NO_REF, len(boxes), sum(lengths), False)
-        self.views += boxes
-        self.views += labels
-        joined, names = self.boxes(backend.concatenate(boxes, FLOAT32)), NO_LISTS
-        if labels:
-            names = RaggedRef(self._per_box(np.concatenate(labels)), 0, joined.width)
-        counts = self._per_box(np.array(lengths, INT64))
-        return Rows(joined, names, counts, NO_REF, len(boxes), joined.width, True)
-
-    def _stacked(self, boxes: Any, labels: Any, counts: Any) -> Rows:
-        view = self.backend.view("boxes", boxes)
-        padded = view.ndim == 3
-        if not padded:
-            view = box_view(self.backend, "boxes", boxes)
-        elif view.shape[2] != 4 or view.dtype.kind == "b":
-            raise ValueError(f"padded boxes must be (B, N, 4) numbers; got {tuple(view.shape)}")
-        shape, names = tuple(view.shape[:-1]), NO_LISTS
-        if labels is not None:
-            names = RaggedRef(self._per_box(self._one_each("labels", labels, shape)), 0, shape[-1])
-        images, lengths, mask = shape[0] if padded else 1, NO_REF, NO_REF
-        if counts is not None and padded and _axes(counts) > 1:
-            flags = self._one_each("the mask in counts", counts, shape)
-            if flags.dtype.kind != "b":
-                raise TypeError(f"the mask in counts must have dtype bool; got {flags.dtype}")
-            mask = self._per_box(flags)
-        elif counts is not None:
-            given = self._counts(counts, shape)
-            images, lengths = len(given), self._table(given, _WHOLES, 1, 1)
-        return Rows(self.boxes(view), names, lengths, mask, images, view.size // 4, not padded)
-
-    def _one_each(self, name: str, value: Any, shape: Shape) -> Array:
-        view = self.backend.view(name, value)
-        if view.shape != shape:
-            raise ValueError(
-                f"{name} must have shape {shape}, one for each box; got {tuple(view.shape)}"
-            )
-        return view
-
-    def _counts(self, counts: Any, shape: Shape) -> Array:
-        """On a GPU they stay there unchecked, and the kernels hold them to the rows that exist."""
-        if self.backend.is_host or is_on_host("counts", counts):
-            offsets = host_offsets(counts)
-            host = offsets[1:] - offsets[:-1]
-            if len(shape) == 1 and offsets[-1] != shape[0]:
-                raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {shape[0]} rows")
-            if len(shape) == 2 and (most := host.max(initial=0)) > shape[1]:
-                raise ValueError(f"counts has {most}, but boxes is padded to {shape[1]} rows")
-            view = self.backend.upload(host)
-        else:
-            view = self.backend.view("counts", counts)
-            check_count_layout(view)
-        if len(shape) == 2 and len(view) != shape[0]:
-            raise ValueError(f"counts has {len(view)} images, but boxes has {shape[0]}")
-        return view
+    def batch(self, views: BatchViews) -> Rows:
+        """Counts on a GPU stay unchecked, and the kernels hold them to the rows that exist."""
+        backend, boxes, labels, size = self.backend, views.boxes, views.labels, views[3:5]
+        if views.form == "list" and not backend.is_host:  # To join them would take two launches.
+            names = self._parts(labels, NUMBERS) if labels else NO_LISTS
+            return Rows(self._parts(boxes, REALS), names, NO_REF, NO_REF, *size, False)
+        if views.form == "list":
+            self.views += boxes
+            self.views += labels
+            boxes = [backend.concatenate(boxes, FLOAT32)]
+            labels = [np.concatenate(labels)] if labels else []
+        joined, present = self.boxes(boxes[0]), presence(backend, views)
+        names = RaggedRef(self._per_box(labels[0]), 0, joined.width) if labels else NO_LISTS
+        ref = NO_REF if present is None else self._per_box(present)
+        counts, mask = (ref, NO_REF) if views.mask is None else (NO_REF, ref)
+        return Rows(joined, names, counts, mask, *size, views.form != "padded")
 
     def predictions(
         self, scores: Any, predicted: Any, batch: Shape, width: int | None
     ) -> tuple[Predictions, int]:
         """And how many each image has. `batch` is (B,), or () for one image."""
-        score_table, shape = self._reals("scores", scores, batch, width, None)
-        box_table, _ = self._reals("predicted", predicted, batch, shape[-2], 4)
-        return Predictions(score_table, box_table, shape[-1]), shape[-2]
+        score_ref, shape = self._reals("scores", scores, batch, width, None)
+        box_ref, _ = self._reals("predicted", predicted, batch, shape[-2], 4)
+        return Predictions(score_ref, box_ref, shape[-1]), shape[-2]
 
     def _reals(
         self, name: str, value: Any, batch: Shape, width: int | None, columns: int | None
@@ -181,7 +109,7 @@ class Reader:
             raise ValueError(f"{name} must have shape ({', '.join(sides)}); got {shape}{hint}")
         if view.dtype.kind != "f" and view.dtype != BFLOAT16:
             raise TypeError(f"{name} must hold floating-point numbers; got dtype {view.dtype}")
-        return self._table(view, _REALS, 1 - len(batch), 0), shape
+        return self.ref(view, REALS, 1 - len(batch), 0), shape
 
     def box_lists(self, name: str, value: Any, batch: Shape) -> RaggedRef:
         """A list with each image's boxes, a (B, N, 4) array, or one (N, 4) array for all."""
@@ -190,7 +118,7 @@ class Reader:
                 raise ValueError(f"{name} has {len(value)} images, but boxes has {batch[0]}")
             named = enumerate(value)
             views = [box_view(self.backend, f"{name} of image {i}", part) for i, part in named]
-            return self._parts(views, _REALS)
+            return self._parts(views, REALS)
         view = self.backend.view(name, value)
         if view.ndim != 3:
             view = box_view(self.backend, name, value)
@@ -198,10 +126,3 @@ class Reader:
             wanted = f"({batch[0]}, N, 4)" if batch else "(N, 4)"
             raise ValueError(f"{name} must have shape {wanted}; got {tuple(view.shape)}")
         return self.boxes(view)
-
-
-def _axes(value: Any) -> int:
-    """np.ndim would take another library's device array for a scalar."""
-    if not hasattr(value, "ndim") and hasattr(value, "__cuda_array_interface__"):
-        return len(value.__cuda_array_interface__["shape"])
-    return int(np.ndim(value))

@@ -8,11 +8,12 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from .. import cpu
-from .._backends.host import HOST, Backend
+from .._backends.host import Backend
 from .._core.assign.anchor import AnchorOutputs, Batch, Rule, Validation
-from .._core.boxes.geometry import COORDINATE_LIMIT, is_valid_box
 from .._core.types import INT32, INT64, Array, Shape
-from .._inputs.batch import Gathered, Ragged
+from .._inputs.batch import BatchViews, RaggedBatch
+from .._inputs.invalid import Validity, refuse_invalid
+from .._inputs.packed import label_type, pack
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import (
@@ -135,10 +136,11 @@ class Assigner:
         """The dense targets of a batch.
 
         Args:
-            boxes: A list with an (N, 4) array for each image, or their concatenation with `counts`.
-                One array without `counts` is one image, whose results have no batch axis.
+            boxes: A list with an (N, 4) array for each image, their concatenation with `counts`,
+                or a padded (B, N, 4) array. One (N, 4) array without `counts` is one image, whose
+                results have no batch axis.
             labels: Whole numbers, arranged like `boxes`. By default every box is 1.
-            counts: (B,) boxes per image.
+            counts: (B,) boxes per image. For a padded array it may be a boolean (B, N) mask.
             out: An earlier result, or a Targets of your own buffers.
 
         Returns:
@@ -151,18 +153,20 @@ class Assigner:
         if out is not None and not isinstance(out, Targets):
             raise TypeError(f"out must be a Targets; got {type(out).__name__}")
         given = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
-        ragged = Ragged(boxes, labels, counts)
+        ragged = RaggedBatch(boxes, labels, counts)
         with ragged.backend_for(given) as backend:
-            batch, inputs = self._gathered(backend, ragged)
+            views = ragged.read(backend)
+            batch = self._packed(backend, views)
             if self._raises or (backend.is_host and self._normalized):
-                self._judge(ragged, backend.kernels.anchor_validate(batch, self._rule))
+                self._report(ragged, backend.kernels.anchor_validate(batch, self._rule))
             if given and not len(batch.boxes):
                 batch = self._with_labels_like(backend, batch, backend.buffer(*given[1]))
             shape: Shape = (len(self._index.boxes),)
-            if not ragged.is_one_image:
-                shape = (len(batch.offsets) - 1, *shape)
-            results, views = self._outputs(backend, shape, batch, given, inputs)
-            backend.kernels.anchor_dense(self._index, self._rule, batch, views)
+            if views.form != "one image":
+                shape = (views.images, *shape)
+            inputs = views.arrays if given else []
+            results, outputs = self._outputs(backend, shape, batch, given, inputs)
+            backend.kernels.anchor_dense(self._index, self._rule, batch, outputs)
         return Targets(*results) if out is None else out
 
     @overload
@@ -188,12 +192,12 @@ class Assigner:
         >>> assigner.sparse([[4, 0, 8, 3]], [7]).prior.tolist()
         [1]
         """
-        ragged = Ragged(boxes, labels, counts)
+        ragged = RaggedBatch(boxes, labels, counts)
         with ragged.backend_for([]) as backend:
-            batch, _ = self._gathered(backend, ragged)
+            batch = self._packed(backend, ragged.read(backend))
             job = self._index, self._rule, batch
             matched = backend.kernels.anchor_match(*job)
-            self._judge(ragged, matched.validation)
+            self._report(ragged, matched.validation)
             offsets, offsets_view = backend.empty((len(batch.offsets),), INT64)
             prior, prior_view = backend.empty((matched.rows,), INT32)
             results, views = self._outputs(backend, (matched.rows,), batch, [], [])
@@ -231,42 +235,27 @@ class Assigner:
         results, views = backend.outputs(layouts, given, inputs)
         return results, AnchorOutputs(*views)
 
-    def _gathered(self, backend: Backend, ragged: Ragged) -> Gathered:
-        if not ragged.has_labels and 1 in (self._rule.background, self._rule.ignore):
+    def _packed(self, backend: Backend, views: BatchViews) -> Batch:
+        background, ignore = self._settings["background"], self._settings["ignore"]
+        if not views.labels and 1 in (background, ignore):
             raise ValueError(
                 "without labels every box is 1, which is background or ignore here; pass labels"
             )
-        gathered = ragged.gather(backend, self._index.boxes.dtype, self._rule.ignore, self._raises)
-        if self._too_wide and gathered.batch.labels.dtype == INT32:
+        kind = label_type(views.labels)
+        if self._too_wide and kind == INT32:
             raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
-        return gathered
+        return pack(backend, views, self._index.boxes.dtype, kind, ignore)
 
-    def _judge(self, ragged: Ragged, validation: Validation) -> None:
+    def _report(self, ragged: RaggedBatch, validation: Validation) -> None:
         if self._raises and validation.is_invalid:
-            host, _ = self._gathered(HOST, ragged.on_host())
-            raise ValueError(self._complaint(host, cpu.first_bad_box(host, self._rule)))
+            valid = Validity(self._index.boxes.dtype, self._rule.background, self._rule.ignore)
+            refuse_invalid(ragged, valid, may_be_padding=True)
         if validation.looks_like_pixels and self._normalized:
             warnings.warn(
                 "no box lies inside [-1, 2], but the priors are normalized: "
                 "boxes must be in the priors' units, so divide pixels by the image size",
                 stacklevel=4,
             )
-
-    def _complaint(self, host: Batch, row: int) -> str:
-        image = int(np.searchsorted(host.offsets, row, side="right")) - 1
-        where = f"image {image}, row {row - host.offsets[image]}"
-        box, label = host.boxes[row], host.labels[row]
-        if not is_valid_box(box):
-            return (
-                f"boxes: {where} is [{', '.join(map(str, box))}] in {box.dtype}; a box must be "
-                f"finite (within {COORDINATE_LIMIT:.0e}) with x2 > x1 and y2 > y1. "
-                "Pass invalid='skip' to leave such boxes out"
-            )
-        return (
-            f"labels: {where} is {label}, which stands for "
-            f"{'background' if label == self._rule.background else 'ignore'}. "
-            "For K classes counted from 0, pass background=K"
-        )
 
 
 def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:

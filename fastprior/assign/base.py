@@ -1,24 +1,22 @@
 """The call that all assigners but `Assigner` share: a batch goes in, targets come out."""
 
 import functools
-from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends.choose import backend_for, to_host
-from .._backends.host import HOST, Backend
+from .._backends.host import Backend
 from .._core.assign import records
-from .._core.assign.ground_truth import has_valid_corners, row_at
 from .._core.assign.records import AssignArgs, AssignOutputs, PointGrid, RaggedRef, RawBatch
-from .._core.boxes.geometry import COORDINATE_LIMIT
 from .._core.score_range import LOGITS, PROBABILITIES, contradicts
-from .._core.strided import NO_REF, StridedRef
-from .._core.types import FLOAT32, INT32, INT64, NONE, XYXY, Array, Shape
-from .._inputs.strided import NO_LISTS, NO_PREDICTIONS, Reader, Rows
+from .._core.strided import NO_REF
+from .._core.types import FLOAT32, INT32, INT64, XYXY, Array, Shape
+from .._inputs.batch import RaggedBatch, named_parts
+from .._inputs.invalid import Validity, refuse_invalid
+from .._inputs.strided import NO_LISTS, NO_PREDICTIONS, Reader
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike, BatchLike
-from ..cpu import first_invalid
 from ..targets import Assignment, SparseAssignment
 from .layout import Layout
 
@@ -43,9 +41,7 @@ _WRONG_SCORES = {
 
 
 class _Arguments(NamedTuple):
-    boxes: Any
-    labels: Any
-    counts: Any
+    batch: RaggedBatch
     scores: Any
     predicted: Any
     priors: Any
@@ -115,15 +111,13 @@ class BaseAssigner:
             wanted = "an array" if self._coding else "None"
             coding = self._settings["coding"]
             raise ValueError(f"out.targets must be {wanted} with coding={coding!r}")
-        given = _Arguments(boxes, labels, counts, scores, predicted, priors, regions)
+        given = _Arguments(RaggedBatch(boxes, labels, counts), scores, predicted, priors, regions)
         buffers = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
         with self._backend_for(given, buffers) as backend:
             reader = Reader(backend)
-            source, inputs, shape = self._read(reader, given)
-            results, writer = self._outputs(backend, shape, buffers, reader.views)
-            backend.kernels.matcher_run(
-                source, AssignArgs._make((*inputs, writer, True)), self._rule
-            )
+            raw, inputs, shape = self._read(reader, given)
+            results, outputs = self._outputs(backend, shape, buffers, reader.views)
+            backend.kernels.matcher_run(raw, AssignArgs._make((*inputs, outputs, True)), self._rule)
         return Assignment(*results) if out is None else out
 
     @uncompiled
@@ -150,23 +144,23 @@ class BaseAssigner:
         >>> found.offsets.tolist(), found.prior.tolist()
         ([0, 0, 2], [1, 3])
         """
-        given = _Arguments(boxes, labels, counts, scores, predicted, priors, regions)
+        given = _Arguments(RaggedBatch(boxes, labels, counts), scores, predicted, priors, regions)
         with self._backend_for(given, []) as backend:
             reader = Reader(backend)
-            source, inputs, _ = self._read(reader, given)
-            size = source.images * inputs[1]
-            claims = 0 if backend.is_host else size  # A GPU's matchers keep those in the labels.
-            sizes = (size, INT32), (claims, INT64), (size, FLOAT32), (0, FLOAT32)
-            scratch = self._writer([backend.scratch((count,), dtype) for count, dtype in sizes])
+            raw, inputs, _ = self._read(reader, given)
+            size = raw.images * inputs[1]
+            spare = 0 if backend.is_host else size  # A GPU's matchers use the labels as scratch.
+            sizes = (size, INT32), (spare, INT64), (size, FLOAT32), (0, FLOAT32)
+            scratch = self._record_of([backend.scratch((count,), dtype) for count, dtype in sizes])
             job = AssignArgs._make((*inputs, scratch, False))
-            gt = backend.kernels.matcher_run(source, job, self._rule)
+            gt = backend.kernels.matcher_run(raw, job, self._rule)
             parts = backend.kernels.matcher_count(job)
             starts = np.zeros(parts.size + 1, INT64)
             np.cumsum(parts, out=starts[1:])
             shape = (int(starts[-1]),)
             prior, prior_view = backend.empty(shape, INT32)
-            results, writer = self._outputs(backend, shape, [], [])
-            backend.kernels.matcher_write_sparse(job, gt, starts, prior_view, writer)
+            results, outputs = self._outputs(backend, shape, [], [])
+            backend.kernels.matcher_write_sparse(job, gt, starts, prior_view, outputs)
             offsets = backend.result(starts[:: parts.shape[1]])
         return SparseAssignment(offsets, prior, *results)
 
@@ -196,22 +190,17 @@ class BaseAssigner:
         if given.regions is not None and self._settings.get("ignore_iof") is None:
             raise TypeError("regions needs a MaxIoUAssigner or an ATSSAssigner with ignore_iof")
         named = []
-        for name, value in zip(given._fields, given, strict=True):
-            if value is None or name == "counts":  # Counts may stay on the host.
-                continue
-            if not isinstance(value, list | tuple):
-                named.append((name, value))
-            elif len({*map(type, value)}) == 1:  # The first of many of one type stands for all.
-                named.append((name, value[0]))
-            else:
-                named += [(f"{name} of image {image}", part) for image, part in enumerate(value)]
-        return backend_for(named + buffers)
+        for name, value in zip(given._fields[1:], given[1:], strict=True):
+            if value is not None:
+                named += named_parts(name, value)
+        return given.batch.backend_for(named + buffers)
 
     def _read(self, reader: Reader, given: _Arguments) -> tuple[RawBatch, tuple[Any, ...], Shape]:
-        """The batch, the first fields of a AssignArgs, and the shape of a dense result."""
+        """The batch, the first fields of an AssignArgs, and the shape of a dense result."""
         backend, layout = reader.backend, self._layout
-        rows, is_one_image = reader.batch(given.boxes, given.labels, given.counts)
-        batch = () if is_one_image else (rows.images,)
+        views = given.batch.read(backend, records.CONTESTED - 1)
+        rows = reader.batch(views)
+        batch = () if views.form == "one image" else (rows.images,)
         priors, regions, predictions, classes = NO_LISTS, NO_LISTS, NO_PREDICTIONS, _ANY_CLASS
         if given.priors is not None:
             priors = reader.box_lists("priors", given.priors, batch)
@@ -225,57 +214,23 @@ class BaseAssigner:
             regions = reader.box_lists("regions", given.regions, batch)
         size = rows.images * priors.width * classes
         sampled = predictions.scores if self._raises and size else NO_REF
-        source = self._source(rows, classes, sampled, priors.width)
+        box_rule = self._box_format, self._allows_flat
+        raw = RawBatch(*rows, *box_rule, classes, *self._labels, sampled, priors.width)
         if self._raises:
-            is_invalid, tally = backend.kernels.matcher_validate(source)
+            is_invalid, tally = backend.kernels.matcher_validate(raw)
             if is_invalid:
-                self._complain(given, classes)
+                refuse_invalid(given.batch, Validity(FLOAT32, *self._labels, classes, *box_rule))
             if self._scores and contradicts(tally, _SCORE_KINDS[self._scores], size):
                 raise ValueError(_WRONG_SCORES[self._scores])
         grid = PointGrid(backend.resident(layout.table), layout.levels)
         inputs = rows.images, priors.width, priors, grid, regions, predictions
-        return source, inputs, (*batch, priors.width)
-
-    def _source(
-        self, rows: Rows, classes: int, scores: StridedRef = NO_REF, priors: int = 0
-    ) -> RawBatch:
-        settings = self._box_format, self._allows_flat, classes, *self._labels
-        return RawBatch(*rows, *settings, scores, priors)
+        return raw, inputs, (*batch, priors.width)
 
     def _follow_original(self) -> None:
         """Other libraries match a box whose width or height is 0 like any other."""
         self._allows_flat = True
 
-    def _complain(self, given: _Arguments, classes: int) -> NoReturn:
-        """Read the batch again on the host, to say what is wrong with it."""
-        reader = Reader(HOST)
-        source = self._source(reader.batch(*map(_on_host, given[:3]))[0], classes)
-        image, nth, row = first_invalid(source)
-        if image == NONE:
-            raise ValueError("boxes, labels or counts changed during the call")
-        where = f"image {image}, row {nth}"
-        with np.errstate(all="ignore"):
-            box, label = row_at(source, image, row)
-            is_box = has_valid_corners(source, box)
-        cure = "Pass invalid='skip' to leave such boxes out"
-        if self._allows_flat:  # An adapter's user has no such setting.
-            cure = "Mend the annotation"
-        if not is_box:
-            raise ValueError(
-                f"boxes: {where} is [{', '.join(map(str, box))}] in float32; a box must be finite "
-                f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height. {cure}"
-            )
-        if label < 0:
-            raise ValueError(f"labels: {where} is negative or no whole number. {cure}")
-        if label >= source.classes:
-            raise ValueError(
-                f"labels: {where} is {label}, but scores has {source.classes} columns, "
-                "and classes count from 0"
-            )
-        role = "background" if label == source.background else "ignore"
-        raise ValueError(f"labels: {where} is {label}, which stands for {role}")
-
-    def _writer(self, buffers: list[Array]) -> AssignOutputs:
+    def _record_of(self, buffers: list[Array]) -> AssignOutputs:
         settings = self._coding, self._box_format, *self._labels, self._layout.variances
         return AssignOutputs._make((*buffers, *settings))
 
@@ -287,16 +242,10 @@ class BaseAssigner:
         if not self._coding:  # No target is written, but the kernels need an array of that type.
             results.append(None)
             views.append(views[-1])
-        return results, self._writer(views)
+        return results, self._record_of(views)
 
 
 def as_original(assigner: Subclass) -> Subclass:
     """For adapters, which keep their library's loss where fastprior would depart from it."""
     assigner._follow_original()
     return assigner
-
-
-def _on_host(value: Any) -> Any:
-    if isinstance(value, list | tuple) and any(hasattr(part, "__len__") for part in value):
-        return [to_host("boxes", part) for part in value]
-    return None if value is None else to_host("boxes", value)

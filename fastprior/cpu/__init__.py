@@ -5,7 +5,7 @@ It has the entry points of `Kernels`, and a few steps that run on the host for b
 
 from .assign.anchor.match import anchor_best_ious, anchor_dense, anchor_match, anchor_write_sparse
 from .assign.run import matcher_count, matcher_run, matcher_write_sparse
-from .assign.validate import anchor_validate, first_bad_box, first_invalid, matcher_validate
+from .assign.validate import anchor_validate, matcher_validate
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .index.tiles import build_index
 from .mirror import mirror_box_iou, mirror_prior_box
@@ -32,9 +32,7 @@ __all__ = [
     "decode_points",
     "detect_pick",
     "detect_write",
-    "first_bad_box",
     "first_bad_prior",
-    "first_invalid",
     "matcher_count",
     "matcher_run",
     "matcher_validate",

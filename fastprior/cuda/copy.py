@@ -5,24 +5,19 @@ The source's dtype is an argument, so there is one compiled variant for each dty
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from .._core.types import BFLOAT16, Array, Real
+from .._core import strided
+from .._core.strided import INT64_LIMIT, KINDS, StridedRef, whole_in
+from .._core.types import Array, Real
 from .runtime.blocks import each_in_grid, split
 from .runtime.language import device, float_from_bits, holds_integers, int64, kernel, read
 from .runtime.launcher import Launcher, blocks_for
 from .runtime.views import View
 
-_NAMES: list[Any] = ["f4", "f8", "f2", BFLOAT16, "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1"]
-KINDS = {np.dtype(name): kind for kind, name in enumerate(_NAMES)}
-_F4, _F8, _F2, _BF2, _I8, _I4, _I2, _I1, _U8, _U4, _U2, _U1 = range(len(_NAMES))
-KINDS[np.dtype(bool)] = _U1
-
 _AXES = 4
 _FIRST_ROW, _ADDRESS, _KIND, _ROW_STRIDE, _COLUMN_STRIDE = range(5)
-_INT64_LIMIT = np.float32(2**63)
 
 
 def copy(launcher: Launcher, source: View, out: View, otherwise: int) -> None:
@@ -52,11 +47,29 @@ def join(launcher: Launcher, sources: Sequence[View], out: View, otherwise: int)
         launcher.launch(_join, blocks_for(out.size), parts, out.size // rows, otherwise, out)
 
 
+def hide_padding(launcher: Launcher, labels: View, present: View, label: int, out: View) -> None:
+    """`present` is a (B, N) mask or (B,) counts, of a dtype that `StridedRef` holds."""
+    is_mask, width = present.ndim > 1, out.size // len(present)
+    steps = present.strides[0], present.strides[-1] * is_mask, 0
+    ref = StridedRef(present.address, KINDS[present.dtype], *steps)
+    launcher.launch(_hide_padding, blocks_for(out.size), labels, ref, is_mask, width, label, out)
+
+
+@kernel()
+def _hide_padding(
+    labels: Array, present: StridedRef, is_mask: bool, width: int, label: int, out: Array
+) -> None:
+    for i in each_in_grid(out.size):
+        image, row = split(i, width)
+        is_box = whole_in(present, image, row) > (0 if is_mask else row)
+        out[i] = labels[i] if is_box else label
+
+
 @device
 def _put_real(out: Array, index: int, value: Real, otherwise: int) -> None:
     if not holds_integers(out):
         out[index] = value
-    elif -_INT64_LIMIT <= value < _INT64_LIMIT and math.floor(value) == value:
+    elif -INT64_LIMIT <= value < INT64_LIMIT and math.floor(value) == value:
         out[index] = int64(value)
     else:
         out[index] = otherwise
@@ -64,32 +77,32 @@ def _put_real(out: Array, index: int, value: Real, otherwise: int) -> None:
 
 @device
 def _read_integer(address: int, kind: int) -> Real:
-    if kind == _I8:
+    if kind == strided.KIND_INT64:
         return read(address, np.int64)
-    if kind == _I4:
+    if kind == strided.KIND_INT32:
         return int64(read(address, np.int32))
-    if kind == _I2:
+    if kind == strided.KIND_INT16:
         return int64(read(address, np.int16))
-    if kind == _I1:
+    if kind == strided.KIND_INT8:
         return int64(read(address, np.int8))
-    if kind == _U4:
+    if kind == strided.KIND_UINT32:
         return int64(read(address, np.uint32))
-    if kind == _U2:
+    if kind == strided.KIND_UINT16:
         return int64(read(address, np.uint16))
     return int64(read(address, np.uint8))
 
 
 @device
 def _put(out: Array, index: int, address: int, kind: int, otherwise: int) -> None:
-    if kind == _F4:
+    if kind == strided.KIND_FLOAT32:
         _put_real(out, index, read(address, np.float32), otherwise)
-    elif kind == _F8:
+    elif kind == strided.KIND_FLOAT64:
         _put_real(out, index, read(address, np.float64), otherwise)
-    elif kind == _F2:
+    elif kind == strided.KIND_FLOAT16:
         _put_real(out, index, read(address, np.float16), otherwise)
-    elif kind == _BF2:
+    elif kind == strided.KIND_BFLOAT16:
         _put_real(out, index, float_from_bits(int64(read(address, np.uint16)) << 16), otherwise)
-    elif kind != _U8:
+    elif kind != strided.KIND_UINT64:
         out[index] = _read_integer(address, kind)
     elif holds_integers(out) and read(address, np.int64) < 0:
         out[index] = otherwise

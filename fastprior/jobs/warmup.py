@@ -51,6 +51,7 @@ def _assignment(backend: Backend, boxes: Array) -> None:
             labels, counts = backend.result(np.ones(2, kind)), backend.result(np.array([2], kind))
             assigner([given, given], [labels, labels])
             assigner.sparse(given, labels, counts)
+            assigner(backend.result(boxes[None]), backend.result(np.ones((1, 2), kind)), counts)
     best_ious(assigner, backend, boxes)
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import strided
 from .._core.postprocess import records
-from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, Shape
+from .._core.strided import KINDS, REALS
+from .._core.types import INT64, Array, DType, Shape
 from ..priors.prior_set import PriorSet
 from .family import Column, Family, Output
 
@@ -19,12 +19,6 @@ _STARTS = {
     "scores": records.SCORES,
     "objectness": records.OBJECTNESS,
     "points": records.POINTS,
-}
-_KINDS = {
-    FLOAT32: strided.KIND_FLOAT32,
-    FLOAT64: strided.KIND_FLOAT64,
-    np.dtype(np.float16): strided.KIND_FLOAT16,
-    BFLOAT16: strided.KIND_BFLOAT16,
 }
 # A is the anchors of a cell.
 _OTHER_AXES = {"BNC": "BCN", "BCN": "BNC", "BCHW": "BAHWC"}
@@ -178,8 +172,8 @@ def is_readable(slot: Slot, array: Given) -> bool:
     """Whether kernels can read it where it lies: a map needs one step from prior to prior."""
     step = _by_axis(slot, array.strides)
     if "W" in step and min(slot.extent) > 1:
-        return array.dtype in _KINDS and step["H"] == slot.extent[1] * step["W"]
-    return array.dtype in _KINDS
+        return array.dtype in REALS and step["H"] == slot.extent[1] * step["W"]
+    return array.dtype in REALS
 
 
 def _parts(found: Match, slot: Slot) -> Iterator[tuple[Column, int, int]]:
@@ -191,7 +185,7 @@ def _parts(found: Match, slot: Slot) -> Iterator[tuple[Column, int, int]]:
 
 
 def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> Array:
-    """A Job's `levels`."""
+    """The `levels` of a PostprocessArgs."""
     offsets = priors.level_offsets
     table = np.zeros((len(offsets) - 1, records.LEVEL_COLUMNS), INT64)
     table[:, records.FIRST], table[:, records.STOP] = offsets[:-1], offsets[1:]
@@ -207,7 +201,7 @@ def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> Array
             for name, column, _ in _parts(found, slot):
                 skipped = name == "scores" and found.family.background
                 offset, start = first + (column + skipped) * step["C"], _STARTS[name]
-                table[level, start : start + 6] = index, offset, _KINDS[array.dtype], *steps
+                table[level, start : start + 6] = index, offset, KINDS[array.dtype], *steps
     return table
 
 

@@ -1,6 +1,5 @@
 """From an exported model's raw outputs to boxes on the photo."""
 
-import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -44,9 +43,6 @@ from .suppression import least_above
 
 _MOST_CANDIDATES = 2**31 - 1
 _SIGNATURE = (1 << BEST_PRIOR_SHIFT) - 1
-# NumPy's C interface fixes an array's address as the first field after the object's header. Its
-# `ctypes.data` takes seven times as long to read, and some families have twelve outputs.
-_DATA, _pointer_at = object.__basicsize__, ctypes.c_void_p.from_address
 
 
 class Settings(TypedDict, total=False):
@@ -216,8 +212,8 @@ class Postprocessor:
         return sum(numbers[:images])
 
     def _run_on_arrays(self, arrays: list[Array], photo_size: Any, plan: _Plan) -> Detections[Any]:
-        """`_run` for NumPy's arrays, where a place would take as long as the kernels."""
-        addresses = np.array([_pointer_at(id(array) + _DATA).value or 0 for array in arrays], INT64)
+        """`_run` for NumPy's arrays. The backend's calls would add 7% to a YOLOv8 image."""
+        addresses = np.array([*map(HOST.address, arrays)], INT64)
         frames, images = self._frames(photo_size, plan), plan.match.images
         job = PostprocessArgs(addresses, frames, *plan.tables, images, *plan.rules)  # type: ignore[call-arg]
         found = cpu.postprocess_find(job)

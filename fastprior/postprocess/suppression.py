@@ -9,8 +9,9 @@ import numpy as np
 from .. import cpu
 from .._backends.choose import backend_for
 from .._backends.host import HOST, Backend
+from .._backends.libraries import may_be_fractional
 from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, Real
-from .._inputs.arrays import box_view, may_be_fractional, precision, whole_numbers
+from .._inputs.arrays import box_view, precision, whole_numbers
 from .._inputs.batch import MOST_BOXES
 from .._util import checks
 from .._util.dynamo import uncompiled

@@ -12,7 +12,7 @@ from fastprior.io.synthetic import synthetic_annotations
 
 from .. import oracles
 from ..processes import run_script
-from ..support import Backend
+from ..support import Backend, assert_same_bits
 
 PRIORS = np.float32([[0, 0, 10, 10], [10, 0, 20, 10], [20, 0, 30, 10]])
 FIRST, SECOND = [0, 0, 10, 9], [10, 0, 20, 8]
@@ -117,13 +117,18 @@ def test_a_bad_label_is_named_or_skipped(backend, assigner, label):
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
-        ((np.zeros((2, 3, 4)),), r"padded array of shape \(2, 3, 4\); pass a list"),
+        ((np.zeros((2, 3, 4)),), r"boxes: image 0, row 0 is \[0.0"),
+        ((np.zeros((2, 3, 5)),), r"padded boxes must be \(B, N, 4\)"),
+        ((np.array([[FIRST]]), None, [2]), "counts has 2, but boxes is padded to 1"),
         (([FIRST], None, [2]), "counts sum to 2, but boxes has 1 rows"),
         (([FIRST], None, [2, -1]), "got -1 for image 1"),
         (([[FIRST]], None, [1]), "counts goes with concatenated boxes"),
         (([FIRST], [1, 2]), r"labels must have shape \(1,\)"),
-        (([FIRST], [1.5]), "labels of image 0 must be whole .* 1.5 in row 0"),
-        (([FIRST] * 2, [1, np.nan], [1, 1]), "labels of image 1 must be whole .* nan in row 0"),
+        (([FIRST], [1.5]), "labels: image 0, row 0 is 1.5, but labels must be whole"),
+        (
+            ([FIRST] * 2, [1, np.nan], [1, 1]),
+            "labels: image 1, row 0 is nan, but labels must be whole",
+        ),
         (([FIRST], ["cat"]), "labels must hold real numbers"),
         (([[FIRST], [FIRST]], [[1]]), "labels has 1 images, but boxes has 2"),
         (([[FIRST], [FIRST]], [[1], []]), r"labels of image 1 must have shape \(1,\)"),
@@ -154,6 +159,39 @@ def test_bad_batches(assigner, batch, message):
 def test_bad_settings(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Assigner(PRIORS, **{"variances": 1, **settings})
+
+
+@pytest.mark.parametrize("rule", ["ssd", "retinanet", "dali", "caffe"])
+@pytest.mark.parametrize("form", ["counts", "counts on the host", "mask", "mask on the host"])
+def test_a_padded_batch_equals_its_list(backend, rule, form):
+    """The padding holds boxes that would match, boxes that are invalid, and bad labels."""
+    assigner, nan = Assigner(PRIORS, variances=1, rule=rule), [np.nan] * 4
+    boxes = np.array([[FIRST, SECOND, FIRST], [SECOND, nan, [0] * 4], [nan, FIRST, SECOND]])
+    labels, counts = np.array([[1, 2, 3], [4, 0.5, 0], [np.nan, 5, -1]]), np.int16([2, 1, 0])
+    mask = np.arange(3) < counts[:, None]
+    present = counts if form.startswith("counts") else mask
+    padded = backend.put(boxes), backend.put(labels), present
+    if "host" not in form:
+        padded = *padded[:2], backend.put(present)
+    listed = [[part[own] for part, own in zip(a, mask, strict=True)] for a in (boxes, labels)]
+    for call in (assigner, assigner.sparse):
+        found, expected = backend.fetch(call(*padded)), call(*listed)
+        assert (expected.matched >= 0).sum() == 3
+        for name, part in vars(expected).items():
+            assert_same_bits(getattr(found, name), part)
+
+
+def test_a_masked_row_keeps_its_number_and_a_bad_one_is_named(backend, assigner):
+    boxes, labels = backend.put([[[0, 0, 0, 0], SECOND]]), backend.put([[0, 7]], "int32")
+    found = backend.fetch(assigner(boxes, labels, backend.put([[False, True]])))
+    assert (found.matched.tolist(), found.labels.dtype) == ([[-1, 1, -1]], "int32")
+    with pytest.raises(ValueError, match="boxes: image 0, row 0"):
+        assigner(boxes, labels, backend.put([[True, True]]))
+    with pytest.raises(ValueError, match="counts has 3, but boxes is padded to 2"):
+        assigner(backend.put([[FIRST, SECOND]]), None, backend.put([3]))
+    for shape in ((0, 2, 4), (2, 0, 4)):
+        empty = assigner(backend.put(np.ones(shape)), None, backend.put(np.zeros(shape[0], int)))
+        assert backend.get(empty.matched).tolist() == [[-1] * 3] * shape[0]
 
 
 def test_a_label_that_is_no_number_is_skipped(backend):

@@ -4,27 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from ..boxes.geometry import COORDINATE_LIMIT, convert, is_valid_box, put_four
+from ..boxes.geometry import convert, is_valid_box, is_valid_or_flat_box, put_four
 from ..math.arithmetic import shared
 from ..score_range import sample_index, tally_of
 from ..strided import KIND_ABSENT, StridedRef, box_in, label_in, load_int64, real_in, whole_in
 from ..types import FLOAT32, INT32, INT64, XYXY, Box
 from .records import GroundTruth, RaggedRef, RawBatch
 
-_TRUTH_TYPES: list[Any] = [FLOAT32, INT64, INT32, INT32, INT64, INT64]
+_GT_TYPES: list[Any] = [FLOAT32, INT64, INT32, INT32, INT64, INT64]
 
 
 def gt_layouts(slots: int, images: int) -> list[tuple[tuple[int], np.dtype[Any]]]:
     sizes = 4 * slots, slots, slots, slots, images, images
-    return [((size,), dtype) for size, dtype in zip(sizes, _TRUTH_TYPES, strict=True)]
+    return [((size,), dtype) for size, dtype in zip(sizes, _GT_TYPES, strict=True)]
 
 
 @shared
 def part_of(lists: RaggedRef, image: int) -> tuple[StridedRef, int]:
-    """The table that holds an image's rows, and their number."""
+    """The array that holds an image's rows, and their number."""
     if not lists.parts:
         return lists.ref, lists.width
-    # An image's five numbers are its table's address, kind and two steps, then its length.
+    # An image's five numbers are its array's address, kind and two steps, then its length.
     parts, at = lists.parts, 40 * image
     address, kind = load_int64(parts, at), load_int64(parts, at + 8)
     row_step, column_step = load_int64(parts, at + 16), load_int64(parts, at + 24)
@@ -54,20 +54,12 @@ def is_present(batch: RawBatch, image: int, row: int) -> bool:
 
 
 @shared
-def has_valid_corners(batch: RawBatch, box: Box) -> Any:
-    corners = convert(box, batch.box_format, XYXY)
-    if not batch.allows_flat:
-        return is_valid_box(corners)
-    x1, y1, x2, y2 = corners
-    in_x = (x1 >= -COORDINATE_LIMIT) & (x1 <= x2) & (x2 <= COORDINATE_LIMIT)
-    return in_x & (y1 >= -COORDINATE_LIMIT) & (y1 <= y2) & (y2 <= COORDINATE_LIMIT)
-
-
-@shared
 def is_valid(batch: RawBatch, box: Box, label: int) -> Any:
     is_class = (label >= 0) & (label < batch.classes)
     is_reserved = (label == batch.background) | (label == batch.ignore)
-    return is_class and not is_reserved and has_valid_corners(batch, box)
+    corners = convert(box, batch.box_format, XYXY)
+    is_box = is_valid_or_flat_box(corners) if batch.allows_flat else is_valid_box(corners)
+    return is_class and not is_reserved and is_box
 
 
 @shared

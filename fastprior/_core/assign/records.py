@@ -12,7 +12,7 @@ CONTESTED = 1 << 30
 
 
 class RaggedRef(NamedTuple):
-    """Rows for each image: `width` of them in one table, or a table of its own."""
+    """Rows for each image: `width` of them in one array, or an array of its own."""
 
     ref: StridedRef
     parts: int  # 0, or the address of five int64 for each image (see `ground_truth.part_of`)
@@ -28,7 +28,7 @@ class RawBatch(NamedTuple):
     mask: StridedRef
     images: int
     rows: int  # of the whole batch, with any padding
-    joined: bool  # the images follow each other in one table
+    joined: bool  # the images follow each other in one array
     box_format: int
     allows_flat: bool  # a side may be 0
     classes: int
@@ -41,7 +41,7 @@ class RawBatch(NamedTuple):
 class GroundTruth(NamedTuple):
     """The valid boxes alone. Each has a *slot*; an image's slots are in the order of its rows."""
 
-    boxes: Array  # flat, float32, in the source's format
+    boxes: Array  # flat, float32, in the user's format
     labels: Array
     rows: Array  # of each box within its image, as given
     images: Array  # NONE for a slot that is not used
@@ -79,7 +79,7 @@ class AssignOutputs(NamedTuple):
 class AssignArgs(NamedTuple):
     """A matcher leaves a slot, BACKGROUND or IGNORED in `out.matched`, and fills `out.quality`.
 
-    If `dense`, the writer then completes `out` in place.
+    If `dense`, `writing.py` then completes `out` in place.
     """
 
     images: int
@@ -93,7 +93,7 @@ class AssignArgs(NamedTuple):
 
 
 class ThreadTile(NamedTuple):
-    """One thread's place among the rows x columns threads that share a box's cells."""
+    """One thread's position among the rows x columns threads that share a box's cells."""
 
     row: int
     rows: int

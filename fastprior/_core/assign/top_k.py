@@ -1,8 +1,4 @@
-"""Who wins. A score and an index make one integer *key*, greater for the better of two.
-
-Of equal scores the lower index has the greater key, so no result depends on the order in which
-threads arrive. A *list* is `size` keys at `at` in an array, best first.
-"""
+"""A box's k best priors, by insertion into `size` sort keys at `at` in an array, best first."""
 
 import threading
 from typing import Any

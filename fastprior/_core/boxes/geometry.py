@@ -94,6 +94,13 @@ def is_valid_box(box: Box) -> Any:
 
 
 @shared
+def is_valid_or_flat_box(box: Box) -> Any:
+    in_x = (box[0] >= -COORDINATE_LIMIT) & (box[0] <= box[2]) & (box[2] <= COORDINATE_LIMIT)
+    in_y = (box[1] >= -COORDINATE_LIMIT) & (box[1] <= box[3]) & (box[3] <= COORDINATE_LIMIT)
+    return in_x & in_y
+
+
+@shared
 def has_nan(box: Box) -> Any:
     return (box[0] != box[0]) | (box[1] != box[1]) | (box[2] != box[2]) | (box[3] != box[3])
 

@@ -1,7 +1,7 @@
-"""Who wins. A score and an index make one integer *key*, greater for the better of two.
+"""Sort keys: a float32 score and an index in one int64, which is greater for the better of two.
 
-Of equal scores the lower index has the greater key, so no result depends on the order in which
-threads arrive.
+The score is the high half. Of equal scores the lower index has the greater key, so a maximum or a
+sort of keys gives one result in whatever order threads arrive.
 """
 
 from typing import Any
@@ -23,8 +23,20 @@ def ordered(bits: int) -> int:
 
 
 @shared
+def key_from(bits: int, index: int) -> int:
+    """Of a score's `ordered` bits, which are its own if it is not negative."""
+    return (bits << 32) | (_LOW - np.int64(index))  # type: ignore[return-value]
+
+
+@shared
 def key_of(score: Real, index: int) -> int:
-    return (ordered(bits_of(score + ZERO)) << 32) | (_LOW - np.int64(index))  # type: ignore[return-value]
+    return key_from(ordered(bits_of(score + ZERO)), index)
+
+
+@shared
+def least_key(score: Real) -> int:
+    """The lowest key of a score that is not negative."""
+    return key_from(bits_of(score), _LOW)
 
 
 @shared

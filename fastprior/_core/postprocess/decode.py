@@ -5,6 +5,7 @@ import numpy as np
 from ..boxes.geometry import box_at, put_four
 from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
 from ..math.elementary import INFINITY, TWO, exp, is_finite, sigmoid
+from ..math.sort_keys import score_of
 from ..strided import StridedRef, box_in, is_finite_box, real_in
 from ..types import Box, Real
 from .records import (
@@ -25,7 +26,7 @@ from .records import (
     field,
     level_of,
 )
-from .scores import prior_and_column, score_in
+from .scores import prior_and_column
 
 # Columns of PostprocessArgs.frames, each the first of a pair: x, then y. On the photo, a corner is
 # (x - PADDING) / GAIN. It is clipped to the EARLY bounds before NMS and to the LATE ones after.
@@ -193,7 +194,7 @@ def add_to_row(
     job: PostprocessArgs, found: Found, row: int, image: int, key: int, box: Box
 ) -> None:
     """Without weighted suppression a row has one member, of weight 1."""
-    weight = greater(score_in(key), _LEAST_WEIGHT) if job.suppression.weighted else ONE
+    weight = greater(score_of(key), _LEAST_WEIGHT) if job.suppression.weighted else ONE
     prior, sums = prior_and_column(job, key)[0], found.sums
     points, is_first = field(job, level_of(job, prior), POINTS), sums[row, 0] == ZERO
     sums[row, 0] += weight
@@ -214,7 +215,7 @@ def write_result(
     box = _box_on_photo(job, image, (x1, y1, sums[source, 3] / total, sums[source, 4] / total))
     put_four(out.rows.boxes, row, _held(job, image, LATE_LOW, box))
     prior, column = prior_and_column(job, key)
-    out.rows.scores[row], out.rows.prior[row] = score_in(key), prior
+    out.rows.scores[row], out.rows.prior[row] = score_of(key), prior
     out.rows.labels[row] = column + job.head.first_label
     for i in range(count):
         value = sums[source, SUMS_BEFORE_POINTS + i] / total

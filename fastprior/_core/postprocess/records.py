@@ -1,4 +1,4 @@
-"""A network's outputs as a Postprocessor's kernels read them, and the scores that they hold."""
+"""What a Postprocessor hands to its kernels, and what they return."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ from ..strided import StridedRef
 from ..types import Array, Real
 from .detect import DetectionRows
 
-# Columns of Head.levels. From each of the last four: the number of an output, a byte offset into
-# it, and the rest of a StridedRef whose rows are numbered as the priors are.
+# Columns of PostprocessArgs.levels. From each of the last four: the number of an output, a byte
+# offset into it, and the rest of a StridedRef whose rows are numbered as the priors are.
 FIRST, STOP, BOX, SCORES, OBJECTNESS, POINTS, LEVEL_COLUMNS = 0, 1, 2, 8, 14, 20, 26
 # Values of Coding.kind.
 (
@@ -68,7 +68,7 @@ class PostprocessArgs(NamedTuple):
     """One call of a Postprocessor. Both thresholds are inclusive."""
 
     addresses: Array  # of the outputs
-    frames: Array  # a row for each image, or one for all (see head_boxes.py)
+    frames: Array  # a row for each image, or one for all (see decode.py)
     levels: Array  # (levels, LEVEL_COLUMNS)
     priors: Array  # (P, 4)
     strides: Array  # (levels, 2): across and down
@@ -89,7 +89,7 @@ class BestScores(NamedTuple):
 class Found(NamedTuple):
     """Each image has `most` rows, of which `counts` are in use."""
 
-    counts: Array  # (2 B,): each image's, then each image's signature (see head_traits.py)
+    counts: Array  # (2 B,): each image's, then each image's signature (see signature.py)
     keys: Array
     sums: Array  # a row is a total weight, then the weighted sums of corners and points
 

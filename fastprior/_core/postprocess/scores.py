@@ -3,14 +3,14 @@
 import numpy as np
 
 from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import INFINITY, LARGEST, bits_of, from_bits, log, sigmoid, sqrt
+from ..math.elementary import INFINITY, LARGEST, bits_of, log, sigmoid, sqrt
+from ..math.sort_keys import index_of, key_from, least_key, score_of
 from ..strided import StridedRef, real_in
 from ..types import NONE, Real
 from .records import SCOPE_CLASS, SCOPE_LEVEL, PostprocessArgs, Selection
 
 NO_SCORE = np.float32(-1)
 BEFORE_ALL = 2**63 - 1  # a key
-_LAST_ID = 2**32 - 1
 # The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
 _SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
 
@@ -29,7 +29,7 @@ def least_class_raw(job: PostprocessArgs, key: int) -> Real:
     """As `least_raw`, for a key. An objectness that comes as it is may exceed 1, and lift any."""
     rule = job.selection
     is_bounded = rule.logits or rule.root or not job.head.has_objectness
-    return least_raw(rule, score_in(key) if is_bounded else rule.least_score)
+    return least_raw(rule, score_of(key) if is_bounded else rule.least_score)
 
 
 @shared
@@ -73,9 +73,8 @@ def candidate_key(job: PostprocessArgs, score: Real, prior: int, column: int) ->
     Ties go by prior, then class; but where top_k counts by class, by class first, as in `detect`.
     """
     by_class = job.selection.scope == SCOPE_CLASS
-    name = column * job.head.priors + prior if by_class else prior * job.head.classes + column
-    key: int = (bits_of(score) << 32) + (_LAST_ID - name)
-    return key
+    index = column * job.head.priors + prior if by_class else prior * job.head.classes + column
+    return key_from(bits_of(score), index)
 
 
 @shared
@@ -100,27 +99,21 @@ def class_key(
 @shared
 def last_key(job: PostprocessArgs) -> int:
     """No candidate's key is lower, and whatever scores less has a lower one."""
-    key: int = bits_of(job.selection.least_score) << 32
-    return key
-
-
-@shared
-def score_in(key: int) -> Real:
-    return from_bits(key >> 32)
+    return least_key(job.selection.least_score)
 
 
 @shared
 def least_best_score(key: int) -> Real:
     """A prior whose best score is lower has no candidate with so high a key."""
-    return mul(score_in(key), _SLACK)
+    return mul(score_of(key), _SLACK)
 
 
 @shared
 def prior_and_column(job: PostprocessArgs, key: int) -> tuple[int, int]:
-    name, by_class = _LAST_ID - (key & _LAST_ID), job.selection.scope == SCOPE_CLASS
+    index, by_class = index_of(key), job.selection.scope == SCOPE_CLASS
     divisor = job.head.priors if by_class else job.head.classes
-    major = np.int64(np.uint32(name) // np.uint32(divisor))
-    minor = name - major * divisor
+    major = np.int64(np.uint32(index) // np.uint32(divisor))
+    minor = index - major * divisor
     return (minor, major) if by_class else (major, minor)  # type: ignore[return-value]
 
 

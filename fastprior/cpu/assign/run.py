@@ -67,7 +67,7 @@ def _gather(batch: RawBatch, gt: GroundTruth) -> None:
     for image in range(batch.images):
         count, gt.starts[image] = row_count(batch, image, first), slot
         for nth in range(count):
-            # The room was counted earlier, and another thread may have changed the arrays since.
+            # The slots were counted earlier, and another thread may have changed the arrays since.
             if is_present(batch, image, nth) and slot < len(gt.labels):
                 box, label = row_at(batch, image, first + nth)
                 if is_valid(batch, box, label):

@@ -1,4 +1,4 @@
-"""Single passes over host inputs that find what the public modules report."""
+"""Whether a batch holds anything that `invalid="raise"` refuses."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from ..._core.assign.ground_truth import is_present, is_valid, row_at, row_count
 from ..._core.assign.records import RawBatch
 from ..._core.boxes.geometry import four_at
 from ..._core.score_range import SAMPLES
-from ..._core.types import NONE
 from ..runtime.buffers import flat
 from ..runtime.launch import Kernel
 
@@ -18,55 +17,42 @@ def batch_types(batch: Batch) -> tuple[Any, Any]:
 
 
 def anchor_validate(batch: Batch, rule: Rule) -> Validation:
-    row, looks_like_pixels = _validate_packed(batch, rule, types=batch_types(batch))
-    return Validation(row >= 0, looks_like_pixels)
-
-
-def first_bad_box(batch: Batch, rule: Rule) -> int:
-    return int(_validate_packed(batch, rule, types=batch_types(batch))[0])
+    return Validation(*_validate_packed(batch, rule, types=batch_types(batch)))
 
 
 @Kernel
-def _validate_packed(batch: Batch, rule: Rule) -> tuple[int, bool]:
-    """The first unusable row or -1, and whether there are usable boxes but none within [-1, 2]."""
-    first_bad, usable, normalized = -1, False, False
+def _validate_packed(batch: Batch, rule: Rule) -> tuple[bool, bool]:
+    invalid, usable, normalized = False, False, False
     for row in range(len(batch.boxes)):
         box = four_at(flat(batch.boxes), row)
         if is_usable(box, flat(batch.labels)[row], rule):
             usable = True
             normalized |= (box[0] >= -1) & (box[1] >= -1) & (box[2] <= 2) & (box[3] <= 2)
-        elif first_bad < 0:
-            first_bad = row
-    return first_bad, usable and not normalized
-
-
-def first_invalid(batch: RawBatch) -> tuple[int, int, int]:
-    """The image of the first invalid box or NONE, its row there, and its row in the tables."""
-    return _validate_raw(batch, types=RawBatch)[2:]  # type: ignore[no-any-return]
+        else:
+            invalid = True
+    return invalid, usable and not normalized
 
 
 def matcher_validate(batch: RawBatch) -> tuple[bool, int]:
-    _, tally, image, _, _ = _validate_raw(batch, types=RawBatch)
-    return image != NONE, tally
+    _, invalid, tally = _validate_raw(batch, types=RawBatch)
+    return invalid > 0, tally
+
+
+def count_valid(batch: RawBatch) -> int:
+    return int(_validate_raw(batch, types=RawBatch)[0])
 
 
 @Kernel
-def _validate_raw(batch: RawBatch) -> tuple[int, int, int, int, int]:
-    """How many boxes are valid, the scores' tally, then what `first_invalid` returns."""
-    valid, first, invalid, tally = 0, 0, (NONE, NONE, NONE), 0
+def _validate_raw(batch: RawBatch) -> tuple[int, int, int]:
+    """How many boxes are valid and how many not, and the scores' tally."""
+    valid, present, first, tally = 0, 0, 0, 0
     for nth in range(SAMPLES):
         tally += score_sample(batch, nth)
     for image in range(batch.images):
         count = row_count(batch, image, first)
         for nth in range(count):
             if is_present(batch, image, nth):
-                if is_valid(batch, *row_at(batch, image, first + nth)):
-                    valid += 1
-                elif invalid[0] == NONE:
-                    invalid = image, nth, first + nth
+                present += 1
+                valid += is_valid(batch, *row_at(batch, image, first + nth))
         first += count if batch.joined else 0
-    return valid, tally, invalid[0], invalid[1], invalid[2]
-
-
-def count_valid(batch: RawBatch) -> int:
-    return int(_validate_raw(batch, types=RawBatch)[0])
+    return valid, present - valid, tally

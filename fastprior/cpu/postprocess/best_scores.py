@@ -19,7 +19,7 @@ from ..._core.postprocess.scores import NO_SCORE, best_class, least_raw, objectn
 from ..._core.strided import KIND_FLOAT32, StridedRef, row_offset
 from ..._core.types import LANES, Array, Real
 from ..runtime.bits import lowest_bit, signed
-from ..runtime.buffers import fetch_soon, new_buffer, part
+from ..runtime.buffers import new_buffer, part, prefetch
 from ..runtime.compile import allocator, helper
 from ..runtime.simd import at_least, first_lanes, highest, spread, where_above
 from ..runtime.simd_memory import load_flat, load_floats, store_flat
@@ -120,10 +120,10 @@ def _reaching_priors(ref: StridedRef, image: int, first: int, classes: int, floo
     for lane in range(LANES):
         maxima, start = spread(-INFINITY, np.float32), 0
         while start < last:
-            fetch_soon(ref.address + offset + start + _AHEAD)
+            prefetch(ref.address, offset + start + _AHEAD)
             maxima = greater(load_floats(ref.address, offset + start), maxima)
             start += 4 * LANES
-        fetch_soon(ref.address + offset + last + _AHEAD)
+        prefetch(ref.address, offset + last + _AHEAD)
         maxima = greater(load_floats(ref.address, offset + last), maxima)
         mask |= (at_least(maxima, floor) != 0) << lane
         offset += ref.row_step

@@ -1,16 +1,15 @@
 """A Postprocessor's detections: each image's candidates, best first, until enough are kept.
 
-A round selects the next candidates from the priors whose peaks can still reach them, so most are
-never read again, sorted or decoded.
+Each round gathers the next candidates, sorts them and runs greedy NMS on them. It reads only the
+priors whose best score can still reach the round, so most are never read again, sorted or decoded.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.math.arithmetic import ONE, ZERO, greater, mul
-from ..._core.math.elementary import INFINITY, bits_of, exp
+from ..._core.math.elementary import INFINITY, exp
 from ..._core.postprocess.decode import (
     SUMS_BEFORE_POINTS,
     add_to_row,
@@ -21,11 +20,6 @@ from ..._core.postprocess.decode import (
 )
 from ..._core.postprocess.records import (
     BOX,
-    FIRST,
-    OBJECTNESS,
-    SCOPE_CLASS,
-    SCORES,
-    STOP,
     BestScores,
     Found,
     PostprocessArgs,
@@ -35,31 +29,23 @@ from ..._core.postprocess.records import (
 )
 from ..._core.postprocess.scores import (
     BEFORE_ALL,
-    candidate_key,
-    class_key,
     count_quotas,
     last_key,
-    least_best_score,
-    least_class_raw,
     prior_and_column,
     quota_of,
-    score_in,
 )
 from ..._core.postprocess.signature import SAMPLES, sample_traits
-from ..._core.strided import StridedRef, real_in, row_offset
-from ..._core.types import FLOAT32, INT32, INT64, LANES, NONE, Array, Box, Real
+from ..._core.strided import StridedRef, real_in
+from ..._core.types import FLOAT32, INT32, INT64, LANES, NONE, Array, Box
 from ..nms.kept import Kept, keep, new_kept, suppressor
-from ..runtime.bits import lowest_bit
-from ..runtime.buffers import flat, new_buffer, part
+from ..runtime.buffers import flat, new_buffer
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import Kernel, ParallelKernel
 from ..runtime.pool import Queue, items, ranges
-from ..runtime.simd import ALL_LANES, at_least, first_lanes
-from ..runtime.simd_memory import load_flat
-from ..select.sort import Sorter, keep_highest, new_sorter, sort_items
-from ..select.top_k import Candidates, sampled_threshold
+from ..runtime.simd import ALL_LANES
+from ..select.sort import Sorter, new_sorter, sort_items
 from .best_scores import find_best_scores, new_running
-from .strided_lanes import is_packed, lanes_at
+from .gather import Gathering, next_candidates
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
 _WALK_WORK = 50_000  # of one image
@@ -70,9 +56,8 @@ class _Scratch(NamedTuple):
     kept: Kept
     rows: Array  # for each slot of `kept`, its row of the Found
     quotas: int
-    seen: Array  # for each quota, how many candidates have been met
     weights: Array  # of a box's bins
-    all_lanes: Array  # the masks of a `Candidates`
+    gathering: Gathering
 
 
 def postprocess_find(job: PostprocessArgs) -> Found:
@@ -103,122 +88,8 @@ def postprocess_write(job: PostprocessArgs, found: Found, out: Results) -> None:
 
 
 @helper
-def _next_classes(
-    ref: StridedRef, offset: int, column: int, classes: int, priors: int, floor: Real
-) -> tuple[int, int]:
-    """From this class on, the first whose vector may reach the floor, and those lanes; or none.
-
-    A vector holds one class of the `priors` whose bits are set, or without any, LANES classes.
-    """
-    if not (priors or (classes >= LANES and is_packed(ref, ref.column_step))):
-        return column, first_lanes(max(classes - column, 0))
-    last, step, lanes = (classes, 1, priors) if priors else (classes - LANES, LANES, -1)
-    while column < classes:
-        first = min(column, last)
-        mask = at_least(lanes_at(ref, offset + first * ref.column_step), floor) & lanes
-        if mask >> column - first:
-            return column, mask >> column - first
-        column += step
-    return column, 0
-
-
-@helper
-def _next_best_scores(
-    scores: Array, base: int, start: int, stop: int, floor: Real
-) -> tuple[int, int]:
-    """The first vector after this one with peaks that reach the floor, and their lanes; or none."""
-    for first in range(start + LANES, stop, LANES):
-        mask = at_least(load_flat(scores, base + first), floor)
-        if mask:
-            return first, mask & first_lanes(stop - first)
-    return stop, 0
-
-
-@helper
-def _first_floor(
-    job: PostprocessArgs,
-    best_scores: BestScores,
-    image: int,
-    after: int,
-    wanted: int,
-    scratch: _Scratch,
-) -> int:
-    """A key that the peaks of about so many more priors reach. The rest need not be read again."""
-    count, least = job.head.priors, np.float64(job.selection.least_score)
-    own = Candidates(part(best_scores.scores, image * count), count, 1, least, scratch.all_lanes, 1)
-    ceiling = math.inf if after == BEFORE_ALL else np.float64(score_in(after))
-    floor = sampled_threshold(own, ceiling, min(wanted, max(count // 2 - LANES, LANES)))
-    return int(bits_of(np.float32(floor)) << 32)
-
-
-@helper
-def _select(
-    job: PostprocessArgs,
-    best_scores: BestScores,
-    image: int,
-    after: int,
-    wanted: int,
-    scratch: _Scratch,
-) -> tuple[int, int]:
-    """Gather, in no order, all keys from some floor to below `after`: under twice `wanted`.
-
-    Returns their number, and that floor.
-    """
-    keys, rule, base, count = scratch.sorter.keys, job.selection, image * job.head.priors, 0
-    classes, floor = job.head.classes, _first_floor(job, best_scores, image, after, wanted, scratch)
-    low = least_class_raw(job, floor)
-    for level in range(len(job.levels)):
-        if rule.scope != SCOPE_CLASS and scratch.seen[quota_of(job, level, 0)] >= rule.top_k:
-            continue
-        scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
-        stop, is_by_class = job.levels[level, STOP], is_packed(scores, scores.row_step)
-        start = job.levels[level, FIRST] - LANES
-        while True:
-            start, mask = _next_best_scores(
-                best_scores.scores, base, start, stop, least_best_score(floor)
-            )
-            if not mask:
-                break
-            # A vector holds one class of these priors, or several classes of one.
-            of_priors = not rule.multi_label or (is_by_class and stop - start >= LANES)
-            while mask:
-                priors = mask if of_priors else 0
-                first, column = start if of_priors else start + lowest_bit(mask), 0
-                mask = 0 if of_priors else mask & mask - 1
-                while column < (classes if rule.multi_label else 1):
-                    hits = priors
-                    if rule.multi_label:
-                        offset = row_offset(scores, image, first)
-                        column, hits = _next_classes(scores, offset, column, classes, priors, low)
-                    while hits:
-                        lane = lowest_bit(hits)
-                        hits &= hits - 1
-                        prior = first + lane * of_priors
-                        if rule.multi_label:
-                            label = column + lane * (not of_priors)
-                            if scratch.seen[quota_of(job, level, label)] >= rule.top_k:
-                                continue
-                            key = class_key(job, scores, gates, image, prior, label, low)
-                        else:
-                            position = base + prior
-                            key = candidate_key(
-                                job,
-                                best_scores.scores[position],
-                                prior,
-                                best_scores.classes[position],
-                            )
-                        keys[count] = key
-                        count += (floor <= key) & (key < after)
-                        if count == 2 * wanted:
-                            count, floor = wanted, keep_highest(keys, count, wanted)
-                            low = least_class_raw(job, floor)
-                    column += 1 if of_priors else LANES
-    return count, floor
-
-
-@helper
 def _mean_bins(ref: StridedRef, image: int, prior: int, bins: int, weights: Array) -> Box:
-    """As `candidate` finds them, but with all the exponentials in one loop, which vectorises."""
+    """As `decode.py` finds them, but with all the exponentials in one loop, which vectorises."""
     flaws = ZERO
     for side in range(4):
         maximum = -INFINITY
@@ -244,13 +115,13 @@ def _walk(
     job: PostprocessArgs, best_scores: BestScores, image: int, scratch: _Scratch, found: Found
 ) -> tuple[int, int]:
     """Returns the number of detections, and the best candidate's key or NONE."""
-    rule, sorter, kept = job.suppression, scratch.sorter, scratch.kept
+    rule, sorter, kept, seen = job.suppression, scratch.sorter, scratch.kept, scratch.gathering.seen
     for i in range(scratch.quotas):
-        scratch.seen[i], kept.last_slot[i] = 0, NONE
+        seen[i], kept.last_slot[i] = 0, NONE
     total, blocks, after, best = 0, 0, BEFORE_ALL, NONE
     wanted = min(max(4 * rule.most, _LEAST_ROUND), _LARGEST_ROUND)
     while after > last_key(job):
-        count, floor = _select(job, best_scores, image, after, wanted, scratch)
+        count, floor = next_candidates(job, best_scores, image, after, wanted, scratch.gathering)
         for i in range(count):
             sorter.items[i] = i
         sort_items(sorter, count)
@@ -258,8 +129,8 @@ def _walk(
             key = sorter.keys[sorter.items[count - 1 - i]]
             best, (prior, column) = max(best, key), prior_and_column(job, key)
             level, group = level_of(job, prior), 0 if rule.agnostic else column
-            scratch.seen[quota_of(job, level, column)] += 1
-            if scratch.seen[quota_of(job, level, column)] > job.selection.top_k:
+            seen[quota_of(job, level, column)] += 1
+            if seen[quota_of(job, level, column)] > job.selection.top_k:
                 continue
             ref, bins = field(job, level, BOX), job.coding.bins
             if bins == 1:
@@ -291,7 +162,7 @@ def _new_scratch(job: PostprocessArgs, quotas: int) -> _Scratch:
     rows, seen = new_buffer(kept.slots, np.int64), new_buffer(quotas, np.int64)
     weights, all_lanes = new_buffer(4 * job.coding.bins, np.float32), new_buffer(1, np.int32)
     all_lanes[0] = ALL_LANES
-    return _Scratch(sorter, kept, rows, quotas, seen, weights, all_lanes)
+    return _Scratch(sorter, kept, rows, quotas, weights, Gathering(sorter.keys, seen, all_lanes))
 
 
 @ParallelKernel

@@ -36,7 +36,7 @@ def data_of(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 @intrinsic
 def new_buffer(context: Any, count: Any, like: Any) -> Any:
-    """Room for `count` elements of the type of an array's, or of a NumPy type. Not for helpers."""
+    """`count` elements of the type of an array's, or of a NumPy type. Not for helpers."""
     kind = Buffer(like.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -106,19 +106,6 @@ def part(context: Any, values: Any, start: Any) -> Any:
 
 
 @intrinsic
-def fetch_soon(context: Any, address: Any) -> Any:
-    """As `prefetch`, for a plain address. It need not be a valid one."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer, word = builder.inttoptr(args[0], ir.IntType(8).as_pointer()), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, word(0), word(3), word(1)])
-
-    return types.void(types.int64), lower
-
-
-@intrinsic
 def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
     """Add to an int64 counter that threads share, and return what it held before."""
 
@@ -130,15 +117,21 @@ def fetch_add(context: Any, counters: Any, index: Any, amount: Any) -> Any:
 
 
 @intrinsic
-def prefetch(context: Any, array: Any, index: Any) -> Any:
-    """Start to load the cache line of a contiguous array's element, counted as if it were flat."""
+def prefetch(context: Any, base: Any, index: Any) -> Any:
+    """Start to load a cache line: of a flat array's element, or `index` bytes past an address.
+
+    It need not be a valid one.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = data_of(context, builder, array, args[0])
-        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        if isinstance(base, types.Integer):
+            data = builder.inttoptr(args[0], pointer)
+        else:
+            data = data_of(context, builder, base, args[0])
+        address = builder.bitcast(builder.gep(data, [args[1]]), pointer)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, word(0), word(3), word(1)])  # to read, keep, as data
 
-    return types.void(array, types.intp), lower
+    return types.void(base, types.intp), lower

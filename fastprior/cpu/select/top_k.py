@@ -1,4 +1,4 @@
-"""The next best few of many scores, in order, for one read of them."""
+"""Partial sorting: the next few of many scores, best first, in one pass over them."""
 
 import math
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from ..runtime.simd_memory import load_flat
 from .sort import Sorter, descending_key, new_sorter, sort_items
 
 _AHEAD = 512  # scores
+_PER_SAMPLE = round(LANES * math.log(2))  # see `sampled_threshold`
 
 
 class Candidates(NamedTuple):
@@ -54,24 +55,26 @@ def split(number: int, base: int) -> tuple[int, int]:
 
 
 @helper
-def _score_of(source: Candidates, name: int) -> float:
-    label, row = split(name, source.size // source.classes)
-    return np.float64(source.scores[row * source.classes + label])
+def _score_of(candidates: Candidates, entry: int) -> float:
+    label, row = split(entry, candidates.size // candidates.classes)
+    return np.float64(candidates.scores[row * candidates.classes + label])
 
 
 @helper
-def sampled_threshold(source: Candidates, ceiling: float, wanted: int) -> float:
-    """A score that about `wanted` candidates below the ceiling reach, or the least.
+def sampled_threshold(candidates: Candidates, ceiling: float, wanted: int) -> float:
+    """Estimate from a sample the score that `wanted` candidates below the ceiling reach.
 
-    It is the median of the lanes' peaks over every nth vector. Some LANES * log(2) * n reach that.
+    Each lane takes its maximum over every nth vector, and the median of the lanes is the estimate.
+    If m scores reach it, a lane misses them all with probability exp(-m / (LANES n)), which is a
+    half for m = LANES n ln 2. Where there are few candidates it is `least`.
     """
-    scores, floor, nth = source.scores, source.least, wanted // 11 | 1
-    if source.size < 2 * wanted + LANES:
+    scores, floor, nth = candidates.scores, candidates.least, wanted // _PER_SAMPLE | 1
+    if candidates.size < 2 * wanted + LANES:
         return floor
     maxima = spread(-math.inf, scores)
-    for vector in range(nth // 2, source.size // LANES, nth):
+    for vector in range(nth // 2, candidates.size // LANES, nth):
         values = load_flat(scores, vector * LANES)
-        mask = source.masks[split(vector, source.period)[1]] & ~at_least(values, ceiling)
+        mask = candidates.masks[split(vector, candidates.period)[1]] & ~at_least(values, ceiling)
         maxima = greater(where_set(mask, values, -math.inf), maxima)
     for lane in range(LANES):
         maximum = np.float64(lane_of(maxima, lane))
@@ -81,17 +84,19 @@ def sampled_threshold(source: Candidates, ceiling: float, wanted: int) -> float:
 
 
 @helper
-def _next_hits(source: Candidates, floor: float, vector: int, base: int) -> tuple[int, int, int]:
+def _next_hits(
+    candidates: Candidates, floor: float, vector: int, base: int
+) -> tuple[int, int, int]:
     """From this vector on, the first with lanes that may reach the floor, and those lanes.
 
     The masks last began at the vector `base`, which comes back moved on. This is the one read.
     """
-    scores, masks, whole = source.scores, source.masks, source.size // LANES
+    scores, masks, whole = candidates.scores, candidates.masks, candidates.size // LANES
     while True:
-        base += source.period if vector == base + source.period else 0
+        base += candidates.period if vector == base + candidates.period else 0
         if vector == whole:
-            return vector, base, masks[vector - base] & (1 << source.size % LANES) - 1
-        stop = min(whole, base + source.period)
+            return vector, base, masks[vector - base] & (1 << candidates.size % LANES) - 1
+        stop = min(whole, base + candidates.period)
         while vector < stop:
             prefetch(scores, vector * LANES + _AHEAD)
             mask = at_least(load_flat(scores, vector * LANES), floor) & masks[vector - base]
@@ -101,20 +106,20 @@ def _next_hits(source: Candidates, floor: float, vector: int, base: int) -> tupl
 
 
 @helper
-def next_best(source: Candidates, after: int, wanted: int, pool: TopK) -> tuple[int, bool]:
+def next_best(candidates: Candidates, after: int, wanted: int, pool: TopK) -> tuple[int, bool]:
     """Put in order, for `nth_best`, roughly `wanted` of the candidates that follow an id or NONE.
 
     Returns their number, and whether no more follow.
     """
-    scores, classes, ids = source.scores, source.classes, pool.ids
+    scores, classes, ids = candidates.scores, candidates.classes, pool.ids
     keys, items, words, spare, buckets = pool.sorter
-    rows, capacity = source.size // classes, min(4 * wanted, pool.capacity)
-    ceiling = math.inf if after == NONE else _score_of(source, after)
-    floor, floor_id = sampled_threshold(source, ceiling, wanted), source.size
+    rows, capacity = candidates.size // classes, min(4 * wanted, pool.capacity)
+    ceiling = math.inf if after == NONE else _score_of(candidates, after)
+    floor, floor_id = sampled_threshold(candidates, ceiling, wanted), candidates.size
     vector = base = count = 0
     while True:
-        while vector <= source.size // LANES and count <= capacity:
-            vector, base, mask = _next_hits(source, floor, vector, base)
+        while vector <= candidates.size // LANES and count <= capacity:
+            vector, base, mask = _next_hits(candidates, floor, vector, base)
             if mask == ALL_LANES and classes == 1:  # as when `nms` sorts all that are left
                 values = load_flat(scores, vector * LANES)
                 if not at_least(values, ceiling) | at_least(floor, values):
@@ -124,30 +129,30 @@ def next_best(source: Candidates, after: int, wanted: int, pool: TopK) -> tuple[
                         ids[count + lane] = vector * LANES + lane
                     mask, count = 0, count + LANES
             while mask:
-                name = vector * LANES + lowest_bit(mask)
+                entry = vector * LANES + lowest_bit(mask)
                 mask &= mask - 1
-                score = scores[name]
+                score = scores[entry]
                 if classes > 1:
-                    row, label = split(name, classes)
-                    name = label * rows + row
+                    row, label = split(entry, classes)
+                    entry = label * rows + row
                 wide = np.float64(score)
                 if floor < wide < ceiling or (
-                    wins(wide, name, floor, floor_id, False)
-                    & wins(ceiling, after, wide, name, False)
+                    wins(wide, entry, floor, floor_id, False)
+                    & wins(ceiling, after, wide, entry, False)
                 ):
-                    ids[count], keys[count] = name, descending_key(score)
+                    ids[count], keys[count] = entry, descending_key(score)
                     count += 1
             vector += 1
         for i in range(count):
             items[i] = i
         for nth in range(classes == 1, 2):  # With one class the ids were met in order.
             sort_items(Sorter(keys if nth else ids, items, words, spare, buckets), count)
-        if vector > source.size // LANES:
-            return count, (floor == source.least) & (floor_id == source.size)
+        if vector > candidates.size // LANES:
+            return count, (floor == candidates.least) & (floor_id == candidates.size)
         # The guess was too low, or many scores are equal: go on with the better half.
         count = capacity // 2 + 1
         for i in range(count):
             words[i], spare[i] = nth_best(pool, i), keys[items[i]]
         for i in range(count):
             ids[i], keys[i] = words[i], spare[i]
-        floor, floor_id = _score_of(source, ids[count - 1]), ids[count - 1]
+        floor, floor_id = _score_of(candidates, ids[count - 1]), ids[count - 1]

@@ -48,7 +48,7 @@ def matcher_validate(launcher: Launcher, batch: RawBatch) -> tuple[bool, int]:
 
 @device
 def rows_of(batch: RawBatch, image: int) -> tuple[int, int, int]:
-    """The rows of all earlier images, this one's first row in the tables, and its count."""
+    """The rows of all earlier images, this one's first row in the arrays, and its count."""
     earlier = 0
     for other in each_in_block(image):
         earlier += row_count(batch, other, 0)

@@ -1,4 +1,4 @@
-"""A Postprocessor's detections. After the peaks, a block walks one image's candidates in rounds."""
+"""A Postprocessor's detections. A block walks one image's candidates in rounds, best first."""
 
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ from .shortlist import Shortlist, make_shortlist
 
 _ROUND = 512  # candidates that are sorted and decoded at a time
 _POOL = 4 * _ROUND
-_SLICE = 2048  # priors whose peaks are screened at a time
+_SLICE = 2048  # priors whose best scores are screened at a time
 _ALIVE, _VOID = -1, -2  # in place of the row that a candidate is added to
 
 
@@ -331,7 +331,7 @@ def _find_detections(
                 count, floor = _take_listed(job, shortlist, image, start, capacity, own.keys)
                 start += _ROUND
             else:
-                # The peaks alone give a floor that spares reading most priors' other classes.
+                # Best scores alone give a floor that spares reading most priors' other classes.
                 count, floor = 0, last_key(job)
                 for turn in steps(0, 2 if job.selection.multi_label else 1, 1):
                     count, floor = _select(

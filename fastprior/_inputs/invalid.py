@@ -1,0 +1,79 @@
+"""Says which row made a batch invalid. Kernels only flag that there is one."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.host import HOST
+from .._core.boxes.geometry import COORDINATE_LIMIT, convert, is_valid_box, is_valid_or_flat_box
+from .._core.types import INT64, XYXY, Array, DType
+from .batch import RaggedBatch
+from .packed import pack, presence
+
+
+class Validity(NamedTuple):
+    """What an assigner asks of a row."""
+
+    dtype: DType
+    background: int
+    ignore: int
+    classes: int | None = None  # labels lie in range(classes); None allows negative ones too
+    box_format: int = XYXY
+    allows_flat: bool = False
+
+
+def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = False) -> None:
+    """Raise for the first invalid row, or for counts that do not fit. It reads from a GPU.
+
+    `may_be_padding` says that the kernel flags padding too, so that there may be nothing to raise.
+    """
+    views = batch.on_host().read(HOST)
+    boxes, labels, offsets = pack(HOST, views, valid.dtype, INT64, 0)
+    is_present = np.ones(views.rows, bool)
+    if views.form == "padded" and (present := presence(HOST, views)) is not None:
+        is_present = HOST.hide_padding(is_present, present, False)
+    with np.errstate(all="ignore"):
+        corners = convert(tuple(boxes.T), valid.box_format, XYXY)
+        is_box = (is_valid_or_flat_box if valid.allows_flat else is_valid_box)(corners)
+    if views.labels:
+        is_whole = labels == pack(HOST, views, valid.dtype, INT64, 1).labels
+    else:
+        labels, is_whole = labels * (valid.classes is None), is_present
+    is_class = is_whole & (labels != valid.background) & (labels != valid.ignore)
+    if valid.classes is not None:
+        is_class &= (labels >= 0) & (labels < valid.classes)
+    for row in np.flatnonzero(is_present & ~(is_box & is_class))[:1]:
+        image = int(np.searchsorted(offsets, row, side="right")) - 1
+        nth = row - offsets[image]
+        if not is_box[row]:
+            raise ValueError(f"boxes: image {image}, row {nth} {_box_fault(boxes[row], valid)}")
+        label = labels[row]
+        if not is_whole[row]:
+            label = views.labels[image][nth] if views.form == "list" else views.labels[0].flat[row]
+        fault = _label_fault(label, is_whole[row], valid)
+        raise ValueError(f"labels: image {image}, row {nth} is {label}, {fault}")
+    if not (may_be_padding and views.form == "padded"):
+        raise ValueError("boxes, labels or counts changed during the call")
+
+
+def _cure(valid: Validity) -> str:
+    # Only adapters allow flat boxes, and their users have no such setting.
+    return "Mend the annotation" if valid.allows_flat else "Pass invalid='skip' to leave it out"
+
+
+def _box_fault(box: Array, valid: Validity) -> str:
+    return (
+        f"is [{', '.join(map(str, box))}] in {box.dtype}; a box must be finite "
+        f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height. {_cure(valid)}"
+    )
+
+
+def _label_fault(label: int, is_whole: bool, valid: Validity) -> str:
+    if not is_whole:
+        return f"but labels must be whole numbers within int64. {_cure(valid)}"
+    if valid.classes is not None and label < 0:
+        return f"but classes count from 0. {_cure(valid)}"
+    if valid.classes is not None and label >= valid.classes:
+        return f"but scores has {valid.classes} columns, and classes count from 0"
+    role = "background" if label == valid.background else "ignore"
+    return f"which stands for {role}. For K classes counted from 0, pass background=K"
