@@ -4,16 +4,16 @@ from typing import Any, overload
 
 import numpy as np
 
+from ._backends.base import Backend
 from ._backends.choose import backend_for, is_on_host
-from ._backends.host import Backend
 from ._core.boxes.geometry import NO_OFFSET
 from ._core.math.arithmetic import ONE
-from ._core.types import CXCYWH, INT64, XYWH, XYXY, Array, Real
+from ._core.types import CXCYWH, INT64, XYWH, XYXY, Array, NumPyArray, Real
 from ._inputs.arrays import box_view, precision
 from ._inputs.counts import host_offsets
 from ._util import checks
 from ._util.dynamo import uncompiled
-from ._util.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind, NumPyArray
+from ._util.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind
 
 _FORMATS: dict[BoxFormat, int] = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 

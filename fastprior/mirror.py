@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ._backends.choose import backend_for
-from ._core.priors import MirrorNest
+from ._core.priors import PriorBoxParams
 from ._core.types import FLOAT32, FLOAT64, DType
 from ._util import checks
 from ._util.dynamo import uncompiled
@@ -75,7 +75,7 @@ def box_iou(boxes1: ArrayLike, boxes2: ArrayLike, out: _Out) -> _Out:
     return cast(_Out, result)
 
 
-def _nest(layer: PriorBox, feature: tuple[int, int], dtype: DType) -> MirrorNest:
+def _nest(layer: PriorBox, feature: tuple[int, int], dtype: DType) -> PriorBoxParams:
     name, ratios = str(layer.dialect), dialects.expand_ratios(layer)[1:]
     x, y = dialects.axes(layer, feature, FLOAT32)
     settings: tuple[Any, ...] = (
@@ -88,7 +88,7 @@ def _nest(layer: PriorBox, feature: tuple[int, int], dtype: DType) -> MirrorNest
     elif name == "bolt":
         ratios, settings = list(layer.aspect_ratios), (layer.flip, *settings)
     lists = [np.array(values, FLOAT32) for values in (layer.min_sizes, layer.max_sizes, ratios)]
-    return MirrorNest(
+    return PriorBoxParams(
         name,
         (lists[0], lists[1], lists[2]),
         settings,

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, cast
 import numpy as np
 
 from ._backends.choose import backend_for, named_backend, to_host
-from ._core.types import INT64, Array
+from ._core.types import INT64, Array, NumPyArray
 from ._util.dynamo import uncompiled
 from ._util.kinds import AnyArray, Part
 
@@ -184,6 +184,6 @@ class PointDetections(Detections[Part]):
     points: Part
 
 
-def _like(model: AnyArray, host: Array) -> Any:
+def _like(model: AnyArray, host: NumPyArray) -> Any:
     with backend_for([("offsets", model)]) as backend:
         return backend.result(host)

@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util import checks
+from .base import Backend
 from .cuda_status import require_cuda
-from .host import HOST, TORCH_HOST, Backend
+from .host import HOST, TORCH_HOST
 from .libraries import goes_anywhere, numeric, origin
+
+# Callers give a backend only the views that it made, which types cannot say.
+_HOST: Backend[Any] = HOST
+_TORCH_HOST: Backend[Any] = TORCH_HOST
 
 
 def backend_for(named_arrays: Iterable[tuple[str, Any]]) -> Backend:
@@ -36,7 +41,7 @@ def backend_for(named_arrays: Iterable[tuple[str, Any]]) -> Backend:
         if library == "numpy":
             library, leader, on_gpu = kind, value, None if where == "cpu" else type(value)
     if device in ("", "cpu"):
-        return TORCH_HOST if library == "torch" else HOST
+        return _TORCH_HOST if library == "torch" else _HOST
     return _device_backend(library, leader)
 
 
@@ -49,7 +54,7 @@ def is_on_host(name: str, value: Any) -> bool:
 def named_backend(device: Any) -> Backend:
     """The backend of a call without arrays."""
     if checks.choice("device", device, ("cpu", "cuda")) == "cpu":
-        return HOST
+        return _HOST
     return _device_backend("numba", None)
 
 
@@ -58,7 +63,7 @@ def _device_backend(library: str, leader: Any) -> Backend:
 
 
 @functools.cache
-def _device_backends() -> dict[str, Callable[[Any], Backend]]:
+def _device_backends() -> dict[str, Callable[[Any], Backend[Any]]]:
     require_cuda()
     from .cuda import CudaBackend
     from .cupy_cuda import CupyBackend
@@ -67,7 +72,7 @@ def _device_backends() -> dict[str, Callable[[Any], Backend]]:
     return {"numba": CudaBackend, "torch": TorchCudaBackend, "cupy": CupyBackend}
 
 
-def to_host(name: str, value: Any) -> Array:
+def to_host(name: str, value: Any) -> NumPyArray:
     if type(value) is np.ndarray:
         return numeric(name, value)
     if type(value) is list:

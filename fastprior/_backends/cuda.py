@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from .._core.strided import KINDS, NUMBERS
-from .._core.types import INT32, INT64, Array, DType, Shape
+from .._core.types import INT32, INT64, DType, NumPyArray, Shape
 from ..cuda import CudaKernels, boxes, copy
 from ..cuda.runtime.driver import LEGACY_STREAM
 from ..cuda.runtime.launcher import Allocate, Launcher, driver_for
 from ..cuda.runtime.views import Strided, View
+from .base import Backend
 from .cuda_tensors import tensor_view, torch_names
-from .host import HOST, Backend
+from .host import HOST
 from .libraries import goes_anywhere, is_tensor
 
 _ONE = np.ones(1, INT64)
@@ -23,7 +24,7 @@ def misaligned(name: str) -> ValueError:
     return ValueError(f"{name} is not aligned to its dtype, so a GPU cannot read it")
 
 
-class CudaBackend(Backend):
+class CudaBackend(Backend[View]):
     """`leader` is the input whose device and stream the call uses. Its views are `View`s."""
 
     is_host = False
@@ -32,7 +33,7 @@ class CudaBackend(Backend):
     def __init__(self, leader: Any) -> None:
         self._leader = leader
 
-    def __enter__(self) -> Backend:
+    def __enter__(self) -> Self:
         self._index = self._device_index()
         self._driver = driver = driver_for(self._index)
         self._other_streams: set[int] = set()
@@ -65,7 +66,7 @@ class CudaBackend(Backend):
     def _is_capturing(self) -> bool:
         return False
 
-    def view(self, name: str, value: Any) -> Array:
+    def view(self, name: str, value: Any) -> View:
         if hasattr(value, "__cuda_ndarray__"):
             view = self._driver.view_of(value)
             self._follow_default_or(value.stream and self._driver.stream_of(value.stream))
@@ -117,22 +118,22 @@ class CudaBackend(Backend):
             self._other_streams.add(stream)
             self._driver.order(stream, self._launcher.stream)
 
-    def convert(self, view: Array, dtype: DType, otherwise: int = 0) -> Array:
+    def convert(self, view: View, dtype: DType, otherwise: int = 0) -> View:
         if view.dtype == dtype and view.is_contiguous:
             return view
         converted = self.scratch(view.shape, dtype)
         copy.copy(self._launcher, view, converted, otherwise)
         return converted
 
-    def concatenate(self, views: Sequence[Array], dtype: DType, otherwise: int = 0) -> Array:
+    def concatenate(self, views: Sequence[View], dtype: DType, otherwise: int = 0) -> View:
         joined = self.scratch((sum([view.shape[0] for view in views]), *views[0].shape[1:]), dtype)
         copy.join(self._launcher, views, joined, otherwise)
         return joined
 
-    def reshape(self, view: Array, *shape: int) -> Array:
+    def reshape(self, view: View, *shape: int) -> View:
         return view.prefix(*shape)
 
-    def hide_padding(self, labels: Array, present: Array, label: int) -> Array:
+    def hide_padding(self, labels: View, present: View, label: int) -> View:
         if not labels.size:
             return labels
         if present.dtype not in NUMBERS:
@@ -141,7 +142,7 @@ class CudaBackend(Backend):
         copy.hide_padding(self._launcher, labels, present, label, hidden)
         return hidden
 
-    def by_prior(self, view: Array, dtype: DType) -> Array:
+    def by_prior(self, view: View, dtype: DType) -> Any:
         images = view.merged_axes(slice(-2))
         if view.dtype != dtype or len(images) > 1:
             view = self.convert(view, dtype)
@@ -153,45 +154,45 @@ class CudaBackend(Backend):
         )
         return Strided(view, image // size, prior // size, column // size)
 
-    def ones(self, count: int) -> Array:
+    def ones(self, count: int) -> View:
         return self.convert(View(self.resident(_ONE).address, (count,), (0,), INT64), INT64)
 
-    def offsets_of(self, counts: Array, rows: int) -> Array:
+    def offsets_of(self, counts: View, rows: int) -> View:
         offsets = self.scratch((len(counts) + 1,), INT64)
         given = self.convert(counts, INT32 if counts.dtype == INT32 else INT64, otherwise=-1)
         boxes.offsets_from_counts(self._launcher, given, offsets, rows)
         return offsets
 
-    def scratch(self, shape: Shape, dtype: DType) -> Array:
+    def scratch(self, shape: Shape, dtype: DType) -> View:
         return self._launcher.scratch(shape, dtype)
 
-    def upload(self, host: Array) -> Array:
+    def upload(self, host: NumPyArray) -> View:
         return self._launcher.upload(host)
 
-    def resident(self, host: Array) -> Array:
+    def resident(self, host: NumPyArray) -> View:
         return self._launcher.resident(host)
 
-    def address(self, view: Array) -> int:
+    def address(self, view: View) -> int:
         return int(view.address)
 
-    def download(self, view: Array) -> Array:
+    def download(self, view: View) -> NumPyArray:
         return self._launcher.download(view)
 
-    def filled(self, host: Array) -> tuple[Any, Array]:
+    def filled(self, host: NumPyArray) -> tuple[Any, View]:
         result, view = self.empty(host.shape, host.dtype)
         return result, self._launcher.write(view, host)
 
-    def result_of(self, view: Array) -> Any:
+    def result_of(self, view: View) -> Any:
         result, target = self.empty(view.shape, view.dtype)
         if view.size:
             size = view.stop - view.start
             self._driver.copy(self._launcher.stream, target.address, view.address, size)
         return result
 
-    def flat(self, view: Array) -> Array:
+    def flat(self, view: View) -> View:
         return view  # A kernel can index any contiguous view flat.
 
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
         try:
             result = self._driver.new_array(shape, dtype, self._numba_stream())
         except MemoryError:
@@ -202,8 +203,8 @@ class CudaBackend(Backend):
         return result, self._driver.view_of(result)
 
     def checked_output(
-        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[Array]
-    ) -> tuple[Any, Array]:
+        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[View]
+    ) -> tuple[Any, View]:
         if self._is_own_buffer(out):  # Of the checks, only these can fail for it.
             view = self.view(name, out)
             fits = view.shape == shape and view.dtype == dtype and view.is_contiguous
@@ -218,11 +219,11 @@ class CudaBackend(Backend):
     def _note_writing(self, out: Any) -> None:
         pass
 
-    def is_writable_block(self, value: Any, view: Array) -> tuple[bool, bool]:
+    def is_writable_block(self, value: Any, view: View) -> tuple[bool, bool]:
         can_refuse = not (hasattr(value, "__cuda_ndarray__") or is_tensor(value))
         return not (can_refuse and value.__cuda_array_interface__["data"][1]), view.is_contiguous
 
-    def overlaps(self, view: Array, others: Sequence[Array]) -> bool:
+    def overlaps(self, view: View, others: Sequence[View]) -> bool:
         start, stop = view.start, view.stop
         for other in others:
             if start < other.stop and other.start < stop and view.size and other.size:

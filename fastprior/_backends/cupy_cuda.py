@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import Array, DType, Shape
+from .._core.types import DType, Shape
 from ..cuda.runtime.driver import LEGACY_STREAM
 from ..cuda.runtime.launcher import Allocate
 from ..cuda.runtime.views import View
@@ -36,6 +36,6 @@ class CupyBackend(CudaBackend):
         stream = self._current_stream()
         return bool(stream.ptr and stream.is_capturing())
 
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
         result = sys.modules["cupy"].empty(shape, dtype)
         return result, View(result.data.ptr, shape, None, dtype, result)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import Array, DType
+from .._core.types import DType, NumPyArray
 
 
 def is_tensor(value: Any) -> bool:
@@ -47,7 +47,7 @@ def goes_anywhere(value: Any) -> bool:
     return not value if isinstance(value, (list, tuple)) else hasattr(value, "level_offsets")
 
 
-def numeric(name: str, view: Array) -> Array:
+def numeric(name: str, view: NumPyArray) -> NumPyArray:
     if view.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
     return view

@@ -4,7 +4,7 @@ import functools
 import sys
 from typing import Any
 
-from .._core.types import Array, DType, Shape
+from .._core.types import DType, Shape
 from ..cuda.runtime.driver import LEGACY_STREAM
 from ..cuda.runtime.launcher import Allocate
 from ..cuda.runtime.views import View
@@ -46,7 +46,7 @@ class TorchCudaBackend(CudaBackend):
     def _is_capturing(self) -> bool:
         return bool(self._torch.module.cuda.is_current_stream_capturing())
 
-    def view(self, name: str, value: Any) -> Array:
+    def view(self, name: str, value: Any) -> View:
         if not isinstance(value, self._torch.tensor):
             return super().view(name, value)
         if value.get_device() != self._index:
@@ -62,7 +62,7 @@ class TorchCudaBackend(CudaBackend):
     def _note_writing(self, out: Any) -> None:
         note_writing(out)
 
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, Array]:
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
         torch = self._torch
         result = torch.module.empty(shape, dtype=torch.theirs[dtype], device=self._index)
         return result, View(result.data_ptr(), shape, None, dtype, result)

@@ -1,6 +1,6 @@
 """The entry points that both back ends have. mypy checks each against this."""
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches, Validation
 from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
@@ -8,33 +8,47 @@ from .boxes.coding import Decoding
 from .postprocess.detect import DetectArgs, DetectionRows, Picks
 from .postprocess.records import Found, PostprocessArgs, Results
 from .postprocess.soft_nms import Decay
-from .priors import Axis, MirrorNest
-from .types import Array, Real
+from .priors import Axis, PriorBoxParams
+from .types import Array, NumPyArray, Real
+
+# A view: an array as one back end takes it. Code that serves both knows only that it is an Array.
+if TYPE_CHECKING:  # `typing` has defaults only from Python 3.13, and only checkers read them.
+    import typing_extensions
+
+    V = typing_extensions.TypeVar("V", bound=Array, default=Array)
+else:
+    V = TypeVar("V", bound=Array)
+V_contra = TypeVar("V_contra", bound=Array, contravariant=True)  # where none is returned
 
 
-class Kernels(Protocol):
-    """Arrays are a place's views, but for tables: `priors`, `half_sides`, `variances`, `nest`.
-
-    Those are host arrays that never change. AnchorOutputs are flat, but for an IoU matrix.
-    """
-
-    def prior_box(
-        self, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
-    ) -> None: ...
+class BoxKernels(Protocol[V_contra]):
+    """Of `fastprior.boxes`."""
 
     def box_iou(
-        self, boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array
+        self, boxes1: V_contra, boxes2: V_contra, offset: Real, zero_division: Real, out: V_contra
     ) -> None: ...
 
-    def box_area(self, boxes: Array, offset: Real, out: Array) -> None: ...
+    def box_area(self, boxes: V_contra, offset: Real, out: V_contra) -> None: ...
 
-    def box_convert(self, boxes: Array, source: int, target: int, out: Array) -> None: ...
+    def box_convert(self, boxes: V_contra, source: int, target: int, out: V_contra) -> None: ...
 
-    def offsets_from_counts(self, counts: Array, out: Array) -> None: ...
+    def offsets_from_counts(self, counts: V_contra, out: V_contra) -> None: ...
 
-    def mirror_prior_box(self, nest: MirrorNest, out: Array) -> None: ...
 
-    def mirror_box_iou(self, boxes1: Array, boxes2: Array, out: Array) -> None: ...
+class PriorKernels(Protocol[V_contra]):
+    """Of `fastprior.priors` and `fastprior.mirror`. Tables are host arrays that never change."""
+
+    def prior_box(
+        self, x: Axis, y: Axis, half_sides: NumPyArray, variances: NumPyArray, out: V_contra
+    ) -> None: ...
+
+    def mirror_prior_box(self, nest: PriorBoxParams, out: V_contra) -> None: ...
+
+    def mirror_box_iou(self, boxes1: V_contra, boxes2: V_contra, out: V_contra) -> None: ...
+
+
+class AnchorKernels(Protocol[V_contra]):
+    """Of `Assigner`. The index is on the host, and the outputs are flat."""
 
     def anchor_validate(self, batch: Batch, rule: Rule) -> Validation: ...
 
@@ -50,34 +64,49 @@ class Kernels(Protocol):
         rule: Rule,
         batch: Batch,
         matched: SparseMatches,
-        offsets: Array,
-        prior_out: Array,
+        offsets: V_contra,
+        prior_out: V_contra,
         out: AnchorOutputs,
     ) -> None: ...
 
     def anchor_best_ious(self, priors: PriorIndex, rule: Rule, batch: Batch) -> Array: ...
 
-    def matcher_validate(self, source: RawBatch) -> tuple[bool, int]: ...
+
+class MatcherKernels(Protocol[V_contra]):
+    """Of the other assigners. The type of `rule` chooses the matcher."""
+
+    def matcher_validate(self, batch: RawBatch) -> tuple[bool, int]: ...
 
     def matcher_run(
-        self, source: RawBatch, job: AssignArgs, rule: tuple[Any, ...]
+        self, batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]
     ) -> GroundTruth: ...
 
-    def matcher_count(self, job: AssignArgs) -> Array: ...
+    def matcher_count(self, job: AssignArgs) -> NumPyArray: ...
 
     def matcher_write_sparse(
-        self, job: AssignArgs, gt: GroundTruth, starts: Array, priors: Array, out: AssignOutputs
+        self,
+        job: AssignArgs,
+        gt: GroundTruth,
+        starts: NumPyArray,
+        priors: V_contra,
+        out: AssignOutputs,
     ) -> None: ...
 
-    def decode_boxes(self, coding: Decoding, deltas: Array, out: Array) -> None: ...
 
-    def decode_points(self, coding: Decoding, deltas: Array, width: int, out: Array) -> None: ...
+class NmsKernels(Protocol[V]):
+    """Of `nms` and `soft_nms`."""
 
-    def nms_greedy(
-        self, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
-    ) -> Array: ...
+    def nms_greedy(self, boxes: V, scores: V, classes: V, floor: Real, most: int) -> V: ...
 
-    def nms_soft(self, decay: Decay) -> tuple[Array, Array]: ...
+    def nms_soft(self, decay: Decay) -> tuple[V, V]: ...
+
+
+class PostprocessKernels(Protocol[V_contra]):
+    """Of `decode`, `detect` and `Postprocessor`."""
+
+    def decode_boxes(self, coding: Decoding, deltas: Any, out: V_contra) -> None: ...
+
+    def decode_points(self, coding: Decoding, deltas: Any, width: int, out: V_contra) -> None: ...
 
     def postprocess_find(self, job: PostprocessArgs) -> Found: ...
 
@@ -86,5 +115,17 @@ class Kernels(Protocol):
     def detect_pick(self, coding: Decoding, job: DetectArgs, picks: Picks) -> None: ...
 
     def detect_write(
-        self, coding: Decoding, job: DetectArgs, picks: Picks, offsets: Array, out: DetectionRows
+        self, coding: Decoding, job: DetectArgs, picks: Picks, offsets: V_contra, out: DetectionRows
     ) -> None: ...
+
+
+class Kernels(
+    BoxKernels[V],
+    PriorKernels[V],
+    AnchorKernels[V],
+    MatcherKernels[V],
+    NmsKernels[V],
+    PostprocessKernels[V],
+    Protocol[V],
+):
+    """A whole back end."""

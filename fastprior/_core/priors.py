@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .math.arithmetic import greater, lesser, mul, shared
-from .types import Array, Real
+from .types import NumPyArray, Real
 
 
 class Axis(NamedTuple):
@@ -19,14 +19,14 @@ class Axis(NamedTuple):
     high: Real
 
 
-class MirrorNest(NamedTuple):
+class PriorBoxParams(NamedTuple):
     """A layer's fields as its original holds them, for the mirror kernels. Reals are float32."""
 
     name: str  # of the kernel
-    lists: tuple[Array, Array, Array]  # min sizes, max sizes and ratios
+    lists: tuple[NumPyArray, NumPyArray, NumPyArray]  # min sizes, max sizes and ratios
     settings: tuple[Any, ...]  # the kernel's other arguments
     shape: tuple[int, int, int, int]  # of the boxes: rows, columns, priors of a cell, 4
-    variances: Array
+    variances: NumPyArray
     clip: bool
 
 

@@ -1,11 +1,42 @@
-"""What the public modules hand to the kernels: the same records on both back ends."""
+"""The array and number types of kernels, and the constants that several features share."""
 
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-# A NumPy array, or a view of device memory. Kernels are generic over their dtypes.
-Array: TypeAlias = Any
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+NumPyArray: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+
+
+class Array(Protocol):
+    """What NumPy arrays and views of device memory have in common, and all that kernels use.
+
+    Code that needs more must say which it has: a `NumPyArray`, or a CUDA `View`.
+    """
+
+    @property
+    def shape(self) -> tuple[Any, ...]: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def ndim(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def strides(self) -> tuple[Any, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+    def __setitem__(self, index: Any, value: Any, /) -> None: ...
+
+
 # A float32 or float64 scalar, or on the CPU a vector of them.
 Real: TypeAlias = Any
 Box: TypeAlias = tuple[Real, Real, Real, Real]
@@ -32,7 +63,3 @@ LANES = 16
 # bounding box, largest sides and least area.
 FIELDS = 7
 X1, Y1, X2, Y2, WIDTH, HEIGHT, AREA = range(FIELDS)
-
-
-Shape = tuple[int, ...]
-DType = np.dtype[Any]

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.host import HOST, Backend
+from .._backends.base import Backend
+from .._backends.host import HOST
 from .._backends.libraries import may_be_fractional
-from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
+from .._core.kernels import V
+from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray
 
 
-def box_view(backend: Backend, name: str, value: Any) -> Array:
+def box_view(backend: Backend[V], name: str, value: Any) -> V:
     view = backend.view(name, value)
     if view.shape[1:] != (4,):
         if view.shape != (0,):
@@ -29,7 +31,7 @@ def precision(*views: Array) -> DType:
     return FLOAT32
 
 
-def whole_numbers(name: str, host: Array) -> Array:
+def whole_numbers(name: str, host: NumPyArray) -> NumPyArray:
     """Classes or counts as int64. Floats pass if they are whole, as in a column of a table."""
     whole = HOST.convert(host, INT64)
     if may_be_fractional(host.dtype):

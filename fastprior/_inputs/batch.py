@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._backends.base import Backend
 from .._backends.choose import backend_for, is_on_host, to_host
-from .._backends.host import Backend
-from .._core.types import INT64, Array, Shape
+from .._core.types import INT64, Array, NumPyArray, Shape
 from .arrays import box_view
 from .counts import check_count_layout, host_offsets
 
@@ -27,7 +27,7 @@ class BatchViews(NamedTuple):
     images: int
     rows: int  # with any padding
     # At most one of these says which rows an image has.
-    offsets: Array | None = None  # on the host, and checked
+    offsets: NumPyArray | None = None  # on the host, and checked
     counts: Array | None = None  # on a GPU, and unchecked
     mask: Array | None = None
 
@@ -176,7 +176,7 @@ def _mask(backend: Backend, mask: Any, shape: Shape) -> Array:
     return view
 
 
-def _fitting_offsets(counts: Any, shape: Shape) -> Array:
+def _fitting_offsets(counts: Any, shape: Shape) -> NumPyArray:
     offsets = host_offsets(counts)
     if len(shape) == 1 and offsets.item(-1) != shape[0]:
         raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {shape[0]} rows")

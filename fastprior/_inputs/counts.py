@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.choose import to_host
-from .._core.types import INT64, Array
+from .._core.types import INT64, Array, NumPyArray
 from .._util.memory import check_memory
 from ..cpu.boxes import fill_offsets
 from .arrays import whole_numbers
@@ -18,7 +18,7 @@ def check_count_layout(view: Array) -> None:
         raise TypeError(f"counts must be integers; got dtype {view.dtype}")
 
 
-def host_offsets(counts: Any) -> Array:
+def host_offsets(counts: Any) -> NumPyArray:
     whole = to_host("counts", counts)
     if not (whole.dtype is INT64 and whole.strides == (8,)):
         check_count_layout(whole)

@@ -1,12 +1,13 @@
 """Says which row made a batch invalid. Kernels only flag that there is one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backends.base import Backend
 from .._backends.host import HOST
 from .._core.boxes.geometry import COORDINATE_LIMIT, convert, is_valid_box, is_valid_or_flat_box
-from .._core.types import INT64, XYXY, Array, DType
+from .._core.types import INT64, XYXY, DType, NumPyArray
 from .batch import RaggedBatch
 from .packed import pack, presence
 
@@ -27,16 +28,17 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
 
     `may_be_padding` says that the kernel flags padding too, so that there may be nothing to raise.
     """
-    views = batch.on_host().read(HOST)
-    boxes, labels, offsets = pack(HOST, views, valid.dtype, INT64, 0)
+    host: Backend[Any] = HOST
+    views = batch.on_host().read(host)
+    boxes, labels, offsets = map(np.asarray, pack(host, views, valid.dtype, INT64, 0))
     is_present = np.ones(views.rows, bool)
-    if views.form == "padded" and (present := presence(HOST, views)) is not None:
-        is_present = HOST.hide_padding(is_present, present, False)
+    if views.form == "padded" and (present := presence(host, views)) is not None:
+        is_present = host.hide_padding(is_present, present, False)
     with np.errstate(all="ignore"):
         corners = convert(tuple(boxes.T), valid.box_format, XYXY)
         is_box = (is_valid_or_flat_box if valid.allows_flat else is_valid_box)(corners)
     if views.labels:
-        is_whole = labels == pack(HOST, views, valid.dtype, INT64, 1).labels
+        is_whole = labels == pack(host, views, valid.dtype, INT64, 1).labels
     else:
         labels, is_whole = labels * (valid.classes is None), is_present
     is_class = is_whole & (labels != valid.background) & (labels != valid.ignore)
@@ -49,7 +51,8 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
             raise ValueError(f"boxes: image {image}, row {nth} {_box_fault(boxes[row], valid)}")
         label = labels[row]
         if not is_whole[row]:
-            label = views.labels[image][nth] if views.form == "list" else views.labels[0].flat[row]
+            given, index = (image, nth) if views.form == "list" else (0, row)
+            label = np.asarray(views.labels[given]).flat[index]
         fault = _label_fault(label, is_whole[row], valid)
         raise ValueError(f"labels: image {image}, row {nth} is {label}, {fault}")
     if not (may_be_padding and views.form == "padded"):
@@ -61,7 +64,7 @@ def _cure(valid: Validity) -> str:
     return "Mend the annotation" if valid.allows_flat else "Pass invalid='skip' to leave it out"
 
 
-def _box_fault(box: Array, valid: Validity) -> str:
+def _box_fault(box: NumPyArray, valid: Validity) -> str:
     return (
         f"is [{', '.join(map(str, box))}] in {box.dtype}; a box must be finite "
         f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height. {_cure(valid)}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._backends.host import Backend
+from .._backends.base import Backend
 from .._core.assign.anchor import Batch
 from .._core.types import INT32, INT64, Array, DType
 from .batch import BatchViews

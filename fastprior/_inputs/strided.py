@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.host import Backend
+from .._backends.base import Backend
+from .._backends.host import HOST
 from .._backends.libraries import is_tensor
 from .._core.assign.records import Predictions, RaggedRef
 from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
@@ -74,7 +75,7 @@ class Reader:
             self.views += boxes
             self.views += labels
             boxes = [backend.concatenate(boxes, FLOAT32)]
-            labels = [np.concatenate(labels)] if labels else []
+            labels = [np.concatenate([*map(backend.download, labels)])] if labels else []
         joined, present = self.boxes(boxes[0]), presence(backend, views)
         names = RaggedRef(self._per_box(labels[0]), 0, joined.width) if labels else NO_LISTS
         ref = NO_REF if present is None else self._per_box(present)
@@ -98,7 +99,7 @@ class Reader:
             and value.dtype == sys.modules["torch"].bfloat16
         ):
             bits = value.detach().view(sys.modules["torch"].int16)
-            view = self.backend.view(name, bits).view(BFLOAT16)
+            view: Array = HOST.view(name, bits).view(BFLOAT16)
         else:
             view = self.backend.view(name, value)
         shape = view.shape

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-NumPyArray: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+from .._core.types import NumPyArray
 
 
 class DeviceCapable(Protocol):

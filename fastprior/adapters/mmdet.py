@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from mmdet.models.task_modules import assigners
 
-from .._core.types import IGNORED, Array
+from .._core.types import IGNORED, NumPyArray
 from ..assign import atss, max_iou, simota, soft_label
 from ..assign.base import BaseAssigner, as_original
 from ..priors.levels import Grid
@@ -222,7 +222,7 @@ class _Priors:
         return priors
 
 
-def _grid(boxes: Array, sides_are_steps: bool) -> Grid:
+def _grid(boxes: NumPyArray, sides_are_steps: bool) -> Grid:
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:1, 2:] - boxes[:1, :2]
     columns = int((centres[:, 1] == centres[0, 1]).sum())
     across = centres[1, 0] - centres[0, 0] if columns > 1 else 0

@@ -8,24 +8,15 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from .. import cpu
-from .._backends.host import Backend
+from .._backends.base import Backend
 from .._core.assign.anchor import AnchorOutputs, Batch, Rule, Validation
-from .._core.types import INT32, INT64, Array, Shape
+from .._core.types import INT32, INT64, Array, NumPyArray, Shape
 from .._inputs.batch import BatchViews, RaggedBatch
 from .._inputs.invalid import Validity, refuse_invalid
 from .._inputs.packed import label_type, pack
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import (
-    AnyArray,
-    ArrayLike,
-    BatchLike,
-    HostData,
-    Kind,
-    Numbers,
-    NumPyArray,
-    RuleName,
-)
+from .._util.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, Numbers, RuleName
 from .._util.subnormals import flushes_subnormals
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
@@ -266,7 +257,7 @@ def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
     return [(*grid.cells, len(grid.sides)) for grid in levels]
 
 
-def best_ious(assigner: Assigner, backend: Backend, boxes: Array) -> Array:
+def best_ious(assigner: Assigner, backend: Backend[Any], boxes: NumPyArray) -> NumPyArray:
     """Each valid host box's highest IoU with a prior, whoever is given that prior."""
     ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
     batch = Batch(*(backend.convert(backend.upload(a), a.dtype) for a in (boxes, ones, offsets)))
@@ -274,9 +265,10 @@ def best_ious(assigner: Assigner, backend: Backend, boxes: Array) -> Array:
     return backend.download(backend.kernels.anchor_best_ious(assigner._index, rule, batch))
 
 
-def reaches_positive(assigner: Assigner, ious: Array) -> Array:
+def reaches_positive(assigner: Assigner, ious: NumPyArray) -> NumPyArray:
     """In the priors' precision, and strictly if the rule says so."""
-    return ious >= assigner._rule.positive
+    reaches: NumPyArray = ious >= assigner._rule.positive
+    return reaches
 
 
 def settings_of(assigner: Assigner) -> Settings:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends.host import Backend
+from .._backends.base import Backend
 from .._core.assign import records
 from .._core.assign.records import AssignArgs, AssignOutputs, PointGrid, RaggedRef, RawBatch
 from .._core.score_range import LOGITS, PROBABILITIES, contradicts

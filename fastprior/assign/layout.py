@@ -7,7 +7,7 @@ import numpy as np
 from .._backends.host import HOST
 from .._core.assign.point_grid import Level, level_table
 from .._core.assign.top_k import LONGEST_LIST
-from .._core.types import FLOAT32, Array, Real
+from .._core.types import FLOAT32, NumPyArray, Real
 from .._util import checks
 from ..priors.points import write_level
 from ..priors.prior_set import PriorSet, checked_priors
@@ -17,8 +17,8 @@ _MOST_CELLS = 2**22  # along one side, so that float32 tells neighbouring points
 
 class Layout(NamedTuple):
     priors: Any = None  # as given
-    boxes: Array = None  # float32
-    table: Array = level_table([])
+    boxes: NumPyArray | None = None  # float32
+    table: NumPyArray = level_table([])
     levels: int = 0
     variances: tuple[Real, ...] = (np.float32(1),) * 4
 

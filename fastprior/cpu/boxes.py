@@ -12,7 +12,7 @@ from .._core.boxes.geometry import (
     iou_or,
     put_four,
 )
-from .._core.types import LANES, Array, Box, Real
+from .._core.types import LANES, Array, Box, NumPyArray, Real
 from .runtime.bits import unsigned
 from .runtime.buffers import flat
 from .runtime.compile import helper
@@ -31,7 +31,9 @@ from .runtime.simd_memory import (
 _COLUMNS = 1024
 
 
-def box_iou(boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array) -> None:
+def box_iou(
+    boxes1: NumPyArray, boxes2: NumPyArray, offset: Real, zero_division: Real, out: NumPyArray
+) -> None:
     _box_iou(boxes1, boxes2, offset, zero_division, out, work=2 * out.size)
 
 
@@ -67,12 +69,12 @@ def _plain_ious(box: Box, columns: Array, start: int) -> Real:
 @helper
 def _iou_row(
     box: Box,
-    columns: Array,
+    columns: NumPyArray,
     plain: bool,
     streams: bool,
     offset: Real,
     zero_division: Real,
-    out: Array,
+    out: NumPyArray,
 ) -> None:
     """`plain` says that there is no offset and no negative area among the columns."""
     start = stop = 0
@@ -89,7 +91,12 @@ def _iou_row(
 
 @ParallelKernel
 def _box_iou(
-    queue: Queue, boxes1: Array, boxes2: Array, offset: Real, zero_division: Real, out: Array
+    queue: Queue,
+    boxes1: NumPyArray,
+    boxes2: NumPyArray,
+    offset: Real,
+    zero_division: Real,
+    out: NumPyArray,
 ) -> None:
     rows, width = out.shape
     strips = (width + _COLUMNS - 1) // _COLUMNS

@@ -7,7 +7,7 @@ the distance to it is all that a box need keep of its place.
 import numpy as np
 
 from .._core.math.arithmetic import HALF, ZERO, greater, lesser
-from .._core.types import Array, Real
+from .._core.types import NumPyArray, Real
 from .runtime.compile import helper
 from .runtime.launch import Kernel
 
@@ -15,12 +15,14 @@ from .runtime.launch import Kernel
 SCALE = np.float32(2**20)
 
 
-def grid_ious(sides: Array, gaps: Array, shape: Array, out: Array) -> None:
+def grid_ious(sides: NumPyArray, gaps: NumPyArray, shape: NumPyArray, out: NumPyArray) -> None:
     """`sides` and `gaps` are (2, N): across, then down. A gap is from the nearest cell's centre."""
     _grid_ious(sides, gaps, shape, out)
 
 
-def try_shapes(sides: Array, gaps: Array, rest: Array, shapes: Array) -> Array:
+def try_shapes(
+    sides: NumPyArray, gaps: NumPyArray, rest: NumPyArray, shapes: NumPyArray
+) -> NumPyArray:
     """For each of the (K, 2) shapes, the sum of each box's IoU with it, or `rest` if higher."""
     sums = np.empty(len(shapes), np.int64)
     _try_shapes(sides, gaps, rest, shapes, sums)
@@ -33,7 +35,7 @@ def _overlap(side: Real, other: Real, gap: Real) -> Real:
 
 
 @helper
-def _iou(sides: Array, gaps: Array, box: int, width: Real, height: Real) -> Real:
+def _iou(sides: NumPyArray, gaps: NumPyArray, box: int, width: Real, height: Real) -> Real:
     overlap = _overlap(sides[0, box], width, gaps[0, box]) * _overlap(
         sides[1, box], height, gaps[1, box]
     )
@@ -41,14 +43,16 @@ def _iou(sides: Array, gaps: Array, box: int, width: Real, height: Real) -> Real
 
 
 @Kernel
-def _grid_ious(sides: Array, gaps: Array, shape: Array, out: Array) -> None:
+def _grid_ious(sides: NumPyArray, gaps: NumPyArray, shape: NumPyArray, out: NumPyArray) -> None:
     width, height = shape[0], shape[1]
     for box in range(len(out)):
         out[box] = _iou(sides, gaps, box, width, height)
 
 
 @Kernel
-def _try_shapes(sides: Array, gaps: Array, rest: Array, shapes: Array, sums: Array) -> None:
+def _try_shapes(
+    sides: NumPyArray, gaps: NumPyArray, rest: NumPyArray, shapes: NumPyArray, sums: NumPyArray
+) -> None:
     for shape in range(len(shapes)):
         width, height, total = shapes[shape, 0], shapes[shape, 1], 0
         for box in range(len(rest)):

@@ -3,15 +3,15 @@
 import functools
 from typing import Any
 
-from .._core.priors import MirrorNest
-from .._core.types import Array
+from .._core.priors import PriorBoxParams
+from .._core.types import NumPyArray
 from . import mirror_kernels
 from .runtime.launch import MirrorKernel
 
 _safe = functools.cache(MirrorKernel)
 
 
-def mirror_prior_box(nest: MirrorNest, out: Array) -> None:
+def mirror_prior_box(nest: PriorBoxParams, out: NumPyArray) -> None:
     boxes, variances = out.reshape(2, -1, 4)
     kernel: Any = getattr(mirror_kernels, nest.name)
     _safe(kernel)(*nest.lists, *nest.settings, boxes.reshape(nest.shape), work=out.size)
@@ -20,5 +20,5 @@ def mirror_prior_box(nest: MirrorNest, out: Array) -> None:
     _safe(mirror_kernels.repeat_variances)(nest.variances, variances, work=out.size)
 
 
-def mirror_box_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
+def mirror_box_iou(boxes1: NumPyArray, boxes2: NumPyArray, out: NumPyArray) -> None:
     _safe(mirror_kernels.paddle_iou)(boxes1, boxes2, out, work=2 * out.size)

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import njit, prange
 
-from .._core.types import Array, Real
+from .._core.types import NumPyArray, Real
 
 Pair = tuple[Real, Real]
 # A Python float would turn float32 arithmetic into float64.
@@ -17,7 +17,7 @@ ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
 
 @njit(inline="always")
-def put_prior(cell: Array, k: int, centre: Pair, width: Real, height: Real, size: Pair) -> int:
+def put_prior(cell: NumPyArray, k: int, centre: Pair, width: Real, height: Real, size: Pair) -> int:
     half_width, half_height = width * HALF, height * HALF
     cell[k, 0] = (centre[0] - half_width) / size[1]
     cell[k, 1] = (centre[1] - half_height) / size[0]
@@ -28,13 +28,13 @@ def put_prior(cell: Array, k: int, centre: Pair, width: Real, height: Real, size
 
 @njit(parallel=True)
 def bigdl_float(
-    min_sizes: Array,
-    max_sizes: Array,
-    ratios: Array,
+    min_sizes: NumPyArray,
+    max_sizes: NumPyArray,
+    ratios: NumPyArray,
     step: Pair,
     offset: Real,
     image: Pair,
-    out: Array,
+    out: NumPyArray,
 ) -> None:
     """BigDL's float nest. Sizes are cut to integers, and min x max is an integer product."""
     for row in prange(out.shape[0]):
@@ -55,13 +55,13 @@ def bigdl_float(
 
 @njit(parallel=True)
 def bigdl_double(
-    min_sizes: Array,
-    max_sizes: Array,
-    ratios: Array,
+    min_sizes: NumPyArray,
+    max_sizes: NumPyArray,
+    ratios: NumPyArray,
     step: Pair,
     offset: Real,
     image: Pair,
-    out: Array,
+    out: NumPyArray,
 ) -> None:
     """BigDL's double nest. Sizes keep their fractions, but the arithmetic is still float32."""
     for row in prange(out.shape[0]):
@@ -81,13 +81,13 @@ def bigdl_double(
 
 @njit(parallel=True)
 def mindspore(
-    min_sizes: Array,
-    max_sizes: Array,
-    ratios: Array,
+    min_sizes: NumPyArray,
+    max_sizes: NumPyArray,
+    ratios: NumPyArray,
     step: Pair,
     offset: Real,
     cells: Pair,
-    out: Array,
+    out: NumPyArray,
 ) -> None:
     """MindSpore Lite's nest. Lengths are turned into cells, and divided by the map's size."""
     for row in prange(out.shape[0]):
@@ -108,14 +108,14 @@ def mindspore(
 
 @njit(parallel=True)
 def bolt(
-    min_sizes: Array,
-    max_sizes: Array,
-    ratios: Array,
+    min_sizes: NumPyArray,
+    max_sizes: NumPyArray,
+    ratios: NumPyArray,
     flip: bool,
     step: Pair,
     offset: Real,
     image: Pair,
-    out: Array,
+    out: NumPyArray,
 ) -> None:
     """Bolt's nest. A flip swaps the sides, which rounds otherwise than the root of 1 / ratio."""
     for row in prange(out.shape[0]):
@@ -137,7 +137,7 @@ def bolt(
 
 
 @njit(parallel=True)
-def clip(boxes: Array) -> None:
+def clip(boxes: NumPyArray) -> None:
     for i in prange(len(boxes)):
         for side in range(4):
             value = boxes[i, side]
@@ -145,14 +145,14 @@ def clip(boxes: Array) -> None:
 
 
 @njit(parallel=True)
-def repeat_variances(variances: Array, out: Array) -> None:
+def repeat_variances(variances: NumPyArray, out: NumPyArray) -> None:
     for i in prange(len(out)):
         for side in range(4):
             out[i, side] = variances[side]
 
 
 @njit(parallel=True, error_model="numpy")
-def paddle_iou(boxes1: Array, boxes2: Array, out: Array) -> None:
+def paddle_iou(boxes1: NumPyArray, boxes2: NumPyArray, out: NumPyArray) -> None:
     """Paddle's IoU similarity. It has no epsilon, so 0 / 0 is NaN."""
     for i in prange(len(boxes1)):
         x1, y1, x2, y2 = boxes1[i, 0], boxes1[i, 1], boxes1[i, 2], boxes1[i, 3]

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.boxes.geometry import COORDINATE_LIMIT, four_at
 from .._core.priors import Axis, centre, edge
-from .._core.types import LANES, Array
+from .._core.types import LANES, NumPyArray
 from .runtime.bits import unsigned
 from .runtime.buffers import flat
 from .runtime.compile import helper
@@ -21,7 +21,9 @@ from .runtime.simd_memory import (
 )
 
 
-def prior_box(x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array) -> None:
+def prior_box(
+    x: Axis, y: Axis, half_sides: NumPyArray, variances: NumPyArray, out: NumPyArray
+) -> None:
     """Fill flat `out` with all boxes, then as many variances if there are any.
 
     `half_sides` is flat too: -w/2, -h/2, w/2, h/2 for each prior of a cell.
@@ -41,13 +43,13 @@ _RUN = 1024
 
 
 class _Tables(NamedTuple):
-    xs: Array  # of a whole row
-    ys: Array  # of one run
-    variances: Array  # of one run
+    xs: NumPyArray  # of a whole row
+    ys: NumPyArray  # of one run
+    variances: NumPyArray  # of one run
 
 
 @helper
-def _interleave(xs: Array, ys: Array, streams: bool, out: Array) -> None:
+def _interleave(xs: NumPyArray, ys: NumPyArray, streams: bool, out: NumPyArray) -> None:
     """Each table holds -0.0 in the other's places, and x + -0.0 is x, bit for bit."""
     start, stop = aligned_part(out) if streams else (0, 0)
     for i in range(start):
@@ -59,14 +61,14 @@ def _interleave(xs: Array, ys: Array, streams: bool, out: Array) -> None:
 
 
 @helper
-def _copy(source: Array, out: Array) -> None:
+def _copy(source: NumPyArray, out: NumPyArray) -> None:
     for i in range(out.size):
         out[i] = source[i]
 
 
 @helper
 def _write_rows(
-    y: Axis, half_sides: Array, tables: _Tables, first: int, last: int, out: Array
+    y: Axis, half_sides: NumPyArray, tables: _Tables, first: int, last: int, out: NumPyArray
 ) -> None:
     xs, ys, variances = tables
     cell, run, line = len(half_sides), len(ys), len(xs)
@@ -93,7 +95,7 @@ def _write_rows(
 
 @ParallelKernel
 def _prior_box(
-    queue: Queue, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
+    queue: Queue, x: Axis, y: Axis, half_sides: NumPyArray, variances: NumPyArray, out: NumPyArray
 ) -> None:
     cell = half_sides.size
     run = min(x.cells, max(1, _RUN // cell)) * cell
@@ -111,7 +113,7 @@ def _prior_box(
         _write_rows(y, half_sides, tables, first, last, out)
 
 
-def first_bad_prior(boxes: Array) -> int:
+def first_bad_prior(boxes: NumPyArray) -> int:
     """The first prior that is inverted or past the limit, or -1. Zero area is allowed."""
     flags = np.empty(len(boxes), np.int8)
     _flag_priors(read_only(boxes), flags, types=boxes.dtype)
@@ -120,7 +122,7 @@ def first_bad_prior(boxes: Array) -> int:
 
 
 @Kernel
-def _flag_priors(boxes: Array, flags: Array) -> None:
+def _flag_priors(boxes: NumPyArray, flags: NumPyArray) -> None:
     for row in range(len(boxes)):  # Without an early end, so that it vectorises.
         x1, y1, x2, y2 = four_at(flat(boxes), row)
         in_x = (x1 >= -COORDINATE_LIMIT) & (x1 <= x2) & (x2 <= COORDINATE_LIMIT)

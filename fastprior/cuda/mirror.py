@@ -1,13 +1,12 @@
 """Launches the mirror kernels, in Numba's ordinary way."""
 
-from .._core.priors import MirrorNest
-from .._core.types import Array
+from .._core.priors import PriorBoxParams
 from . import mirror_kernels
 from .runtime.launcher import Launcher
 from .runtime.views import View
 
 
-def mirror_prior_box(launcher: Launcher, nest: MirrorNest, out: Array) -> None:
+def mirror_prior_box(launcher: Launcher, nest: PriorBoxParams, out: View) -> None:
     priors, cells = out.size // 8, nest.shape[0] * nest.shape[1]
     arguments = *map(launcher.upload, nest.lists), *nest.settings, out.prefix(*nest.shape)
     launcher.launch_plain(getattr(mirror_kernels, nest.name), cells, *arguments)
@@ -18,5 +17,5 @@ def mirror_prior_box(launcher: Launcher, nest: MirrorNest, out: Array) -> None:
     launcher.launch_plain(mirror_kernels.repeat_variances, priors, *variances)
 
 
-def mirror_box_iou(launcher: Launcher, boxes1: Array, boxes2: Array, out: Array) -> None:
+def mirror_box_iou(launcher: Launcher, boxes1: View, boxes2: View, out: View) -> None:
     launcher.launch_plain(mirror_kernels.paddle_iou, len(boxes1), boxes1, boxes2, out)

@@ -3,7 +3,7 @@
 from .._core.boxes.geometry import four_at
 from .._core.math.arithmetic import ZERO
 from .._core.priors import Axis, centre, edge
-from .._core.types import Array
+from .._core.types import Array, NumPyArray
 from .runtime.blocks import each_in_grid, split, write_four
 from .runtime.language import kernel, steps
 from .runtime.launcher import Launcher, blocks_for
@@ -13,7 +13,7 @@ _ROWS = 4
 
 
 def prior_box(
-    launcher: Launcher, x: Axis, y: Axis, half_sides: Array, variances: Array, out: Array
+    launcher: Launcher, x: Axis, y: Axis, half_sides: NumPyArray, variances: NumPyArray, out: Array
 ) -> None:
     """Fill flat `out` with all boxes, then as many variances if there are any.
 
@@ -33,12 +33,12 @@ def _prior_box(
     repeated = four_at(variances, 0) if len(variances) else (ZERO, ZERO, ZERO, ZERO)
     # A thread for each prior of a row, so that a warp's stores are adjacent.
     for task in each_in_grid(tasks):
-        band, place = split(task, line)
-        column, shape = split(place, per_cell)
+        band, position = split(task, line)
+        column, shape = split(position, per_cell)
         left, top, right, bottom = four_at(half_sides, shape)
         x1, x2 = edge(x, centre(x, column), left), edge(x, centre(x, column), right)
         for row in steps(band * _ROWS, min((band + 1) * _ROWS, y.cells), 1):
             y1, y2 = edge(y, centre(y, row), top), edge(y, centre(y, row), bottom)
-            write_four(out, row * line + place, (x1, y1, x2, y2))
+            write_four(out, row * line + position, (x1, y1, x2, y2))
             if len(variances):
-                write_four(out, (y.cells + row) * line + place, repeated)
+                write_four(out, (y.cells + row) * line + position, repeated)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from ..assign import Assigner
 from ..assign.atss import ATSSAssigner
 from ..assign.base import BaseAssigner
@@ -33,7 +33,7 @@ from . import peers
 class CheckJob(NamedTuple):
     """Its functions take `inputs` as arrays of one kind, on one device."""
 
-    inputs: tuple[Array, ...]
+    inputs: tuple[NumPyArray, ...]
     ours: Callable[..., Any]
     takes_out: bool = True  # Those that do can also be captured in a graph.
     peer: Callable[..., Callable[[], Any]] | None = None
@@ -43,14 +43,14 @@ class CheckJob(NamedTuple):
     )
 
 
-def _scattered(count: int, seed: int, largest: int = 128) -> Array:
+def _scattered(count: int, seed: int, largest: int = 128) -> NumPyArray:
     random = np.random.default_rng(seed)
     corners = random.uniform(0, 800 - largest, (count, 2))
     return np.hstack([corners, corners + random.uniform(8, largest, (count, 2))]).astype("float32")
 
 
 def _assignment(
-    priors: PriorSet, rule: Any, boxes: Array, labels: Array, counts: Array
+    priors: PriorSet, rule: Any, boxes: NumPyArray, labels: NumPyArray, counts: NumPyArray
 ) -> CheckJob:
     def peer(boxes: Any, labels: Any, _: Any) -> Callable[[], Any]:
         assign = peers.assignment(boxes.new_tensor(priors.boxes), priors.variances, rule)
@@ -113,7 +113,7 @@ def _priors(cells: int) -> CheckJob:
     return CheckJob((np.zeros(layer.output_shape(cells), "float32"),), ours)
 
 
-def _head(priors: PriorSet, images: int) -> tuple[Array, Array]:
+def _head(priors: PriorSet, images: int) -> tuple[NumPyArray, NumPyArray]:
     """Deltas, and probabilities in which the background usually wins."""
     random = np.random.default_rng(0)
     scores = np.exp(1.5 * random.standard_normal((images, len(priors), 81), "float32"))

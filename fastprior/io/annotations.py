@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from .._core.boxes.geometry import is_valid_box
+from .._core.types import NumPyArray
 from .._util import checks
-from .._util.kinds import NumPyArray, Resize
+from .._util.kinds import Resize
 from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
 

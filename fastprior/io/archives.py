@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util.kinds import FilePath
 
 Loaded = TypeVar("Loaded")
@@ -16,7 +16,7 @@ Loaded = TypeVar("Loaded")
 def load_archive(
     path: FilePath,
     kind: str,
-    parse: Callable[[Mapping[str, Array]], Loaded],
+    parse: Callable[[Mapping[str, NumPyArray]], Loaded],
     only: Collection[str] | None = None,
 ) -> Loaded:
     with open(path, "rb") as file:
@@ -34,7 +34,7 @@ def load_archive(
             raise ValueError(f"cannot load {os.fspath(path)} as {kind}: {cause}") from None
 
 
-def _array(archive: zipfile.ZipFile, name: str) -> Array:
+def _array(archive: zipfile.ZipFile, name: str) -> NumPyArray:
     with archive.open(name) as member:
         try:
             return np.lib.format.read_array(member, allow_pickle=False)
@@ -44,7 +44,7 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
                 pass
 
 
-def checked_version(archive: Mapping[str, Array], key: str, latest: int) -> int:
+def checked_version(archive: Mapping[str, NumPyArray], key: str, latest: int) -> int:
     version = archive[key].tolist()
     if version not in range(1, latest + 1):
         raise ValueError(

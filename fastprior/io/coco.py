@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util import checks
 from .annotations import UNKNOWN_SIZE, Annotations, Crowd, Options
 from .rotation import cvat_angle, rotated_hull
@@ -94,7 +94,9 @@ def _read(path: Path, options: Options) -> Annotations:
     )
 
 
-def _in_pixels(boxes: Array, angles: Array, images: Array, sizes: Array) -> Array:
+def _in_pixels(
+    boxes: NumPyArray, angles: NumPyArray, images: NumPyArray, sizes: NumPyArray
+) -> NumPyArray:
     """Azure ML writes fractions of the image: every box then lies within its first pixel."""
     usable = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     in_pixels = np.unique(images[usable & (np.abs(boxes) > 1.5).any(axis=1)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util.kinds import FilePath
 from ..priors.prior_set import PriorSet
 from ..priors.storage import PRIORS_FILE_VERSION, levels_from
@@ -22,7 +22,7 @@ def load_priors(path: FilePath) -> PriorSet:
     return load_archive(path, "a priors file", _parse)
 
 
-def _parse(archive: Mapping[str, Array]) -> PriorSet:
+def _parse(archive: Mapping[str, NumPyArray]) -> PriorSet:
     if "priors_version" not in archive:
         is_targets = "format_version" in archive
         raise ValueError("it is a target file" if is_targets else "fastprior did not write it")
@@ -30,10 +30,10 @@ def _parse(archive: Mapping[str, Array]) -> PriorSet:
     return priors_from(archive, has_levels=True)
 
 
-def priors_from(archive: Mapping[str, Array], has_levels: bool) -> PriorSet:
+def priors_from(archive: Mapping[str, NumPyArray], has_levels: bool) -> PriorSet:
     priors = PriorSet(
         archive["priors"],
-        image_size=archive["image_size"],
+        image_size=archive["image_size"].tolist(),
         normalized=archive["normalized"].item(),
         variances=archive["variances"],
         level_offsets=archive["level_offsets"],

@@ -19,9 +19,9 @@ from typing import (
 
 import numpy as np
 
-from .._core.types import BACKGROUND, IGNORED, Array
+from .._core.types import BACKGROUND, IGNORED, NumPyArray
 from .._util import checks
-from .._util.kinds import FilePath, HostData, NumPyArray, Resize
+from .._util.kinds import FilePath, HostData, Resize
 from .._util.memory import check_fits
 from ..assign.rules import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
@@ -181,7 +181,7 @@ def load_targets(path: FilePath) -> TargetFile:
     return load_archive(path, "a target file", _parse)
 
 
-def _parse(archive: Mapping[str, Array]) -> TargetFile:
+def _parse(archive: Mapping[str, NumPyArray]) -> TargetFile:
     if "priors_version" in archive:
         raise ValueError("it is a priors file")
     # Version 1 has no levels, and its images were stretched.

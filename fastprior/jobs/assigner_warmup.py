@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends.host import Backend
+from .._backends.base import Backend
 from ..assign.atss import ATSSAssigner
 from ..assign.fcos import FCOSAssigner
 from ..assign.hungarian import HungarianAssigner

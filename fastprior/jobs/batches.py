@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, cast
 
+from .._backends.base import Backend
 from .._backends.choose import to_host
-from .._backends.host import Backend
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util import checks
 from .._util.kinds import DataRule
 from ..assign.assigner import Assigner, settings_of
@@ -70,7 +70,7 @@ class Matcher:
 
     def batches(
         self, data: Annotations, backend: Backend
-    ) -> Iterator[tuple[int, SparseTargets, Array | None]]:
+    ) -> Iterator[tuple[int, SparseTargets, NumPyArray | None]]:
         """The images done, and the last batch's targets and quality on the host. At least one."""
         images, offsets = len(data.counts), data.offsets
         for first in range(0, max(images, 1), _BATCH):

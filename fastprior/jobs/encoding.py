@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numba.core import event
 
+from .._backends.base import Backend
 from .._backends.choose import named_backend
-from .._backends.host import Backend
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util.atomic import remove_partials, replacing
 from .._util.kinds import DataRule, Device, Resize
 from .._version import __version__
@@ -135,7 +135,7 @@ def reader_for(job: EncodeJob) -> Callable[[], Annotations]:
 
 def _match_all(
     matcher: Matcher, data: Annotations, backend: Backend, progress: Progress
-) -> tuple[SparseTargets, Array | None, float]:
+) -> tuple[SparseTargets, NumPyArray | None, float]:
     """All images' targets and quality, and the seconds that took once the kernels were loaded."""
     batches, qualities, loading = [], [], event.TimingListener()
     # Numba holds this lock while it compiles a kernel or loads one from its cache.

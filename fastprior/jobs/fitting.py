@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._util import checks
 from .._util.kinds import Resize, Size
 from ..io.annotations import Annotations, resized
@@ -88,7 +88,7 @@ def _unwatched(done: int, total: int) -> None:
     pass
 
 
-def _few_shapes(boxes: Array, wanted: int) -> Array | None:
+def _few_shapes(boxes: NumPyArray, wanted: int) -> NumPyArray | None:
     """The distinct shapes, if they are fewer than wanted. The first boxes usually settle it."""
     for part in (boxes[: 64 * wanted], boxes):
         # As one number each: finding unique rows would take seconds.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from ..cpu.fitting import grid_ious, try_shapes
 from ..priors.levels import Grid
 
@@ -23,22 +23,25 @@ _LEAST_SIDE = 0.1  # pixels; also what sides are rounded to
 
 
 class _Sample(NamedTuple):
-    sides: Array  # (2, N)
-    gaps: Array  # (levels, 2, N)
+    sides: NumPyArray  # (2, N)
+    gaps: NumPyArray  # (levels, 2, N)
 
 
-def rounded(sides: Array) -> Array:
-    return np.maximum(np.round(np.asarray(sides, float), 1), _LEAST_SIDE).astype(np.float32)
+def rounded(sides: NumPyArray) -> NumPyArray:
+    rounded: NumPyArray = np.maximum(np.round(np.asarray(sides, float), 1), _LEAST_SIDE).astype(
+        np.float32
+    )
+    return rounded
 
 
 def search_shapes(
-    boxes: Array,
+    boxes: NumPyArray,
     grids: Sequence[Grid],
     per_cell: int,
-    only: Array | None,
+    only: NumPyArray | None,
     seed: int,
     progress: Callable[[int, int], None],
-) -> Array:
+) -> NumPyArray:
     """(levels, per_cell, 2) widths and heights, from those in `only` if it is given."""
     random, slots = np.random.default_rng(seed), len(grids) * per_cell
     chosen = boxes[random.choice(len(boxes), min(len(boxes), _LAST_SAMPLE), replace=False)]
@@ -61,7 +64,7 @@ def search_shapes(
     return np.array([level[np.argsort(level.prod(axis=1), kind="stable")] for level in levels])
 
 
-def _sample(boxes: Array, grids: Sequence[Grid]) -> _Sample:
+def _sample(boxes: NumPyArray, grids: Sequence[Grid]) -> _Sample:
     low, high = boxes[:, :2].T.astype(float), boxes[:, 2:].T.astype(float)
     centres, gaps = (low + high) / 2, []
     for grid in grids:
@@ -75,22 +78,22 @@ class _Search:
     """Slot i is a shape of level i // per_cell."""
 
     def __init__(
-        self, sample: _Sample, per_cell: int, only: Array | None, random: np.random.Generator
+        self, sample: _Sample, per_cell: int, only: NumPyArray | None, random: np.random.Generator
     ) -> None:
         self._sample, self._per_cell, self._only, self._random = sample, per_cell, only, random
 
-    def drawn(self, count: int) -> Array:
+    def drawn(self, count: int) -> NumPyArray:
         pool = self._sample.sides.T if self._only is None else self._only
         return rounded(pool[self._random.integers(len(pool), size=count)])
 
-    def _trials(self, shape: Array, step: float) -> Array:
+    def _trials(self, shape: NumPyArray, step: float) -> NumPyArray:
         """The shape itself comes first, so that it stays on a tie."""
         if self._only is not None:
             return np.vstack([shape, self._only])
         near = shape * np.exp(self._random.normal(0, step, (_TRIALS - 3, 2)))
         return np.vstack([shape, rounded(near), self.drawn(2)])
 
-    def descend(self, shapes: Array, steps: Sequence[float]) -> int:
+    def descend(self, shapes: NumPyArray, steps: Sequence[float]) -> int:
         """Improve the shapes in place, and return the scaled sum of the boxes' best IoUs."""
         sides, gaps = self._sample
         ious = np.empty((len(shapes), sides.shape[1]), np.float32)

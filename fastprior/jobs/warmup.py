@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.host import Backend
-from .._core.types import Array
+from .._backends.base import Backend
+from .._core.types import NumPyArray
 from ..assign.assigner import Assigner, best_ious
 from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
 from ..cpu.nms.grid import kept_rows
@@ -23,7 +23,7 @@ from .shape_search import search_shapes
 _BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
 
 
-def _priors(backend: Backend, boxes: Array) -> None:
+def _priors(backend: Backend, boxes: NumPyArray) -> None:
     levels = preset("ssd300").levels
     if backend.is_host:
         search_shapes(boxes, levels, 1, None, 0, lambda done, total: None)
@@ -32,7 +32,7 @@ def _priors(backend: Backend, boxes: Array) -> None:
         layer.generate(1, out=backend.result(np.empty(layer.output_shape(1), boxes.dtype)))
 
 
-def _boxes(backend: Backend, boxes: Array) -> None:
+def _boxes(backend: Backend, boxes: NumPyArray) -> None:
     given = backend.result(boxes)
     box_iou(given, given)
     box_area(backend.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
@@ -40,7 +40,7 @@ def _boxes(backend: Backend, boxes: Array) -> None:
     offsets_from_counts(backend.result(np.ones(1, np.int16)))
 
 
-def _assignment(backend: Backend, boxes: Array) -> None:
+def _assignment(backend: Backend, boxes: NumPyArray) -> None:
     if backend.is_host:  # For large sets of priors, and for crowded images.
         preset("retinanet")
         Assigner(boxes, variances=1, rule="caffe")(np.tile(boxes, (100, 1)))
@@ -55,7 +55,7 @@ def _assignment(backend: Backend, boxes: Array) -> None:
     best_ious(assigner, backend, boxes)
 
 
-def _inference(backend: Backend, boxes: Array) -> None:
+def _inference(backend: Backend, boxes: NumPyArray) -> None:
     given = backend.result(boxes)
     decode(boxes, given, variances=1)
     decode_points(boxes, given, variances=1)
@@ -66,12 +66,12 @@ def _inference(backend: Backend, boxes: Array) -> None:
     survivors(boxes, np.empty(0, np.int64), boxes.dtype.type(0.5))  # for uneven or crowded boxes
 
 
-def _postprocessing(backend: Backend, boxes: Array) -> None:
+def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:
     Postprocessor("yolov8", 32, multi_label=True)(backend.result(np.zeros((1, 5, 21), boxes.dtype)))
     soft_nms(backend.result(boxes), backend.result(boxes[:, 0]))
 
 
-JOBS: dict[str, Callable[[Backend, Array], None]] = {
+JOBS: dict[str, Callable[[Backend, NumPyArray], None]] = {
     "priors": _priors,
     "boxes": _boxes,
     "assignment": _assignment,

@@ -5,13 +5,14 @@ from typing import Any, overload
 
 import numpy as np
 
+from .._backends.base import Backend
 from .._backends.choose import backend_for, is_on_host
-from .._backends.host import HOST, Backend
+from .._backends.host import HOST
 from .._core.boxes.coding import MOST_LOG, Decoding, exp_tables
-from .._core.types import Array, DType
+from .._core.types import Array, DType, NumPyArray
 from .._inputs.arrays import box_view, precision
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers, NumPyArray
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers
 from ..priors.prior_set import MOST_PRIORS, PriorSet, check_corners, variances_for
 
 
@@ -152,6 +153,6 @@ def decoding_inputs(
 
 
 @functools.lru_cache(64)
-def decoding_tables(variances: tuple[float, ...], dtype: DType) -> tuple[Array, ...]:
+def decoding_tables(variances: tuple[float, ...], dtype: DType) -> tuple[NumPyArray, ...]:
     """The same arrays each time, so that a GPU keeps its copies."""
     return np.array((*variances, MOST_LOG), dtype), *exp_tables(dtype)

@@ -8,12 +8,12 @@ import numpy as np
 
 from .._backends.choose import to_host
 from .._core.postprocess.detect import DetectArgs, DetectionRows, Picks
-from .._core.types import INT32, INT64, NONE, Array, DType, Real
+from .._core.types import INT32, INT64, NONE, DType, NumPyArray, Real
 from .._inputs.arrays import precision
 from .._inputs.counts import host_offsets
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers, NumPyArray
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers
 from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
@@ -146,7 +146,7 @@ def _least_score(threshold: float, dtype: DType, flushes: bool) -> Real:
         return next_above(dtype.type(threshold), flushes)
 
 
-def _limits(priors: Any, image_size: Any, images: int, dtype: DType) -> Array:
+def _limits(priors: Any, image_size: Any, images: int, dtype: DType) -> NumPyArray:
     """For each image: the least coordinate, the largest y and the largest x."""
     if image_size is not None:
         return _limits_of(image_size, images, dtype)
@@ -155,7 +155,7 @@ def _limits(priors: Any, image_size: Any, images: int, dtype: DType) -> Array:
     return _own_limits(None, images, dtype)
 
 
-def _limits_of(image_size: Any, images: int, dtype: DType) -> Array:
+def _limits_of(image_size: Any, images: int, dtype: DType) -> NumPyArray:
     limits = np.zeros((images, 3), dtype)
     if image_size is None:
         limits[:] = -math.inf, math.inf, math.inf

@@ -14,7 +14,7 @@ from .._core.postprocess.decode import (
     LATE_LOW,
     PADDING,
 )
-from .._core.types import FLOAT32, Array
+from .._core.types import FLOAT32, NumPyArray
 from .family import Clip
 from .letterbox import Resize, placements
 
@@ -24,7 +24,7 @@ Pair = tuple[int, int]
 @functools.lru_cache(256)
 def frames_for(
     photos: tuple[Pair, ...], image: Pair, normalized: bool, resize: Resize, clip: Clip
-) -> Array:
+) -> NumPyArray:
     """A Job's `frames`."""
     sizes = np.array(photos or [image], float)
     if resize == "none" and (sizes > image).any():

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.postprocess import records
 from .._core.strided import KINDS, REALS
-from .._core.types import INT64, Array, DType, Shape
+from .._core.types import INT64, DType, NumPyArray, Shape
 from ..priors.prior_set import PriorSet
 from .family import Column, Family, Output
 
@@ -184,7 +184,7 @@ def _parts(found: Match, slot: Slot) -> Iterator[tuple[Column, int, int]]:
         column += width
 
 
-def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> Array:
+def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> NumPyArray:
     """The `levels` of a PostprocessArgs."""
     offsets = priors.level_offsets
     table = np.zeros((len(offsets) - 1, records.LEVEL_COLUMNS), INT64)
@@ -206,10 +206,10 @@ def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> Array
 
 
 def read_rows(
-    found: Match, priors: PriorSet, arrays: Sequence[Array], image: int, index: Array
-) -> dict[str, Array]:
+    found: Match, priors: PriorSet, arrays: Sequence[NumPyArray], image: int, index: NumPyArray
+) -> dict[str, NumPyArray]:
     """Some priors' columns of host arrays, as float64 matrices. `index` rises."""
-    columns: dict[str, list[Array]] = {}
+    columns: dict[str, list[NumPyArray]] = {}
     for slot, nth in zip(found.slots, found.order, strict=True):
         first, stop = (priors.level_offsets[i] for i in (slot.levels.start, slot.levels.stop))
         array = arrays[nth][image] if arrays[nth].ndim == len(slot.axes) else arrays[nth]

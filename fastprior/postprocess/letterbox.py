@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args, overload
 import numpy as np
 
 from .._backends.choose import backend_for
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .._inputs.arrays import precision
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray, Size
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Size
 from .._util.memory import check_memory
 from .photos import Photo, size_of
 
@@ -23,12 +23,14 @@ Resize: TypeAlias = Literal[
 class Placements(NamedTuple):
     """input = photo * gains + paddings. Each is (N, 2) float64: down, then across."""
 
-    gains: Array
-    paddings: Array
-    resized: Array
+    gains: NumPyArray
+    paddings: NumPyArray
+    resized: NumPyArray
 
 
-def placements(sizes: Array, image_size: tuple[int, int], resize: Resize) -> Placements:
+def placements(
+    sizes: NumPyArray | list[tuple[int, int]], image_size: tuple[int, int], resize: Resize
+) -> Placements:
     """For (N, 2) positive heights and widths."""
     photos, image = np.asarray(sizes, float), np.array(image_size, float)
     gains, paddings = image / photos, np.zeros(photos.shape)

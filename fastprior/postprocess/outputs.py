@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._backends.host import Backend
-from .._core.types import FLOAT32, Array
+from .._backends.base import Backend
+from .._core.types import FLOAT32, Array, NumPyArray
 from .._util import checks
-from .._util.kinds import Kind, NumPyArray
+from .._util.kinds import Kind
 
 HostOutputs: TypeAlias = NumPyArray | Sequence[NumPyArray] | Mapping[Any, NumPyArray]
 KindOutputs: TypeAlias = Kind | Sequence[Kind] | Mapping[Any, Kind]
@@ -54,6 +54,8 @@ def dequantized(backend: Backend, key: Any, view: Array, quantization: Any) -> A
             "position or key"
         )
     (scale,) = checks.positive("the scale in quantization", pair[0])
-    values = np.subtract(view, checks.finite("the zero point", pair[1]), dtype=FLOAT32)
+    values: NumPyArray = np.subtract(
+        backend.download(view), checks.finite("the zero point", pair[1]), dtype=FLOAT32
+    )
     values *= np.float32(scale)
     return values

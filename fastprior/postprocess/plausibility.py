@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.postprocess.signature import LARGE, REACH
 from .._core.score_range import MOST_PROBABILITY, SLACK, SMALL, sample_index
-from .._core.types import Array
+from .._core.types import NumPyArray
 from ..priors.prior_set import PriorSet
 from .family import Family, priors_of, sizes_with_as_many_priors
 from .layouts import Match, read_rows
@@ -26,15 +26,15 @@ class Sample(NamedTuple):
 
     family: Family
     priors: PriorSet
-    index: Array  # of each row's prior
-    box: Array  # as given: 4 x bins columns
-    scores: Array  # with the background's column, if there is one
-    objectness: Array  # one column, or none
+    prior: NumPyArray  # of each row
+    box: NumPyArray  # as given: 4 x bins columns
+    scores: NumPyArray  # with the background's column, if there is one
+    objectness: NumPyArray  # one column, or none
     match: Match
 
 
 def refuse_implausible(
-    name: str, priors: PriorSet, found: Match, arrays: list[Array], image: int, best_prior: int
+    name: str, priors: PriorSet, found: Match, arrays: list[NumPyArray], image: int, best_prior: int
 ) -> None:
     """`arrays` are the outputs, on the host."""
     index = np.unique(np.append(sample_index(np.arange(_ROWS), 1, len(priors)), best_prior))
@@ -51,22 +51,24 @@ def refuse_implausible(
             raise ValueError(f"these are not the outputs of {name}: {complaint}")
 
 
-def _are_probabilities(values: Array) -> Array:
+def _are_probabilities(values: NumPyArray) -> NumPyArray:
     return (values >= -SLACK) & (values <= MOST_PROBABILITY)
 
 
-def _scaled_boxes(sample: Sample) -> Array:
+def _scaled_boxes(sample: Sample) -> NumPyArray:
     """x first, and times the variances."""
     box = sample.box[:, [1, 0, 3, 2]] if sample.family.y_first else sample.box
-    return box * np.array(sample.family.variances or sample.priors.variances)
+    scaled: NumPyArray = box * np.array(sample.family.variances or sample.priors.variances)
+    return scaled
 
 
-def _centres(corners: Array) -> Array:
-    return (corners[:, :2] + corners[:, 2:]) / 2
+def _centres(corners: NumPyArray) -> NumPyArray:
+    centres: NumPyArray = (corners[:, :2] + corners[:, 2:]) / 2
+    return centres
 
 
 def _swapped(sample: Sample) -> str | None:
-    def look_like_scores(values: Array) -> bool:
+    def look_like_scores(values: NumPyArray) -> bool:
         return bool(
             np.median(values) < -1.5 if sample.family.logits else _are_probabilities(values).all()
         )
@@ -120,7 +122,7 @@ def _no_probabilities(sample: Sample) -> str | None:
     return f"{found}, so they look like logits. Pass logits=True, or apply the sigmoid or softmax"
 
 
-def _is_likely_everywhere(values: Array) -> bool:
+def _is_likely_everywhere(values: NumPyArray) -> bool:
     """No object makes its class so likely at three priors in four."""
     return len(values) >= _MANY and bool(np.quantile(values, 0.25) > SMALL)
 
@@ -163,7 +165,7 @@ def _no_logits(sample: Sample) -> str | None:
     return None
 
 
-def _is_activated(values: Array) -> bool:
+def _is_activated(values: NumPyArray) -> bool:
     return bool(_are_probabilities(values).all() and ((values > 0) & (values < 1)).any())
 
 
@@ -190,7 +192,7 @@ def _decoded_already(sample: Sample) -> str | None:
     if family.coding not in ("deltas", "offsets") or family.bins > 1 or not sample.box.any():
         return None
     given = sample.box.any(axis=1)
-    box, cells = _scaled_boxes(sample)[given], _centres(sample.priors.boxes[sample.index[given]])
+    box, cells = _scaled_boxes(sample)[given], _centres(sample.priors.boxes[sample.prior[given]])
     is_decoded = (
         family.coding == "deltas" and np.mean((box.min(1) > 1) & (box.max(1) > LARGE)) > 0.75
     )
@@ -210,10 +212,10 @@ def _another_grid(sample: Sample) -> str | None:
     family = sample.family
     if family.coding not in ("xyxy", "cxcywh") or family.bins > 1 or family.strides is None:
         return None
-    finest = sample.box.any(axis=1) & (sample.index < sample.priors.level_offsets[1])
+    finest = sample.box.any(axis=1) & (sample.prior < sample.priors.level_offsets[1])
     if finest.sum() < _ENOUGH:
         return None
-    box, index = _scaled_boxes(sample)[finest], sample.index[finest]
+    box, index = _scaled_boxes(sample)[finest], sample.prior[finest]
     centres, stride = box[:, :2] if family.coding == "cxcywh" else _centres(box), family.strides[0]
 
     def distance(priors: PriorSet) -> float:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypedDict, Unpack, get_args, overload
 import numpy as np
 
 from .. import cpu
+from .._backends.base import Backend
 from .._backends.choose import backend_for
-from .._backends.host import HOST, Backend
+from .._backends.host import HOST
 from .._core.postprocess.detect import DetectionRows
 from .._core.postprocess.records import (
     Coding,
@@ -22,10 +23,10 @@ from .._core.postprocess.records import (
     Suppression,
 )
 from .._core.postprocess.signature import BEST_PRIOR_SHIFT
-from .._core.types import FLOAT32, INT32, INT64, Array
+from .._core.types import FLOAT32, INT32, INT64, Array, NumPyArray
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, Kind, Numbers, NumPyArray, Size
+from .._util.kinds import AnyArray, Kind, Numbers, Size
 from .._util.memory import check_memory
 from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
@@ -70,7 +71,7 @@ class _Plan(NamedTuple):
     """All of a call that follows from its outputs' shapes, strides and dtypes."""
 
     copies: list[int]  # the outputs that kernels cannot read where they lie
-    tables: tuple[Array, ...]
+    tables: tuple[NumPyArray, ...]  # levels, priors and strides; none if there are copies to make
     match: Match
     rules: tuple[Head, Coding, Selection, Suppression]
     plausible: set[int]  # the signatures of the values that have passed their checks
@@ -194,28 +195,32 @@ class Postprocessor:
                 plan = self._plans(tuple(given), flushes)
             return self._run(backend, views, photo_size, plan)
 
-    def _frames(self, photo_size: Any, plan: _Plan) -> Array:
+    def _frames(self, photo_size: Any, plan: _Plan) -> NumPyArray:
         photos, family = photo_sizes(photo_size, plan.match.images), self.family
         return frames_for(
             photos, self.image_size, self.priors.normalized, family.resize, family.clip
         )
 
-    def _checked_rows(self, backend: Backend, views: list[Array], plan: _Plan, found: Found) -> int:
+    def _checked_rows(
+        self, backend: Backend[Any], views: Sequence[Array], plan: _Plan, found: Found
+    ) -> int:
         """The number of detections. Values of a kind not met before are looked at first."""
         numbers, images, arrays = backend.download(found.counts).tolist(), plan.match.images, None
-        for image, traits in enumerate(numbers[images:]):
-            if traits & _SIGNATURE not in plan.plausible:
+        for image, signature in enumerate(numbers[images:]):
+            if signature & _SIGNATURE not in plan.plausible:
                 arrays = arrays or [backend.download(view) for view in views]
-                best_prior = traits >> BEST_PRIOR_SHIFT
+                best_prior = signature >> BEST_PRIOR_SHIFT
                 refuse_implausible(self.name, self.priors, plan.match, arrays, image, best_prior)
-                plan.plausible.add(traits & _SIGNATURE)
+                plan.plausible.add(signature & _SIGNATURE)
         return sum(numbers[:images])
 
-    def _run_on_arrays(self, arrays: list[Array], photo_size: Any, plan: _Plan) -> Detections[Any]:
+    def _run_on_arrays(
+        self, arrays: list[NumPyArray], photo_size: Any, plan: _Plan
+    ) -> Detections[Any]:
         """`_run` for NumPy's arrays. The backend's calls would add 7% to a YOLOv8 image."""
         addresses = np.array([*map(HOST.address, arrays)], INT64)
         frames, images = self._frames(photo_size, plan), plan.match.images
-        job = PostprocessArgs(addresses, frames, *plan.tables, images, *plan.rules)  # type: ignore[call-arg]
+        job = PostprocessArgs._make((addresses, frames, *plan.tables, images, *plan.rules))
         found = cpu.postprocess_find(job)
         rows, coordinates = self._checked_rows(HOST, arrays, plan, found), job.head.coordinates
         offsets, boxes = np.empty(images + 1, INT64), np.empty((rows, 4), FLOAT32)
@@ -231,13 +236,10 @@ class Postprocessor:
     def _run(
         self, backend: Backend, views: list[Array], photo_size: Any, plan: _Plan
     ) -> Detections[Any]:
-        job = PostprocessArgs(
-            backend.upload(np.array([backend.address(view) for view in views], INT64)),
-            backend.upload(self._frames(photo_size, plan)),
-            *map(backend.resident, plan.tables),  # type: ignore[call-arg]
-            plan.match.images,
-            *plan.rules,
-        )
+        addresses = backend.upload(np.array([backend.address(view) for view in views], INT64))
+        frames, images = backend.upload(self._frames(photo_size, plan)), plan.match.images
+        tables = map(backend.resident, plan.tables)
+        job = PostprocessArgs._make((addresses, frames, *tables, images, *plan.rules))
         found, points = backend.kernels.postprocess_find(job), plan.match.family.points
         rows = self._checked_rows(backend, views, plan, found)
         offsets, starts = backend.empty((job.images + 1,), INT64)

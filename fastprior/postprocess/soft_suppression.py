@@ -8,10 +8,11 @@ import numpy as np
 from .._backends.choose import backend_for
 from .._core.boxes.coding import Decoding
 from .._core.postprocess.soft_nms import Decay
+from .._core.types import NumPyArray
 from .._inputs.arrays import precision
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind
 from .decoding import decoding_tables
 from .suppression import checked_iou_threshold, least_above, scored_boxes
 

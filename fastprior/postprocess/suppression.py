@@ -7,15 +7,16 @@ from typing import Any, cast, overload
 import numpy as np
 
 from .. import cpu
+from .._backends.base import Backend
 from .._backends.choose import backend_for
-from .._backends.host import HOST, Backend
+from .._backends.host import HOST
 from .._backends.libraries import may_be_fractional
-from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, Real
+from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray, Real
 from .._inputs.arrays import box_view, precision, whole_numbers
 from .._inputs.batch import MOST_BOXES
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, NumPyArray
+from .._util.kinds import AnyArray, ArrayLike, HostData, Kind
 from .._util.subnormals import flushes_subnormals, next_above
 
 _BYTES_PER_BOX = 100  # of working memory, with a converted copy
@@ -129,7 +130,7 @@ def _least_above(threshold: float, dtype: DType, flushes: bool) -> Real:
 @functools.lru_cache(64)
 def _direct_nms(
     box_type: DType, score_type: DType, threshold: float, flushes: bool
-) -> Callable[[Array, Array, int], NumPyArray] | None:
+) -> Callable[[NumPyArray, NumPyArray, int], NumPyArray] | None:
     if {box_type, score_type} <= {FLOAT32, FLOAT64}:
         return cpu.bind_nms(box_type, score_type, _least_above(threshold, box_type, flushes))
     return None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import FLOAT32, Array
+from .._core.types import FLOAT32, NumPyArray
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import Numbers, Size
@@ -133,6 +133,6 @@ def tensorflow_ssd(*, image_size: Pair) -> PriorSet:
     return assemble(levels, image_size=image_size, normalized=True, variances=SSD_VARIANCES)
 
 
-def _write_normalized(grid: Grid, image: Pair, out: Array) -> None:
+def _write_normalized(grid: Grid, image: Pair, out: NumPyArray) -> None:
     ys, xs = ((np.arange(cells) + 0.5) / cells for cells in grid.cells)
     write_centred(xs[:, None], ys[:, None], grid.sides / image[::-1], (1, 1), out)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from .._core.priors import Axis
-from .._core.types import FLOAT32, FLOAT64, Array, DType, Real
+from .._core.types import FLOAT32, FLOAT64, DType, NumPyArray, Real
 
 DialectName: TypeAlias = Literal[
     "opencv", "caffe", "bigdl", "mindspore", "bolt", "paddle", "paddle-minmax"
@@ -88,7 +88,7 @@ def expand_ratios(layer: LayerSettings) -> list[Real]:
     return ratios
 
 
-def cell_sides(layer: LayerSettings, dtype: DType) -> Array:
+def cell_sides(layer: LayerSettings, dtype: DType) -> NumPyArray:
     """The float32 width and height, in pixels, of each prior of a cell."""
     dialect = DIALECTS[layer.dialect]
     exact_product = dialect.sizes == "cut-float32" and dtype != FLOAT64
@@ -144,7 +144,7 @@ def axes(layer: LayerSettings, feature: tuple[int, int], dtype: DType) -> tuple[
     return result[1], result[0]
 
 
-def half_sides(layer: LayerSettings, sides: Array, feature: tuple[int, int]) -> Array:
+def half_sides(layer: LayerSettings, sides: NumPyArray, feature: tuple[int, int]) -> NumPyArray:
     """-w/2, -h/2, w/2, h/2 for each prior of a cell, in the units of the dialect's axes."""
     if DIALECTS[layer.dialect].in_cells:
         sides = sides / np.array(steps(layer, feature)[::-1])
@@ -154,5 +154,5 @@ def half_sides(layer: LayerSettings, sides: Array, feature: tuple[int, int]) -> 
 _SIGNED_HALVES = np.array([[-0.5], [0.5]], FLOAT32)
 
 
-def signed_halves(sides: Array) -> Array:
+def signed_halves(sides: NumPyArray) -> NumPyArray:
     return (sides[:, None, :] * _SIGNED_HALVES).ravel()

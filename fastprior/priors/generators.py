@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._core.priors import Axis
-from .._core.types import FLOAT32, Array
+from .._core.types import FLOAT32, NumPyArray
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import Numbers, Size
@@ -74,7 +74,7 @@ def _anchor_level(
 
 
 @functools.lru_cache(256)
-def _anchor_halves(sizes: Sequence[float], ratios: Sequence[float]) -> Array:
+def _anchor_halves(sizes: Sequence[float], ratios: Sequence[float]) -> NumPyArray:
     """They are the same at every image size."""
     tall, scales = np.sqrt(np.array(ratios, FLOAT32)), np.array(sizes, FLOAT32)
     sides = np.stack([np.outer(1 / tall, scales).ravel(), np.outer(tall, scales).ravel()], axis=1)
@@ -139,8 +139,8 @@ def default_boxes(
     return assemble(levels, image_size=image, normalized=False, variances=SSD_VARIANCES)
 
 
-def _default_level(sides: Array, cells: Pair, across: Sequence[float], image: Pair) -> Level:
-    def write(out: Array) -> None:
+def _default_level(sides: NumPyArray, cells: Pair, across: Sequence[float], image: Pair) -> Level:
+    def write(out: NumPyArray) -> None:
         ys, xs = ((np.arange(cells[i], dtype=FLOAT32) + 0.5) / across[i] for i in (0, 1))
         write_centred(xs[:, None], ys[:, None], sides, image, out)
 
@@ -164,7 +164,7 @@ def face_squares(levels: Iterable[tuple[int, dict[int, int]]], *, image_size: Pa
     return assemble(built, image_size=image_size, normalized=True, variances=SSD_VARIANCES)
 
 
-def _write_squares(grid: Grid, squares: Any, image: Pair, out: Array) -> None:
+def _write_squares(grid: Grid, squares: Any, image: Pair, out: NumPyArray) -> None:
     # Centres and sides are worked out in float64 and rounded once, as the models' Python does.
     _, x_offsets, y_offsets = np.transpose(squares)
     ys, xs = (

@@ -9,13 +9,14 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from .._backends.base import Backend
 from .._backends.choose import backend_for, named_backend
 from .._backends.host import HOST
 from .._core.priors import Axis
-from .._core.types import FLOAT32, FLOAT64, Array, DType, Shape
+from .._core.types import FLOAT32, FLOAT64, DType, NumPyArray, Shape
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, Numbers, NumPyArray, Size
+from .._util.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, Numbers, Size
 from . import dialects
 from .dialects import DIALECTS, DialectName, LayerSettings
 from .levels import Grid, Level, write_on_axes
@@ -88,7 +89,7 @@ class PriorBox(LayerSettings):
             )
 
     @cached_property
-    def _sides(self) -> Array:
+    def _sides(self) -> NumPyArray:
         return dialects.cell_sides(self, FLOAT32)
 
     @property
@@ -165,7 +166,7 @@ class PriorBox(LayerSettings):
         [0.125, 0.125, 0.375, 0.375]
         """
         feature = checks.size("feature_size", feature_size)
-        backend = HOST if device is None else named_backend(device)
+        backend: Backend[Any] = HOST if device is None else named_backend(device)
         if out is not None:
             named, backend = backend, backend_for([("out", out)])
             if device is not None and named.is_host != backend.is_host:
@@ -215,7 +216,7 @@ class PriorBox(LayerSettings):
 
 
 def level_of(layer: PriorBox, feature: tuple[int, int]) -> Level:
-    def write(out: Array) -> None:
+    def write(out: NumPyArray) -> None:
         _, x, y, half_sides, _ = _plan(layer, feature, FLOAT32)
         write_on_axes(x, y, half_sides, out)
 
@@ -226,7 +227,7 @@ def level_of(layer: PriorBox, feature: tuple[int, int]) -> Level:
 @lru_cache(256)
 def _plan(
     layer: PriorBox, feature: tuple[int, int], dtype: DType
-) -> tuple[Shape, Axis, Axis, Array, Array]:
+) -> tuple[Shape, Axis, Axis, NumPyArray, NumPyArray]:
     """The output's shape and the kernel's tables, which take longer to make than a small map."""
     sides = dialects.cell_sides(layer, dtype) if dtype == FLOAT64 else layer._sides
     x, y = dialects.axes(layer, feature, dtype)

@@ -7,8 +7,7 @@ import numpy as np
 
 from .._backends.host import HOST
 from .._core.priors import Axis
-from .._core.types import FLOAT32, Array
-from .._util.kinds import NumPyArray
+from .._core.types import FLOAT32, NumPyArray
 
 # Up to this many priors in a set, NumPy takes microseconds, where the kernel takes a compilation.
 _FEW_PRIORS = 2**15
@@ -41,12 +40,12 @@ class Grid(NamedTuple):
 
 class Level(NamedTuple):
     grid: Grid
-    write: Callable[[Array], None]  # fills its rows of the set's float32 host array
+    write: Callable[[NumPyArray], None]  # fills its rows of the set's float32 host array
 
 
-def write_on_axes(x: Axis, y: Axis, half_sides: Array, out: Array) -> None:
+def write_on_axes(x: Axis, y: Axis, half_sides: NumPyArray, out: NumPyArray) -> None:
     """The boxes that the kernel `prior_box` writes, bit for bit."""
-    if len(out.base) > _FEW_PRIORS:
+    if out.base is not None and len(out.base) > _FEW_PRIORS:
         HOST.kernels.prior_box(x, y, half_sides, np.empty(0, FLOAT32), out.ravel())
         return
     with np.errstate(all="ignore"):  # The PriorSet refuses what is not finite.
@@ -55,15 +54,17 @@ def write_on_axes(x: Axis, y: Axis, half_sides: Array, out: Array) -> None:
     np.add(xs, ys[:, None], out=out.reshape(y.cells, x.cells, -1))
 
 
-def _edges(axis: Axis, half_sides: Array) -> Array:
+def _edges(axis: Axis, half_sides: NumPyArray) -> NumPyArray:
     centres = (np.arange(axis.cells, dtype=FLOAT32) + axis.offset) * axis.step
-    edges = (centres[:, None] + half_sides) / axis.divisor
+    edges: NumPyArray = (centres[:, None] + half_sides) / axis.divisor
     if axis.low > -np.inf:
         edges[edges < axis.low], edges[edges > axis.high] = axis.low, axis.high
     return edges
 
 
-def write_centred(xs: Array, ys: Array, sides: Array, scale: tuple[int, int], out: Array) -> None:
+def write_centred(
+    xs: NumPyArray, ys: NumPyArray, sides: NumPyArray, scale: tuple[int, int], out: NumPyArray
+) -> None:
     """(centre -/+ side / 2) * scale in float32, as PyTorch models turn centres into corners.
 
     `xs` is (columns, 1 or priors per cell), `ys` likewise for rows, `scale` is (height, width).

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import FLOAT32, Array
+from .._core.types import FLOAT32, NumPyArray
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import Size
@@ -55,7 +55,7 @@ def one_per_cell(grids: Iterable[Grid], image_size: Size) -> PriorSet:
     return assemble(levels, image_size=image_size, normalized=False, variances=1)
 
 
-def write_level(grid: Grid, out: Array) -> None:
+def write_level(grid: Grid, out: NumPyArray) -> None:
     ys, xs = (
         (np.arange(cells, dtype=FLOAT32) + np.float32(grid.offset)) * np.float32(step)
         for cells, step in zip(grid.cells, grid.step, strict=True)

@@ -13,12 +13,12 @@ from .. import cpu
 from .._backends.choose import to_host
 from .._backends.host import HOST
 from .._core.boxes.geometry import COORDINATE_LIMIT
-from .._core.types import FLOAT32, Array, DType
+from .._core.types import FLOAT32, DType, NumPyArray
 from .._inputs.arrays import box_view, precision
 from .._util import checks
 from .._util.atomic import replacing
 from .._util.dynamo import uncompiled
-from .._util.kinds import ArrayLike, FilePath, Numbers, NumPyArray, Size
+from .._util.kinds import ArrayLike, FilePath, Numbers, Size
 from .._util.memory import check_memory
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
@@ -166,10 +166,11 @@ def write_priors(file: BinaryIO, priors: PriorSet) -> None:
     np.savez_compressed(file, priors_version=PRIORS_FILE_VERSION, **priors_arrays(priors))
 
 
-def in_pixels(priors: PriorSet, boxes: Array) -> Array:
+def in_pixels(priors: PriorSet, boxes: NumPyArray) -> NumPyArray:
     """Boxes in the priors' units, as pixels of the priors' image."""
     height, width = priors.image_size if priors.normalized else (1, 1)
-    return boxes * np.array([width, height, width, height], float)
+    pixels: NumPyArray = boxes * np.array([width, height, width, height], float)
+    return pixels
 
 
 def variances_for(priors: Any, given: Any) -> tuple[float, float, float, float]:
@@ -183,7 +184,7 @@ def variances_for(priors: Any, given: Any) -> tuple[float, float, float, float]:
     )
 
 
-def checked_priors(name: str, value: Any) -> Array:
+def checked_priors(name: str, value: Any) -> NumPyArray:
     """A read-only host copy, so that no later write can put an index out of step with it."""
     view = box_view(HOST, name, to_host(name, value))
     if not 0 < len(view) <= MOST_PRIORS:
@@ -195,13 +196,13 @@ def checked_priors(name: str, value: Any) -> Array:
     return boxes
 
 
-def _frozen(array: Array) -> Array:
+def _frozen(array: NumPyArray) -> NumPyArray:
     copy = np.array(array, order="C")
     copy.flags.writeable = False
     return copy
 
 
-def check_corners(name: str, boxes: Array) -> None:
+def check_corners(name: str, boxes: NumPyArray) -> None:
     if (row := cpu.first_bad_prior(boxes)) >= 0:
         raise ValueError(
             f"{name}: row {row} is {boxes[row].tolist()}; a prior must be finite "

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from .levels import Grid
 
 PRIORS_FILE_VERSION = 1
 
 
-def level_arrays(levels: Sequence[Grid]) -> dict[str, Array]:
+def level_arrays(levels: Sequence[Grid]) -> dict[str, NumPyArray]:
     return {
         "level_cells": np.array([level.cells for level in levels], np.int64).reshape(-1, 2),
         "level_steps": np.array([level.step for level in levels], float).reshape(-1, 2),
@@ -20,7 +20,7 @@ def level_arrays(levels: Sequence[Grid]) -> dict[str, Array]:
     }
 
 
-def levels_from(arrays: Mapping[str, Array], level_offsets: Sequence[int]) -> list[Grid]:
+def levels_from(arrays: Mapping[str, NumPyArray], level_offsets: Sequence[int]) -> list[Grid]:
     cells, steps, centres, sides = (arrays[name] for name in level_arrays([]))
     if not len(cells):
         return []

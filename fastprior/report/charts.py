@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from ..jobs.batches import WITHOUT_THRESHOLD
 from ..priors.prior_set import PriorSet, in_pixels
 from .coverage import IOU_BINS, OUTCOMES, Coverage, box_sides, iou_histogram
@@ -109,7 +109,7 @@ def shape_chart(result: Coverage) -> str:
     return plot.svg()
 
 
-def _prior_shapes(priors: PriorSet) -> Array:
+def _prior_shapes(priors: PriorSet) -> NumPyArray:
     """The distinct widths and heights, in pixels."""
     if priors.levels:
         return np.unique(np.vstack([grid.sides for grid in priors.levels]), axis=0)

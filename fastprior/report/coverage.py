@@ -8,8 +8,8 @@ from typing import Any, Final, TypedDict
 import numpy as np
 
 from .._backends.choose import named_backend
-from .._core.types import Array
-from .._util.kinds import DataRule, Device, NumPyArray, Resize
+from .._core.types import NumPyArray
+from .._util.kinds import DataRule, Device, Resize
 from ..assign.assigner import Assigner, best_ious, reaches_positive
 from ..io.annotations import Annotations, resized
 from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
@@ -129,7 +129,7 @@ class Coverage:
             "duplicates": duplicates,
         }
 
-    def _groups(self, members: Array, names: tuple[str, ...]) -> list[Group]:
+    def _groups(self, members: NumPyArray, names: tuple[str, ...]) -> list[Group]:
         order = np.argsort(members, kind="stable")
         parts = np.split(order, np.searchsorted(members[order], range(1, len(names))))
         return [
@@ -138,7 +138,7 @@ class Coverage:
             if len(part)
         ]
 
-    def _group(self, members: Array) -> Figures:
+    def _group(self, members: NumPyArray) -> Figures:
         ious, per_level = self.best_iou[members], self.positives[members].sum(axis=0)
         reached, rescued, unmatched = (int((self.outcome[members] == o).sum()) for o in OUTCOMES)
         return {
@@ -226,13 +226,13 @@ def coverage(
     return Coverage(*figures, annotations, priors, rule, float(positive), used, resize)
 
 
-def iou_histogram(ious: Array) -> list[int]:
+def iou_histogram(ious: NumPyArray) -> list[int]:
     # In the IoUs' precision, so that a box at a threshold falls on the matcher's side of it.
     edges = (np.arange(1, IOU_BINS) / IOU_BINS).astype(ious.dtype)
     return list(map(int, np.bincount(np.digitize(ious, edges), minlength=IOU_BINS)))
 
 
-def box_sides(result: Coverage) -> Array:
+def box_sides(result: Coverage) -> NumPyArray:
     """Widths and heights in pixels of the priors' image."""
     boxes = in_pixels(result.priors, result._used.boxes)
     return boxes[:, 2:] - boxes[:, :2]

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from .._core.types import Array
+from .._core.types import NumPyArray
 from ..io.annotations import Annotations
 
 # In pixels. Rounding, and counting from 1, put sound boxes this far past the border.
@@ -33,11 +33,11 @@ def duplicates(data: Annotations) -> Flaw:
     return _flaw(data, table[1:][(table[1:] == table[:-1]).all(axis=1), 4].astype(np.int64))
 
 
-def _images(data: Annotations) -> Array:
+def _images(data: Annotations) -> NumPyArray:
     return np.repeat(np.arange(len(data.counts)), data.counts)
 
 
-def _flaw(data: Annotations, image_of_each_box: Array) -> Flaw:
+def _flaw(data: Annotations, image_of_each_box: NumPyArray) -> Flaw:
     images = np.unique(image_of_each_box)
     files = [_file(data.image_names[i], str(data.image_ids[i])) for i in images[:_FILES_LISTED]]
     return {"boxes": len(image_of_each_box), "images": len(images), "files": files}

@@ -45,7 +45,7 @@ class Validation(NamedTuple):
     looks_like_pixels: bool  # there are usable boxes, but none within [-1, 2]; known on the host
 
 
-# Room in a MatchRows on the first try. A matcher that finds more rows starts again.
+# The capacity of a MatchRows on the first try. A matcher that finds more rows starts again.
 ROWS_PER_BOX = 512
 
 

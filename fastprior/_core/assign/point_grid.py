@@ -7,7 +7,7 @@ import numpy as np
 
 from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
 from ..math.elementary import from_bits
-from ..types import Array, Box, Real
+from ..types import Box, NumPyArray, Real
 from .records import PointGrid
 
 Window = tuple[int, int, int, int]  # top, bottom, left, right; the second of each is past the end
@@ -28,7 +28,7 @@ class Level(NamedTuple):
 _FIELDS = len(Level._fields)
 
 
-def level_table(levels: Iterable[Level]) -> Array:
+def level_table(levels: Iterable[Level]) -> NumPyArray:
     """int32, with the floats as their bits."""
     rows = list(levels)
     table = np.empty((len(rows), _FIELDS), np.int32)

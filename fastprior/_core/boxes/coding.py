@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..math.arithmetic import HALF, greater, lesser, mul, shared
-from ..types import Array, Box, Real
+from ..types import Array, Box, NumPyArray, Real
 from .geometry import box_at
 
 # Log sides are held to this range. Below it a side is nothing beside its centre.
@@ -23,7 +23,7 @@ class Decoding(NamedTuple):
 
 
 @shared
-def encode(box: Box, prior: Box, variances: Array) -> Box:
+def encode(box: Box, prior: Box, variances: Array | Box) -> Box:
     width, height = box[2] - box[0], box[3] - box[1]
     prior_width, prior_height = prior[2] - prior[0], prior[3] - prior[1]
     shift_x = (box[0] + mul(width, HALF)) - (prior[0] + mul(prior_width, HALF))
@@ -37,7 +37,7 @@ def encode(box: Box, prior: Box, variances: Array) -> Box:
 
 
 @functools.cache
-def exp_tables(dtype: np.dtype[Any]) -> tuple[Array, Array]:
+def exp_tables(dtype: np.dtype[Any]) -> tuple[NumPyArray, NumPyArray]:
     """The powers of e at every step, and Taylor's terms from the highest down to the first."""
     steps = range(int(_LEAST_LOG * _STEPS), math.ceil(MOST_LOG * _STEPS) + 1)
     terms = [1 / math.factorial(n) for n in range(4 if dtype == np.float32 else 9, 0, -1)]

@@ -1,6 +1,6 @@
 """What `detect` hands to its kernels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..types import Array, Real
 
@@ -8,8 +8,8 @@ from ..types import Array, Real
 class DetectArgs(NamedTuple):
     """A batch of network outputs. Both thresholds are inclusive."""
 
-    deltas: Array  # (B, P, 4), as a backend's `by_prior` gives it
-    scores: Array  # (B, P, classes), likewise
+    deltas: Any  # (B, P, 4), as a backend's `by_prior` gives it
+    scores: Any  # (B, P, classes), likewise
     limits: Array  # (B, 3): the least coordinate, the largest y, the largest x
     classes: int
     background: int

@@ -30,13 +30,13 @@ def _range_of(value: Real) -> int:
 
 
 @shared
-def sample_traits(job: PostprocessArgs, image: int, nth: int, best_key: int) -> int:
+def sample_signature(job: PostprocessArgs, image: int, nth: int, best_key: int) -> int:
     """One sample's bits of the signature. `best_key` is NONE without any candidate."""
     prior, column = sample_index(nth, 1, job.head.priors), sample_index(nth, 2, job.head.classes)
-    is_best, traits = nth == SAMPLES - 1 and best_key != NONE, 0
+    is_best, signature = nth == SAMPLES - 1 and best_key != NONE, 0
     if is_best:
         prior, column = prior_and_column(job, best_key)
-        traits = prior << BEST_PRIOR_SHIFT
+        signature = prior << BEST_PRIOR_SHIFT
     level, coding = level_of(job, prior), job.coding
     for i in range(7 if job.head.has_objectness else 6):  # One loop, since all is inlined.
         start = BOX if i < 4 else SCORES if i < 6 else OBJECTNESS
@@ -45,10 +45,10 @@ def sample_traits(job: PostprocessArgs, image: int, nth: int, best_key: int) -> 
         kind = _BOX if i < 4 else _LAST_SCORE if i == 5 else _SCORE
         if is_best and i < 5:
             kind = _BEST_BOX if i < 4 else _BEST_SCORE
-        traits |= 1 << kind + _range_of(value)
+        signature |= 1 << kind + _range_of(value)
         if i < 2 and coding.kind <= CODING_CXCYWH and not is_best:
             centre = mul(job.priors[prior, i] + job.priors[prior, i + 2], HALF)
             away = mul(value, coding.y_scale if i else coding.x_scale) - centre
             if greater(away, -away) > mul(REACH, job.strides[level, i]):
-                traits |= 1 << _OFF_GRID
-    return traits
+                signature |= 1 << _OFF_GRID
+    return signature

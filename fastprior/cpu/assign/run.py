@@ -14,7 +14,7 @@ from ..._core.assign.matchers.task_aligned import TaskAligned
 from ..._core.assign.records import NO_TARGETS, AssignArgs, AssignOutputs, GroundTruth, RawBatch
 from ..._core.assign.writing import count_matches, write_matches, write_row
 from ..._core.math.arithmetic import ZERO
-from ..._core.types import BACKGROUND, Array
+from ..._core.types import BACKGROUND, Array, NumPyArray
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel, ParallelKernel
 from ..runtime.pool import Queue, items
@@ -47,7 +47,7 @@ def matcher_run(batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]) -> Grou
     return gt
 
 
-def matcher_count(job: AssignArgs) -> Array:
+def matcher_count(job: AssignArgs) -> NumPyArray:
     """Sparse rows, on the host, for each image and each of its parts."""
     counts = np.empty((job.images, 1), np.int64)
     _count(job, counts, types=_ONE_VARIANT)

@@ -64,7 +64,8 @@ def summary(blocks: Array, block: int, field: int, count: int) -> Real:
 @helper
 def _lane(blocks: Array, slot: int) -> Array:
     """A buffer in which a field of this slot is at field * LANES."""
-    return part(blocks, (slot & -LANES) * FIELDS + (slot & LANES - 1))
+    lane: Array = part(blocks, (slot & -LANES) * FIELDS + (slot & LANES - 1))
+    return lane
 
 
 @helper

@@ -22,7 +22,7 @@ _LANE_BITS = LANES.bit_length() - 1
 
 
 class Search(NamedTuple):
-    """The index, and one thread's room to search it. All arrays are buffers."""
+    """The index, and one thread's scratch to search it. All arrays are buffers."""
 
     blocks: Array
     children: Array
@@ -63,12 +63,12 @@ def find(search: Search, box: Box, least: Real, enough: Real) -> int:
     a wrong prediction costs more than a block does.
     """
     blocks, children, top, tops, depth, top_bounds, queue, tiles, ious, hits = search
-    peaks = spread(ZERO, blocks)
+    highest_bounds = spread(ZERO, blocks)
     for nth in range(tops):
         bounds = block_bounds(blocks, top + nth, box)
         store_flat(top_bounds, nth * LANES, bounds)
-        peaks = greater(bounds, peaks)
-    floor, cut = lesser(mul(highest(peaks), _GUESS), enough), _GUESS
+        highest_bounds = greater(bounds, highest_bounds)
+    floor, cut = lesser(mul(highest(highest_bounds), _GUESS), enough), _GUESS
     while True:
         floor, head, tail = greater(floor, least), 0, 0
         for nth in range(tops):
@@ -81,13 +81,13 @@ def find(search: Search, box: Box, least: Real, enough: Real) -> int:
                 mask = at_least(block_bounds(blocks, block, box), floor)
                 tail = append_lanes(queue, tail, mask, block * LANES)
                 head += 1
-        peaks, opened = spread(ZERO, blocks), tail - head
+        highest_bounds, opened = spread(ZERO, blocks), tail - head
         for nth in range(opened):
             tiles[nth] = tile = children[queue[head + nth]]
             own = tile_ious(blocks, tile, box)
             store_flat(ious, nth * LANES, own)
-            peaks = greater(own, peaks)
-        best = highest(peaks)
+            highest_bounds = greater(own, highest_bounds)
+        best = highest(highest_bounds)
         if best >= floor or floor == least:
             break
         floor, cut = greater(best, mul(floor, cut)), mul(cut, cut)

@@ -12,7 +12,20 @@ import numpy as np
 from ..._core.assign.anchor import PriorIndex
 from ..._core.boxes.geometry import NO_OFFSET, area, put_four
 from ..._core.math.arithmetic import ONE, ZERO
-from ..._core.types import AREA, FIELDS, HEIGHT, LANES, WIDTH, X1, X2, Y1, Y2, Array, Real
+from ..._core.types import (
+    AREA,
+    FIELDS,
+    HEIGHT,
+    LANES,
+    WIDTH,
+    X1,
+    X2,
+    Y1,
+    Y2,
+    Array,
+    NumPyArray,
+    Real,
+)
 from ..runtime.buffers import flat
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
@@ -30,7 +43,9 @@ _ALL_LANES = (1 << LANES) - 1
 _INFINITY = np.float32(np.inf)
 
 
-def build_index(boxes: Array, variances: Array, grids: Sequence[Cells] = ()) -> PriorIndex:
+def build_index(
+    boxes: NumPyArray, variances: NumPyArray, grids: Sequence[Cells] = ()
+) -> PriorIndex:
     """`grids` say how the priors are laid out, if that is known."""
     tables, runs = tiles_of(boxes, grids)
     firsts = [0, sum(runs)]

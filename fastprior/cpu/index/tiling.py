@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..._core.boxes.geometry import box_at, four_at
-from ..._core.types import INT32, LANES, Array
+from ..._core.types import INT32, LANES, NumPyArray
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel
 
@@ -26,7 +26,7 @@ _EACH_LANE = np.arange(LANES, dtype=INT32)
 Cells: TypeAlias = tuple[int, int, int]
 
 
-def tiles_of(boxes: Array, grids: Sequence[Cells]) -> tuple[list[Array], list[int]]:
+def tiles_of(boxes: NumPyArray, grids: Sequence[Cells]) -> tuple[list[NumPyArray], list[int]]:
     """The table of tiles, in parts, and its runs."""
     grids = [cells for cells in grids if min(cells) > 0]
     if not sum(map(math.prod, grids)) == len(boxes) <= -_OUTSIDE:
@@ -46,7 +46,7 @@ def tiles_of(boxes: Array, grids: Sequence[Cells]) -> tuple[list[Array], list[in
     return tables, runs
 
 
-def _patches(rows: int, columns: int, shapes: int) -> Array:
+def _patches(rows: int, columns: int, shapes: int) -> NumPyArray:
     """The table of a grid's first shape, in patches of 4 x 4 cells unless the grid is thinner.
 
     The patches wind through bands of four rows, so that sixteen in turn make a patch again.
@@ -63,13 +63,13 @@ def _patches(rows: int, columns: int, shapes: int) -> Array:
     return patches.take(turns.argsort(axis=None, kind="stable"), 0)
 
 
-def _cut(cells: int, side: int, step: int) -> Array:
+def _cut(cells: int, side: int, step: int) -> NumPyArray:
     offsets = np.arange(0, -(-cells // side) * side * step, step, dtype=INT32)
     offsets[cells:] = _OUTSIDE
     return offsets.reshape(-1, side)
 
 
-def in_runs(first: int, runs: Sequence[int]) -> tuple[Array, list[int]]:
+def in_runs(first: int, runs: Sequence[int]) -> tuple[NumPyArray, list[int]]:
     """The table and the runs of blocks over members that count up from `first`.
 
     Only runs too short to half fill a block share one.
@@ -91,7 +91,7 @@ def in_runs(first: int, runs: Sequence[int]) -> tuple[Array, list[int]]:
     return table.reshape(-1, LANES), counts
 
 
-def _sorted_tiles(boxes: Array) -> tuple[list[Array], list[int]]:
+def _sorted_tiles(boxes: NumPyArray) -> tuple[list[NumPyArray], list[int]]:
     """For any priors: by shape, then along a Hilbert curve."""
     keys = np.empty(len(boxes), np.int64)
     _sort_keys(boxes, keys)
@@ -120,7 +120,7 @@ def _quarter_octave(side: float) -> int:
 
 
 @Kernel
-def _sort_keys(boxes: Array, keys: Array) -> None:
+def _sort_keys(boxes: NumPyArray, keys: NumPyArray) -> None:
     flat, low, high = boxes.reshape(-1), np.inf, -np.inf
     for prior in range(len(boxes)):
         x1, y1, x2, y2 = box_at(boxes, prior)

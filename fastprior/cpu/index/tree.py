@@ -33,7 +33,7 @@ class Tree(NamedTuple):
     children: Array
     levels: Array  # as in `Priors`, but only the tiles' and the top level's limits are read
     gone: Array  # for each block, a bit for each lane that is known to hold nothing more
-    pending: Array  # room for the blocks that a search has still to visit
+    pending: Array  # a stack of the blocks that a search has still to visit
     bounds: Array  # with `pending`
 
 
@@ -64,7 +64,7 @@ def _position(low: Real, high: Real) -> tuple[int, int]:
 def tree_order(boxes: Array, offsets: Array) -> Array:
     """For each group of rows, the order in which to plant them, counted from its first row."""
     order = np.empty(len(boxes), np.int32)
-    _order(read_only(boxes), read_only(offsets), order)
+    _order(read_only(np.asarray(boxes)), read_only(np.asarray(offsets)), order)
     return order
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at, has_nan
 from ..._core.math.arithmetic import ZERO, greater, lesser
-from ..._core.types import FIELDS, INT64, LANES, NONE, Array, Box, Real
+from ..._core.types import FIELDS, INT64, LANES, NONE, Array, Box, NumPyArray, Real
 from ..index.blocks import clear_lane, get_lane, lanes_reaching, positive_ious, put_lane
 from ..runtime.bits import count_bits, unsigned
 from ..runtime.buffers import flat, new_buffer
@@ -36,14 +36,21 @@ class _Held(NamedTuple):
     classes: Array
 
 
-def nms_greedy(boxes: Array, scores: Array, classes: Array, floor: Real, most: int) -> Array:
+def nms_greedy(
+    boxes: NumPyArray, scores: NumPyArray, classes: NumPyArray, floor: Real, most: int
+) -> NumPyArray:
     """The best `most` kept rows. An IoU of `floor` or more suppresses. `classes` may be empty."""
     return _run(_nms, boxes, scores, classes, floor, most)
 
 
 def _run(
-    kernel: Callable[..., Any], boxes: Array, scores: Array, classes: Array, floor: Real, most: int
-) -> Array:
+    kernel: Callable[..., Any],
+    boxes: NumPyArray,
+    scores: NumPyArray,
+    classes: NumPyArray,
+    floor: Real,
+    most: int,
+) -> NumPyArray:
     rows = np.empty(len(boxes), INT64)
     count, settled = kernel(boxes, scores, classes, floor, most, rows)
     if settled == count:
@@ -52,7 +59,9 @@ def _run(
     return (np.concatenate((rows[:settled], rest)) if settled else rest)[:most]
 
 
-def bind_nms(box_type: Any, score_type: Any, floor: Real) -> Callable[[Array, Array, int], Array]:
+def bind_nms(
+    box_type: Any, score_type: Any, floor: Real
+) -> Callable[[NumPyArray, NumPyArray, int], NumPyArray]:
     """`nms` without classes or any check, for contiguous arrays of these dtypes."""
     empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, INT64)
     boxes, scores, classes = map(read_only, empty)

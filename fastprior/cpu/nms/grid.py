@@ -16,7 +16,7 @@ import numpy as np
 
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at, has_nan
 from ..._core.math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul
-from ..._core.types import AREA, FIELDS, LANES, Array, Box, Real
+from ..._core.types import AREA, FIELDS, LANES, Array, Box, NumPyArray, Real
 from ..index.blocks import block_corners, get_lane, lanes_reaching, put_block
 from ..runtime.bits import count_bits, lowest_bit, unsigned
 from ..runtime.buffers import flat, new_buffer, part
@@ -80,7 +80,9 @@ def _rule(floor: Real) -> _Rule:
     return _Rule(floor, reach, 4 * float(limits.eps), float(limits.tiny))
 
 
-def kept_rows(boxes: Array, rows: Array, classes: Array, floor: Real, most: int) -> Array:
+def kept_rows(
+    boxes: NumPyArray, rows: NumPyArray, classes: NumPyArray, floor: Real, most: int
+) -> NumPyArray:
     """Those of `rows` that stay. They come best first, and are overwritten.
 
     Each class is settled only as far as its first `most` kept rows.

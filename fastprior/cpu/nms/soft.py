@@ -12,7 +12,7 @@ import numpy as np
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at
 from ..._core.math.arithmetic import ZERO, greater, lesser
 from ..._core.postprocess.soft_nms import GONE, Decay, decayed, first_score
-from ..._core.types import FIELDS, LANES, NONE, X1, X2, Y1, Y2, Array
+from ..._core.types import FIELDS, LANES, NONE, X1, X2, Y1, Y2, Array, NumPyArray
 from ..index.blocks import block_corners, clear_lane, put_lane, tile_ious
 from ..runtime.bits import lowest_bit
 from ..runtime.buffers import flat, new_buffer
@@ -31,7 +31,7 @@ class _Layout(NamedTuple):
     tops: Array  # each block's best score
 
 
-def nms_soft(decay: Decay) -> tuple[Array, Array]:
+def nms_soft(decay: Decay) -> tuple[NumPyArray, NumPyArray]:
     """The rows that are taken, best first, and their scores at that time."""
     rows, scores = np.empty(len(decay.boxes), np.int64), np.empty_like(decay.scores)
     count = _soft_nms(decay, rows, scores, types=decay.boxes.dtype)

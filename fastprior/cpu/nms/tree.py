@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at
 from ..._core.math.arithmetic import ZERO
-from ..._core.types import FIELDS, LANES, Array, Box, Real
+from ..._core.types import FIELDS, LANES, Array, Box, NumPyArray, Real
 from ..index.blocks import tile_ious
 from ..index.tree import Tree, descend, new_tree, plant, tree_order
 from ..runtime.bits import lowest_bit
@@ -19,7 +19,7 @@ from ..runtime.simd import at_least
 _AHEAD = 4
 
 
-def survivors(boxes: Array, classes: Array, floor: Real) -> Array:
+def survivors(boxes: NumPyArray, classes: NumPyArray, floor: Real) -> NumPyArray:
     """Which of these boxes stay. They come best first, with positive sides and finite areas."""
     if not len(classes):
         return _survivors(boxes, np.array([0, len(boxes)]), floor)
@@ -29,7 +29,7 @@ def survivors(boxes: Array, classes: Array, floor: Real) -> Array:
     return keep
 
 
-def _survivors(boxes: Array, offsets: Array, floor: Real) -> Array:
+def _survivors(boxes: NumPyArray, offsets: NumPyArray, floor: Real) -> NumPyArray:
     keep = np.ones(len(boxes), np.bool_)
     _suppress(boxes, offsets, tree_order(boxes, offsets), floor, keep)
     return keep

@@ -34,7 +34,7 @@ from ..._core.postprocess.scores import (
     prior_and_column,
     quota_of,
 )
-from ..._core.postprocess.signature import SAMPLES, sample_traits
+from ..._core.postprocess.signature import SAMPLES, sample_signature
 from ..._core.strided import StridedRef, real_in
 from ..._core.types import FLOAT32, INT32, INT64, LANES, NONE, Array, Box
 from ..nms.kept import Kept, keep, new_kept, suppressor
@@ -182,10 +182,10 @@ def _walk_images(
     )
     for image in items(queue, job.images):
         found.counts[image], best = _walk(job, own, image, scratch, found)
-        traits = 0
+        signature = 0
         for nth in range(SAMPLES):
-            traits |= sample_traits(job, image, nth, best)
-        found.counts[job.images + image] = traits
+            signature |= sample_signature(job, image, nth, best)
+        found.counts[job.images + image] = signature
 
 
 @Kernel

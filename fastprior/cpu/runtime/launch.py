@@ -11,7 +11,7 @@ from typing import Any, cast
 import numba
 import numpy as np
 
-from ..._core.types import Array
+from ..._core.types import NumPyArray
 from ..._util.subnormals import flushes_subnormals
 from .compile import allocator, compile_kernel, compiler_lock
 from .native import c_function_of, on_stack
@@ -177,7 +177,7 @@ class MirrorKernel:
             _threads_lock.release()
 
 
-def read_only(array: Array) -> Array:
+def read_only(array: NumPyArray) -> NumPyArray:
     """Numba compiles anew for a read-only array. With all inputs so, one variant serves."""
     view = array.view()
     view.setflags(write=False)

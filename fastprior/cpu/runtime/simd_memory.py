@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..._core import strided
-from ..._core.types import FIELDS, LANES, Array
+from ..._core.types import FIELDS, LANES, NumPyArray
 from .buffers import data_of
 from .compile import helper, register_overload
 from .simd import WORDS, Lanes, shuffle, splat
@@ -108,7 +108,7 @@ def finish_streaming(context: Any) -> Any:
 
 
 @helper
-def aligned_part(out: Array) -> tuple[int, int]:
+def aligned_part(out: NumPyArray) -> tuple[int, int]:
     """The start and stop of the whole vectors of `out` that begin on cache lines."""
     start = min(-types.int64(out.ctypes.data) % _LINE // out.itemsize, len(out))
     return start, start + (len(out) - start) // LANES * LANES

@@ -20,7 +20,7 @@ _ITEM = (1 << 32) - 1
 
 
 class Sorter(NamedTuple):
-    """`items` are sorted by keys[item]. The rest is room to work in."""
+    """`items` are sorted by keys[item]. The other arrays are scratch."""
 
     keys: Array
     items: Array

@@ -13,7 +13,7 @@ from ..._core.assign.matchers.task_aligned import TaskAligned
 from ..._core.assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
 from ..._core.assign.writing import count_matches, write_matches
 from ..._core.math.arithmetic import ZERO
-from ..._core.types import BACKGROUND, INT64, NONE, Array
+from ..._core.types import BACKGROUND, INT64, NONE, Array, NumPyArray
 from ..runtime.blocks import block_scan, each_block, each_in_grid, split
 from ..runtime.language import block_size, device, int64, kernel, quotient, steps, thread
 from ..runtime.launcher import Launcher, blocks_for
@@ -42,7 +42,7 @@ def matcher_run(
     return gt
 
 
-def matcher_count(launcher: Launcher, job: AssignArgs) -> Array:
+def matcher_count(launcher: Launcher, job: AssignArgs) -> NumPyArray:
     """Sparse rows, on the host, for each image and each of its parts."""
     counts = launcher.scratch((job.images, _parts(job)), INT64)
     launcher.launch(_count, counts.size, job, _parts(job), counts)
@@ -53,7 +53,7 @@ def matcher_write_sparse(
     launcher: Launcher,
     job: AssignArgs,
     gt: GroundTruth,
-    starts: Array,
+    starts: NumPyArray,
     priors: Array,
     out: AssignOutputs,
 ) -> None:

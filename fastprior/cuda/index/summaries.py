@@ -7,18 +7,18 @@ their stores are adjacent.
 import numpy as np
 
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at, iou_bound
-from ..._core.types import AREA, HEIGHT, WIDTH, Array, Box, Real
+from ..._core.types import AREA, HEIGHT, WIDTH, Array, Box, NumPyArray, Real
 from ..runtime.language import device
 
 GROUP_BITS = 5
 
 
-def run_summaries(boxes: Array, length: int) -> Array:
+def run_summaries(boxes: NumPyArray, length: int) -> NumPyArray:
     """(runs, FIELDS), for each run of that many priors."""
     return _summaries(boxes, np.arange(0, len(boxes), length))
 
 
-def split_summaries(boxes: Array) -> Array:
+def split_summaries(boxes: NumPyArray) -> NumPyArray:
     """Two for each group, cut at its longest jump: a new row or level would stretch one far."""
     length = 1 << GROUP_BITS
     firsts = np.arange(0, len(boxes), length)
@@ -31,7 +31,7 @@ def split_summaries(boxes: Array) -> Array:
     return _summaries(boxes, np.column_stack([firsts, cuts]).ravel())
 
 
-def _summaries(boxes: Array, starts: Array) -> Array:
+def _summaries(boxes: NumPyArray, starts: NumPyArray) -> NumPyArray:
     x1, y1, x2, y2 = boxes.T
     least, most = np.minimum.reduceat, np.maximum.reduceat
     fields = [least(x1, starts), least(y1, starts)]

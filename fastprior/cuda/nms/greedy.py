@@ -28,6 +28,7 @@ from ..runtime.language import (
     thread,
 )
 from ..runtime.launcher import Launcher, blocks_for
+from ..runtime.views import View
 from ..select.sort import ranked_rows
 
 _CHUNK = 4096  # boxes; their bits take 2 MB
@@ -60,7 +61,7 @@ class _Tile(NamedTuple):
 
 def nms_greedy(
     launcher: Launcher, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
-) -> Array:
+) -> View:
     """The best `most` kept rows. An IoU of `floor` or more suppresses. `classes` may be empty."""
     count, size = len(boxes), min(len(boxes), _CHUNK)
     ranked, beaten = ranked_rows(launcher, scores), launcher.zeros((count,), INT32)

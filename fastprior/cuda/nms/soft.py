@@ -6,9 +6,10 @@ from ..._core.types import INT64, NONE, Array
 from ..runtime.blocks import block_best, each_in_block
 from ..runtime.language import kernel, thread
 from ..runtime.launcher import Launcher
+from ..runtime.views import View
 
 
-def nms_soft(launcher: Launcher, decay: Decay) -> tuple[Array, Array]:
+def nms_soft(launcher: Launcher, decay: Decay) -> tuple[View, View]:
     """The rows that are taken, best first, and their scores at that time."""
     shape, dtype = decay.scores.shape, decay.scores.dtype
     taken, total = launcher.scratch(shape, INT64), launcher.scratch((1,), INT64)

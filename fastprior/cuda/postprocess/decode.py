@@ -1,7 +1,7 @@
 """Boxes and landmarks from a network's deltas, which are read where they lie."""
 
 from ..._core.boxes.coding import Decoding, decode_box, decode_coordinate
-from ..._core.types import Array, Box
+from ..._core.types import Array, Box, Real
 from ..runtime.blocks import each_in_grid, split, write_four
 from ..runtime.language import device, kernel
 from ..runtime.launcher import Launcher, blocks_for
@@ -21,7 +21,7 @@ def decode_points(
 
 
 @device
-def value_at(source: Strided, image: int, prior: int, column: int) -> Array:
+def value_at(source: Strided, image: int, prior: int, column: int) -> Real:
     return source.values[
         image * source.image_step + prior * source.prior_step + column * source.column_step
     ]

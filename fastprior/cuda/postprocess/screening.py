@@ -41,7 +41,7 @@ class Candidates(NamedTuple):
     cuts: Array  # for each image, a bin
     kept: Array  # for each image, the boxes that its first pass kept
     counts: Array  # for each class of each image; it may pass `capacity`
-    lists: Array  # (tasks, room) priors
+    lists: Array  # (tasks, capacity) priors
 
 
 def bin_shift(least_score: Real, bins: int) -> tuple[int, int]:

@@ -45,7 +45,7 @@ _CLASSES = 16  # that one thread reads
 
 class Shortlist(NamedTuple):
     sizes: Array  # (B, 2): how many candidates are listed, and how many there are
-    keys: Array  # (B, room), best first
+    keys: Array  # (B, capacity), best first
 
 
 class _Bins(NamedTuple):

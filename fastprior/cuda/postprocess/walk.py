@@ -35,7 +35,7 @@ from ..._core.postprocess.scores import (
     prior_and_column,
     quota_of,
 )
-from ..._core.postprocess.signature import SAMPLES, sample_traits
+from ..._core.postprocess.signature import SAMPLES, sample_signature
 from ..._core.types import INT32, INT64, NONE, Array, Box, Real
 from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split
 from ..runtime.language import (
@@ -298,15 +298,15 @@ def _add_members(
 
 @device
 def _sign(job: PostprocessArgs, image: int, best: int, found: Found) -> None:
-    samples, traits = block_memory(SAMPLES, 1, np.int64), 0
+    samples, signature = block_memory(SAMPLES, 1, np.int64), 0
     barrier()
     for nth in each_in_block(SAMPLES):
-        samples[nth] = sample_traits(job, image, nth, best)
+        samples[nth] = sample_signature(job, image, nth, best)
     barrier()
     if thread() == 0:
         for nth in range(SAMPLES):
-            traits |= samples[nth]
-        found.counts[job.images + image] = traits
+            signature |= samples[nth]
+        found.counts[job.images + image] = signature
 
 
 @kernel(_ROUND)

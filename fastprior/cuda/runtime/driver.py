@@ -3,9 +3,9 @@
 import abc
 from typing import Any
 
-from ..._core.types import Array
+from ..._core.types import DType, NumPyArray, Shape
 from .language import Kernel
-from .views import DType, Shape, View
+from .views import View
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2  # The same handle is another stream in each thread.
@@ -60,7 +60,7 @@ class Driver(abc.ABC):
     def write(self, stream: int, address: int, data: bytes) -> None: ...
 
     @abc.abstractmethod
-    def read(self, stream: int, address: int, host: Array) -> None:
+    def read(self, stream: int, address: int, host: NumPyArray) -> None:
         """It waits for the stream."""
 
     @abc.abstractmethod

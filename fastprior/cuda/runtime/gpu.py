@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver as api
 from numba import cuda
 
-from ..._core.types import Array
+from ..._core.types import DType, NumPyArray, Shape
 from . import numba_internals
 from .compiler import code_for, compiling
 from .driver import LEGACY_STREAM, PER_THREAD_STREAM, Driver
 from .language import THREADS, Kernel
 from .packing import PARAMETERS, Flatten, flattener, layout_of
-from .views import DType, Shape, View
+from .views import View
 
 
 class _Variant(NamedTuple):
@@ -159,7 +159,7 @@ class Gpu(Driver):
                 api.cuEventDestroy(uploads.popleft()[0])
             uploads.append((done, data))
 
-    def read(self, stream: int, address: int, host: Array) -> None:
+    def read(self, stream: int, address: int, host: NumPyArray) -> None:
         _checked(api.cuMemcpyDtoHAsync(host, address, host.nbytes, stream))
         self.wait(stream)  # Where the GPU can reach pageable memory, the copy need not have.
 

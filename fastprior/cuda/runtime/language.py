@@ -9,16 +9,16 @@ indexes a contiguous matrix, and `len(span)` and `span.size` are as for an array
 does not wrap.
 """
 
-import ctypes
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numba import config, cuda
 
 from ..._core.math.arithmetic import Function
 from ..._core.types import Array, Box, Real
+from .simulated_memory import SimulatedSpan, host_memory
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 # The simulator has no warp operations. With warps of one thread, none is ever reached.
@@ -45,35 +45,6 @@ def device(function: Function) -> Function:
     """A function that only kernels call. It is inlined into them."""
     DEVICE_FUNCTIONS.append(function)
     return function
-
-
-class SimulatedSpan:
-    """`values` is all the memory that it may touch, and `origin` the place of its first element."""
-
-    def __init__(self, values: Array, origin: int, length: int, width: int) -> None:
-        self.values, self.origin, self.length, self.width = values, origin, length, width
-        self.dtype, self.size = values.dtype, length * width
-
-    def _place(self, index: Any) -> int:
-        flat = index[0] * self.width + index[1] if type(index) is tuple else index
-        if (place := self.origin + int(flat)) < 0:
-            raise IndexError(f"index {index} is out of bounds")
-        return place
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, index: Any) -> Any:
-        value = self.values[self._place(index)]
-        # Compiled integer arithmetic is 64-bit, whatever was loaded.
-        return value if self.dtype.kind == "f" else int(value)
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.values[self._place(index)] = value
-
-
-def host_memory(start: int, stop: int, dtype: Any) -> Array:
-    return np.frombuffer(memoryview((ctypes.c_char * (stop - start)).from_address(start)), dtype)
 
 
 _block_memory: dict[tuple[Any, int], SimulatedSpan] = {}
@@ -151,7 +122,7 @@ def block_memory(length: int, width: int, like: Any) -> Array:
     caller = sys._getframe(1)
     dtype = like.dtype if isinstance(like, SimulatedSpan) else like
     fresh = SimulatedSpan(np.full(length * width, 99, dtype), 0, length, width)
-    return _block_memory.setdefault((caller.f_code, caller.f_lasti), fresh)
+    return cast(Array, _block_memory.setdefault((caller.f_code, caller.f_lasti), fresh))
 
 
 def atomic_add(span: Array, index: int, value: int) -> int:
@@ -176,7 +147,7 @@ def holds_integers(span: Array) -> bool:
 
 
 def address_of(span: Array) -> int:
-    return int(span.values.ctypes.data + span.origin * span.dtype.itemsize)
+    return cast(SimulatedSpan, span).address
 
 
 def read(address: int, kind: Any) -> Real:
@@ -203,7 +174,7 @@ def store_four(span: Array, row: int, values: Box) -> None:
 
 
 def store_wide(span: Array, index: int, source: Array, start: int) -> None:
-    """Copy WIDE bytes of `source` to an aligned place, in one store."""
+    """Copy WIDE bytes of `source` to an aligned address, in one store."""
     _check_wide(span, index, WIDE)
     for i in range(WIDE // item_bytes(span)):
         span[index + i] = source[start + i]

@@ -9,11 +9,11 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from ..._core.types import BFLOAT16, Array
+from ..._core.types import BFLOAT16, DType, NumPyArray, Shape
 from .driver import PER_THREAD_STREAM, Driver
 from .language import SIMULATED, THREADS, Kernel
 from .simulator import Simulator
-from .views import DType, Shape, View
+from .views import View
 
 Allocate = Callable[[int], tuple[int, Any]]
 Tables = TypeVar("Tables")
@@ -116,42 +116,44 @@ class Launcher:
             self.driver.clear(self.stream, view.address, view.stop - view.start)
         return view
 
-    def upload(self, host: Array) -> View:
+    def upload(self, host: NumPyArray) -> View:
         """A copy until the call ends."""
         return self.write(self.scratch(host.shape, host.dtype), host)
 
-    def write(self, view: View, host: Array) -> View:
+    def write(self, view: View, host: NumPyArray) -> View:
         if view.size:
             if self._home is None:
                 raise _in_capture("copy from the host, as for lists or for counts on the host")
             self.driver.write(self.stream, view.address, host.tobytes())
         return view
 
-    def download(self, view: View) -> Array:
+    def download(self, view: View) -> NumPyArray:
         """It waits for the stream. bfloat16 comes as float32."""
         memory = np.empty(view.stop - view.start, np.uint8)
         if view.size:
             if self._home is None:
                 raise _in_capture("read from the device, as for invalid='raise' or a ragged result")
             self.driver.read(self.stream, view.start, memory)
-        host: Array = np.ndarray(
+        host: NumPyArray = np.ndarray(
             view.shape, view.dtype, memory, view.address - view.start, view.strides
         )
         if view.dtype == BFLOAT16:
             return (host.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         return host
 
-    def resident(self, host: Array) -> View:
+    def resident(self, host: NumPyArray) -> View:
         """A copy of an array that never changes, for any stream, for as long as the array lives."""
-        return self.tables(host, lambda place: place(host))
+        return self.tables(host, lambda upload: upload(host))
 
-    def tables(self, key: Array, make: Callable[[Callable[[Array], View]], Tables]) -> Tables:
+    def tables(
+        self, key: NumPyArray, make: Callable[[Callable[[NumPyArray], View]], Tables]
+    ) -> Tables:
         """What `make` builds of resident copies. It is called once while `key` lives."""
         known, identity = self.driver.resident, id(key)
         entry = known.get(identity)
         if entry is None:
             if self._home is None:
-                raise _in_capture("place priors on the device: make the same call once before")
+                raise _in_capture("copy priors to the device: make the same call once before")
             made = make(self._upload_resident)
             self.driver.wait(self.stream)
             life = weakref.ref(key, lambda _: known.pop(identity, None))
@@ -160,7 +162,7 @@ class Launcher:
             _captured.append(entry[0])
         return cast(Tables, entry[0])
 
-    def _upload_resident(self, host: Array) -> View:
+    def _upload_resident(self, host: NumPyArray) -> View:
         address, owner = self.driver.allocate(host.nbytes) if host.size else (0, None)
         return self.write(View(address, host.shape, None, host.dtype, owner), host)
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..._core.types import Array
+from ..._core.types import DType, NumPyArray, Shape
 from .driver import Driver
-from .language import Kernel, SimulatedSpan, host_memory, simulate
-from .views import DType, Shape, View
+from .language import Kernel, simulate
+from .simulated_memory import SimulatedSpan, host_memory
+from .views import View
 
 _lock = threading.Lock()
 
@@ -56,7 +57,7 @@ class Simulator(Driver):
     def write(self, stream: int, address: int, data: bytes) -> None:
         ctypes.memmove(address, data, len(data))
 
-    def read(self, stream: int, address: int, host: Array) -> None:
+    def read(self, stream: int, address: int, host: NumPyArray) -> None:
         ctypes.memmove(host.ctypes.data, address, host.nbytes)
 
     def copy(self, stream: int, address: int, source: int, size: int) -> None:

@@ -6,14 +6,9 @@ transposed, broadcast and reversed arrays wrong, and every shape is cached for e
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from ..._core.types import Array
-
-Shape = tuple[int, ...]
-DType = np.dtype[Any]
+from ..._core.types import Array, DType, Shape
 
 
 class _Layout(NamedTuple):
@@ -64,6 +59,12 @@ class View:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    if TYPE_CHECKING:  # Only a kernel may index it, and there it is a span.
+
+        def __getitem__(self, index: Any, /) -> Any: ...
+
+        def __setitem__(self, index: Any, value: Any, /) -> None: ...
 
     def prefix(self, *shape: int) -> "View":
         """The first elements of a contiguous view, in another shape."""

@@ -179,7 +179,7 @@ def rank_cheapest(
     for nth in range(grid.levels):
         level = level_at(grid, grid.levels - 1 - nth)
         near = window(level, central(level, box, rule.radius), ZERO)
-        # A team shares out a window by position, so all its threads must have the same one.
+        # A ThreadTile divides a window among its threads, so all must have the same window.
         far = _affordable(rule, level, box, limit if is_alone else common_limit)
         top, bottom, left, right = near if central_cells else far
         row = top + tile.row

@@ -16,7 +16,7 @@ from ...._core.assign.anchor import (
 from ...._core.boxes.coding import encode
 from ...._core.boxes.geometry import four_at, put_four
 from ...._core.math.arithmetic import ONE, ZERO
-from ...._core.types import BACKGROUND, INT32, INT64, Array, Real
+from ...._core.types import BACKGROUND, INT32, INT64, Array, NumPyArray, Real
 from ...boxes import fill_offsets
 from ...index.search import find, hit_at, new_search
 from ...index.tree import tree_order
@@ -70,7 +70,7 @@ def _find(priors: PriorIndex, rule: Rule, batch: Batch) -> MatchRows:
         capacity = rows.item()
 
 
-def anchor_best_ious(priors: PriorIndex, rule: Rule, batch: Batch) -> Array:
+def anchor_best_ious(priors: PriorIndex, rule: Rule, batch: Batch) -> NumPyArray:
     best = np.empty(len(batch.boxes), batch.boxes.dtype)
     _best_ious(priors, rule.least, batch.boxes, best, work=len(best) * _BOX_WORK)
     return best

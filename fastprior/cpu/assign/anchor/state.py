@@ -24,7 +24,7 @@ class MatchState(NamedTuple):
     iou: Array
     box: Array
     words: int  # of `touched`
-    busy: Array  # room to list those that are not 0
+    busy: Array  # scratch: a list of those that are not 0
 
 
 @allocator

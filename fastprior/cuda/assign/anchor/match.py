@@ -81,7 +81,7 @@ def anchor_match(launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batc
         )
         totals = launcher.zeros((2,), INT64)
         launcher.launch(_match, tasks, job, best, found, totals)
-        launcher.launch(_place_rows, 1, batch, rule, counts, row_offsets, totals)
+        launcher.launch(_offset_rows, 1, batch, rule, counts, row_offsets, totals)
         rows, invalid = launcher.download(totals).tolist()
         if rows <= capacity:
             return SparseMatches(found, row_offsets, rows, Validation(bool(invalid), False))
@@ -179,7 +179,9 @@ def _match(job: ChunkArgs, best: BestPriors, found: MatchRows, totals: Array) ->
 
 
 @kernel(VALIDATE_THREADS)
-def _place_rows(batch: Batch, rule: Rule, counts: Array, row_offsets: Array, totals: Array) -> None:
+def _offset_rows(
+    batch: Batch, rule: Rule, counts: Array, row_offsets: Array, totals: Array
+) -> None:
     running_sums(counts, row_offsets)
     invalid = is_invalid(batch, rule)
     if thread() == 0:

@@ -14,7 +14,7 @@ from ...._core.assign.anchor import ALL_TIED, Batch, PriorIndex, Rule
 from ...._core.boxes.geometry import NO_OFFSET, area, box_at, overlap_and_union
 from ...._core.math.arithmetic import ONE, ZERO, quick_max, quick_min
 from ...._core.math.sort_keys import wins
-from ...._core.types import BACKGROUND, IGNORED, NONE, Array, Real
+from ...._core.types import BACKGROUND, IGNORED, NONE, Array, NumPyArray, Real
 from ...index.search import UNUSABLE, BestPriors
 from ...index.summaries import GROUP_BITS, bound_of, run_summaries, split_summaries
 from ...runtime.blocks import block_best, each_in_block, lane
@@ -72,11 +72,12 @@ class _Stage(NamedTuple):
 
 
 def on_device(launcher: Launcher, priors: PriorIndex) -> DevicePriors:
-    def make(position: Callable[[Array], View]) -> DevicePriors:
-        summaries = run_summaries(priors.boxes, CHUNK), split_summaries(priors.boxes)
-        return DevicePriors(PriorIndex(*map(position, priors)), *map(position, summaries))
+    def make(upload: Callable[[NumPyArray], View]) -> DevicePriors:
+        host = [np.asarray(table) for table in priors]
+        summaries = run_summaries(host[0], CHUNK), split_summaries(host[0])
+        return DevicePriors(PriorIndex(*map(upload, host)), *map(upload, summaries))
 
-    return launcher.tables(priors.blocks, make)
+    return launcher.tables(np.asarray(priors.blocks), make)
 
 
 @device
