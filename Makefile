@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint test-peers bench bench-gpu clean
+.PHONY: demo test lint docs coverage test-peers bench bench-gpu clean
 
 demo: .venv/.demo
 	mkdir -p build
@@ -14,6 +14,13 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict
 	.venv/bin/lint-imports --no-cache
+
+docs: .venv/.dev
+	NO_MKDOCS_2_WARNING=1 .venv/bin/mkdocs build --strict
+
+# Compiled CPU kernels cannot be traced. The simulator runs the CUDA ones, and what both share.
+coverage: .venv/.dev
+	.venv/bin/pytest -n auto --cov=fastprior --cov-report=term:skip-covered $(ARGS)
 
 test-peers: .venv-peers/.installed
 	.venv-peers/bin/pytest tests/peers $(ARGS)

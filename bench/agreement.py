@@ -11,8 +11,7 @@ import warnings
 
 import fastprior
 from fastprior.io.synthetic import synthetic_annotations
-
-from . import originals, scenes
+from fixtures import originals, scenes
 
 
 def measure(name, annotations, batches, size=(640, 640), images=16):

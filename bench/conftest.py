@@ -10,8 +10,7 @@ import numba
 import pytest
 
 import fastprior
-
-from .coco_like import coco_like
+from fixtures.coco_like import coco_like
 
 _medians = defaultdict(lambda: defaultdict(list))
 

@@ -13,8 +13,7 @@ import numpy as np
 
 import fastprior
 from fastprior.io.annotations import stretched
-
-from .coco_like import coco_like
+from fixtures.coco_like import coco_like
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ import numba
 import numpy as np
 
 import fastprior
+from fixtures.coco_like import coco_like
 
-from .coco_like import coco_like
 from .jobs import coco_job, crowded_job
 
 FACTORS = (0.25, 0.5, 1, 2, 4, 10)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import fastprior
+from fixtures import peers
 
-from . import peers
 from .floor import filler
 from .jobs import coco_job, crowded_job
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from . import originals, scenes
+from fixtures import originals, scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
 

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 import fastprior
-
-from . import originals, scenes
-from .heads import synthetic_outputs
+from fixtures import originals, scenes
+from fixtures.heads import synthetic_outputs
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastprior
-from tests import layouts, oracles
+from fixtures import layouts, oracles
 
 # The rule, the priors' preset and size, the boxes, and the smaller count.
 CROWDS = [

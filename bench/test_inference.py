@@ -4,46 +4,12 @@ import numpy as np
 import pytest
 
 import fastprior
+from fixtures import peers
+from fixtures.layouts import proposals
 
-from . import peers, runtimes
+from . import runtimes
 
 THRESHOLD = 0.5
-
-
-# The number of objects for so many boxes, the range of their sides, and the image's side.
-KINDS = {
-    "on ten objects": (lambda count: 10, (48, 320), 1000),
-    "clustered": (lambda count: count // 10, (16, 96), 1000),
-    "scattered": (lambda count: count, (16, 96), 1000),
-    "scattered and large": (lambda count: count, (48, 320), 640),
-}
-
-
-def proposals(count, kind):
-    """Jittered boxes on objects. Beyond 5,000 the image grows with them.
-
-    As a detector's, most scores are low, and the better a box fits its object the higher its score
-    tends to be. No two are equal.
-    """
-    random, (objects_of, lengths, image) = np.random.default_rng(0), KINDS[kind]
-    objects, extent = objects_of(count), image * max(1, count / 5000) ** 0.5
-    sides = random.uniform(*lengths, (objects, 2))
-    centres = random.uniform(200, 200 + extent, (objects, 2))
-    centres, sides = (np.repeat(part, count // objects, axis=0) for part in (centres, sides))
-    errors = random.normal(size=(count, 4))
-    centres += 0.08 * errors[:, :2] * sides
-    sides *= np.exp(0.1 * errors[:, 2:])
-    logits = random.normal(2.5 - 2 * np.linalg.norm(errors, axis=1))
-    boxes, order = np.hstack([centres - sides / 2, centres + sides / 2]), random.permutation(count)
-    return boxes[order].astype("float32"), _distinct(1 / (1 + np.exp(-logits[order])))
-
-
-def _distinct(scores):
-    """As float32, with each tie broken by the least step. The peers break ties differently."""
-    order, steps = np.argsort(scores), np.arange(len(scores), dtype="int32")
-    bits = scores.astype("float32").view("int32")
-    bits[order] = np.maximum.accumulate(bits[order] - steps) + steps
-    return bits.view("float32")
 
 
 def ours(boxes, scores, most=None):

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 import fastprior
-
-from . import deployed
-from .heads import synthetic_outputs
-from .test_inference import proposals
+from fixtures import deployed
+from fixtures.heads import synthetic_outputs
+from fixtures.layouts import proposals
 
 PHOTO = (480, 640)
 FEW = {"efficientdet": {"score_threshold": 0.3}}  # By default every one of its pairs passes.

@@ -1,12 +1,13 @@
 """The scripts, at a tiny size, so that they do not rot."""
 
+import subprocess
 import sys
 
 import pytest
 
 from fastprior.io.synthetic import synthetic_annotations
 
-from . import agreement, first_call, fitting, footprint, scaling, training_step
+from . import agreement, contention, first_call, fitting, footprint, scaling, training_step
 
 
 @pytest.fixture(autouse=True)
@@ -24,9 +25,19 @@ def test_footprint():
     assert [megabytes > 50 for _, _, megabytes in footprint.measure([(10, 3)])] == [True] * 3
 
 
-def test_first_call():
-    unit, ours, ratio = first_call.measure(["priors", "ssd300"], 1)
-    assert ratio == ours / unit
+def test_first_call_starts_from_an_empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    probe = "import os; assert not os.listdir(os.environ['NUMBA_CACHE_DIR'])"
+    (tmp_path / "kernel").touch()
+    assert first_call.seconds("-c", probe) > 0
+    with pytest.raises(subprocess.CalledProcessError):  # A failed command has no time.
+        first_call.measure(["priors", "no-such-preset"], 1)
+
+
+def test_contention():
+    means = contention.measure(2, pause=0, loads=(1,))
+    assert list(means) == [1]
+    assert min(means[1]) > 0
 
 
 def test_fitting():

@@ -17,8 +17,7 @@ import torch
 
 import fastprior
 from fastprior.io.synthetic import synthetic_annotations
-
-from . import models, scenes
+from fixtures import models, scenes
 
 
 def measure(name, batch, installed, repeats, device):

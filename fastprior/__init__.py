@@ -1,4 +1,4 @@
-"""Exact, fast prior boxes, IoU and target assignment for single-shot detectors."""
+"""Exact, fast kernels for object detectors: priors, IoU, target assignment, decoding and NMS."""
 
 from . import mirror
 from ._version import __version__ as __version__

@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastprior import box_area, box_convert, box_iou, mirror, offsets_from_counts
+from fixtures import oracles
 
-from . import oracles, samples
+from . import samples
 from .support import Backend, assert_same_bits, recorded
 
 

@@ -23,7 +23,8 @@ class ATSSAssigner(BaseAssigner):
         ignore_iof: A prior with more than this share of its area in one of the call's `regions`
             is ignored, and is a candidate only where its level has too few others.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background, ignore: The labels of priors without a box.
+        background: The label of priors without a box.
+        ignore: The label of priors that the loss should leave out.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> priors = point_grid(64, (8, 16, 32), offset=0, scale=2)

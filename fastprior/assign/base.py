@@ -134,8 +134,7 @@ class BaseAssigner:
     ) -> SparseAssignment:
         """Only the priors that are not background. On a GPU it waits, to learn how many.
 
-        Args:
-            boxes, labels, counts, scores, predicted, priors, regions: As in a call.
+        `boxes`, `labels`, `counts`, `scores`, `predicted`, `priors` and `regions` are as in a call.
 
         Returns:
             A SparseAssignment of the inputs' kind, on their device.

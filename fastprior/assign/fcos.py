@@ -19,7 +19,8 @@ class FCOSAssigner(BaseAssigner):
         priors: A `point_grid`; the usual one has offset=0.
         radius: How near the centre a point must be, in widths of its prior.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background, ignore: The labels of priors without a box.
+        background: The label of priors without a box.
+        ignore: The label of priors that the loss should leave out.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> priors = point_grid(64, (8, 16, 32), offset=0)

@@ -23,11 +23,15 @@ class HungarianAssigner(BaseAssigner):
 
     Args:
         class_cost: "focal" for sigmoid heads; "softmax" for DETR's, with its "no object" column.
-        class_weight, l1_weight, giou_weight: The weights of the cost.
-        focal_alpha, focal_gamma: Those of the focal loss.
+        class_weight: The weight of the cost's class term.
+        l1_weight: That of the boxes' L1 distance.
+        giou_weight: That of their generalised IoU.
+        focal_alpha: The focal loss's weight of positives.
+        focal_gamma: Its exponent.
         box_format: Of `boxes` and `predicted` alike.
         coding: The form of `targets`: None or "corners".
-        background, ignore: The labels of queries without a box; none is ever ignored.
+        background: The label of queries without a box.
+        ignore: A label that no box may have. No query is ever ignored.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> assigner = HungarianAssigner()

@@ -31,7 +31,8 @@ class MaxIoUAssigner(BaseAssigner):
         ignore_iof: A prior with more than this share of its area in one of the call's `regions`
             is ignored.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background, ignore: The labels of priors without a box.
+        background: The label of priors without a box.
+        ignore: The label of priors that the loss should leave out.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> assigner = MaxIoUAssigner(negative=0.5, rescue=None)

@@ -19,9 +19,11 @@ class SimOTAAssigner(BaseAssigner):
         priors: A `point_grid`.
         radius: What is near, in strides.
         top_k: How many IoUs are summed.
-        iou_weight, class_weight: The weights of the cost.
+        iou_weight: The weight of the cost's IoU term.
+        class_weight: That of its class term.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background, ignore: The labels of priors without a box.
+        background: The label of priors without a box.
+        ignore: The label of priors that the loss should leave out.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> priors = point_grid(64, (8, 16, 32))

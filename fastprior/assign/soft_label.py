@@ -21,7 +21,8 @@ class SoftLabelAssigner(BaseAssigner):
         top_k: How many IoUs are summed.
         iou_weight: The weight of the IoU's cost.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background, ignore: The labels of priors without a box.
+        background: The label of priors without a box.
+        ignore: The label of priors that the loss should leave out.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> priors = point_grid(64, (8, 16, 32))

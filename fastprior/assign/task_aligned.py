@@ -18,9 +18,11 @@ class TaskAlignedAssigner(BaseAssigner):
         priors: A `point_grid`. A box's side counts as at least its second stride.
         top_k: How many points a box takes. One that several take goes to the highest CIoU.
         final_k: How many of its points a box then keeps, for end-to-end heads. None keeps all.
-        alpha, beta: The exponents.
+        alpha: The exponent of the score.
+        beta: The exponent of the overlap.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background, ignore: The labels of priors without a box.
+        background: The label of priors without a box.
+        ignore: The label of priors that the loss should leave out.
         invalid: Whether a bad box or label is an error, or matches nothing.
 
     >>> priors = point_grid(64, (8, 16, 32))

@@ -21,7 +21,7 @@ from .terminal import note, note_compiling, report
 from .warmup import warmup
 
 app = typer.Typer(
-    help="Prior boxes and training targets for single-shot detectors.",
+    help="Make and fit a detector's priors, and assign a data set's boxes to them.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastprior
-from bench import scenes
+from fixtures import scenes
 
 from .. import samples
 from . import matrix_oracles

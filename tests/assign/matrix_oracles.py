@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from bench import scenes
+from fixtures import scenes
 
 F = np.float32
 

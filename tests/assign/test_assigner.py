@@ -9,8 +9,8 @@ import pytest
 from fastprior import Assigner, Targets, preset
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
+from fixtures import oracles
 
-from .. import oracles
 from ..processes import run_script
 from ..support import Backend, assert_same_bits
 

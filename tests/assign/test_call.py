@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fastprior
-from bench import scenes
 from fastprior import Assignment
+from fixtures import scenes
 
 from . import matrix_oracles
 from .cases import SIZE, assert_same, check, every_rule, fetch, inputs, put, run, small_case

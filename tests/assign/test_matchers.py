@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import fastprior
-from bench import scenes
 from fastprior._core.math import elementary
 from fastprior.assign.base import as_original
+from fixtures import scenes
 
 from . import matrix_oracles
 from .cases import CLASSES, SIZE, assert_same, check, every_rule, predicting_rules, run, small_case

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastprior import Assigner, PriorBox, PriorSet, cpu, preset
+from fixtures import layouts, oracles
 
-from .. import layouts, oracles, samples
+from .. import samples
 from ..support import recorded
 
 RULES = ["ssd", "retinanet", "dali", "caffe"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fastprior import load_targets, preset
+from fixtures import oracles
 
-from .. import oracles
 from ..io.samples import coco, save
 from ..processes import run
 from ..support import SIMULATED

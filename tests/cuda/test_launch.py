@@ -5,8 +5,9 @@ import pytest
 
 import fastprior
 from fastprior.cuda.runtime.simulator import Simulator
+from fixtures import oracles
 
-from .. import oracles, samples
+from .. import samples
 from ..support import Backend, assert_same_bits
 
 

@@ -12,8 +12,9 @@ from fastprior.cuda.postprocess import screening, shortlist
 from fastprior.cuda.postprocess import walk as postprocessor
 from fastprior.cuda.runtime.language import SIMULATED
 from fastprior.cuda.select import sort
+from fixtures import oracles
 
-from .. import oracles, samples
+from .. import samples
 from ..support import Backend, assert_same_bits
 
 SMALL = {

@@ -8,8 +8,9 @@ from fastprior.cpu.fitting import SCALE, grid_ious, try_shapes
 from fastprior.io.synthetic import synthetic_annotations
 from fastprior.jobs import shape_search
 from fastprior.priors.anchors import YOLOV5_ANCHORS, centred_shapes
+from fixtures import oracles
 
-from .. import oracles, samples
+from .. import samples
 
 LAYOUT = {"image_size": 640, "strides": (8, 16, 32)}
 

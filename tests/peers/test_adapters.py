@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import fastprior
-from bench import models, originals, scenes
 from fastprior.io.synthetic import synthetic_annotations
+from fixtures import models, originals, scenes
 
 from ..processes import ROOT
 from ..releases import record_adapters

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import fastprior
-from bench import originals, scenes
 from fastprior.io.synthetic import synthetic_annotations
+from fixtures import originals, scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
 SIZE = (224, 352)

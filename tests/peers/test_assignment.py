@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fastprior
-from bench import peers
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
+from fixtures import peers
 
 
 def batch(priors, seed, images=12):

@@ -6,8 +6,8 @@ from torchvision import ops
 from torchvision.models.detection._utils import BoxCoder
 
 import fastprior
-from bench.test_inference import proposals
 from examples import detect
+from fixtures.layouts import proposals
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 
 import fastprior
-from bench import deployed
-from bench.heads import synthetic_outputs
-from bench.test_inference import proposals
 from examples import detect_onnx
+from fixtures import deployed
+from fixtures.heads import synthetic_outputs
+from fixtures.layouts import proposals
 
 
 @pytest.mark.parametrize("name", deployed.ORIGINALS)

@@ -10,9 +10,9 @@ import torch
 import transformers
 from PIL import Image
 
-from bench import models
 from fastprior.adapters import transformers as transformers_adapter
 from fastprior.adapters.ultralytics import install
+from fixtures import models
 
 from ..processes import run
 from .test_adapters import without_own_matcher

@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastprior import PriorSet, decode, decode_points, detect, preset
+from fixtures import oracles
 
-from .. import oracles, samples
+from .. import samples
 from ..support import assert_same_bits
 from .cases import cases
 

@@ -5,9 +5,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from bench.heads import sigmoid, synthetic_outputs
 from fastprior import Postprocessor, postprocessor_names
 from fastprior.postprocess import postprocessor
+from fixtures.heads import sigmoid, synthetic_outputs
 
 RANDOM = np.random.default_rng(0)
 SIZE = (96, 160)  # 315 points

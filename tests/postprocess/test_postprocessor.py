@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fastprior
-from bench.heads import synthetic_outputs
 from fastprior import Family, Output, PointDetections, Postprocessor, PriorSet
+from fixtures.heads import synthetic_outputs
 
 from ..support import assert_same_bits, driver_calls, recorded
 from . import recipes

@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastprior import nms
+from fixtures import oracles
 
-from .. import oracles, samples
+from .. import samples
 from .cases import cases
 
 

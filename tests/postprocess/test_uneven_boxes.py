@@ -5,8 +5,9 @@ import pytest
 
 from fastprior import nms
 from fastprior.cpu.nms import grid as grid_suppression
+from fixtures import layouts, oracles
 
-from .. import layouts, oracles, samples
+from .. import samples
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fastprior import PriorBox
+from fixtures import oracles
 
-from .. import oracles
 from ..support import assert_same_bits, recorded
 
 SOURCES = ("bigdl", "mindspore", "bolt", "caffe", "paddle_prior")

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import transformers
 
-from bench import models
 from fastprior.adapters import torchvision as torchvision_adapter
 from fastprior.adapters import transformers as transformers_adapter
+from fixtures import models
 
 NAMES = ["yolov8n", "detr", "ssd", "retinanet", "fcos", "faster_rcnn", "yolox"]
 BATCH = [np.float32([[9, 9, 40, 50]])] * 2, [np.array([3])] * 2, (64, 64)

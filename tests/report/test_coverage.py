@@ -8,8 +8,8 @@ from fastprior import PriorSet, coverage, preset, read_annotations
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
 from fastprior.report.page import Report, render_page
+from fixtures import oracles
 
-from .. import oracles
 from ..io.samples import save
 
 # Two 10 x 10 priors on one level and a 40 x 40 on another, over a 100 x 100 image.

@@ -1,8 +1,9 @@
 """SimOTA and soft labels: a box takes its k cheapest points, with k the sum of its best IoUs.
 
-Only points of the image's *pool* take part. A cost is class + overlap + place, none below 0 by
-more than rounding, so most pairs fall to the cheap parts. The class part is a sum for the point,
-made at most once, with the term of the box's class exchanged.
+Only points of the image's *pool* take part: those inside some box, or near its centre. A pair's
+cost has a class term, an IoU term and a position term. None is negative by more than rounding, so
+the last two, which are cheap, rule out most pairs. The class term sums over all classes: that sum
+is made at most once for a point, and then only the box's own class is exchanged in it.
 """
 
 from typing import Any, NamedTuple
