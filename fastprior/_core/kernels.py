@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches, Validation
+from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches
 from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
 from .boxes.coding import Decoding
 from .postprocess.detect import DetectArgs, DetectionRows, Picks
@@ -50,7 +50,7 @@ class PriorKernels(Protocol[V_contra]):
 class AnchorKernels(Protocol[V_contra]):
     """Of `Assigner`. The index is on the host, and the outputs are flat."""
 
-    def anchor_validate(self, batch: Batch, rule: Rule) -> Validation: ...
+    def anchor_validate(self, batch: Batch, rule: Rule) -> int: ...
 
     def anchor_dense(
         self, priors: PriorIndex, rule: Rule, batch: Batch, out: AnchorOutputs
@@ -75,7 +75,7 @@ class AnchorKernels(Protocol[V_contra]):
 class MatcherKernels(Protocol[V_contra]):
     """Of the other assigners. The type of `rule` chooses the matcher."""
 
-    def matcher_validate(self, batch: RawBatch) -> tuple[bool, int]: ...
+    def matcher_validate(self, batch: RawBatch) -> tuple[int, int]: ...
 
     def matcher_run(
         self, batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]

@@ -6,10 +6,33 @@ import numpy as np
 
 from .._backends.base import Backend
 from .._backends.host import HOST
+from .._core.assign.verdicts import (
+    ANY_UNITS,
+    FRACTIONS,
+    PIXELS,
+    RIGHT_UNITS,
+    UNDECIDED,
+    WRONG_UNITS,
+    units_verdict,
+)
 from .._core.boxes.geometry import COORDINATE_LIMIT, convert, is_valid_box, is_valid_or_flat_box
 from .._core.types import INT64, XYXY, DType, NumPyArray
 from .batch import RaggedBatch
 from .packed import pack, presence
+
+_WRONG_UNITS = {
+    FRACTIONS: "no box lies inside [-1, 2], but the priors are normalized: boxes must be in the "
+    "priors' units, so divide pixels by the image size",
+    PIXELS: "every box lies inside the first pixel, but the priors are in pixels: boxes must be in "
+    "the priors' units, so multiply fractions by the image size",
+}
+
+
+def units_of(priors: Any) -> int:
+    """Only a PriorSet says. In an image of a few pixels the two look alike."""
+    if getattr(priors, "normalized", None) is None:
+        return ANY_UNITS
+    return FRACTIONS if priors.normalized else PIXELS if min(priors.image_size) >= 16 else ANY_UNITS
 
 
 class Validity(NamedTuple):
@@ -18,13 +41,14 @@ class Validity(NamedTuple):
     dtype: DType
     background: int
     ignore: int
+    units: int
     classes: int | None = None  # labels lie in range(classes); None allows negative ones too
     box_format: int = XYXY
     allows_flat: bool = False
 
 
 def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = False) -> None:
-    """Raise for the first invalid row, or for counts that do not fit. It reads from a GPU.
+    """Raise for the first invalid row, for wrong counts or for wrong units. It reads from a GPU.
 
     `may_be_padding` says that the kernel flags padding too, so that there may be nothing to raise.
     """
@@ -55,6 +79,8 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
             label = np.asarray(views.labels[given]).flat[index]
         fault = _label_fault(label, is_whole[row], valid)
         raise ValueError(f"labels: image {image}, row {nth} is {label}, {fault}")
+    if _has_wrong_units(np.column_stack(corners)[is_present], valid.units):
+        raise ValueError(_WRONG_UNITS[valid.units])
     if not (may_be_padding and views.form == "padded"):
         raise ValueError("boxes, labels or counts changed during the call")
 
@@ -62,6 +88,14 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
 def _cure(valid: Validity) -> str:
     # Only adapters allow flat boxes, and their users have no such setting.
     return "Mend the annotation" if valid.allows_flat else "Pass invalid='skip' to leave it out"
+
+
+def _has_wrong_units(corners: NumPyArray, units: int) -> bool:
+    verdict = UNDECIDED
+    for box in corners:
+        if (verdict := max(verdict, units_verdict(tuple(box), units))) == RIGHT_UNITS:
+            break
+    return verdict == WRONG_UNITS
 
 
 def _box_fault(box: NumPyArray, valid: Validity) -> str:

@@ -1,6 +1,7 @@
 """What every adapter needs to change one model, and to change it back."""
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -8,10 +9,13 @@ from typing import Any
 import torch
 
 _ABSENT = object()
+_INSTALLS: "weakref.WeakSet[Installed]" = weakref.WeakSet()
 
 
 class Installed:
     """What `install` returns. Calling it takes back every change; a second call does nothing.
+
+    It also takes back any later `install` on the same model.
 
     Attributes:
         replaced: A name for each part of the model that is now fastprior's.
@@ -22,9 +26,11 @@ class Installed:
         self.replaced: tuple[str, ...] = ()
         self.calls = 0
         self._steps: list[Callable[[], object]] = []
+        self._changed: set[tuple[int, str]] = set()  # Its steps keep the owners alive.
+        _INSTALLS.add(self)
 
     def __call__(self) -> None:
-        self.replaced = ()
+        self.replaced, self._changed = (), set()
         while self._steps:
             self._steps.pop()()
 
@@ -43,7 +49,11 @@ class Installed:
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """Give one object an attribute, which may hide a method of its class."""
-        own = vars(owner)
+        own, key = vars(owner), (id(owner), name)
+        for earlier in _INSTALLS:
+            if earlier is not self and key in earlier._changed:
+                earlier.on_undo(self)  # Or this one's undoing would bring the earlier one back.
+        self._changed.add(key)
         old, own[name] = own.get(name, _ABSENT), value
         self.on_undo(lambda: own.pop(name, None) if old is _ABSENT else own.update({name: old}))
 

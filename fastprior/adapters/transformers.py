@@ -41,7 +41,11 @@ class _Matcher(torch.nn.Module):
             scores=outputs["logits"],
             predicted=outputs["pred_boxes"],
         )
-        starts = found.offsets.tolist()[1:-1]
+        # A query with such a box would never match, so a diverged model's loss would fall.
+        is_finite = outputs["pred_boxes"].isfinite().all()
+        _, *starts, _, usable = torch.cat([found.offsets, is_finite[None]]).tolist()
+        if not usable:
+            raise ValueError("the predicted boxes are not finite, so training has diverged")
         queries, boxes = (part.long().tensor_split(starts) for part in (found.prior, found.matched))
         return list(zip(queries, boxes, strict=True))
 

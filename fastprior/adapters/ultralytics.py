@@ -97,14 +97,14 @@ def install(model: torch.nn.Module) -> Installed:
     installed = Installed()
     for network in networks:
         installed.note(f"the assigner of {type(network).__name__}")
-        if not is_yolo:
-            _install(network, installed)
+        _install(network, installed)
     for yolo in [model] if is_yolo else _yolos_holding(networks):
         # `train` builds a new network. By this event its average, which is saved, has been copied.
         callback = functools.partial(_on_train_start, installed)
         yolo.add_callback("on_train_start", callback)
         installed.on_undo(functools.partial(yolo.callbacks["on_train_start"].remove, callback))
         installed.set(yolo, "tune", _refuse_tuning)
+        installed.set(yolo, "save", functools.partial(_save_without_adapter, yolo))
     return installed
 
 
@@ -126,6 +126,18 @@ def _yolos_holding(networks: list[Any]) -> list[Any]:
 def _on_train_start(installed: Installed, trainer: Any) -> None:
     for network in _networks(trainer.model):
         _install(network, installed)
+
+
+def _save_without_adapter(yolo: Any, *args: Any, **kwargs: Any) -> Any:
+    """A checkpoint holds the network whole, and must open without fastprior."""
+    hidden = Installed()
+    for network in _networks(yolo.model):
+        for name in {"init_criterion", "criterion"} & set(vars(network)):
+            hidden.on_undo(functools.partial(vars(network).update, {name: vars(network).pop(name)}))
+    try:
+        return type(yolo).save(yolo, *args, **kwargs)
+    finally:
+        hidden()
 
 
 def _refuse_tuning(*args: Any, **kwargs: Any) -> NoReturn:

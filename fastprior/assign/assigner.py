@@ -1,7 +1,6 @@
 """Target assignment: a box, a label and deltas for every prior, without an IoU matrix."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
@@ -9,10 +8,11 @@ import numpy as np
 
 from .. import cpu
 from .._backends.base import Backend
-from .._core.assign.anchor import AnchorOutputs, Batch, Rule, Validation
+from .._core.assign.anchor import AnchorOutputs, Batch, Rule
+from .._core.assign.verdicts import ANY_UNITS, INVALID, WRONG_UNITS
 from .._core.types import INT32, INT64, Array, NumPyArray, Shape
 from .._inputs.batch import BatchViews, RaggedBatch
-from .._inputs.invalid import Validity, refuse_invalid
+from .._inputs.invalid import Validity, refuse_invalid, units_of
 from .._inputs.packed import label_type, pack
 from .._util import checks
 from .._util.dynamo import uncompiled
@@ -75,10 +75,9 @@ class Assigner:
         self._raises = checks.choice("invalid", invalid, ("raise", "skip")) == "raise"
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
-            boxes, self._normalized = priors.boxes, priors.normalized
+            boxes = priors.boxes
         else:
             priors = boxes = checked_priors("priors", priors)
-            self._normalized = False
         self._priors = priors
         self._settings: Settings = {
             "rule": rule,
@@ -88,7 +87,7 @@ class Assigner:
             "background": background,
             "ignore": ignore,
         }
-        settings = rule, positive, negative, background, ignore, boxes.dtype
+        settings = rule, positive, negative, background, ignore, units_of(priors), boxes.dtype
         self._rules = functools.cache(functools.partial(kernel_rule, *settings))
         self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
         self._too_wide = [
@@ -148,8 +147,8 @@ class Assigner:
         with ragged.backend_for(given) as backend:
             views = ragged.read(backend)
             batch = self._packed(backend, views)
-            if self._raises or (backend.is_host and self._normalized):
-                self._report(ragged, backend.kernels.anchor_validate(batch, self._rule))
+            if self._raises:
+                self._report(ragged, views, backend.kernels.anchor_validate(batch, self._rule))
             if given and not len(batch.boxes):
                 batch = self._with_labels_like(backend, batch, backend.buffer(*given[1]))
             shape: Shape = (len(self._index.boxes),)
@@ -185,14 +184,16 @@ class Assigner:
         """
         ragged = RaggedBatch(boxes, labels, counts)
         with ragged.backend_for([]) as backend:
-            batch = self._packed(backend, ragged.read(backend))
+            views = ragged.read(backend)
+            batch = self._packed(backend, views)
             job = self._index, self._rule, batch
             matched = backend.kernels.anchor_match(*job)
-            self._report(ragged, matched.validation)
+            if self._raises:
+                self._report(ragged, views, matched.verdict)
             offsets, offsets_view = backend.empty((len(batch.offsets),), INT64)
             prior, prior_view = backend.empty((matched.rows,), INT32)
-            results, views = self._outputs(backend, (matched.rows,), batch, [], [])
-            backend.kernels.anchor_write_sparse(*job, matched, offsets_view, prior_view, views)
+            results, out = self._outputs(backend, (matched.rows,), batch, [], [])
+            backend.kernels.anchor_write_sparse(*job, matched, offsets_view, prior_view, out)
         return SparseTargets(offsets, prior, *results)
 
     @property
@@ -237,16 +238,12 @@ class Assigner:
             raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
         return pack(backend, views, self._index.boxes.dtype, kind, ignore)
 
-    def _report(self, ragged: RaggedBatch, validation: Validation) -> None:
-        if self._raises and validation.is_invalid:
-            valid = Validity(self._index.boxes.dtype, self._rule.background, self._rule.ignore)
+    def _report(self, ragged: RaggedBatch, views: BatchViews, verdict: int) -> None:
+        has_unread_counts = views.form == "padded" and views.counts is not None
+        if verdict in (WRONG_UNITS, INVALID) or has_unread_counts:
+            rule = self._rule
+            valid = Validity(self._index.boxes.dtype, rule.background, rule.ignore, rule.units)
             refuse_invalid(ragged, valid, may_be_padding=True)
-        if validation.looks_like_pixels and self._normalized:
-            warnings.warn(
-                "no box lies inside [-1, 2], but the priors are normalized: "
-                "boxes must be in the priors' units, so divide pixels by the image size",
-                stacklevel=4,
-            )
 
 
 def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
@@ -261,7 +258,7 @@ def best_ious(assigner: Assigner, backend: Backend[Any], boxes: NumPyArray) -> N
     """Each valid host box's highest IoU with a prior, whoever is given that prior."""
     ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
     batch = Batch(*(backend.convert(backend.upload(a), a.dtype) for a in (boxes, ones, offsets)))
-    rule = kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype, flushes_subnormals())
+    rule = kernel_rule("ssd", 1, 1, 0, 0, ANY_UNITS, boxes.dtype, flushes_subnormals())
     return backend.download(backend.kernels.anchor_best_ious(assigner._index, rule, batch))
 
 

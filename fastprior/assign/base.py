@@ -8,11 +8,12 @@ import numpy as np
 from .._backends.base import Backend
 from .._core.assign import records
 from .._core.assign.records import AssignArgs, AssignOutputs, PointGrid, RaggedRef, RawBatch
+from .._core.assign.verdicts import ANY_UNITS, INVALID, WRONG_UNITS
 from .._core.score_range import LOGITS, PROBABILITIES, contradicts
 from .._core.strided import NO_REF
 from .._core.types import FLOAT32, INT32, INT64, XYXY, Array, Shape
 from .._inputs.batch import RaggedBatch, named_parts
-from .._inputs.invalid import Validity, refuse_invalid
+from .._inputs.invalid import Validity, refuse_invalid, units_of
 from .._inputs.strided import NO_LISTS, NO_PREDICTIONS, Reader
 from .._util import checks
 from .._util.dynamo import uncompiled
@@ -66,6 +67,7 @@ class BaseAssigner:
         self._raises = checks.choice("invalid", settings["invalid"], ("raise", "skip")) == "raise"
         self._layout, self._rule, self._settings = layout, rule, settings
         self._coding = _CODINGS.get(coding, records.NO_TARGETS)
+        self._units = units_of(layout.priors)
         self._labels = settings["background"], settings["ignore"]
 
     @uncompiled
@@ -165,7 +167,7 @@ class BaseAssigner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         priors = () if self._layout.priors is None else (self._layout.priors,)
-        state = {"_allows_flat": self._allows_flat}
+        state = {"_allows_flat": self._allows_flat, "_units": self._units}
         return functools.partial(type(self), **self._settings), priors, state
 
     def __repr__(self) -> str:
@@ -213,12 +215,15 @@ class BaseAssigner:
             regions = reader.box_lists("regions", given.regions, batch)
         size = rows.images * priors.width * classes
         sampled = predictions.scores if self._raises and size else NO_REF
+        units = self._units if given.priors is None else ANY_UNITS
         box_rule = self._box_format, self._allows_flat
-        raw = RawBatch(*rows, *box_rule, classes, *self._labels, sampled, priors.width)
+        raw = RawBatch(*rows, *box_rule, classes, *self._labels, units, sampled, priors.width)
         if self._raises:
-            is_invalid, tally = backend.kernels.matcher_validate(raw)
-            if is_invalid:
-                refuse_invalid(given.batch, Validity(FLOAT32, *self._labels, classes, *box_rule))
+            verdict, tally = backend.kernels.matcher_validate(raw)
+            if verdict in (WRONG_UNITS, INVALID):
+                refuse_invalid(
+                    given.batch, Validity(FLOAT32, *self._labels, units, classes, *box_rule)
+                )
             if self._scores and contradicts(tally, _SCORE_KINDS[self._scores], size):
                 raise ValueError(_WRONG_SCORES[self._scores])
         grid = PointGrid(backend.resident(layout.table), layout.levels)
@@ -226,8 +231,8 @@ class BaseAssigner:
         return raw, inputs, (*batch, priors.width)
 
     def _follow_original(self) -> None:
-        """Other libraries match a box whose width or height is 0 like any other."""
-        self._allows_flat = True
+        """Other libraries match a box whose width or height is 0 like any other, in any units."""
+        self._allows_flat, self._units = True, ANY_UNITS
 
     def _record_of(self, buffers: list[Array]) -> AssignOutputs:
         settings = self._coding, self._box_format, *self._labels, self._layout.variances

@@ -56,6 +56,7 @@ def kernel_rule(
     negative: float,
     background: int,
     ignore: int,
+    units: int,
     dtype: DType,
     flushes: bool,
 ) -> Rule:
@@ -66,4 +67,4 @@ def kernel_rule(
     if row.strict:
         above = np.nextafter(high, real(2))
         high, low = above, (above if low == high else low)
-    return Rule(high, low, least, row.last_wins, row.rescue, background, ignore)
+    return Rule(high, low, least, row.last_wins, row.rescue, background, ignore, units)

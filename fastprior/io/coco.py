@@ -72,6 +72,8 @@ def _read(path: Path, options: Options) -> Annotations:
     for reason, field in (("unknown_image", "image_id"), ("unknown_category", "category_id")):
         if skipped[reason] > 1 and not kept:
             raise ValueError(f"no annotation's {field} is an id that the file lists")
+    if skipped["no_box"] > 1 and not kept:
+        raise ValueError("no annotation has a bbox or a polygon, and masks in RLE are not read")
     table = np.array(kept, np.float64).reshape(-1, 7)
     table = table[np.argsort(table[:, 0], kind="stable")]
     counts = np.bincount(table[:, 0].astype(np.int64), minlength=len(sizes))
@@ -104,7 +106,7 @@ def _in_pixels(
     in_fractions = np.setdiff1d(images[not_whole], in_pixels)
     if len(in_fractions) and not len(in_pixels):
         boxes = boxes * sizes[images][:, [1, 0, 1, 0]]
-    elif len(in_fractions) > 1:  # One may be a stray click.
+    elif np.isin(images[not_whole], in_fractions).sum() > 1:  # One may be a stray click.
         raise ValueError(
             f"the boxes of images[{in_fractions[0]}] are fractions of the image, and those of "
             f"images[{in_pixels[0]}] are pixels; write them all in pixels"

@@ -45,6 +45,8 @@ def read_voc(path: Path, options: Options) -> Annotations:
                     "it gives no image size and its image was not found; "
                     "pass image_size (--source-size)"
                 )
+            if found and size and min(size) > 2 and all(map(_is_in_fractions, found)):
+                raise ValueError("its boxes are fractions of the image; write them in pixels")
         except ValueError as error:
             raise ValueError(f"{file}: {error}") from None
         origin = _origin(found) if options.voc_origin is None else options.voc_origin
@@ -63,6 +65,11 @@ def read_voc(path: Path, options: Options) -> Annotations:
     names = options.class_names or tuple(sorted({row[0] for image in images for row in image.rows}))
     labels = {name: label for label, name in enumerate(names, 1)}
     return from_images(images, labels, names, {"no_box": boxless})
+
+
+def _is_in_fractions(thing: _Object) -> bool:
+    x1, y1, x2, y2 = thing.corners
+    return 0 <= x1 < x2 <= 1 and 0 <= y1 < y2 <= 1 and any(side % 1 for side in thing.corners)
 
 
 def _parse(file: Path) -> Element:

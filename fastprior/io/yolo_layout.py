@@ -12,6 +12,7 @@ from .text import read_text
 from .yolo_names import (
     YAML_SUFFIXES,
     Config,
+    against_notes,
     find_config,
     is_text_list,
     names_file,
@@ -36,7 +37,9 @@ def layout(path: Path) -> tuple[list[Entry], Config]:
     path = Path(os.path.abspath(path))
     if path.suffix.lower() in YAML_SUFFIXES and not path.is_dir():
         settings = read_yaml(path)
-        return _split_entries(path, settings), yaml_config(path, settings)
+        return _split_entries(path, settings), against_notes(
+            yaml_config(path, settings), [path.parent]
+        )
     if path.suffix.lower() == ".data" and not path.is_dir():
         return _darknet(path)
     if path.is_dir():
@@ -236,7 +239,10 @@ def _spellings(place: str) -> Iterator[str]:
     yield from dict.fromkeys([written.removeprefix("../"), written, written.removeprefix("data/")])
     if PureWindowsPath(written).root:
         parts = PureWindowsPath(written).parts
-        yield from ("/".join(parts[start:]) for start in range(1, len(parts)))
+        for start in range(1, len(parts)):
+            yield "/".join(parts[start:])
+            if parts[start].lower() in _SPLITS:  # Without it, the rest could name every split.
+                return
 
 
 def _resolve(place: str, bases: list[Path], is_image: bool = False) -> Path | None:
@@ -266,6 +272,15 @@ def _listed(listing: Path, bases: list[Path]) -> list[Path]:
             if image is None:
                 raise ValueError(
                     f"{listing}: line {number}: neither the folder of {line!r} nor its labels exist"
+                )
+            twins = [other for other, found in folders.items() if found == image.parent]
+            if twins and all(
+                PureWindowsPath(text).root and not os.path.isdir(text)
+                for text in (folder, twins[0])
+            ):
+                raise ValueError(
+                    f"{listing}: line {number}: neither {folder!r} nor {twins[0]!r} exists, and "
+                    f"only one of them can be {image.parent}; mend the paths"
                 )
             folders[folder] = image.parent
         images.append(folders[folder] / name)

@@ -22,6 +22,23 @@ class Config(NamedTuple):
 
 def find_config(folders: list[Path], label_folders: set[Path]) -> Config:
     """Beside the labels, or in the first of `folders` that has one."""
+    return against_notes(_nearest_config(folders, label_folders), folders)
+
+
+def against_notes(config: Config, folders: list[Path]) -> Config:
+    """A list copied from Label Studio's classes.txt has the names, but not in the ids' order."""
+    for folder in folders:
+        notes = _label_studio_notes(folder)
+        ours, theirs = config.names or (), (notes and notes.names) or ()
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            return config._replace(
+                doubt=f"{folder / 'notes.json'} gives the classes other ids than the list of "
+                "names does; delete the one that is wrong"
+            )
+    return config
+
+
+def _nearest_config(folders: list[Path], label_folders: set[Path]) -> Config:
     beside = {parent: names_in(parent) for parent in sorted(label_folders)}
     if len({(config.names, config.ids) for config in beside.values() if config}) > 1:
         raise ValueError(f"{folders[0]}: its folders list different classes; read them one by one")
@@ -64,8 +81,8 @@ def _label_studio_notes(folder: Path) -> Config | None:
     """Its rows use the ids of notes.json, while its classes.txt is in the order of the form."""
     for path in files_named(folder, "notes.json"):
         content = path.read_bytes()
-        if b"categories" not in content.replace(b"\0", b""):  # It is someone else's file.
-            continue
+        if content and b"categories" not in content.replace(b"\0", b"").lower():
+            continue  # It is someone else's file.
         try:
             categories = json.loads(content)["categories"]
             names = {_class_id(each["id"]): str(each["name"]).strip() for each in categories}

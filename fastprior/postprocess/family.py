@@ -234,9 +234,12 @@ def priors_of(family: Family, image_size: tuple[int, int]) -> PriorSet:
 
 
 def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int]]:
-    """Of a family with strides: those in whole cells of its coarsest level, the squarest first."""
+    """Of a family with strides: those in whole cells of its coarsest level, the squarest first.
+
+    None is more than 32 times as long as it is wide: no one exports those.
+    """
     unit = max(family.strides or ())
     cells, rest = divmod(count, len(priors_of(family, (unit, unit))))
-    rows = [n for n in range(math.isqrt(cells), 0, -1) if cells % n == 0 and 16 * n * n >= cells]
+    rows = [n for n in range(math.isqrt(cells), 0, -1) if cells % n == 0 and 32 * n * n >= cells]
     sizes = [(n * unit, cells // n * unit) for n in ([] if rest else rows)]
     return list(dict.fromkeys(size[::step] for size in sizes for step in (1, -1)))  # type: ignore[misc]

@@ -19,6 +19,12 @@ from .layouts import Match, read_rows
 _ROWS = 1024
 _ENOUGH, _MANY = 32, 256  # rows, before anything is said about most of them
 _MASK_COEFFICIENTS = 32
+_MOST = 0.75  # of the rows
+_BACKGROUND_LOGIT = -1.5  # A background prior's logits lie below it.
+_LOGIT_GAP = 2.5  # Columns whose medians differ by more hold different things.
+_CORRELATED = 0.8  # A decoded coordinate follows its cell's so closely.
+_CONTRAST = 100  # No class is so much likelier than another at half of the priors.
+_MOST_CLASSES = 8  # that one object can be of
 
 
 class Sample(NamedTuple):
@@ -70,7 +76,9 @@ def _centres(corners: NumPyArray) -> NumPyArray:
 def _swapped(sample: Sample) -> str | None:
     def look_like_scores(values: NumPyArray) -> bool:
         return bool(
-            np.median(values) < -1.5 if sample.family.logits else _are_probabilities(values).all()
+            np.median(values) < _BACKGROUND_LOGIT
+            if sample.family.logits
+            else _are_probabilities(values).all()
         )
 
     if (
@@ -92,7 +100,7 @@ def _plain_distances(sample: Sample) -> str | None:
         return None
     first_bins = np.median(sample.box.reshape(-1, 4, bins)[:, :, :4], axis=(0, 2))
     rest, classes = np.median(sample.box[:, 4:]), np.median(sample.scores)
-    if first_bins[0] - first_bins[1:].max() > 2.5 and abs(rest - classes) < 1.5:
+    if first_bins[0] - first_bins[1:].max() > _LOGIT_GAP and abs(rest - classes) < _LOGIT_GAP / 2:
         return (
             f"they look like four plain distances and {4 * bins - 4 + sample.scores.shape[1]} "
             "classes, as YOLO26 gives. Pass bins=1"
@@ -111,7 +119,7 @@ def _no_probabilities(sample: Sample) -> str | None:
     found = f"the scores run from {values.min():.4g} to {values.max():.4g}"
     if extras.shape[1] > 1 and wrong[0] > 0 and extras.max() > 4 * LARGE:
         return _extra_columns(sample, extras.shape[1], "a pose model's keypoints")
-    if extras.shape[1] == 1 < sample.scores.shape[1] and abs(extras).max() < 7:
+    if extras.shape[1] == 1 < sample.scores.shape[1] and abs(extras).max() <= 2 * np.pi:
         return _extra_columns(sample, 1, "an oriented (OBB) model's angle")
     if len(wrong) > 1 and wrong[0] > 0 and extras.shape[1] <= _MASK_COEFFICIENTS < values.shape[1]:
         return _extra_columns(
@@ -119,29 +127,49 @@ def _no_probabilities(sample: Sample) -> str | None:
         )
     if values.min() >= 0 and values.max() > 4 * LARGE:
         return f"{found}, and must be probabilities. If they are quantised, scale them first"
-    return f"{found}, so they look like logits. Pass logits=True, or apply the sigmoid or softmax"
+    if family.background:
+        return f"{found}, so they look like logits. Apply the model's softmax or sigmoid to them"
+    return f"{found}, so they look like logits. Pass logits=True"
 
 
-def _is_likely_everywhere(values: NumPyArray) -> bool:
-    """No object makes its class so likely at three priors in four."""
-    return len(values) >= _MANY and bool(np.quantile(values, 0.25) > SMALL)
+def _typical(values: NumPyArray, family: Family) -> NumPyArray:
+    """Each column's median, as a probability: what it holds at the background."""
+    medians: NumPyArray = np.median(values, axis=0)
+    return (1 + np.tanh(medians / 2)) / 2 if family.logits else medians
 
 
 def _no_classes(sample: Sample) -> str | None:
-    """An angle or an objectness may lie within [0, 1] too."""
-    family, scores = sample.family, sample.scores[:, sample.family.background :]
-    if family.logits or family.classes or sample.objectness.size or scores.shape[1] < 2:
+    """Every class is unlikely at the background, so a column that is likely there is no class."""
+    family, count = sample.family, sample.scores.shape[1]
+    if family.classes or count < 2 or len(sample.scores) < _MANY:
         return None
-    or_else = f", or if they are all classes, pass classes={scores.shape[1]}"
-    if _is_likely_everywhere(scores[:, -1]) and np.median(scores[:, :-1]) < SMALL / 2:
-        return (
-            _extra_columns(sample, 1, "an oriented (OBB) model's angle, or a background") + or_else
-        )
-    if all(slot.axes == slot.output.axes for slot in sample.match.slots):
+    if not any({"box", "scores"} <= {*output.columns} for output in family.outputs):
+        return None  # Other columns come only where boxes and scores share an output.
+    typical = _typical(sample.scores, family)
+    if sample.objectness.size:  # Then a score is that of the class if there is an object.
+        is_trained = _typical(sample.objectness, family)[0] < SMALL
+        likely = (typical > SMALL) & is_trained & (typical.sum() > _MOST_CLASSES)
+    else:
+        likely = typical > max(SLACK, _CONTRAST * typical.min())
+    if not likely.any():
         return None
-    # YOLOX's output passes for a transposed one. Its classes are likely even at background priors.
-    if _is_likely_everywhere(scores[:, 1:].max(axis=1)) and np.median(scores[:, 0]) < SMALL / 100:
+    or_else = f", or if they are all classes, pass classes={count}"
+    is_transposed = any(slot.axes != slot.output.axes for slot in sample.match.slots)
+    if is_transposed and likely[:2].any():
         return "the first score looks like an objectness, so use yolov5 or yolox" + or_else
+    extras = count - int(likely.argmax())
+    if sample.objectness.size:
+        extras = min(extras, _MASK_COEFFICIENTS)
+    meaning = "an oriented (OBB) model's angle" if extras == 1 else "keypoints or mask coefficients"
+    return _extra_columns(sample, extras, meaning) + or_else
+
+
+def _background_last(sample: Sample) -> str | None:
+    if not sample.family.background or len(sample.scores) < _MANY:
+        return None
+    typical = _typical(sample.scores, sample.family)
+    if typical[-1] > max(_MOST, _CONTRAST * typical[0]):
+        return "the last score looks like the background's, which must be the first. Move it there"
     return None
 
 
@@ -160,7 +188,7 @@ def _no_logits(sample: Sample) -> str | None:
             'Pass coding="yolov5-sigmoid" and logits=False'
         )
     screen = sample.objectness if sample.objectness.size and not family.root else sample.scores
-    if family.logits and _is_activated(values) and (screen < SMALL).mean() > 0.75:
+    if family.logits and _is_activated(values) and (screen < SMALL).mean() > _MOST:
         return "the scores all lie in [0, 1], so they look like probabilities. Pass logits=False"
     return None
 
@@ -187,6 +215,23 @@ def _not_in_pixels(sample: Sample) -> str | None:
     return None
 
 
+def _follow_their_cells(points: NumPyArray, cells: NumPyArray) -> bool:
+    with np.errstate(all="ignore"):
+        return len(points) >= _ENOUGH and all(
+            np.corrcoef(points[:, i], cells[:, i])[0, 1] > _CORRELATED for i in (0, 1)
+        )
+
+
+def _corners_for_sides(sample: Sample) -> str | None:
+    if sample.family.coding != "cxcywh" or sample.family.bins > 1:
+        return None
+    if _follow_their_cells(
+        _scaled_boxes(sample)[:, 2:], _centres(sample.priors.boxes[sample.prior])
+    ):
+        return 'the boxes look like two corners, not a centre and sides. Pass coding="xyxy"'
+    return None
+
+
 def _decoded_already(sample: Sample) -> str | None:
     family = sample.family
     if family.coding not in ("deltas", "offsets") or family.bins > 1 or not sample.box.any():
@@ -194,11 +239,9 @@ def _decoded_already(sample: Sample) -> str | None:
     given = sample.box.any(axis=1)
     box, cells = _scaled_boxes(sample)[given], _centres(sample.priors.boxes[sample.prior[given]])
     is_decoded = (
-        family.coding == "deltas" and np.mean((box.min(1) > 1) & (box.max(1) > LARGE)) > 0.75
+        family.coding == "deltas" and np.mean((box.min(1) > 1) & (box.max(1) > LARGE)) > _MOST
     )
-    if len(box) >= _ENOUGH:
-        with np.errstate(all="ignore"):
-            is_decoded |= all(np.corrcoef(box[:, i], cells[:, i])[0, 1] > 0.8 for i in (0, 1))
+    is_decoded |= _follow_their_cells(box[:, :2], cells)
     if is_decoded:
         return (
             'the boxes look decoded already. Pass coding="cxcywh" or "xyxy", as they are written, '
@@ -239,7 +282,9 @@ _CHECKS: list[Callable[[Sample], str | None]] = [
     _no_probabilities,
     _no_logits,
     _no_classes,
+    _background_last,
     _not_in_pixels,
+    _corners_for_sides,
     _decoded_already,
     _another_grid,
 ]

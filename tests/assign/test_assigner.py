@@ -1,11 +1,11 @@
 """The Assigner's arguments, results and memory."""
 
 import pickle
-import warnings
 
 import numpy as np
 import pytest
 
+import fastprior
 from fastprior import Assigner, Targets, preset
 from fastprior.io.annotations import stretched
 from fastprior.io.synthetic import synthetic_annotations
@@ -234,14 +234,24 @@ def test_one_image_on_the_wrong_device_is_named(assigner):
         assigner([np.array([FIRST]), Backend("cuda").put([FIRST])])
 
 
-def test_pixels_against_normalized_priors_draw_a_warning():
-    assigner = Assigner(preset("ssd300"))
-    with pytest.warns(UserWarning, match="priors' units") as caught:
-        assigner([[10, 10, 50, 50]])
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        assigner([[10, 10, 50, 50], [0.1, 0.1, 0.5, 0.5]])
-        assigner([])
+@pytest.mark.parametrize("call", ["__call__", "sparse"])
+def test_boxes_in_other_units_than_the_priors_are_refused(backend, call):
+    pixels, fractions, either = [10, 10, 50, 50], [0.1, 0.1, 0.5, 0.5], [0, 0, 1, 1]
+    grid = fastprior.anchor_grid([32], [1], image_size=64, feature_sizes=[2])
+    normalized = fastprior.PriorSet(grid.boxes / 64, image_size=64, normalized=True, variances=1)
+    for assigner, wrong, cure in [
+        (Assigner(normalized), pixels, "divide pixels"),
+        (Assigner(grid), fractions, "multiply fractions"),
+        (fastprior.MaxIoUAssigner(normalized), pixels, "divide pixels"),
+        (fastprior.FCOSAssigner(fastprior.point_grid(64, [32])), fractions, "multiply fractions"),
+    ]:
+        run = getattr(assigner, call)
+        with pytest.raises(ValueError, match=cure):
+            run(backend.put([wrong]), None)
+        with pytest.raises(ValueError, match=cure):  # Padding has no say.
+            run(backend.put([[wrong, [0, 0, 0, 0]]]), None, backend.put([1]))
+        for boxes in ([pixels, fractions], [either], np.empty((0, 4))):
+            run(backend.put(boxes, "float32"), None)
 
 
 def test_sparse_indexing_and_pickle(backend):

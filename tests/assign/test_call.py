@@ -171,8 +171,8 @@ def test_priors_for_each_image(backend):
         ([0, 0, 1e16, 9], 0, "boxes: image 2, row 1"),
         ([0, 0, 9, 9], 4, "labels: image 2, row 1 is 4, but scores has 4 columns"),
         ([0, 0, 9, 9], 3, "labels: image 2, row 1 is 3, which stands for background"),
-        ([0, 0, 9, 9], -5, "labels: image 2, row 1 is negative or no whole number"),
-        ([0, 0, 9, 9], 0.5, "labels: image 2, row 1 is negative or no whole number"),
+        ([0, 0, 9, 9], -5, "labels: image 2, row 1 is -5, but classes count from 0"),
+        ([0, 0, 9, 9], 0.5, "labels: image 2, row 1 is 0.5, but labels must be whole"),
     ],
 )
 def test_an_invalid_box_is_named_or_skipped(backend, box, label, message):
@@ -257,7 +257,7 @@ def test_arguments_that_a_rule_has_no_use_for():
 def test_predictions_on_another_device(backend):
     if backend.name == "cpu":
         pytest.skip("it needs two devices")
-    with pytest.raises(ValueError, match="scores is on cpu, but boxes is on cuda"):
+    with pytest.raises(ValueError, match="scores is on cpu, but boxes of image 0 is on cuda"):
         fastprior.TaskAlignedAssigner(GRID)(put(backend, BOXES), None, **GOOD)
 
 

@@ -90,7 +90,7 @@ def test_a_label_that_is_not_whole_is_named_or_skipped(backend, label):
     labels = np.array([4, label], np.asarray(label).dtype)
     batch = backend.put(boxes), backend.put(labels), [1, 1]
     for call in ("__call__", "sparse"):
-        with pytest.raises(ValueError, match=r"labels of image 1 must be whole .* in row 0"):
+        with pytest.raises(ValueError, match=r"labels: image 1, row 0 is .* must be whole"):
             getattr(fastprior.Assigner(boxes, variances=1), call)(*batch)
     skipped = fastprior.Assigner(boxes, variances=1, invalid="skip")(*batch)
     assert backend.get(skipped.labels).tolist() == [[4, 0], [0, 0]]

@@ -194,6 +194,14 @@ def test_boxes_in_fractions_of_the_image(tmp_path):
     merged = pixels, fraction | {"image_id": 1}, fraction | {"image_id": 2}
     with pytest.raises(ValueError, match=r"images\[1\] are fractions.*images\[0\] are pixels"):
         one_image(tmp_path, *merged, images=3)
+    with pytest.raises(ValueError, match=r"images\[1\] are fractions"):
+        one_image(tmp_path, pixels, merged[1], merged[1], images=2)
+
+
+def test_nothing_but_masks_is_refused(tmp_path):
+    mask = {"segmentation": {"counts": [1, 5], "size": [400, 800]}}
+    with pytest.raises(ValueError, match="masks in RLE"):
+        one_image(tmp_path, mask, mask)
 
 
 @pytest.mark.parametrize("flag", [1, True, "1"])

@@ -186,3 +186,8 @@ def test_errors_name_the_file_and_the_line(tmp_path, content, message):
 def test_the_lists_of_a_voc_release_are_no_yolo_labels(tmp_path):
     files = {"Annotations/a.xml": CLEAN, "ImageSets/Action/jumping_val.txt": "2011_003279  1 -1\n"}
     assert read_annotations(write(tmp_path, files)).counts.tolist() == [2]
+
+
+def test_fractions_of_the_image_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="fractions of the image"):
+        read(tmp_path, voc(thing("zebra", box(0.25, 0.5, 0.375, 0.75))))

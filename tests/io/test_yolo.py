@@ -293,6 +293,43 @@ def test_label_studio_keeps_its_ids_in_the_notes(tmp_path, ids, rows):
     assert label_studio(tmp_path, ids, rows, class_names=["a", "b", "c"]) == ["a", "c"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labels/classes.txt", "plum\napple\npear"),
+        ("data.yaml", "train: images\nnames: [plum, apple, pear]"),
+        (
+            "notes.json",
+            json.dumps(
+                {
+                    "categories": [
+                        {"id": i, "name": name} for i, name in enumerate(["apple", "pear", "plum"])
+                    ]
+                }
+            ),
+        ),
+        ("notes.json", ""),
+    ],
+)
+def test_a_list_that_contradicts_label_studios_notes(tmp_path, name, text):
+    label_studio(tmp_path, [2, 0, 1], [0])
+    write(tmp_path, {name: text})
+    for path in {tmp_path, tmp_path / name if name == "data.yaml" else tmp_path}:
+        with pytest.raises(ValueError, match=r"notes\.json"):
+            read_annotations(path)
+
+
+@pytest.mark.parametrize(
+    ("split", "message"),
+    [("/old/train/images", "no labels were found"), ("list.txt", "only one of them")],
+)
+def test_a_stale_path_never_finds_other_data(tmp_path, split, message):
+    files = {"images/a.png": PICTURE, "labels/a.txt": "0 .5 .5 .2 .2"}
+    files |= {"list.txt": "/old/one/images/a.png\n/old/two/images/a.png"}
+    with pytest.raises(ValueError, match=message):
+        read_annotations(write(tmp_path, files | {"data.yaml": f"train: {split}"}) / "data.yaml")
+
+
 def test_label_studios_two_lists(tmp_path):
     assert label_studio(tmp_path, [0, 1, 2], [0], "prune\napple\npear") == ["prune"]
     with pytest.raises(ValueError, match=r"classes\.txt and notes\.json list different classes"):

@@ -92,6 +92,37 @@ def test_only_that_model_changes(name):
     assert repr(once) == f"<fastprior replaced {', '.join(once.replaced)}; {once.calls} calls>"
 
 
+@pytest.mark.parametrize("name", ["yolov8n", "detr", "ssd", "yolox"])
+def test_installs_are_undone_in_any_order(name):
+    trainee = models.build(name)
+    first, second = trainee.install(), trainee.install()
+    for undo in (first, second):
+        undo()
+        trainee.step(*batch())
+        assert (first.calls, second.calls, second.replaced) == (0, 0, ())
+
+
+def test_a_yolos_network_in_a_loop_of_ones_own(tmp_path):
+    from ultralytics import YOLO
+
+    trainee, yolo = models.build("yolov8n"), YOLO("yolov8n.yaml")
+    yolo.model = trainee.model
+    installed = adapter("ultralytics").install(yolo)
+    for calls in (1, 2):
+        trainee.step(*batch())
+        assert installed.calls == calls
+        yolo.save(tmp_path / "saved.pt")
+        assert b"fastprior.adapters" not in (tmp_path / "saved.pt").read_bytes()
+
+
+def test_a_detr_that_has_diverged_is_an_error():
+    trainee = models.build("detr")
+    trainee.install()
+    trainee.model.bbox_predictor.layers[-1].bias.data.fill_(torch.nan)
+    with pytest.raises(ValueError, match="predicted boxes are not finite"):
+        trainee.step(*batch())
+
+
 class Distiller(torch.nn.Module):
     def __init__(self, student):
         super().__init__()

@@ -52,6 +52,31 @@ def yolox_with_likely_classes():
     return [output]
 
 
+def with_channels(name, count, anchors=1):
+    maps = [part.reshape(1, anchors, -1, *part.shape[2:]) for part in made(name)]
+    more = [RANDOM.normal(0, 1, (1, anchors, count, *part.shape[3:])) for part in maps]
+    joined = [np.concatenate(pair, 2, dtype="float32") for pair in zip(maps, more, strict=True)]
+    return [part.reshape(1, -1, *part.shape[3:]) for part in joined]
+
+
+def as_corners(box):
+    return np.hstack([box[:, :2] - box[:, 2:] / 2, box[:, :2] + box[:, 2:] / 2])
+
+
+def yolov6():
+    return [np.insert(made("yolov8")[0].transpose(0, 2, 1), 4, 1, axis=2)]
+
+
+def faces_with_background_last():
+    boxes, scores = made("faceboxes", 256, 1)
+    return [boxes, scores[..., ::-1]]
+
+
+def faces_as_logits():
+    boxes, scores = made("faceboxes", 256, 1)
+    return [boxes, np.log(scores + 1e-9)]
+
+
 def ours(name, size=SIZE, **settings):
     return lambda: Postprocessor(name, size, **settings)
 
@@ -74,6 +99,26 @@ CASES = {
         lambda: with_columns(lambda shape: RANDOM.normal(0.78, 0.03, shape)),
         "last 1 .*OBB.*classes=4",
     ),
+    "small angles": (
+        ours("yolov8"),
+        lambda: with_columns(lambda shape: RANDOM.uniform(0, 0.09, shape)),
+        "last 1 .*OBB",
+    ),
+    "raw pose": (
+        ours("yolov8-raw"),
+        lambda: with_channels("yolov8-raw", 51),
+        "last 51 .*keypoints",
+    ),
+    "raw obb": (ours("yolov8-raw"), lambda: with_channels("yolov8-raw", 1), "last 1 .*OBB"),
+    "raw segment": (
+        ours("yolov5-raw"),
+        lambda: with_channels("yolov5-raw", 32, 3),
+        "last 32 .*mask",
+    ),
+    "objectness of 1": (ours("yolov8"), yolov6, "objectness"),
+    "corners": (ours("yolov8"), lambda: changed("yolov8", as_corners, slice(4)), 'coding="xyxy"'),
+    "background last": (ours("faceboxes", 256), faces_with_background_last, "must be the first"),
+    "softmax logits": (ours("faceboxes", 256), faces_as_logits, "Apply the model's softmax"),
     "logits": (ours("yolov8"), lambda: changed("yolov8", logit, slice(4, None)), "logits=True"),
     "logits to yunet": (ours("yunet"), lambda: made("yunet", logits=True), "logits=True"),
     "probabilities": (ours("fcos"), lambda: made("fcos", logits=False), "logits=False"),

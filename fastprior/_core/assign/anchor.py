@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from ..boxes.geometry import is_valid_box
 from ..math.arithmetic import shared
 from ..types import Array, Box, Real
+from .verdicts import INVALID, units_verdict
 
 # Values of Rule.rescue: how a box gets its own best prior.
 LAST_BOX = 0
@@ -32,17 +33,13 @@ class Rule(NamedTuple):
     rescue: int
     background: int
     ignore: int
+    units: int
 
 
 class Batch(NamedTuple):
     boxes: Array  # (N, 4)
     labels: Array  # (N,)
     offsets: Array  # (B + 1,)
-
-
-class Validation(NamedTuple):
-    is_invalid: bool  # a box is unusable, or the offsets do not end at the last box
-    looks_like_pixels: bool  # there are usable boxes, but none within [-1, 2]; known on the host
 
 
 # The capacity of a MatchRows on the first try. A matcher that finds more rows starts again.
@@ -65,7 +62,7 @@ class SparseMatches(NamedTuple):
     found: MatchRows
     row_offsets: Array  # each part's first row in the sparse form, then the total
     rows: int
-    validation: Validation  # On CUDA it shares the read-back of `rows`.
+    verdict: int  # On CUDA it shares the read-back of `rows`.
 
 
 class AnchorOutputs(NamedTuple):
@@ -79,3 +76,8 @@ class AnchorOutputs(NamedTuple):
 @shared
 def is_usable(box: Box, label: int, rule: Rule) -> Any:
     return is_valid_box(box) & (label != rule.background) & (label != rule.ignore)
+
+
+@shared
+def verdict_on(box: Box, label: int, rule: Rule) -> int:
+    return units_verdict(box, rule.units) if is_usable(box, label, rule) else INVALID

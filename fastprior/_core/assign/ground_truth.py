@@ -10,6 +10,7 @@ from ..score_range import sample_index, tally_of
 from ..strided import KIND_ABSENT, StridedRef, box_in, label_in, load_int64, real_in, whole_in
 from ..types import FLOAT32, INT32, INT64, XYXY, Box
 from .records import GroundTruth, RaggedRef, RawBatch
+from .verdicts import INVALID, units_verdict
 
 _GT_TYPES: list[Any] = [FLOAT32, INT64, INT32, INT32, INT64, INT64]
 
@@ -60,6 +61,12 @@ def is_valid(batch: RawBatch, box: Box, label: int) -> Any:
     corners = convert(box, batch.box_format, XYXY)
     is_box = is_valid_or_flat_box(corners) if batch.allows_flat else is_valid_box(corners)
     return is_class and not is_reserved and is_box
+
+
+@shared
+def raw_verdict_on(batch: RawBatch, box: Box, label: int) -> int:
+    """Only Hungarian matching has boxes that are not corners, and it has no units."""
+    return units_verdict(box, batch.units) if is_valid(batch, box, label) else INVALID
 
 
 @shared

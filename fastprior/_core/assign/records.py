@@ -34,6 +34,7 @@ class RawBatch(NamedTuple):
     classes: int
     background: int
     ignore: int
+    units: int
     scores: StridedRef  # absent if the rule reads none
     priors: int
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from ..._core.assign.anchor import Batch, Rule, Validation, is_usable
-from ..._core.assign.ground_truth import is_present, is_valid, row_at, row_count, score_sample
+from ..._core.assign.anchor import Batch, Rule, verdict_on
+from ..._core.assign.ground_truth import is_present, raw_verdict_on, row_at, row_count, score_sample
 from ..._core.assign.records import RawBatch
+from ..._core.assign.verdicts import INVALID, UNDECIDED
 from ..._core.boxes.geometry import four_at
 from ..._core.score_range import SAMPLES
 from ..runtime.buffers import flat
@@ -16,26 +17,22 @@ def batch_types(batch: Batch) -> tuple[Any, Any]:
     return batch.boxes.dtype, batch.labels.dtype
 
 
-def anchor_validate(batch: Batch, rule: Rule) -> Validation:
-    return Validation(*_validate_packed(batch, rule, types=batch_types(batch)))
+def anchor_validate(batch: Batch, rule: Rule) -> int:
+    return int(_validate_packed(batch, rule, types=batch_types(batch)))
 
 
 @Kernel
-def _validate_packed(batch: Batch, rule: Rule) -> tuple[bool, bool]:
-    invalid, usable, normalized = False, False, False
+def _validate_packed(batch: Batch, rule: Rule) -> int:
+    verdict = UNDECIDED
     for row in range(len(batch.boxes)):
         box = four_at(flat(batch.boxes), row)
-        if is_usable(box, flat(batch.labels)[row], rule):
-            usable = True
-            normalized |= (box[0] >= -1) & (box[1] >= -1) & (box[2] <= 2) & (box[3] <= 2)
-        else:
-            invalid = True
-    return invalid, usable and not normalized
+        verdict = max(verdict, verdict_on(box, flat(batch.labels)[row], rule))
+    return verdict
 
 
-def matcher_validate(batch: RawBatch) -> tuple[bool, int]:
-    _, invalid, tally = _validate_raw(batch, types=RawBatch)
-    return invalid > 0, tally
+def matcher_validate(batch: RawBatch) -> tuple[int, int]:
+    _, verdict, tally = _validate_raw(batch, types=RawBatch)
+    return verdict, tally
 
 
 def count_valid(batch: RawBatch) -> int:
@@ -44,15 +41,15 @@ def count_valid(batch: RawBatch) -> int:
 
 @Kernel
 def _validate_raw(batch: RawBatch) -> tuple[int, int, int]:
-    """How many boxes are valid and how many not, and the scores' tally."""
-    valid, present, first, tally = 0, 0, 0, 0
+    """How many boxes are valid, the batch's verdict, and the scores' tally."""
+    valid, verdict, first, tally = 0, UNDECIDED, 0, 0
     for nth in range(SAMPLES):
         tally += score_sample(batch, nth)
     for image in range(batch.images):
         count = row_count(batch, image, first)
         for nth in range(count):
             if is_present(batch, image, nth):
-                present += 1
-                valid += is_valid(batch, *row_at(batch, image, first + nth))
+                own = raw_verdict_on(batch, *row_at(batch, image, first + nth))
+                valid, verdict = valid + (own != INVALID), max(verdict, own)
         first += count if batch.joined else 0
-    return valid, present - valid, tally
+    return valid, verdict, tally

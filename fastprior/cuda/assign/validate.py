@@ -1,8 +1,9 @@
 """Whether a batch holds anything that `invalid="raise"` refuses, in one small read-back."""
 
-from ..._core.assign.anchor import Batch, Rule, Validation, is_usable
-from ..._core.assign.ground_truth import is_present, is_valid, row_at, row_count, score_sample
+from ..._core.assign.anchor import Batch, Rule, verdict_on
+from ..._core.assign.ground_truth import is_present, raw_verdict_on, row_at, row_count, score_sample
 from ..._core.assign.records import RawBatch
+from ..._core.assign.verdicts import INVALID, UNDECIDED
 from ..._core.boxes.geometry import box_at
 from ..._core.score_range import SAMPLES
 from ..._core.strided import KIND_ABSENT, whole_in
@@ -14,36 +15,40 @@ from ..runtime.launcher import Launcher
 VALIDATE_THREADS = 1024
 
 
-def anchor_validate(launcher: Launcher, batch: Batch, rule: Rule) -> Validation:
+def anchor_validate(launcher: Launcher, batch: Batch, rule: Rule) -> int:
     verdict = launcher.scratch((1,), INT64)
     launcher.launch(_validate_packed, 1, batch, rule, verdict)
-    return Validation(bool(launcher.download(verdict)[0]), False)
+    return int(launcher.download(verdict)[0])
 
 
 @device
-def is_invalid(batch: Batch, rule: Rule) -> bool:
-    """A whole block calls it."""
-    invalid = batch.offsets[len(batch.offsets) - 1] != len(batch.boxes)
+def batch_verdict(batch: Batch, rule: Rule) -> int:
+    """Offsets that do not end at the last box are invalid too. A whole block calls it."""
+    own = UNDECIDED if batch.offsets[len(batch.offsets) - 1] == len(batch.boxes) else INVALID
     for row in each_in_block(len(batch.boxes)):
-        invalid |= not is_usable(box_at(batch.boxes, row), batch.labels[row], rule)
-    return any_in_block(invalid)
+        own = max(own, verdict_on(box_at(batch.boxes, row), batch.labels[row], rule))
+    greatest = UNDECIDED
+    for verdict in range(UNDECIDED + 1, INVALID + 1):
+        if any_in_block(own == verdict):
+            greatest = verdict
+    return greatest
 
 
 @kernel(VALIDATE_THREADS)
-def _validate_packed(batch: Batch, rule: Rule, verdict: Array) -> None:
-    invalid = is_invalid(batch, rule)
+def _validate_packed(batch: Batch, rule: Rule, out: Array) -> None:
+    verdict = batch_verdict(batch, rule)
     if thread() == 0:
-        verdict[0] = invalid
+        out[0] = verdict
 
 
-def matcher_validate(launcher: Launcher, batch: RawBatch) -> tuple[bool, int]:
-    """Whether a box is invalid or the counts do not fit the rows; the scores' tally. It waits."""
+def matcher_validate(launcher: Launcher, batch: RawBatch) -> tuple[int, int]:
+    """The verdict, invalid if the counts do not fit the rows; and the scores' tally. It waits."""
     if not batch.images:
-        return batch.rows > 0, 0
-    verdict = launcher.zeros((2,), INT32)
-    launcher.launch(_validate_raw, batch.images, batch, verdict)
-    is_invalid, tally = launcher.download(verdict).tolist()
-    return bool(is_invalid), tally
+        return INVALID if batch.rows else UNDECIDED, 0
+    out = launcher.zeros((2,), INT32)
+    launcher.launch(_validate_raw, batch.images, batch, out)
+    verdict, tally = launcher.download(out).tolist()
+    return verdict, tally
 
 
 @device
@@ -58,16 +63,17 @@ def rows_of(batch: RawBatch, image: int) -> tuple[int, int, int]:
 
 
 @kernel()
-def _validate_raw(batch: RawBatch, verdict: Array) -> None:
+def _validate_raw(batch: RawBatch, out: Array) -> None:
     for nth in each_in_grid(SAMPLES):
-        atomic_add(verdict, 1, score_sample(batch, nth))
+        atomic_add(out, 1, score_sample(batch, nth))
     for image in each_block(batch.images):
         _, first, count = rows_of(batch, image)
         invalid = batch.joined and image == batch.images - 1 and first + count != batch.rows
         invalid |= batch.counts.kind != KIND_ABSENT and whole_in(batch.counts, 0, image) != count
+        verdict = INVALID if invalid else UNDECIDED
         for nth in each_in_block(count):
             if is_present(batch, image, nth):
                 box, label = row_at(batch, image, first + nth)
-                invalid |= not is_valid(batch, box, label)
-        if invalid:
-            atomic_max(verdict, 0, 1)
+                verdict = max(verdict, raw_verdict_on(batch, box, label))
+        if verdict != UNDECIDED:
+            atomic_max(out, 0, verdict)

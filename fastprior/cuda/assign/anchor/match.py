@@ -14,7 +14,6 @@ from ...._core.assign.anchor import (
     PriorIndex,
     Rule,
     SparseMatches,
-    Validation,
 )
 from ...._core.boxes.coding import encode
 from ...._core.boxes.geometry import box_at
@@ -47,10 +46,10 @@ from ...runtime.language import (
     thread,
 )
 from ...runtime.launcher import Launcher, blocks_for
-from ..validate import VALIDATE_THREADS, is_invalid
+from ..validate import VALIDATE_THREADS, batch_verdict
 from .rules import CHUNK, ChunkArgs, is_background, match_chunk, on_device
 
-_ROWS, _INVALID = 0, 1
+_ROWS, _VERDICT = 0, 1
 
 
 def anchor_dense(
@@ -82,9 +81,9 @@ def anchor_match(launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batc
         totals = launcher.zeros((2,), INT64)
         launcher.launch(_match, tasks, job, best, found, totals)
         launcher.launch(_offset_rows, 1, batch, rule, counts, row_offsets, totals)
-        rows, invalid = launcher.download(totals).tolist()
+        rows, verdict = launcher.download(totals).tolist()
         if rows <= capacity:
-            return SparseMatches(found, row_offsets, rows, Validation(bool(invalid), False))
+            return SparseMatches(found, row_offsets, rows, verdict)
         capacity = rows
 
 
@@ -183,9 +182,9 @@ def _offset_rows(
     batch: Batch, rule: Rule, counts: Array, row_offsets: Array, totals: Array
 ) -> None:
     running_sums(counts, row_offsets)
-    invalid = is_invalid(batch, rule)
+    verdict = batch_verdict(batch, rule)
     if thread() == 0:
-        totals[_INVALID] = invalid
+        totals[_VERDICT] = verdict
 
 
 @kernel()
