@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches
 from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
 from .boxes.coding import Decoding
+from .losses.records import ClassArgs, Matches, PairArgs, SetArgs, Totals, Upstream, YoloArgs
 from .postprocess.detect import DetectArgs, DetectionRows, Picks
 from .postprocess.records import Found, PostprocessArgs, Results
 from .postprocess.soft_nms import Decay
 from .priors import Axis, PriorBoxParams
+from .strided import StridedRef
 from .types import Array, NumPyArray, Real
 
 # A view: an array as one back end takes it. Code that serves both knows only that it is an Array.
@@ -77,6 +79,10 @@ class MatcherKernels(Protocol[V_contra]):
 
     def matcher_validate(self, batch: RawBatch) -> tuple[int, int]: ...
 
+    def matcher_verdict(self, batch: RawBatch) -> Array: ...
+
+    def matcher_gather(self, batch: RawBatch) -> GroundTruth: ...
+
     def matcher_run(
         self, batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]
     ) -> GroundTruth: ...
@@ -91,6 +97,32 @@ class MatcherKernels(Protocol[V_contra]):
         priors: V_contra,
         out: AssignOutputs,
     ) -> None: ...
+
+
+class LossKernels(Protocol[V_contra]):
+    """Of `fastprior.losses`. A gradient has the axes of the input that it belongs to."""
+
+    def class_sums(self, job: ClassArgs, parts: V_contra) -> None: ...
+
+    def class_gradient(self, job: ClassArgs, upstream: Upstream, out: StridedRef) -> None: ...
+
+    def pair_sums(self, job: PairArgs, parts: V_contra) -> None: ...
+
+    def pair_gradient(self, job: PairArgs, upstream: Upstream, out: StridedRef) -> None: ...
+
+    def yolo_decode(self, job: YoloArgs, boxes: V_contra) -> None: ...
+
+    def yolo_sums(self, job: YoloArgs, boxes: V_contra, parts: V_contra) -> None: ...
+
+    def yolo_gradient(self, job: YoloArgs, upstream: Upstream, out: StridedRef) -> None: ...
+
+    def query_sums(self, job: SetArgs, matches: Matches, parts: V_contra) -> None: ...
+
+    def query_gradient(
+        self, job: SetArgs, upstream: Upstream, logits: StridedRef, boxes: StridedRef
+    ) -> None: ...
+
+    def loss_totals(self, job: Totals) -> None: ...
 
 
 class NmsKernels(Protocol[V]):
@@ -124,6 +156,7 @@ class Kernels(
     PriorKernels[V],
     AnchorKernels[V],
     MatcherKernels[V],
+    LossKernels[V],
     NmsKernels[V],
     PostprocessKernels[V],
     Protocol[V],

@@ -1,4 +1,4 @@
-"""A user's array, read where it lies: any strides and any of the usual element types.
+"""A user's array, read or written where it lies: any strides and any of the usual element types.
 
 The type is a number that kernels test as they run, so one compiled variant serves them all.
 """
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .math.arithmetic import ZERO, mul, shared
-from .math.elementary import from_bits, is_finite
+from .math.arithmetic import HALF, ZERO, mul, shared
+from .math.elementary import bits_of, from_bits, is_finite
 from .types import BFLOAT16, Box, Real
 
 # The code of each dtype that fastprior reads. `StridedRef` holds those up to KIND_UINT8; a back end
@@ -58,6 +58,22 @@ def _load(dtype: str) -> Callable[[int, int], Any]:
 load_float32, load_float64, load_int64 = _load("float32"), _load("float64"), _load("int64")
 load_int32, load_int16, load_byte = _load("int32"), _load("int16"), _load("uint8")
 
+# Each store and the type that it writes, likewise.
+STORES: dict[Callable[[int, int, Any], None], str] = {}
+
+
+def _store(dtype: str) -> Callable[[int, int, Any], None]:
+    element = np.ctypeslib.as_ctypes_type(dtype)
+
+    def store(address: int, offset: int, value: Any) -> None:
+        ctypes.cast(int(address + offset), ctypes.POINTER(element))[0] = value
+
+    STORES[store] = dtype
+    return store
+
+
+store_float32, store_float64, store_int16 = _store("float32"), _store("float64"), _store("int16")
+
 
 @shared
 def whole_at(address: int, kind: int, offset: int) -> Any:
@@ -86,6 +102,38 @@ def real_at(address: int, kind: int, offset: int) -> Real:
 
 
 @shared
+def _half_bits(value: Real) -> Any:
+    """The nearest float16, with ties to even."""
+    bits = bits_of(value)
+    size = bits & 0x7FFF_FFFF
+    normal = (size + (0xFFF - (112 << 23)) + ((size >> 13) & 1)) >> 13
+    # In a sum with 1/2, a float32's last bit is worth a subnormal float16's.
+    subnormal = bits_of(from_bits(size) + HALF) - 0x3F00_0000
+    special = 0x7E00 if size > 0x7F80_0000 else 0x7C00
+    half = subnormal if size < 0x3880_0000 else normal if size < 0x4780_0000 else special
+    return half | ((bits >> 16) & 0x8000)
+
+
+@shared
+def _bfloat_bits(value: Real) -> Any:
+    bits = bits_of(value)
+    return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16 if value == value else 0x7FC0
+
+
+@shared
+def put_real(address: int, kind: int, offset: int, value: Real) -> None:
+    """Store a float32 as a floating-point element of any width."""
+    if kind == KIND_FLOAT32:
+        store_float32(address, offset, value)
+    elif kind == KIND_FLOAT64:
+        store_float64(address, offset, value)
+    elif kind == KIND_BFLOAT16:
+        store_int16(address, offset, _bfloat_bits(value))
+    else:
+        store_int16(address, offset, _half_bits(value))
+
+
+@shared
 def row_offset(ref: StridedRef, image: int, row: int) -> int:
     return image * ref.image_step + row * ref.row_step
 
@@ -94,6 +142,19 @@ def row_offset(ref: StridedRef, image: int, row: int) -> int:
 def real_in(ref: StridedRef, image: int, row: int, column: int) -> Real:
     offset = row_offset(ref, image, row) + column * ref.column_step
     return real_at(ref.address, ref.kind, offset)
+
+
+@shared
+def put_real_in(ref: StridedRef, image: int, row: int, column: int, value: Real) -> None:
+    put_real(ref.address, ref.kind, row_offset(ref, image, row) + column * ref.column_step, value)
+
+
+@shared
+def put_box_in(ref: StridedRef, image: int, row: int, box: Box) -> None:
+    a, b, c, d = box
+    for column in range(4):
+        put_real_in(ref, image, row, column, a)
+        a, b, c = b, c, d
 
 
 @shared

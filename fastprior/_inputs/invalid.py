@@ -26,6 +26,7 @@ _WRONG_UNITS = {
     PIXELS: "every box lies inside the first pixel, but the priors are in pixels: boxes must be in "
     "the priors' units, so multiply fractions by the image size",
 }
+_NOT_FRACTIONS = "boxes must be fractions of the image, but none is; divide pixels by its size"
 
 
 def units_of(priors: Any) -> int:
@@ -45,6 +46,7 @@ class Validity(NamedTuple):
     classes: int | None = None  # labels lie in range(classes); None allows negative ones too
     box_format: int = XYXY
     allows_flat: bool = False
+    classes_text: str = "scores has {} columns"
 
 
 def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = False) -> None:
@@ -80,13 +82,13 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
         fault = _label_fault(label, is_whole[row], valid)
         raise ValueError(f"labels: image {image}, row {nth} is {label}, {fault}")
     if _has_wrong_units(np.column_stack(corners)[is_present], valid.units):
-        raise ValueError(_WRONG_UNITS[valid.units])
+        raise ValueError(_WRONG_UNITS[valid.units] if valid.box_format == XYXY else _NOT_FRACTIONS)
     if not (may_be_padding and views.form == "padded"):
         raise ValueError("boxes, labels or counts changed during the call")
 
 
 def _cure(valid: Validity) -> str:
-    # Only adapters allow flat boxes, and their users have no such setting.
+    # Only adapters and losses allow flat boxes, and they have no such setting.
     return "Mend the annotation" if valid.allows_flat else "Pass invalid='skip' to leave it out"
 
 
@@ -111,6 +113,6 @@ def _label_fault(label: int, is_whole: bool, valid: Validity) -> str:
     if valid.classes is not None and label < 0:
         return f"but classes count from 0. {_cure(valid)}"
     if valid.classes is not None and label >= valid.classes:
-        return f"but scores has {valid.classes} columns, and classes count from 0"
+        return f"but {valid.classes_text.format(valid.classes)}, and classes count from 0"
     role = "background" if label == valid.background else "ignore"
     return f"which stands for {role}. For K classes counted from 0, pass background=K"

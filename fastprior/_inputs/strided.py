@@ -90,26 +90,28 @@ class Reader:
         box_ref, _ = self._reals("predicted", predicted, batch, shape[-2], 4)
         return Predictions(score_ref, box_ref, shape[-1]), shape[-2]
 
+    def real_view(self, name: str, value: Any) -> Array:
+        """Of floating-point numbers. It is no copy, not even of bfloat16 on the host."""
+        torch = sys.modules.get("torch")
+        if torch and self.backend.is_host and is_tensor(value) and value.dtype == torch.bfloat16:
+            return HOST.view(name, value.detach().view(torch.int16)).view(BFLOAT16)
+        if type(value) is np.ndarray and value.dtype == BFLOAT16:
+            return value
+        view = self.backend.view(name, value)
+        if view.dtype.kind != "f" and view.dtype != BFLOAT16:
+            raise TypeError(f"{name} must hold floating-point numbers; got dtype {view.dtype}")
+        return view
+
     def _reals(
         self, name: str, value: Any, batch: Shape, width: int | None, columns: int | None
     ) -> tuple[StridedRef, Shape]:
-        if (
-            self.backend.is_host
-            and is_tensor(value)
-            and value.dtype == sys.modules["torch"].bfloat16
-        ):
-            bits = value.detach().view(sys.modules["torch"].int16)
-            view: Array = HOST.view(name, bits).view(BFLOAT16)
-        else:
-            view = self.backend.view(name, value)
+        view = self.real_view(name, value)
         shape = view.shape
         fits = len(shape) == len(batch) + 2 and shape[:-2] == batch
         if not (fits and width in (None, shape[-2]) and columns in (None, shape[-1])):
             sides = *map(str, batch), "P" if width is None else str(width), str(columns or "C")
             hint = "; transpose its last two axes" if fits and shape[-1] == width else ""
             raise ValueError(f"{name} must have shape ({', '.join(sides)}); got {shape}{hint}")
-        if view.dtype.kind != "f" and view.dtype != BFLOAT16:
-            raise TypeError(f"{name} must hold floating-point numbers; got dtype {view.dtype}")
         return self.ref(view, REALS, 1 - len(batch), 0), shape
 
     def box_lists(self, name: str, value: Any, batch: Shape) -> RaggedRef:

@@ -253,3 +253,8 @@ def as_original(assigner: Subclass) -> Subclass:
     """For adapters, which keep their library's loss where fastprior would depart from it."""
     assigner._follow_original()
     return assigner
+
+
+def rule_of(assigner: BaseAssigner) -> tuple[Any, int]:
+    """The record that chooses its kernels, and its boxes' format. A loss launches them itself."""
+    return assigner._rule, assigner._box_format

@@ -4,10 +4,15 @@ It has the entry points of `Kernels`, and a few steps that run on the host for b
 """
 
 from .assign.anchor.match import anchor_best_ious, anchor_dense, anchor_match, anchor_write_sparse
-from .assign.run import matcher_count, matcher_run, matcher_write_sparse
-from .assign.validate import anchor_validate, matcher_validate
+from .assign.run import matcher_count, matcher_gather, matcher_run, matcher_write_sparse
+from .assign.validate import anchor_validate, matcher_validate, matcher_verdict
 from .boxes import box_area, box_convert, box_iou, offsets_from_counts
 from .index.tiles import build_index
+from .losses.classes import class_gradient, class_sums
+from .losses.pairs import pair_gradient, pair_sums
+from .losses.sets import query_gradient, query_sums
+from .losses.sums import loss_totals
+from .losses.yolo import yolo_decode, yolo_gradient, yolo_sums
 from .mirror import mirror_box_iou, mirror_prior_box
 from .nms.greedy import bind_nms, nms_greedy
 from .nms.soft import nms_soft
@@ -28,21 +33,33 @@ __all__ = [
     "box_convert",
     "box_iou",
     "build_index",
+    "class_gradient",
+    "class_sums",
     "decode_boxes",
     "decode_points",
     "detect_pick",
     "detect_write",
     "first_bad_prior",
+    "loss_totals",
     "matcher_count",
+    "matcher_gather",
     "matcher_run",
     "matcher_validate",
+    "matcher_verdict",
     "matcher_write_sparse",
     "mirror_box_iou",
     "mirror_prior_box",
     "nms_greedy",
     "nms_soft",
     "offsets_from_counts",
+    "pair_gradient",
+    "pair_sums",
     "postprocess_find",
     "postprocess_write",
     "prior_box",
+    "query_gradient",
+    "query_sums",
+    "yolo_decode",
+    "yolo_gradient",
+    "yolo_sums",
 ]

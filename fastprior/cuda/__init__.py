@@ -3,6 +3,7 @@
 from . import boxes, mirror, priors
 from .assign import run, validate
 from .assign.anchor import match
+from .losses import classes, pairs, sets, sums, yolo
 from .nms import greedy, soft
 from .postprocess import decode, detect, walk
 from .runtime.launcher import Launcher
@@ -25,9 +26,22 @@ class CudaKernels(Launcher):
     anchor_best_ious = match.anchor_best_ious
 
     matcher_validate = validate.matcher_validate
+    matcher_verdict = validate.matcher_verdict
+    matcher_gather = run.matcher_gather
     matcher_run = run.matcher_run
     matcher_count = run.matcher_count
     matcher_write_sparse = run.matcher_write_sparse
+
+    class_sums = classes.class_sums
+    class_gradient = classes.class_gradient
+    pair_sums = pairs.pair_sums
+    pair_gradient = pairs.pair_gradient
+    yolo_decode = yolo.yolo_decode
+    yolo_sums = yolo.yolo_sums
+    yolo_gradient = yolo.yolo_gradient
+    query_sums = sets.query_sums
+    query_gradient = sets.query_gradient
+    loss_totals = sums.loss_totals
 
     nms_greedy = greedy.nms_greedy
     nms_soft = soft.nms_soft

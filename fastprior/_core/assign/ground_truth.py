@@ -65,7 +65,7 @@ def is_valid(batch: RawBatch, box: Box, label: int) -> Any:
 
 @shared
 def raw_verdict_on(batch: RawBatch, box: Box, label: int) -> int:
-    """Only Hungarian matching has boxes that are not corners, and it has no units."""
+    """Centres and sides in fractions pass the test of corners in fractions too."""
     return units_verdict(box, batch.units) if is_valid(batch, box, label) else INVALID
 
 

@@ -61,6 +61,7 @@ class Predictions(NamedTuple):
     scores: StridedRef
     boxes: StridedRef
     classes: int
+    needs_sigmoid: bool = False  # logits, for the task-aligned rule
 
 
 class AssignOutputs(NamedTuple):
@@ -80,7 +81,8 @@ class AssignOutputs(NamedTuple):
 class AssignArgs(NamedTuple):
     """A matcher leaves a slot, BACKGROUND or IGNORED in `out.matched`, and fills `out.quality`.
 
-    If `dense`, `writing.py` then completes `out` in place.
+    If `dense`, `writing.py` then completes `out` in place. `images` may be a multiple of the
+    batch's: a decoder's layers, one after the other, each get a copy of its boxes.
     """
 
     images: int

@@ -24,10 +24,10 @@ def _lies_within(box: Box, margin: Any) -> Any:
 
 @shared
 def units_verdict(corners: Box, units: int) -> int:
-    """Of a valid box. Fractions may pass the image's edge, and one whole pixel could be either."""
+    """Of a valid box. Fractions may pass the edge. A whole pixel or none could be either."""
     if units == FRACTIONS:
         return RIGHT_UNITS if _lies_within(corners, ONE) else WRONG_UNITS
     if units == PIXELS and _lies_within(corners, _SLACK):
         is_whole = (corners[2] - corners[0] >= ONE) & (corners[3] - corners[1] >= ONE)
-        return UNDECIDED if is_whole else WRONG_UNITS
+        return UNDECIDED if is_whole | (corners[2] == corners[0]) else WRONG_UNITS
     return RIGHT_UNITS

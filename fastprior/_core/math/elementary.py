@@ -19,6 +19,7 @@ _TINY = np.finfo(np.float32).tiny
 _ROUNDER = np.float32(1.5 * 2**23)  # Adding it leaves no fraction.
 _LOG2_E, _LOG2_10, _LOG_10 = (np.float32(x) for x in (1 / math.log(2), math.log2(10), math.log(10)))
 _LEAST_LOG, _MOST_LOG = np.float32(-104), np.float32(89)  # Beyond these lie 0 and infinity.
+_LEAST_NORMAL_LOG = np.float32(-87)
 _MOST_DECADES = np.float32(39)
 _LOG_PER_BIT, _LOG_OF_NO_BITS = (
     np.float32(math.log(2) / 2**23),
@@ -33,6 +34,8 @@ _SIX = np.float32(6)
 # Taylor's terms, from the highest down.
 _EXP_TERMS = tuple(np.float32(1 / math.factorial(n)) for n in range(7, 1, -1))
 _ATANH_TERMS = tuple(np.float32(2 / n) for n in (9, 7, 5, 3))
+_SHORT_EXP_TERMS = _EXP_TERMS[1:]
+_LONG_ATANH_TERMS = tuple(np.float32(2 / n) for n in range(13, 0, -2))
 _ATAN_TERMS = tuple(np.float32((-1) ** n / (2 * n + 1)) for n in range(8, 0, -1))
 
 
@@ -97,6 +100,17 @@ def exp(x: Real) -> Real:
 
 
 @shared
+def exp_of_negative(x: Real) -> Real:
+    """A quicker `exp` for x <= 0. NaN stays NaN, and nothing gives less than 1e-38."""
+    x = greater(_LEAST_NORMAL_LOG, x)
+    shifted = mul(x, _LOG2_E) + _ROUNDER  # Its last bits are those of the whole number.
+    n = shifted - _ROUNDER
+    rest = (x - mul(n, _LOG_2_HIGH)) - mul(n, _LOG_2_LOW)
+    near_one = (mul(_polynomial(rest, _SHORT_EXP_TERMS), mul(rest, rest)) + rest) + ONE
+    return mul(near_one, from_bits(((bits_of(shifted) + 127) & 0xFF) << 23))
+
+
+@shared
 def exp10(x: Real) -> Real:
     x = lesser(greater(x, -_MOST_DECADES), _MOST_DECADES)
     n = _nearest_whole(mul(x, _LOG2_10))
@@ -128,6 +142,13 @@ def log1p(x: Real) -> Real:
     """log(1 + x) for x from -1 to 1, with what rounding took from the sum put back."""
     rounded = ONE + x
     return log(rounded) + (x - (rounded - ONE)) / greater(rounded, _TINY)
+
+
+@shared
+def log1p_of_fraction(x: Real) -> Real:
+    """A quicker `log1p` for x from 0 to 1, as 2 atanh(x / (2 + x)). NaN stays NaN."""
+    ratio = x / (x + TWO)
+    return mul(ratio, _polynomial(mul(ratio, ratio), _LONG_ATANH_TERMS))
 
 
 @shared

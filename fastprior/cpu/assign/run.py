@@ -35,12 +35,18 @@ _BOX_WORK = 3000  # what a box costs beside writing one value
 _ONE_VARIANT = "the records' types never change"
 
 
-def matcher_run(batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]) -> GroundTruth:
+def matcher_gather(batch: RawBatch, layers: int = 1) -> GroundTruth:
     slots = batch.rows if batch.joined else count_valid(batch)
-    gt = GroundTruth(*[np.empty(*layout) for layout in gt_layouts(slots, job.images)])
+    layouts = gt_layouts(layers * slots, layers * batch.images)
+    gt = GroundTruth(*[np.empty(*layout) for layout in layouts])
     _gather(batch, gt, types=_ONE_VARIANT)
+    return gt
+
+
+def matcher_run(batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]) -> GroundTruth:
+    gt = matcher_gather(batch, job.images // max(batch.images, 1))
     values = 2 * job.images * job.width if job.images > 1 else 0
-    work = values and values + slots * _BOX_WORK
+    work = values and values + len(gt.labels) * _BOX_WORK
     _MATCHERS[type(rule)](job, gt, rule, work=work, types=_ONE_VARIANT)
     if job.dense:
         _write_dense(job, gt, work=values, types=_ONE_VARIANT)
@@ -64,16 +70,18 @@ def matcher_write_sparse(
 @Kernel
 def _gather(batch: RawBatch, gt: GroundTruth) -> None:
     slot, first = 0, 0
-    for image in range(batch.images):
-        count, gt.starts[image] = row_count(batch, image, first), slot
+    for copy in range(len(gt.starts)):
+        image = copy % batch.images
+        first = first if image else 0
+        count, gt.starts[copy] = row_count(batch, image, first), slot
         for nth in range(count):
             # The slots were counted earlier, and another thread may have changed the arrays since.
             if is_present(batch, image, nth) and slot < len(gt.labels):
                 box, label = row_at(batch, image, first + nth)
                 if is_valid(batch, box, label):
-                    keep(gt, slot, image, nth, box, label)
+                    keep(gt, slot, copy, nth, box, label)
                     slot += 1
-        gt.stops[image] = slot
+        gt.stops[copy] = slot
         first += count if batch.joined else 0
 
 

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..._core.assign.anchor import Batch, Rule, verdict_on
 from ..._core.assign.ground_truth import is_present, raw_verdict_on, row_at, row_count, score_sample
 from ..._core.assign.records import RawBatch
 from ..._core.assign.verdicts import INVALID, UNDECIDED
 from ..._core.boxes.geometry import four_at
 from ..._core.score_range import SAMPLES
+from ..._core.types import NumPyArray
 from ..runtime.buffers import flat
 from ..runtime.launch import Kernel
 
@@ -33,6 +36,10 @@ def _validate_packed(batch: Batch, rule: Rule) -> int:
 def matcher_validate(batch: RawBatch) -> tuple[int, int]:
     _, verdict, tally = _validate_raw(batch, types=RawBatch)
     return verdict, tally
+
+
+def matcher_verdict(batch: RawBatch) -> NumPyArray:
+    return np.array(matcher_validate(batch), np.int32)
 
 
 def count_valid(batch: RawBatch) -> int:

@@ -18,10 +18,14 @@ from .simd import WORDS, Lanes, shuffle, splat
 _FLOATS, _HALVES = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(16), LANES)
 
 
-def _load(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
+def _pointer(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
     # An offset from a pointer, since LLVM vectorises no loop over summed addresses.
     byte = builder.gep(builder.inttoptr(address, ir.IntType(8).as_pointer()), [offset])
-    return builder.load(builder.bitcast(byte, kind.as_pointer()), align=1)
+    return builder.bitcast(byte, kind.as_pointer())
+
+
+def _load(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
+    return builder.load(_pointer(builder, kind, address, offset), align=1)
 
 
 def _define_load(function: Callable[[int, int], Any], dtype: str) -> None:
@@ -37,8 +41,24 @@ def _define_load(function: Callable[[int, int], Any], dtype: str) -> None:
     register_overload(function, lambda at, by: instruction(at, by), instruction)
 
 
+def _define_store(function: Callable[[int, int, Any], None], dtype: str) -> None:
+    element = getattr(types, dtype)
+
+    @intrinsic
+    def instruction(context: Any, address: Any, offset: Any, value: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            stored = context.cast(builder, args[2], value, element)
+            builder.store(stored, _pointer(builder, stored.type, *args[:2]), align=1)
+
+        return types.void(types.int64, types.int64, value), lower
+
+    register_overload(function, lambda at, by, value: instruction(at, by, value), instruction)
+
+
 for _load_and_type in strided.LOADS.items():
     _define_load(*_load_and_type)
+for _store_and_type in strided.STORES.items():
+    _define_store(*_store_and_type)
 
 
 @intrinsic

@@ -31,10 +31,21 @@ _MATCHERS: dict[type, Callable[[Launcher, AssignArgs, GroundTruth, Any], None]] 
 _PART = 4096  # priors whose sparse rows one block counts and writes
 
 
+def _gt_scratch(launcher: Launcher, batch: RawBatch, layers: int) -> GroundTruth:
+    layouts = gt_layouts(layers * batch.rows, layers * batch.images)
+    return GroundTruth(*[launcher.scratch(*layout) for layout in layouts])
+
+
+def matcher_gather(launcher: Launcher, batch: RawBatch) -> GroundTruth:
+    gt = _gt_scratch(launcher, batch, 1)
+    launcher.launch(_gather, batch.images, batch, gt, gt.rows, gt.labels, 0)  # Nothing to clear.
+    return gt
+
+
 def matcher_run(
     launcher: Launcher, batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]
 ) -> GroundTruth:
-    gt = GroundTruth(*[launcher.scratch(*layout) for layout in gt_layouts(batch.rows, job.images)])
+    gt = _gt_scratch(launcher, batch, job.images // max(batch.images, 1))
     if size := job.images * job.width:
         blocks = max(job.images, blocks_for(size, 1024))
         launcher.launch(_gather, blocks, batch, gt, job.out.matched, job.out.labels, size)
@@ -71,9 +82,10 @@ def _gather(batch: RawBatch, gt: GroundTruth, takers: Array, state: Array, size:
     """It also clears the outputs that the matchers keep their claims in."""
     for index in each_in_grid(size):
         takers[index], state[index] = BACKGROUND, 0
-    for image in each_block(batch.images):
+    for copy in each_block(len(gt.starts)):
+        layer, image = split(copy, batch.images)
         start, first, count = rows_of(batch, image)
-        stop = start
+        stop = start = start + layer * batch.rows
         for chunk in steps(0, count, block_size()):
             nth, box, label = chunk + thread(), (ZERO, ZERO, ZERO, ZERO), int64(NONE)
             if nth < count and is_present(batch, image, nth):
@@ -81,13 +93,13 @@ def _gather(batch: RawBatch, gt: GroundTruth, takers: Array, state: Array, size:
             valid = is_valid(batch, box, label)
             before, total = block_scan(int64(valid))
             if valid:
-                keep(gt, stop + before, image, nth, box, label)
+                keep(gt, stop + before, copy, nth, box, label)
             stop += total
-        end = batch.rows if image == batch.images - 1 else start + count
+        end = (layer + 1) * batch.rows if image == batch.images - 1 else start + count
         for slot in steps(stop + thread(), end, block_size()):
             gt.images[slot] = NONE
         if thread() == 0:
-            gt.starts[image], gt.stops[image] = start, stop
+            gt.starts[copy], gt.stops[copy] = start, stop
 
 
 @device

@@ -11,6 +11,7 @@ from ..._core.types import INT32, INT64, Array
 from ..runtime.blocks import block_scan, each_block, each_in_block, each_in_grid
 from ..runtime.language import any_in_block, atomic_add, atomic_max, device, kernel, thread
 from ..runtime.launcher import Launcher
+from ..runtime.views import View
 
 VALIDATE_THREADS = 1024
 
@@ -45,10 +46,15 @@ def matcher_validate(launcher: Launcher, batch: RawBatch) -> tuple[int, int]:
     """The verdict, invalid if the counts do not fit the rows; and the scores' tally. It waits."""
     if not batch.images:
         return INVALID if batch.rows else UNDECIDED, 0
+    verdict, tally = launcher.download(matcher_verdict(launcher, batch)).tolist()
+    return verdict, tally
+
+
+def matcher_verdict(launcher: Launcher, batch: RawBatch) -> View:
+    """The same two numbers for a batch with images, left on the device."""
     out = launcher.zeros((2,), INT32)
     launcher.launch(_validate_raw, batch.images, batch, out)
-    verdict, tally = launcher.download(out).tolist()
-    return verdict, tally
+    return out
 
 
 @device

@@ -344,8 +344,24 @@ def _define_load(function: Any, dtype: str) -> None:
     _teach(function, lambda address, offset: language.read(address + offset, kind))
 
 
+def _define_store(function: Any, dtype: str) -> None:
+    element = getattr(types, dtype)
+
+    @_instruction(function)
+    def store(context: Any, address: Any, offset: Any, value: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            stored = context.cast(builder, args[2], value, element)
+            builder.store(
+                stored, builder.inttoptr(builder.add(*args[:2]), stored.type.as_pointer())
+            )
+
+        return types.void(types.int64, types.int64, value), lower
+
+
 for _load_and_type in strided.LOADS.items():
     _define_load(*_load_and_type)
+for _store_and_type in strided.STORES.items():
+    _define_store(*_store_and_type)
 _teach(top_k.raise_to, lambda span, index, value: language.atomic_max(span, index, value))
 
 # The assembler fuses a plain product into a following sum, but never these.

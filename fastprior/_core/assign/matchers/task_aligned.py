@@ -11,7 +11,7 @@ import numpy as np
 
 from ...boxes.geometry import NO_OFFSET, four_at, overlap_sides
 from ...math.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul, shared
-from ...math.elementary import atan, is_finite, power
+from ...math.elementary import atan, is_finite, power, sigmoid
 from ...math.sort_keys import NOTHING, index_of, key_of, score_of
 from ...strided import box_in, is_finite_box, real_in
 from ...types import BACKGROUND, Array, Box, Real
@@ -112,7 +112,8 @@ def _metric(rule: TaskAligned, score: Real, overlap: Real) -> Real:
 
 @shared
 def score_at(predictions: Predictions, own: GtBox, point: int) -> Real:
-    return real_in(predictions.scores, own.image, point, own.label)
+    score = real_in(predictions.scores, own.image, point, own.label)
+    return sigmoid(score) if predictions.needs_sigmoid else score
 
 
 @shared

@@ -1,0 +1,1 @@
+"""The losses: each element's value and derivative, and the order of their sums."""

@@ -1,0 +1,99 @@
+"""Losses on sigmoids: each logit's value and its derivative.
+
+Focal loss: Lin et al. (2017). Varifocal loss: Zhang et al. (2021).
+"""
+
+import numpy as np
+
+from ..assign.class_sums import NAN
+from ..math.arithmetic import ONE, ZERO, greater, mul, shared
+from ..math.elementary import TWO, exp_of_negative, log1p_of_fraction, power
+from ..strided import KIND_ABSENT, load_int64, real_in
+from ..types import Real
+from .records import BCE, FOCAL, ClassArgs, ClassRule, Targets
+
+_TINY = np.finfo(np.float32).tiny
+
+
+@shared
+def _sigmoids(logit: Real) -> tuple[Real, Real, Real]:
+    """p, 1 - p and log(1 + exp(-|logit|)), none of them by a difference that would cancel."""
+    small = exp_of_negative(-abs(logit))
+    high = ONE / (ONE + small)
+    low, is_high = mul(small, high), logit > ZERO
+    return high if is_high else low, low if is_high else high, log1p_of_fraction(small)
+
+
+@shared
+def negative_loss(logit: Real, kind: int, rule: ClassRule, gamma: Real) -> tuple[Real, Real]:
+    """Against a target of 0. With constants for `kind` and `gamma`, a loop over it vectorises."""
+    present, absent, tail = _sigmoids(logit)
+    entropy = greater(logit, ZERO) + tail
+    if kind == BCE:
+        return entropy, present
+    weight = mul(ONE - rule.alpha if rule.kind == FOCAL else rule.alpha, power(present, gamma))
+    through_weight = mul(mul(ZERO if rule.detached else gamma, absent), entropy)
+    return mul(weight, entropy), mul(weight, present + through_weight)
+
+
+@shared
+def _positive_loss(logit: Real, target: Real, rule: ClassRule) -> tuple[Real, Real]:
+    present, absent, tail = _sigmoids(logit)
+    rest = ONE - target
+    entropy = mul(logit, rest if logit > ZERO else -target) + tail
+    slope = mul(present, rest) - mul(absent, target)
+    if rule.kind == BCE:
+        return entropy, slope
+    weight = target
+    if rule.kind == FOCAL:
+        miss = mul(present, rest) + mul(absent, target)
+        balance = mul(rule.alpha, target) + mul(ONE - rule.alpha, rest)
+        weight = mul(balance, power(miss, rule.gamma))
+        growth = mul(rest - target, mul(present, absent)) / greater(miss, _TINY)
+        slope += mul(mul(ZERO if rule.detached else rule.gamma, growth), entropy)
+    return mul(weight, entropy), mul(weight, slope)
+
+
+@shared
+def label_at(targets: Targets, image: int, prior: int) -> int:
+    ref = targets.labels
+    return load_int64(ref.address + image * ref.image_step, 8 * prior)  # type: ignore[no-any-return]
+
+
+@shared
+def is_negative(job: ClassArgs, label: int, column: int) -> bool:
+    """Without a branch."""
+    is_class = (label >= 0) & (label < job.classes) & (label != job.ignore)
+    return (label == job.background) | (is_class & (label != column))
+
+
+@shared
+def logit_loss(job: ClassArgs, image: int, prior: int, column: int) -> tuple[Real, Real]:
+    """Before its class's weight. A label that means nothing gives NaN."""
+    label = label_at(job.targets, image, prior)
+    if label == job.ignore:
+        return ZERO, ZERO
+    logit, rule = real_in(job.logits, image, prior, column), job.rule
+    if is_negative(job, label, column):
+        return negative_loss(logit, rule.kind, rule, rule.gamma)
+    if label != column:
+        return NAN, NAN
+    quality = job.targets.quality
+    target = ONE if quality.kind == KIND_ABSENT else real_in(quality, image, prior, 0)
+    return _positive_loss(logit, target, rule)
+
+
+@shared
+def class_weight(job: ClassArgs, column: int) -> Real:
+    return ONE if job.weights.kind == KIND_ABSENT else real_in(job.weights, 0, column, 0)
+
+
+@shared
+def line_length(job: ClassArgs) -> int:
+    """An image's logits are summed as they lie in memory: line by line."""
+    return job.width if job.by_class else job.classes
+
+
+@shared
+def has_usual_gamma(rule: ClassRule) -> bool:
+    return bool(rule.gamma == TWO)

@@ -1,0 +1,118 @@
+"""DETR's terms for one query: L1 and GIoU of boxes as centres and sides, and the softmax loss."""
+
+from ..assign.class_sums import NAN, highest_score
+from ..assign.matchers.hungarian import softmax_sum
+from ..assign.records import GroundTruth
+from ..boxes.geometry import convert, four_at
+from ..math.arithmetic import HALF, ONE, ZERO, mul, shared
+from ..math.elementary import exp_of_negative, log
+from ..strided import KIND_ABSENT, StridedRef, box_in, put_box_in, put_real_in, real_in, whole_in
+from ..types import BACKGROUND, CXCYWH, XYXY, Box, Real
+from .classes import label_at
+from .pairs import GIOU, overlap_loss, scaled, sign, zero_if_finite
+from .records import Matches, SetArgs, Upstream
+from .sums import Terms, factor_of
+
+CLASS_COLUMN, L1_COLUMN, GIOU_COLUMN = range(3)
+NO_SUCH_ROW = -2
+
+
+@shared
+def _slot_of_row(gt: GroundTruth, image: int, row: int) -> int:
+    """The two differ by the image's start, less the rows before it that a mask leaves out."""
+    start = gt.starts[image]
+    slot = start + min(row, gt.stops[image] - start - 1)
+    while slot >= start and gt.rows[slot] > row:
+        slot -= 1
+    return int(slot if slot >= start and gt.rows[slot] == row else NO_SUCH_ROW)
+
+
+@shared
+def _slot_of(job: SetArgs, matches: Matches, layer: int, image: int, query: int) -> int:
+    if matches.given.kind == KIND_ABSENT:
+        return int(matches.slots[image * job.width + query])
+    own = image - layer * job.group_size
+    row = whole_in(matches.given, own, query)
+    return BACKGROUND if row == BACKGROUND else _slot_of_row(matches.gt, own, row)
+
+
+@shared
+def _giou_loss(predicted: Box, target: Box) -> tuple[Real, Real, Box]:
+    a, b = convert(predicted, CXCYWH, XYXY), convert(target, CXCYWH, XYXY)
+    return overlap_loss(a, b, GIOU, ZERO, ZERO)
+
+
+@shared
+def _softmax_target(job: SetArgs, label: int) -> tuple[int, Real]:
+    """The column that should win, and the query's weight."""
+    return (label, ONE) if label >= 0 else (job.predictions.classes - 1, job.no_object_weight)
+
+
+@shared
+def query_terms(job: SetArgs, matches: Matches, layer: int, image: int, query: int) -> Terms:
+    """It also writes the query's targets."""
+    slot, predicted = (
+        _slot_of(job, matches, layer, image, query),
+        box_in(job.predictions.boxes, image, query),
+    )
+    label, target = slot, (ZERO, ZERO, ZERO, ZERO)
+    entropy = giou = iou = l1 = ZERO
+    # The matching passes over a box with a negative side, which would hide it from the loss.
+    is_bad = slot == NO_SUCH_ROW or predicted[2] < ZERO or predicted[3] < ZERO
+    count = NAN if is_bad else zero_if_finite(predicted)
+    if slot >= 0:
+        label, target, count = matches.gt.labels[slot], four_at(matches.gt.boxes, slot), count + ONE
+        giou, iou, _ = _giou_loss(predicted, target)
+        l1 = abs(predicted[0] - target[0]) + abs(predicted[1] - target[1])
+        l1 += abs(predicted[2] - target[2]) + abs(predicted[3] - target[3])
+    matches.labels[image * job.width + query] = label
+    put_real_in(job.targets.quality, image, query, 0, iou)
+    put_box_in(job.targets.boxes, image, query, target)
+    if job.softmax:
+        column, weight = _softmax_target(job, label)
+        highest = highest_score(job.predictions, image, query)
+        total = softmax_sum(job.predictions, image, query, highest)
+        behind = highest - real_in(job.predictions.scores, image, query, column)
+        entropy = mul(weight, log(total) + behind) + (total - total)  # `log` loses a NaN.
+    return entropy, giou, l1, count
+
+
+@shared
+def _put_softmax_gradient(
+    job: SetArgs, image: int, query: int, factor: Real, out: StridedRef
+) -> None:
+    wanted, weight = _softmax_target(job, label_at(job.targets, image, query))
+    highest = highest_score(job.predictions, image, query)
+    unit, factor = ONE / softmax_sum(job.predictions, image, query, highest), mul(factor, weight)
+    for column in range(job.predictions.classes):
+        logit = real_in(job.predictions.scores, image, query, column)
+        slope = mul(exp_of_negative(logit - highest), unit) - (ONE if column == wanted else ZERO)
+        put_real_in(out, image, query, column, mul(slope, factor))
+
+
+@shared
+def put_query_gradient(
+    job: SetArgs,
+    layer: int,
+    image: int,
+    query: int,
+    upstream: Upstream,
+    logits: StridedRef,
+    boxes: StridedRef,
+) -> None:
+    """Of its box, and of its logits if they are a softmax's."""
+    scale = real_in(upstream.scales, 0, layer, L1_COLUMN)
+    gradient = scaled((ONE, ONE, ONE, ONE), scale - scale)
+    if label_at(job.targets, image, query) >= 0:
+        a, b = box_in(job.predictions.boxes, image, query), box_in(job.targets.boxes, image, query)
+        slopes = scaled(_giou_loss(a, b)[2], factor_of(upstream, layer, GIOU_COLUMN))
+        l1 = factor_of(upstream, layer, L1_COLUMN)
+        gradient = (
+            (slopes[0] + slopes[2]) + mul(l1, sign(a[0] - b[0])),
+            (slopes[1] + slopes[3]) + mul(l1, sign(a[1] - b[1])),
+            mul(slopes[2] - slopes[0], HALF) + mul(l1, sign(a[2] - b[2])),
+            mul(slopes[3] - slopes[1], HALF) + mul(l1, sign(a[3] - b[3])),
+        )
+    put_box_in(boxes, image, query, gradient)
+    if job.softmax:
+        _put_softmax_gradient(job, image, query, factor_of(upstream, layer, CLASS_COLUMN), logits)

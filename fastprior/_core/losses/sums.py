@@ -1,0 +1,102 @@
+"""Sums in one fixed order, so that any number of threads and a GPU get the same bits.
+
+The elements are cut into parts. In a part, element i is added to lane i % WIDTH, and the lanes are
+folded 16 at a time. The parts' sums then go through lanes again. A loss over rows has TERMS sums
+at once.
+"""
+
+import numpy as np
+
+from ..assign.class_sums import NAN
+from ..assign.verdicts import INVALID, WRONG_UNITS
+from ..math.arithmetic import ONE, ZERO, greater, mul, shared
+from ..strided import KIND_ABSENT, real_in, whole_in
+from ..types import Array, Real
+from .records import PLAIN_SUM, SOFTMAX_SET_TERMS, YOLO_TERMS, Totals, Upstream
+
+FOLD = 16
+WIDTH = FOLD * FOLD  # and the rows of a part
+RUN = 16 * WIDTH  # the logits of a part
+TERMS = 4
+
+# A row's share of the class term, the overlap term, the distance term and their divisor.
+Terms = tuple[Real, Real, Real, Real]
+NO_TERMS = ZERO, ZERO, ZERO, ZERO
+
+
+@shared
+def parts_of(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
+@shared
+def put_terms(lanes: Array, lane: int, terms: Terms) -> None:
+    lanes[lane], lanes[WIDTH + lane], lanes[2 * WIDTH + lane], lanes[3 * WIDTH + lane] = terms
+
+
+@shared
+def folded(lanes: Array, start: int, step: int) -> Real:
+    total = ZERO
+    for i in range(FOLD):
+        total += lanes[np.uint64(start + i * step)]
+    return total
+
+
+@shared
+def _compensated(values: Array, start: int, stop: int, step: int) -> Real:
+    """Kahan's sum: a lane may get thousands of parts, which all round the same way."""
+    total = lost = ZERO
+    while start < stop:
+        term = values[start] - lost
+        following = total + term
+        lost, total, start = (following - total) - term, following, start + step
+    return total
+
+
+@shared
+def lane_terms(job: Totals, group: int, lane: int) -> Terms:
+    first, step = group * job.class_parts, TERMS * WIDTH
+    classes = _compensated(job.class_sums, first + lane, first + job.class_parts, WIDTH)
+    start, stop = TERMS * (group * job.row_parts + lane), TERMS * (group + 1) * job.row_parts
+    return (
+        classes + _compensated(job.row_sums, start, stop, step),
+        _compensated(job.row_sums, start + 1, stop, step),
+        _compensated(job.row_sums, start + 2, stop, step),
+        _compensated(job.row_sums, start + 3, stop, step),
+    )
+
+
+@shared
+def _put_result(job: Totals, at: int, total: Real, scale: Real) -> None:
+    job.out[at], job.scales[at] = mul(total, scale), scale
+
+
+@shared
+def conclude(job: Totals, group: int, totals: Terms) -> None:
+    """A NaN in the divisor's sum spoils every result and gradient, and so does a bad batch."""
+    classes, overlap, distance, count = totals
+    if job.kind == PLAIN_SUM:
+        job.out[group] = classes + overlap
+        return
+    verdict = whole_in(job.verdict, 0, 0)
+    unit = NAN if (verdict == WRONG_UNITS) | (verdict == INVALID) | (count != count) else ONE
+    divisor = job.fixed_divisor if job.fixed_divisor > ZERO else greater(ONE, count)
+    if job.divisor.kind != KIND_ABSENT:
+        divisor = real_in(job.divisor, 0, 0, 0)
+    scale = class_scale = unit / divisor if divisor > ZERO else NAN
+    if job.kind == SOFTMAX_SET_TERMS:  # A weighted mean.
+        weights = count + mul(job.no_object_weight, job.rows - count)
+        class_scale = unit / (weights if weights > ZERO else ONE)
+    is_yolo = job.kind == YOLO_TERMS
+    _put_result(job, 3 * group + (1 if is_yolo else 0), classes, class_scale)
+    _put_result(job, 3 * group + (0 if is_yolo else 2), overlap, scale)
+    _put_result(job, 3 * group + (2 if is_yolo else 1), distance, scale)
+
+
+@shared
+def factor_of(upstream: Upstream, group: int, column: int) -> Real:
+    """What the derivatives of one result's sum are multiplied by."""
+    factor = real_in(upstream.gradient, 0, group, column)
+    if upstream.scales.kind == KIND_ABSENT:
+        return factor
+    return mul(factor, real_in(upstream.scales, 0, group, column))

@@ -1,0 +1,105 @@
+"""YOLO's boxes and their terms. Decoding takes a run of points bin by bin, to vectorise."""
+
+import numpy as np
+
+from ..._core.losses import yolo as rules
+from ..._core.losses.classes import label_at
+from ..._core.losses.records import Upstream, YoloArgs
+from ..._core.losses.sums import NO_TERMS, TERMS, WIDTH, parts_of, put_terms
+from ..._core.math.arithmetic import ZERO, greater, mul
+from ..._core.math.elementary import exp_of_negative
+from ..._core.strided import StridedRef, row_offset
+from ..._core.types import Array
+from ..runtime.buffers import flat, new_buffer, part
+from ..runtime.compile import helper
+from ..runtime.launch import ParallelKernel
+from ..runtime.pool import Queue, items
+from .runs import load_run, store_run
+from .sums import ONE_VARIANT, fold
+
+_POINTS = 1024  # of a run
+# Where each of a run's arrays starts in the scratch.
+_HIGHEST, _TOTAL, _MOMENT, _BINS = (nth * _POINTS for nth in range(4))
+
+
+def _work(job: YoloArgs) -> int:
+    return 4 * job.images * job.width * job.bins
+
+
+def yolo_decode(job: YoloArgs, boxes: Array) -> None:
+    _decode(job, boxes, work=_work(job), types=ONE_VARIANT)
+
+
+def yolo_sums(job: YoloArgs, boxes: Array, parts: Array) -> None:
+    _sums(job, boxes, parts, work=8 * job.images * job.width, types=ONE_VARIANT)
+
+
+def yolo_gradient(job: YoloArgs, upstream: Upstream, out: StridedRef) -> None:
+    """The points of one column of `out` follow each other."""
+    _gradient(job, upstream, out, work=_work(job), types=ONE_VARIANT)
+
+
+@helper
+def _means(scratch: Array, bins: int, count: int) -> None:
+    """Leaves the softmaxes' means in place of the first bin's logits."""
+    for i in range(count):
+        scratch[_HIGHEST + i] = scratch[_BINS + i]
+        scratch[_TOTAL + i] = scratch[_MOMENT + i] = ZERO
+    for index in range(1, bins):
+        logits = part(scratch, _BINS + index * _POINTS)
+        for i in range(count):
+            scratch[_HIGHEST + i] = greater(logits[i], scratch[_HIGHEST + i])
+    for index in range(bins):
+        logits, value = part(scratch, _BINS + index * _POINTS), rules.bin_value(index)
+        for i in range(count):
+            share = exp_of_negative(logits[i] - scratch[_HIGHEST + i])
+            scratch[_TOTAL + i] += share
+            scratch[_MOMENT + i] += mul(share, value)
+    for i in range(count):
+        scratch[_BINS + i] = scratch[_MOMENT + i] / scratch[_TOTAL + i]
+
+
+@ParallelKernel
+def _decode(queue: Queue, job: YoloArgs, boxes: Array) -> None:
+    scratch, ref = new_buffer(_BINS + job.bins * _POINTS, np.float32), job.distances
+    for task in items(queue, 4 * job.images):
+        image, side = task >> 2, task & 3
+        for first in range(0, job.width, _POINTS):
+            count, start = min(_POINTS, job.width - first), row_offset(ref, image, first)
+            for index in range(job.bins):
+                address = ref.address + start + (side * job.bins + index) * ref.column_step
+                logits = part(scratch, _BINS + index * _POINTS)
+                load_run(address, ref.kind, ref.row_step, count, logits)
+            if job.bins > 1:
+                _means(scratch, job.bins, count)
+            out = part(boxes, task * job.width + first)
+            for i in range(count):
+                corner = rules.corner_of(job, first + i, side, scratch[_BINS + i])
+                out[i] = mul(corner, rules.stride_of(job, first + i))
+
+
+@ParallelKernel
+def _sums(queue: Queue, job: YoloArgs, boxes: Array, parts: Array) -> None:
+    lanes, each = new_buffer(TERMS * WIDTH, np.float32), parts_of(job.width, WIDTH)
+    for task in items(queue, job.images * each):
+        image, first = task // each, task % each * WIDTH
+        for lane in range(WIDTH):
+            point, terms = first + lane, NO_TERMS
+            if point < job.width:
+                terms = rules.point_terms(job, boxes, image, point)
+            put_terms(lanes, lane, terms)
+        fold(lanes, TERMS, flat(parts), task)
+
+
+@ParallelKernel
+def _gradient(queue: Queue, job: YoloArgs, upstream: Upstream, out: StridedRef) -> None:
+    blank, slope = new_buffer(job.width, np.float32), rules.background_slope(upstream)
+    for point in range(job.width):
+        blank[point] = slope
+    for image in items(queue, job.images):
+        for column in range(4 * job.bins):
+            address = out.address + image * out.image_step + column * out.column_step
+            store_run(address, out.kind, job.width, blank)
+        for point in range(job.width):
+            if label_at(job.targets, image, point) >= 0:
+                rules.put_point_gradient(job, image, point, upstream, out)

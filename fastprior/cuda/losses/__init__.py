@@ -1,0 +1,1 @@
+"""The losses on a GPU."""
