@@ -45,7 +45,9 @@ class RaggedBatch:
         self.boxes, self.labels, self.counts = boxes, labels, counts
         self._is_list = is_list_of_images(boxes)
         if self._is_list and counts is not None:
-            raise ValueError("counts goes with concatenated boxes; got a list of images as well")
+            raise ValueError(
+                "counts goes with concatenated boxes or a padded array, not with a list of images"
+            )
         if self._is_list and labels is not None:
             _check_label_lists(labels, len(boxes))
         self._is_plain = self._is_list and _are_plain(boxes, labels or ())
@@ -110,7 +112,9 @@ class RaggedBatch:
         shape, is_padded = boxes.shape[:-1], len(boxes.shape) == 3
         if len(shape) not in (1, 2) or boxes.shape[-1] != 4 or boxes.dtype.kind == "b":
             if is_padded:
-                raise ValueError(f"padded boxes must be (B, N, 4) numbers; got {boxes.shape}")
+                raise ValueError(
+                    f"padded boxes must be (B, N, 4) numbers; got {boxes.shape} of {boxes.dtype}"
+                )
             boxes = box_view(backend, "boxes", self.boxes)  # It passes only an empty vector.
             shape = (0,)
         labels = []
@@ -189,7 +193,7 @@ def _axes(value: Any) -> int:
     """np.ndim would take another library's device array for a scalar."""
     if not hasattr(value, "ndim") and hasattr(value, "__cuda_array_interface__"):
         return len(value.__cuda_array_interface__["shape"])
-    return int(np.ndim(value))
+    return int(value.ndim if hasattr(value, "ndim") else to_host("counts", value).ndim)
 
 
 def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:

@@ -39,6 +39,17 @@ def test_only_an_edit_to_what_a_kernel_imports_compiles_it_again(tmp_path, packa
     assert run_script(tmp_path, AREA) == "[0.5, 6.0] True"
 
 
+def test_an_edit_after_the_import_does_not_file_old_code_under_the_new_source(tmp_path, package):
+    edit = f"""
+        import fastprior, pathlib, time
+        time.sleep(0.05)  # A file's time may lag by a tick.
+        helper = pathlib.Path({str(next(package.rglob("geometry.py")))!r})
+        helper.write_text(helper.read_text().replace("ZERO if box[2]", "HALF if box[2]"))
+    """
+    assert run_script(tmp_path, edit + AREA) == "[0.0, 6.0] True"
+    assert run_script(tmp_path, AREA) == "[0.5, 6.0] True"
+
+
 def test_a_program_frozen_without_its_source(tmp_path, package):
     assert compileall.compile_dir(package, legacy=True, quiet=1)
     for source in package.rglob("*.py"):
@@ -117,6 +128,15 @@ def test_a_damaged_cache_file_is_compiled_again(tmp_path):
         file.write_bytes(damage(file.read_bytes()))
         assert area() == "[0.0, 6.0] True"
     assert area() == "[0.0, 6.0] False"
+
+
+def test_numbas_own_cache_is_mended_too(tmp_path):
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path / "cache"), "FASTPRIOR_PUBLIC_NUMBA": "1"}
+    run_script(tmp_path, AREA, **settings)
+    (file,) = tmp_path.rglob("*.nbc")
+    file.write_bytes(file.read_bytes()[:100])
+    assert run_script(tmp_path, AREA, **settings) == "[0.0, 6.0] True"
+    assert run_script(tmp_path, AREA, **settings) == "[0.0, 6.0] False"
 
 
 def test_a_numba_in_which_a_private_method_has_moved(tmp_path):

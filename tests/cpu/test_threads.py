@@ -103,6 +103,36 @@ def test_the_mirror_uses_numbas_pool_once_that_runs_and_stays_safe(tmp_path, lay
     assert run_script(tmp_path, JOB + MIRROR + script, **layer).splitlines()[-1] == "0"
 
 
+@posix
+def test_a_forked_child_may_import_fastprior_after_its_parent_started_openmp(tmp_path):
+    parent = """
+        import os, numba
+        numba.njit(lambda values: values.sum(), parallel=True)(__import__("numpy").ones(9))
+        if os.fork():
+            raise SystemExit(print(os.wait()[1]))
+    """
+    child = "\n        os._exit(0 if job() and mirror_job() else 1)"
+    assert run_script(tmp_path, parent + JOB + MIRROR + child, NUMBA_NUM_THREADS="2") == "0"
+
+
+@posix
+def test_interrupts_leave_the_threads_usable(tmp_path):
+    script = """
+        import signal
+        assert job()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for nth in range(3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-6 * (1 + nth % 300))
+                while True:
+                    fastprior.box_area(boxes)
+            except KeyboardInterrupt:
+                pass
+        print(fastprior.cpu.runtime.launch._threads_lock.locked(), job())
+    """
+    assert run_script(tmp_path, JOB + script, NUMBA_NUM_THREADS="2") == "False True"
+
+
 def test_each_item_is_visited_once_by_any_number_of_threads(tmp_path):
     """More threads than cores, and pauses in which they fall asleep. One compilation serves."""
     script = """

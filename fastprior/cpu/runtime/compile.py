@@ -84,7 +84,7 @@ def register_overload(function: Any, body: Any, compiled: Any) -> None:
 
 
 def compile_kernel(
-    function: FunctionType, signature: tuple[Any, ...], source: Any = None, **options: Any
+    function: FunctionType, signature: tuple[Any, ...], source: Any = None
 ) -> Callable[..., Any]:
     """The machine code for one signature. It does not check its arguments' types.
 
@@ -95,21 +95,29 @@ def compile_kernel(
             "fastprior's kernels are vector code that Python cannot run, so they need Numba's "
             "compiler; unset NUMBA_DISABLE_JIT"
         )
-    details = repr(signature), _target(), WHY_PUBLIC is None, options.get("parallel")
+    details = repr(signature), _target(), WHY_PUBLIC is None
     name = kernel_cache.variant_name(source or function, Path(__file__).parent, *details)
     # With a name of its own, it has an entry of its own in Numba's cache too.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = name.replace("-", "_")
-    jit = functools.partial(numba.njit, named, **(options or KERNEL_OPTIONS))
+    jit = functools.partial(numba.njit, named, **KERNEL_OPTIONS)
     with compiler_lock:
         if not WHY_PUBLIC:
             return _entry(private_numba.with_cache(jit(), f"{name}.cpu"), signature)
         try:
-            return _entry(jit(cache=True), signature)
+            return _cached_entry(jit(cache=True), signature)
         except Exception:  # Without the cache, only a fault of the kernel's raises again.
             entry = _entry(jit(), signature)
             kernel_cache.warn_that_nothing_is_kept()
             return entry
+
+
+def _cached_entry(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    try:
+        return _entry(dispatcher, signature)
+    except Exception:
+        dispatcher.recompile()  # It empties the cache's entry, which may be damaged.
+        return _entry(dispatcher, signature)
 
 
 _dispatchers: list[Any] = []  # They own the machine code.

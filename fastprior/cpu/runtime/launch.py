@@ -23,7 +23,8 @@ _FORK_SAFE_LAYERS = ("forksafe", "safe", "tbb", "workqueue")
 _TYPED_FLAGS = 0x503  # of an array: C and Fortran order, aligned, writable
 
 _threads_lock = threading.Lock()
-_pools: dict[bool, Pool] = {}  # A worker keeps its maker's way with subnormal numbers.
+# A new thread inherits whether subnormal numbers count as 0, so each mode has a pool.
+_pools: dict[bool, Pool] = {}
 _forked = False
 
 
@@ -50,16 +51,23 @@ def _numba_has_started() -> bool:
     return True
 
 
+# Then this may be a forked child of the process that started it, and nothing would tell.
+_STARTED_BEFORE_IMPORT = _numba_has_started()
+
+
 def most_threads() -> int:
     """Numba's setting. To ask for it would start Numba's pool, which `set_num_threads` does too."""
     return int(numba.get_num_threads() if _numba_has_started() else numba.config.NUMBA_NUM_THREADS)
 
 
-def _claim_threads(work: int) -> bool:
-    """Processes of a loader or a cluster would compete for the cores, and so would two threads."""
+def _may_use_threads(work: int) -> bool:
+    """Processes of a loader or a cluster would compete for the cores, and so would two threads.
+
+    Take the lock by `with`: after an `acquire`, Ctrl-C could leave it held for ever.
+    """
     if work < 2 * WORK_PER_THREAD or _forked or multiprocessing.parent_process() is not None:
         return False
-    return _threads_lock.acquire(blocking=False)
+    return not _threads_lock.locked()
 
 
 class Kernel:
@@ -105,18 +113,18 @@ class ParallelKernel(Kernel):
 
     def __call__(self, *args: Any, work: int = 0, types: Hashable = None) -> None:
         launch = self.entry(args, types)
-        if _claim_threads(work):
-            try:
+        if _may_use_threads(work):
+            with _threads_lock:
                 pool = _pools.get(flushes_subnormals()) or start_pool()
-                failed = launch(
-                    pool.address, pool.grow(min(most_threads(), work // WORK_PER_THREAD)), args
-                )
-            finally:
-                _threads_lock.release()
+                threads = pool.grow(min(most_threads(), work // WORK_PER_THREAD))
+                failed = launch(pool.address, threads, args)
         else:
             failed = launch(0, 1, args)
-        if failed:  # Only an allocation can.
-            raise MemoryError("there is no room for a kernel's scratch arrays")
+        if failed:  # A worker cannot hand its exception over.
+            raise MemoryError(
+                f"the kernel {self.function.__module__}.{self.function.__name__} failed: there is "
+                "no room for its scratch arrays, or it has a bug such as a wrong index or shape"
+            )
 
     def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
         loops = [i for i in dis.get_instructions(self.function) if i.argval in ("items", "ranges")]
@@ -167,14 +175,13 @@ class MirrorKernel:
         self._serial = dispatcher if numba.config.DISABLE_JIT else Kernel(dispatcher.py_func)
 
     def __call__(self, *args: Any, work: int) -> None:
-        is_harmless = _numba_has_started() or numba.config.THREADING_LAYER in _FORK_SAFE_LAYERS
-        if not (is_harmless and _claim_threads(work)):
+        was_started_here = _numba_has_started() and not _STARTED_BEFORE_IMPORT
+        is_harmless = was_started_here or numba.config.THREADING_LAYER in _FORK_SAFE_LAYERS
+        if is_harmless and _may_use_threads(work):
+            with _threads_lock:
+                self._dispatcher(*args)
+        else:
             self._serial(*args)
-            return
-        try:
-            self._dispatcher(*args)
-        finally:
-            _threads_lock.release()
 
 
 def read_only(array: NumPyArray) -> NumPyArray:

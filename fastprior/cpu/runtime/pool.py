@@ -93,12 +93,12 @@ def run_job(pool: int, threads: int, function: int, arguments: int) -> bool:
 def serve(slot: tuple[int, int], unused: int) -> None:
     """A worker's whole life."""
     (pool, index), last_job, idle = slot, 0, 0
-    while pool:
+    while pool:  # For ever. Numba cannot type a function that never returns.
         gate = load(pool + _GATE)
         if gate & _OPEN and gate // _NEXT_JOB != last_job and index < load(pool + _THREADS):
             if compare_and_swap(pool + _GATE, gate, gate + 1):
                 _take_part(pool, index)
-                if add(pool + _GATE, -1) & (_OPEN | _INSIDE) == 1:
+                if add(pool + _GATE, -1) & (_OPEN | _INSIDE) == 1:  # the last out of a closed job
                     _wake(pool, 0)
                 last_job, idle = gate // _NEXT_JOB, 0
         elif idle < _WORKER_YIELDS:  # The next kernel often follows at once.
@@ -144,7 +144,8 @@ class Pool:
     def __init__(self, size: int, worker: int) -> None:
         """`worker` is the address of `serve` as a C function."""
         word, pointer = ctypes.c_size_t, ctypes.c_void_p
-        memory = _c_function("PyMem_RawCalloc", pointer, word, word)(size + 3, _SLOT_BYTES)
+        lines = _SLOTS // _SLOT_BYTES + size + 1  # One is spare, for alignment.
+        memory = _c_function("PyMem_RawCalloc", pointer, word, word)(lines, _SLOT_BYTES)
         self.address = memory + -memory % _SLOT_BYTES
         self._size, self._worker, self._threads = size, worker, 0
         system: Any = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
@@ -165,10 +166,9 @@ class Pool:
             for offset, value in (_POOL, self.address), (_INDEX, self._threads), (_LOCK, lock):
                 self._put(slot + offset, value)
             start = _c_function("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
-            if self._threads and start(self._worker, self.address + slot) == -1:
-                self._size = self._threads  # The system allows no more.
-            else:
-                self._threads += 1
+            self._threads += 1  # First, so that Ctrl-C cannot leave a slot with two workers.
+            if self._threads > 1 and start(self._worker, self.address + slot) == -1:
+                self._size = self._threads = self._threads - 1  # The system allows no more.
         return min(threads, self._threads)
 
     def _put(self, offset: int, value: int) -> None:
