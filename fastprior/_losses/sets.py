@@ -16,10 +16,18 @@ from .._core.assign.records import (
     RawBatch,
 )
 from .._core.assign.verdicts import FRACTIONS
-from .._core.losses.records import SET_TERMS, SOFTMAX_SET_TERMS, ClassRule, Matches, SetArgs
+from .._core.losses.records import (
+    SET_TERMS,
+    SOFTMAX_SET_TERMS,
+    VARIFOCAL,
+    ClassArgs,
+    ClassRule,
+    Matches,
+    SetArgs,
+)
 from .._core.losses.sets import CLASS_COLUMN, NO_SUCH_ROW
 from .._core.losses.sums import WIDTH, parts_of
-from .._core.strided import NO_REF, NUMBERS, REALS
+from .._core.strided import NO_REF, NUMBERS, REALS, StridedRef
 from .._core.types import BACKGROUND, CXCYWH, FLOAT32, IGNORED, INT32
 from .._inputs.batch import RaggedBatch
 from .._inputs.invalid import Validity
@@ -65,10 +73,7 @@ def set_forward(
         raw, more["verdict"] = call.checked_batch(batch, job.images // layers, valid, explains)
         matches = _match(call, raw, job, rule.matcher, matched, saved)
 
-        shape = job.images, job.width, columns
-        sigmoids = rule.classes and class_job(
-            job.predictions.scores, shape, job.targets, rule.classes, layers
-        )
+        sigmoids = rule.classes and _sigmoids(job, rule.classes, layers, None)
         row_parts = raw.images * parts_of(job.width, WIDTH)
         sums = call.sums(layers, class_parts(sigmoids) if sigmoids else 0, row_parts)
         backend.kernels.query_sums(job, matches, sums.rows)
@@ -95,8 +100,7 @@ def set_backward(
         factors = call.upstream(upstream, saved.scales, CLASS_COLUMN)
         backend.kernels.query_gradient(job, factors, of_logits, call.reals("out", predicted))
         if rule.classes:
-            scores, shape = job.predictions.scores, (job.images, job.width, job.predictions.classes)
-            sigmoids = class_job(scores, shape, job.targets, rule.classes, layers, order=of_logits)
+            sigmoids = _sigmoids(job, rule.classes, layers, of_logits)
             backend.kernels.class_gradient(sigmoids, factors, of_logits)
 
 
@@ -111,6 +115,13 @@ def _read(call: LossCall, given: SetInputs, rule: SetRule, saved: Saved, layers:
     predictions = Predictions(call.matrices(logits), call.matrices(boxes), columns)
     weight, size = np.float32(rule.no_object_weight), max(images // layers, 1)
     return SetArgs(predictions, images, width, size, softmax, weight, call.targets(saved))
+
+
+def _sigmoids(job: SetArgs, rule: ClassRule, layers: int, order: StridedRef | None) -> ClassArgs:
+    """Only the varifocal loss has the IoU for its target."""
+    targets = job.targets if rule.kind == VARIFOCAL else job.targets._replace(quality=NO_REF)
+    shape = job.images, job.width, job.predictions.classes
+    return class_job(job.predictions.scores, shape, targets, rule, layers, order=order)
 
 
 def _divisor(call: LossCall, divisor: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from numba.core import event
 from .._backends.choose import named_backend
 from ..cpu.runtime.launch import start_pool
 from .assigner_warmup import warm_assigners
+from .loss_warmup import warm_losses
 from .warmup import JOBS, warm
 
 # The longest first, so that the processes end together.
@@ -53,4 +54,5 @@ def _step(job: str, dtype: str, device: str) -> bool:
             warm(job, backend, dtype)
         else:
             warm_assigners(backend)
+            warm_losses(backend)
     return bool(compiled.buffer)

@@ -26,6 +26,7 @@ from fastprior.cuda.runtime.simulator import Simulator
 from fastprior.cuda.runtime.views import View
 from fastprior.jobs import warmup
 from fastprior.jobs.assigner_warmup import warm_assigners
+from fastprior.jobs.loss_warmup import warm_losses
 
 CAPABILITY = (7, 5)
 
@@ -102,6 +103,7 @@ def call_everything(dtype):
     if dtype == "float32":
         layer.generate(2, dtype="float16", device="cuda")
         warm_assigners(choose.named_backend("cuda"))
+        warm_losses(choose.named_backend("cuda"))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ WIDE_MATCHERS = {
     "assign.matchers.atss._claim",
     "assign.matchers.hungarian._solve",
 }
-MATCHERS = ("assign.matchers.", "assign.run.", "assign.validate._validate_raw")
+MATCHERS = ("assign.matchers.", "assign.run.", "assign.validate._validate_raw", "losses.")
 HOT = [
     "boxes._box_iou",
     "priors._prior_box",
@@ -66,7 +66,8 @@ def test_the_ptx_of_every_kernel(report):
         assert not re.findall(INEXACT, ptx), kernel
         assert ".local" not in ptx, kernel
         if kernel in float32_only - WIDE_MATCHERS:  # They read float64, and only round it.
-            assert set(re.findall(FLOAT64, ptx)) <= {"ld.f64", "cvt.rn.f32.f64"}, kernel
+            stores = {"st.f64", "cvt.f64.f32"} if kernel.startswith("losses.") else set()
+            assert set(re.findall(FLOAT64, ptx)) <= {"ld.f64", "cvt.rn.f32.f64", *stores}, kernel
         elif report["dtype"] == "float32" and not kernel.startswith(("copy.", *MATCHERS)):
             # The copies read any dtype.
             assert set(re.findall(FLOAT64, ptx)) == ALLOWED_FLOAT64.get(kernel, set()), kernel
