@@ -1,4 +1,4 @@
-"""Matching without an IoU matrix for torchvision's SSD, RetinaNet, FCOS and R-CNN models."""
+"""Matching without an IoU matrix for torchvision's detectors, and RetinaNet's and FCOS's losses."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torchvision
 from torchvision.models.detection import FCOS, RetinaNet
+from torchvision.models.detection.fcos import FCOSHead
+from torchvision.models.detection.retinanet import RetinaNetClassificationHead
 from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.models.detection.ssd import SSD
@@ -16,6 +18,7 @@ from ..assign.base import as_original
 from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid
+from ._head_losses import fcos_losses, retinanet_class_loss
 from ._swapping import Installed, warn_if_untested, with_globals
 
 __all__ = ["Matcher", "SSDMatcher", "install"]
@@ -53,6 +56,8 @@ class SSDMatcher(Matcher):
 def install(model: torch.nn.Module) -> Installed:
     """Make a model match its anchors and proposals with fastprior.
 
+    It also replaces RetinaNet's class term and all of FCOS's, unless the head has its own.
+
     Args:
         model: An SSD, RetinaNet, FCOS or R-CNN, or a module that holds one, as a compiled one does.
 
@@ -76,6 +81,15 @@ def install(model: torch.nn.Module) -> Installed:
         installed.note(f"{type(module).__name__}.{name}")
         if isinstance(module, FCOS):
             installed.on_undo(module.anchor_generator.register_forward_pre_hook(_note_sizes).remove)
+    for module in model.modules():
+        method = vars(module).get("compute_loss") or getattr(type(module), "compute_loss", None)
+        if method is RetinaNetClassificationHead.compute_loss:
+            installed.set(module, "compute_loss", retinanet_class_loss)
+        elif method is FCOSHead.compute_loss:
+            installed.set(module, "compute_loss", functools.partial(fcos_losses, module))
+        else:
+            continue
+        installed.note(f"{type(module).__name__}.compute_loss")
     return installed
 
 

@@ -1,4 +1,4 @@
-"""Hungarian matching for the DETR family of Hugging Face's transformers."""
+"""Losses and Hungarian matching for the DETR family of Hugging Face's transformers."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,14 @@ import transformers
 
 from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
+from ._detr_losses import WHOLE_LOSSES
+from ._losses import agrees
 from ._swapping import Installed, outermost, warn_if_untested, with_globals
 
 __all__ = [
     "DeformableDetrHungarianMatcher",
     "HungarianMatcher",
+    "LwDetrHungarianMatcher",
     "RTDetrHungarianMatcher",
     "install",
 ]
@@ -64,6 +67,31 @@ class DeformableDetrHungarianMatcher(_Matcher):
         super().__init__("focal", class_cost, bbox_cost, giou_cost)
 
 
+class LwDetrHungarianMatcher(DeformableDetrHungarianMatcher):
+    """LW-DETR's and RF-DETR's, where each group of queries is matched with the boxes by itself."""
+
+    @torch.compiler.disable
+    def forward(
+        self,
+        outputs: Mapping[str, torch.Tensor],
+        targets: Sequence[Mapping[str, torch.Tensor]],
+        group_detr: int = 1,
+    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """For each image its matched queries, ascending, and their boxes; on the inputs' device."""
+        size = outputs["logits"].shape[1] // group_detr
+        grouped = {
+            name: outputs[name][:, : size * group_detr].unflatten(1, (-1, size)).flatten(0, 1)
+            for name in ("logits", "pred_boxes")
+        }
+        pairs = super().forward(grouped, [target for target in targets for _ in range(group_detr)])
+        starts = size * torch.arange(group_detr, device=outputs["logits"].device)[:, None]
+        joined = []
+        for first in range(0, len(pairs), group_detr):
+            queries, boxes = zip(*pairs[first : first + group_detr], strict=True)
+            joined.append(((torch.stack(queries) + starts).flatten(), torch.cat(boxes)))
+        return joined
+
+
 class RTDetrHungarianMatcher(_Matcher):
     """RT-DETR's, with the settings of a model's configuration."""
 
@@ -78,30 +106,34 @@ class RTDetrHungarianMatcher(_Matcher):
         )
 
 
-def _rt_detr_criterion(config: Any) -> Any:
-    from transformers.loss.loss_rt_detr import RTDetrLoss
-
-    criterion = RTDetrLoss(config)
+def _with_rt_detr_matcher(criterion_class: Any, config: Any) -> Any:
+    criterion = criterion_class(config)
     criterion.matcher = RTDetrHungarianMatcher(config)
     return criterion
 
 
-# A loss function builds its matcher at every step. For each: the name by which it does, and ours.
-_REPLACEMENTS: dict[str, dict[str, Any]] = {
-    "ForObjectDetectionLoss": {"HungarianMatcher": HungarianMatcher},
-    "DeformableDetrForObjectDetectionLoss": {
-        "DeformableDetrHungarianMatcher": DeformableDetrHungarianMatcher
-    },
-    "RTDetrForObjectDetectionLoss": {"RTDetrLoss": _rt_detr_criterion},
+# A loss function builds its matcher at every step, or a criterion that has one. For each, the name
+# by which it does.
+_BUILDERS = {
+    "ForObjectDetectionLoss": "HungarianMatcher",
+    "DeformableDetrForObjectDetectionLoss": "DeformableDetrHungarianMatcher",
+    "LwDetrForObjectDetectionLoss": "LwDetrHungarianMatcher",
+    "RTDetrForObjectDetectionLoss": "RTDetrLoss",
+    "DFineForObjectDetectionLoss": "DFineLoss",
+    "Deimv2ForObjectDetectionLoss": "Deimv2Loss",
 }
+_MATCHERS = HungarianMatcher, DeformableDetrHungarianMatcher, LwDetrHungarianMatcher
+# Whether our whole loss gave a function's terms, for each set of the terms' names.
+_agreements: dict[tuple[Any, ...], bool] = {}
 
 
 def install(model: torch.nn.Module) -> Installed:
-    """Make a model's loss use the matchers of this module.
+    """Replace a model's loss, or where it has terms that fastprior lacks, its matcher.
 
     Args:
-        model: A DETR, Deformable DETR or RT-DETR for object detection, or another model that
-            has the loss function of one of them. It may be compiled or wrapped.
+        model: A DETR, Deformable DETR, RT-DETR, D-FINE, DEIMv2, LW-DETR or RF-DETR for object
+            detection, or another model that has the loss function of one of them. It may be
+            compiled or wrapped.
 
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.
@@ -112,13 +144,14 @@ def install(model: torch.nn.Module) -> Installed:
     names = {part: getattr(function, "__name__", None) for part, function in functions.items()}
     installed = Installed()
     for part in found:
-        if names[part] in _REPLACEMENTS:
+        if names[part] in _BUILDERS:
             installed.set_counted(part, "_loss_function", functools.partial(_loss, functions[part]))
-            installed.note(f"the matcher of {type(part).__name__}")
+            what = "loss" if names[part] in WHOLE_LOSSES else "matcher"
+            installed.note(f"the {what} of {type(part).__name__}")
     if not installed.replaced:
         has = ", ".join(f"{type(part).__name__} has {name}" for part, name in names.items())
         raise ValueError(
-            f"the model's loss function must be one of {', '.join(_REPLACEMENTS)}; "
+            f"the model's loss function must be one of {', '.join(_BUILDERS)}; "
             + (has or f"{type(model).__name__} holds no model of transformers")
         )
     return installed
@@ -132,9 +165,43 @@ def _stock(function: Any) -> Any:
 
 @torch.compiler.disable  # Its lists of matches would break the graph at every line.
 def _loss(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function.__name__ in WHOLE_LOSSES:
+        result = WHOLE_LOSSES[function.__name__](*args, **kwargs)
+        key = function, *result[1]
+        if key not in _agreements and result[0].isfinite():
+            _agreements[key] = _check(function, args, kwargs)
+        if _agreements.get(key, True):
+            return result
     return _with_our_matcher(function)(*args, **kwargs)
+
+
+def _check(function: Any, args: Any, kwargs: Any) -> bool:
+    """Both losses on this step's predictions, in float32."""
+
+    def widened(value: Any) -> Any:
+        return value.float() if torch.is_tensor(value) and value.is_floating_point() else value
+
+    args, kwargs = [*map(widened, args)], {name: widened(value) for name, value in kwargs.items()}
+    with (
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        results = [
+            f(*args, **kwargs)
+            for f in (WHOLE_LOSSES[function.__name__], _with_our_matcher(function))
+        ]
+    ours, theirs = (
+        torch.stack([total, *(terms[name] for name in sorted(terms))])
+        for total, terms, _ in results
+    )
+    return agrees(ours, theirs, f"transformers' {function.__name__}")
 
 
 @functools.cache
 def _with_our_matcher(function: Any) -> Any:
-    return with_globals(function, **_REPLACEMENTS[function.__name__])
+    name, matchers = _BUILDERS[function.__name__], {kind.__name__: kind for kind in _MATCHERS}
+    ours = matchers.get(name) or functools.partial(
+        _with_rt_detr_matcher, function.__globals__[name]
+    )
+    return with_globals(function, **{name: ours})

@@ -1,9 +1,10 @@
-"""Task-aligned assignment for Ultralytics' YOLO models."""
+"""The loss of Ultralytics' YOLO models, and the matching of its RT-DETR."""
 
 import contextlib
 import copy
 import functools
 import gc
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -11,12 +12,15 @@ import torch
 import ultralytics
 from ultralytics.cfg import get_cfg
 from ultralytics.engine.model import Model
+from ultralytics.models.utils import ops
 from ultralytics.utils import tal
 
 from ..assign import task_aligned
 from ..assign.base import as_original
+from ..assign.hungarian import HungarianAssigner
 from ..priors.points import point_grid
 from ._swapping import Counted, Installed, outermost, warn_if_untested
+from ._yolo_loss import METHOD, DetectionTerms, has_stock_terms
 
 __all__ = ["TaskAlignedAssigner", "install"]
 
@@ -80,11 +84,43 @@ class TaskAlignedAssigner(torch.nn.Module, Counted):
         return labels, boxes, scores, found.matched >= 0, index
 
 
+class _HungarianMatcher(torch.nn.Module, Counted):
+    """Stands for RT-DETR's, whose settings it follows."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.original = original
+
+    @torch.compiler.disable
+    def forward(
+        self,
+        pred_bboxes: torch.Tensor,
+        pred_scores: torch.Tensor,
+        gt_bboxes: torch.Tensor,
+        gt_cls: torch.Tensor,
+        gt_groups: list[int],
+    ) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """For each image its matched queries, and their rows among all boxes; on the host."""
+        self.count_call()
+        own = self.original
+        if not pred_bboxes.isfinite().all():  # Ours would keep such a box out of the loss.
+            return own(pred_bboxes, pred_scores, gt_bboxes, gt_cls, gt_groups)  # type: ignore[no-any-return]
+        gains = [own.cost_gain[name] for name in ("class", "bbox", "giou")]
+        assigner = _hungarian(own.use_fl, own.alpha, own.gamma, *gains)
+        found = assigner(gt_bboxes, gt_cls, gt_groups, scores=pred_scores, predicted=pred_bboxes)
+        matched, starts = found.matched.cpu().long(), itertools.accumulate([0, *gt_groups])
+        queries = [(row >= 0).nonzero()[:, 0] for row in matched]
+        return [(at, row[at] + n) for at, row, n in zip(queries, matched, starts, strict=False)]
+
+
 def install(model: torch.nn.Module) -> Installed:
-    """Make a model's loss use `TaskAlignedAssigner`.
+    """Replace a YOLO's box, class and distance terms with `YoloLoss`, or an RT-DETR's matcher.
+
+    The terms of masks and keypoints stay. Where the others were changed, they stay too, and only
+    their assigner is replaced.
 
     Args:
-        model: A `YOLO`, before its `train`; or its network, which may be compiled or wrapped.
+        model: A `YOLO` or `RTDETR`, before its `train`; or its network, which may be compiled or wrapped.
 
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.
@@ -92,11 +128,10 @@ def install(model: torch.nn.Module) -> Installed:
     warn_if_untested(ultralytics, _TESTED)
     is_yolo = isinstance(model, Model)
     networks = _networks(model.model if is_yolo else model)
-    for network in networks:
-        _check_criterion(network)
+    parts = [_replaceable_part(network) for network in networks]
     installed = Installed()
-    for network in networks:
-        installed.note(f"the assigner of {type(network).__name__}")
+    for network, part in zip(networks, parts, strict=True):
+        installed.note(f"the {part} of {type(network).__name__}")
         _install(network, installed)
     for yolo in [model] if is_yolo else _yolos_holding(networks):
         # `train` builds a new network. By this event its average, which is saved, has been copied.
@@ -147,7 +182,7 @@ def _refuse_tuning(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-def _check_criterion(network: Any) -> None:
+def _replaceable_part(network: Any) -> str:
     """Build the loss on a shallow copy, with the default settings where a trainer has set none."""
     criterion = getattr(network, "criterion", None)
     if criterion is None:
@@ -158,8 +193,10 @@ def _check_criterion(network: Any) -> None:
         # A loss of the user's own may need more. Then it is checked when it is built.
         with contextlib.suppress(AttributeError, KeyError), torch.random.fork_rng([]):
             criterion = type(network).init_criterion(probe)
-    if criterion is not None:
-        _checked_holders(criterion)
+    if _has_matcher(criterion):
+        return "matcher"
+    is_stock = criterion is not None and all(map(has_stock_terms, _checked_holders(criterion)))
+    return "loss" if is_stock else "assigner"
 
 
 def _install(network: Any, installed: Installed) -> None:
@@ -174,6 +211,10 @@ def _install(network: Any, installed: Installed) -> None:
 
 def _new_criterion(network: Any, *installs: Installed) -> Any:
     return _swap(type(network).init_criterion(network), installs)
+
+
+def _has_matcher(criterion: Any) -> bool:
+    return type(getattr(criterion, "matcher", None)) in (ops.HungarianMatcher, _HungarianMatcher)
 
 
 def _holders(criterion: Any) -> Iterator[Any]:
@@ -196,8 +237,15 @@ def _checked_holders(criterion: Any) -> list[Any]:
 
 
 def _swap(criterion: Any, installs: Sequence[Installed]) -> Any:
+    if _has_matcher(criterion):
+        for installed in installs or [Installed()]:
+            matcher = _HungarianMatcher(getattr(criterion.matcher, "original", criterion.matcher))
+            criterion.matcher = matcher.for_install(installed, criterion.matcher)
+        return criterion
     for holder in _checked_holders(criterion):
         vars(holder).setdefault("original_assigner", holder.assigner)
+        if has_stock_terms(holder):
+            vars(holder).setdefault(METHOD, DetectionTerms(holder))
         for installed in installs or [Installed()]:
             ours = TaskAlignedAssigner(*(getattr(holder.assigner, name) for name in _SETTINGS))
             holder.assigner = ours.for_install(installed, holder.assigner)
@@ -205,8 +253,12 @@ def _swap(criterion: Any, installs: Sequence[Installed]) -> Any:
 
 
 def _swap_back(criterion: Any) -> None:
+    if _has_matcher(criterion):
+        criterion.matcher = getattr(criterion.matcher, "original", criterion.matcher)
     for holder in _holders(criterion):
         holder.assigner = vars(holder).pop("original_assigner", holder.assigner)
+        if isinstance(vars(holder).get(METHOD), DetectionTerms):
+            del vars(holder)[METHOD]
 
 
 @functools.lru_cache(64)  # Multi-scale training goes through some tens of sizes.
@@ -215,3 +267,10 @@ def _assigner(
 ) -> task_aligned.TaskAlignedAssigner:
     settings: dict[str, Any] = {"top_k": top_k, "final_k": final_k, "alpha": alpha, "beta": beta}
     return as_original(task_aligned.TaskAlignedAssigner(point_grid(size, strides), **settings))
+
+
+@functools.lru_cache(16)
+def _hungarian(is_focal: bool, *numbers: float) -> HungarianAssigner:
+    names = "focal_alpha", "focal_gamma", "class_weight", "l1_weight", "giou_weight"
+    settings: dict[str, Any] = dict(zip(names, numbers, strict=True))
+    return as_original(HungarianAssigner(class_cost="focal" if is_focal else "softmax", **settings))

@@ -15,7 +15,8 @@ from .loss_warmup import warm_losses
 from .warmup import JOBS, warm
 
 # The longest first, so that the processes end together.
-JOB_NAMES = ("assigners", *reversed(JOBS))
+_FLOAT32_JOBS = {"assigners": warm_assigners, "losses": warm_losses}
+JOB_NAMES = (*_FLOAT32_JOBS, *reversed(JOBS))
 _MOST_ON_A_GPU = 4  # Each process takes some hundred megabytes of its memory.
 
 
@@ -53,6 +54,5 @@ def _step(job: str, dtype: str, device: str) -> bool:
         if job in JOBS:
             warm(job, backend, dtype)
         else:
-            warm_assigners(backend)
-            warm_losses(backend)
+            _FLOAT32_JOBS[job](backend)
     return bool(compiled.buffer)

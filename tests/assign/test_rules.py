@@ -81,7 +81,6 @@ def test_pruned_equals_plain(backend, dtype, rule):
     check()
 
 
-@pytest.mark.filterwarnings("ignore:no box lies inside")
 @pytest.mark.parametrize("rule", RULES)
 def test_priors_on_a_grid(backend, rule):
     """Their tiles come from the levels: thin, tiny and ragged ones, and ones clipped to no area."""
@@ -100,6 +99,12 @@ def test_priors_on_a_grid(backend, rule):
             for step in random.choice([0, 0, 9], random.integers(1, 4))
         )
         images = [samples.mixed_boxes(random, n, priors.boxes) for n in (6, 0, 3)]
+        images[2][-1] = (
+            0.2,
+            0.3,
+            0.6,
+            0.9,
+        )  # With all outside the image, they would pass for pixels.
         check_against_oracle(backend, priors, images, rule=rule)
 
     check()

@@ -347,7 +347,7 @@ def _define_load(function: Any, dtype: str) -> None:
 def _define_store(function: Any, dtype: str) -> None:
     element = getattr(types, dtype)
 
-    @_instruction(function)
+    @intrinsic
     def store(context: Any, address: Any, offset: Any, value: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, args: Any) -> None:
             stored = context.cast(builder, args[2], value, element)
@@ -356,6 +356,8 @@ def _define_store(function: Any, dtype: str) -> None:
             )
 
         return types.void(types.int64, types.int64, value), lower
+
+    _teach(function, lambda address, offset, value: store(address, offset, value))
 
 
 for _load_and_type in strided.LOADS.items():
