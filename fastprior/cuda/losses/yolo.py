@@ -29,7 +29,7 @@ def yolo_gradient(launcher: Launcher, job: YoloArgs, upstream: Upstream, out: St
 
 @kernel()
 def _decode(job: YoloArgs, boxes: Array) -> None:
-    for index in each_in_grid(len(boxes)):
+    for index in each_in_grid(4 * job.images * job.width):
         line, point = split(index, job.width)
         boxes[index] = rules.decoded_corner(job, line >> 2, point, line & 3)
 
