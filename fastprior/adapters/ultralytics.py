@@ -4,8 +4,8 @@ import contextlib
 import copy
 import functools
 import gc
-import itertools
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, NoReturn
 
 import torch
@@ -103,14 +103,18 @@ class _HungarianMatcher(torch.nn.Module, Counted):
         """For each image its matched queries, and their rows among all boxes; on the host."""
         self.count_call()
         own = self.original
-        if not pred_bboxes.isfinite().all():  # Ours would keep such a box out of the loss.
-            return own(pred_bboxes, pred_scores, gt_bboxes, gt_cls, gt_groups)  # type: ignore[no-any-return]
         gains = [own.cost_gain[name] for name in ("class", "bbox", "giou")]
         assigner = _hungarian(own.use_fl, own.alpha, own.gamma, *gains)
         found = assigner(gt_bboxes, gt_cls, gt_groups, scores=pred_scores, predicted=pred_bboxes)
-        matched, starts = found.matched.cpu().long(), itertools.accumulate([0, *gt_groups])
-        queries = [(row >= 0).nonzero()[:, 0] for row in matched]
-        return [(at, row[at] + n) for at, row, n in zip(queries, matched, starts, strict=False)]
+        # One read-back. Our matching would keep a box that is not finite out of the loss.
+        matched = torch.where(pred_bboxes.isfinite().all(), found.matched, -2).cpu().numpy()
+        if (matched == -2).any():
+            return own(pred_bboxes, pred_scores, gt_bboxes, gt_cls, gt_groups)  # type: ignore[no-any-return]
+        pairs = []
+        for row, start in zip(matched.astype("int64"), accumulate([0, *gt_groups]), strict=False):
+            (queries,) = (row >= 0).nonzero()
+            pairs.append((torch.from_numpy(queries), torch.from_numpy(row[queries] + start)))
+        return pairs
 
 
 def install(model: torch.nn.Module) -> Installed:
@@ -120,7 +124,7 @@ def install(model: torch.nn.Module) -> Installed:
     their assigner is replaced.
 
     Args:
-        model: A `YOLO` or `RTDETR`, before its `train`; or its network, which may be compiled or wrapped.
+        model: A `YOLO` or `RTDETR`, before its `train`; or its network, even compiled or wrapped.
 
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.

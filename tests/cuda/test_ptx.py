@@ -67,7 +67,8 @@ def test_the_ptx_of_every_kernel(report):
         assert ".local" not in ptx, kernel
         if kernel in float32_only - WIDE_MATCHERS:  # They read float64, and only round it.
             stores = {"st.f64", "cvt.f64.f32"} if kernel.startswith("losses.") else set()
-            assert set(re.findall(FLOAT64, ptx)) <= {"ld.f64", "cvt.rn.f32.f64", *stores}, kernel
+            used = {name.replace(".global", "") for name in re.findall(FLOAT64, ptx)}
+            assert used <= {"ld.f64", "cvt.rn.f32.f64", *stores}, kernel
         elif report["dtype"] == "float32" and not kernel.startswith(("copy.", *MATCHERS)):
             # The copies read any dtype.
             assert set(re.findall(FLOAT64, ptx)) == ALLOWED_FLOAT64.get(kernel, set()), kernel

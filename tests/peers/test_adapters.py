@@ -59,7 +59,8 @@ def batch(seed=0, size=SIZE):
 
 
 def assert_same_step(ours, theirs):
-    torch.testing.assert_close(ours[0], theirs[0], rtol=1e-5, atol=0)
+    # Ultralytics' own rounding is that large on an untrained network. test_losses.py is stricter.
+    torch.testing.assert_close(ours[0], theirs[0], rtol=5e-5, atol=0)
     ours, theirs = (torch.cat([grad.flatten() for grad in step[1]]) for step in (ours, theirs))
     assert 0 <= (ours - theirs).norm() < 1e-4 * theirs.norm()
 

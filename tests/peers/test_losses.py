@@ -1,0 +1,178 @@
+"""Each whole loss in its real library: every term, and the gradient of every prediction."""
+
+import functools
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from fixtures import models, originals, scenes
+from fixtures.losses import Operations, loss_job
+
+from .test_adapters import SIZE, adapter, assert_same_step, batch, without_own_matcher
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
+WHOLE = ["yolo11n", "yolo26n", "detr", "deformable_detr", "rt_detr", "retinanet", "fcos"]
+
+
+def scene(kind):
+    boxes, labels, size = batch()
+    if kind == "empty":
+        return [own[:0] for own in boxes], [own[:0] for own in labels], size
+    if kind == "crowded":  # More boxes than DETR has queries.
+        boxes[:1], labels[:1] = scenes.crowd(120, np.array(SIZE))
+    return boxes, labels, size
+
+
+def upstream(terms):
+    return torch.linspace(-0.7, 2, len(terms) + 1)[1:]
+
+
+def stock_step(job, name, factors=upstream):
+    """In float32, Ultralytics' class term of an untrained network is itself off by up to 4e-5."""
+    with originals.stable_topk():
+        return (job.converted(torch.float64) if "yolo" in name else job).step(factors)
+
+
+def assert_same_terms(ours, theirs, share=1e-4):
+    torch.testing.assert_close(ours[0], theirs[0], rtol=1e-5, atol=0)
+    for part, expected in zip(ours[1], theirs[1], strict=True):
+        expected = expected.to(part.dtype).double()
+        assert (part - expected).norm() <= share * expected.norm()
+
+
+@pytest.mark.parametrize("kind", ["untrained", "half-trained", "empty", "crowded"])
+@pytest.mark.parametrize("name", WHOLE)
+def test_each_term_and_gradient(name, kind):
+    job = loss_job(name, *scene(kind), trained=kind != "untrained")
+    theirs = stock_step(job, name)
+    installed = job.trainee.install()
+    assert any("loss" in part for part in installed.replaced)
+    with without_own_matcher(job.trainee.library):
+        ours = job.step(upstream)
+    # Without boxes, a term of 0 may or may not depend on the predictions.
+    assert_same_terms(
+        *(without_zeros(step) if kind == "empty" else step for step in (ours, theirs))
+    )
+
+
+def without_zeros(step):
+    return step[0][step[0] != 0], [part for part in step[1] if part.any()]
+
+
+@pytest.mark.parametrize("name", ["yolo11n", "yolo26n"])
+def test_class_weights(name):
+    job = loss_job(name, *batch())
+    plain, model = stock_step(job, name), job.trainee.model
+    model.class_weights = torch.linspace(0.2, 3, models.CLASSES)
+    model.criterion = model.init_criterion()
+    theirs = stock_step(job, name)
+    assert not torch.allclose(plain[0], theirs[0], rtol=0.01)
+    job.trainee.install()
+    assert_same_terms(job.step(upstream), theirs)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ["yolo11n", "yolo26n", "detr", "rt_detr", "retinanet"])
+def test_autocast_with_a_loss_scale(name, dtype):
+    """Ours computes in float32, so it equals the library's own loss on the values widened."""
+
+    def scaled(terms):
+        return 256 * upstream(terms)
+
+    job = loss_job(name, *batch()).converted(dtype)
+    theirs = stock_step(job.converted(torch.float32), name, scaled)
+    job.trainee.install()
+    with torch.autocast("cpu", dtype):
+        ours = job.step(scaled)
+    assert all(part.dtype == dtype for part in ours[1])
+    # A value that lies between two neighbours may round to either.
+    assert_same_terms(ours, theirs, max(1e-4, torch.finfo(dtype).eps / 8))
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_nan_makes_a_scaler_skip_the_step(name):
+    job = loss_job(name, *batch())
+    job.trainee.install()
+    used = [part for part in job.predictions if is_used(job, part)]
+    assert len(used) >= 1 + (name != "retinanet")
+    for part in used[:2]:
+        scaler, before = torch.amp.GradScaler("cpu"), part.detach().clone()
+        optimizer = torch.optim.SGD(used, lr=1)
+        part.data.view(-1)[7] = torch.nan
+        optimizer.zero_grad()
+        total = job.terms().sum()
+        scaler.scale(total).backward()
+        scaler.step(optimizer)
+        part.data.view(-1)[7] = before.view(-1)[7]
+        assert total.isnan()
+        assert torch.equal(part, before)
+
+
+def is_used(job, part):
+    return torch.autograd.grad(job.terms().sum(), part, allow_unused=True)[0] is not None
+
+
+@pytest.mark.parametrize(("name", "most"), [("yolo11n", 30), ("yolo26n", 60), ("rt_detr", 80)])
+def test_few_operations_and_no_waits(name, most):
+    job = loss_job(name, *batch())
+    with Operations() as theirs:
+        job.total_step()
+    job.trainee.install()
+    job.total_step()
+    with Operations() as ours:
+        job.total_step()
+    assert len(ours.names) <= most < len(theirs.names) / 10
+    assert ours.waits == 0 < theirs.waits
+
+
+@pytest.mark.parametrize("name", ["yolo11n", "retinanet", "fcos"])
+def test_only_the_gradient_is_as_large_as_the_logits(name):
+    job = loss_job(name, *batch())
+    size = max(part.nbytes for part in job.predictions if part.ndim == 3)
+    job.trainee.install()
+    job.total_step()
+    with Operations() as ours:
+        job.total_step()
+    assert [own for own in ours.sizes if own >= size] == [size]
+
+
+def test_an_edited_yolo_loss_stays():
+    from ultralytics.utils import loss
+
+    stock, trainee = loss.BboxLoss.forward, models.build("yolov8n")
+
+    def doubled(*args, **kwargs):
+        return tuple(2 * term for term in stock(*args, **kwargs))
+
+    with mock.patch.object(loss.BboxLoss, "forward", doubled), originals.stable_topk():
+        theirs = trainee.step(*batch())
+        installed = trainee.install()
+        with without_own_matcher("ultralytics"), pytest.warns(UserWarning, match="was changed"):
+            assert_same_step(trainee.step(*batch()), theirs)
+    assert installed.calls == 1
+
+
+def test_a_yolo_with_a_class_term_of_its_own_keeps_it():
+    job = loss_job("yolo11n", *batch())
+    job.trainee.model.criterion.bce = functools.partial(
+        torch.nn.functional.mse_loss, reduction="none"
+    )
+    with originals.stable_topk():
+        theirs = job.step()
+    assert job.trainee.install().replaced == ("the assigner of DetectionModel",)
+    assert_same_terms(job.step(), theirs)
+
+
+def test_an_edited_detr_loss_stays(monkeypatch):
+    from transformers.loss import loss_rt_detr
+
+    monkeypatch.setattr(adapter("transformers"), "_agreements", {})
+    monkeypatch.setattr(loss_rt_detr, "generalized_box_iou", lambda *a: loss_rt_detr.box_iou(*a)[0])
+    job = loss_job("rt_detr", *batch())
+    job.trainee.install()
+    with pytest.warns(UserWarning, match="was changed"):
+        first = job.step()
+    monkeypatch.setattr(adapter("transformers"), "WHOLE_LOSSES", {})
+    assert_same_terms(first, job.step())
