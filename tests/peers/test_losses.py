@@ -100,12 +100,12 @@ def test_a_nan_makes_a_scaler_skip_the_step(name):
     for part in used[:2]:
         scaler, before = torch.amp.GradScaler("cpu"), part.detach().clone()
         optimizer = torch.optim.SGD(used, lr=1)
-        part.data.view(-1)[7] = torch.nan
+        part.data.view(-1)[-1] = torch.nan
         optimizer.zero_grad()
         total = job.terms().sum()
         scaler.scale(total).backward()
         scaler.step(optimizer)
-        part.data.view(-1)[7] = before.view(-1)[7]
+        part.data.view(-1)[-1] = before.view(-1)[-1]
         assert total.isnan()
         assert torch.equal(part, before)
 

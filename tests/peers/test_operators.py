@@ -1,4 +1,4 @@
-"""The public losses as PyTorch sees them: operators that it can check, compile and differentiate."""
+"""The public losses as PyTorch sees them: operators to check, compile and differentiate."""
 
 import doctest
 

@@ -1,0 +1,62 @@
+"""Each library's loss, forward and backward, with and without its adapter. Both allocate."""
+
+import functools
+import operator
+
+import numpy as np
+import pytest
+import torch
+
+from fixtures import originals, scenes
+from fixtures.losses import loss_job
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
+# Each model's images in a batch. Only the first five have all of their loss replaced.
+IMAGES = {"yolo11n": 16, "yolo26n": 16, "rt_detr": 8, "detr": 8, "deformable_detr": 8}
+IMAGES |= {"retinanet": 2, "fcos": 2, "rtdetr-l": 8, "d_fine": 8, "deimv2": 8, "lw_detr": 8}
+STATES = [(name, "half-trained") for name in IMAGES]
+STATES += [(name, state) for name in ("yolo11n", "rt_detr") for state in ("untrained", "crowded")]
+
+
+@pytest.fixture(scope="module")
+def job_of(annotations, size):
+    @functools.lru_cache(1)
+    def make(name, state):
+        # A DETR's loss does not depend on the image's size.
+        side = size(640, 128) if name.startswith(("yolo", "retinanet", "fcos")) else 160
+        boxes, labels = scenes.letterboxed(annotations, (side, side), images=size(IMAGES[name], 2))
+        if state == "crowded":
+            count = size(1000 if "yolo" in name else 100, 20)
+            boxes[:1], labels[:1] = scenes.crowd(count, np.array([side, side]))
+        return loss_job(name, boxes, labels, (side, side), state != "untrained")
+
+    return make
+
+
+@pytest.mark.parametrize("who", ["fastprior", "stock", "a copy of the predictions"])
+@pytest.mark.parametrize(("name", "state"), STATES)
+def test_a_loss(measure, job_of, name, state, who):
+    job, title = job_of(name, state), f"Loss of {name} x {IMAGES[name]}, {state}"
+    if who == "stock":
+        return measure(title, who, job.total_step)
+    if who != "fastprior":
+        # NumPy's memory is the quickest to fill. Feature maps only say how large the grid is.
+        arrays = [
+            part.detach().numpy()
+            for part in job.predictions
+            if "yolo" not in name or part.ndim == 3
+        ]
+        return measure(title, who, lambda: list(map(operator.methodcaller("copy"), arrays)))
+    with originals.stable_topk():
+        total, gradients = job.total_step()
+
+    def check(ours):
+        torch.testing.assert_close(ours[0], total, rtol=5e-5, atol=0)
+        for part, expected in zip(ours[1], gradients, strict=True):
+            assert (part - expected).norm() <= 1e-4 * expected.norm()
+
+    undo = job.trainee.install()
+    try:
+        return measure(title, who, job.total_step, check)
+    finally:
+        undo()
