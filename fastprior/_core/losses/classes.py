@@ -16,18 +16,25 @@ _TINY = np.finfo(np.float32).tiny
 
 
 @shared
-def _sigmoids(logit: Real) -> tuple[Real, Real, Real]:
-    """p, 1 - p and log(1 + exp(-|logit|)), none of them by a difference that would cancel."""
-    small = exp_of_negative(-abs(logit))
-    high = ONE / (ONE + small)
-    low, is_high = mul(small, high), logit > ZERO
-    return high if is_high else low, low if is_high else high, log1p_of_fraction(small)
+def lesser_odds(logit: Real) -> Real:
+    """exp(-|logit|). Below it is `small`, and `tail` is log(1 + small)."""
+    return exp_of_negative(-abs(logit))
 
 
 @shared
-def negative_loss(logit: Real, kind: int, rule: ClassRule, gamma: Real) -> tuple[Real, Real]:
+def _sigmoids(logit: Real, small: Real) -> tuple[Real, Real]:
+    """p and 1 - p, neither by a difference that would cancel."""
+    high = ONE / (ONE + small)
+    low, is_high = mul(small, high), logit > ZERO
+    return high if is_high else low, low if is_high else high
+
+
+@shared
+def negative_loss(
+    logit: Real, small: Real, tail: Real, kind: int, rule: ClassRule, gamma: Real
+) -> tuple[Real, Real]:
     """Against a target of 0. With constants for `kind` and `gamma`, a loop over it vectorises."""
-    present, absent, tail = _sigmoids(logit)
+    present, absent = _sigmoids(logit, small)
     entropy = greater(logit, ZERO) + tail
     if kind == BCE:
         return entropy, present
@@ -37,8 +44,10 @@ def negative_loss(logit: Real, kind: int, rule: ClassRule, gamma: Real) -> tuple
 
 
 @shared
-def _positive_loss(logit: Real, target: Real, rule: ClassRule) -> tuple[Real, Real]:
-    present, absent, tail = _sigmoids(logit)
+def _positive_loss(
+    logit: Real, small: Real, tail: Real, target: Real, rule: ClassRule
+) -> tuple[Real, Real]:
+    present, absent = _sigmoids(logit, small)
     rest = ONE - target
     entropy = mul(logit, rest if logit > ZERO else -target) + tail
     slope = mul(present, rest) - mul(absent, target)
@@ -62,7 +71,6 @@ def label_at(targets: Targets, image: int, prior: int) -> int:
 
 @shared
 def is_negative(job: ClassArgs, label: int, column: int) -> bool:
-    """Without a branch."""
     is_class = (label >= 0) & (label < job.classes) & (label != job.ignore)
     return (label == job.background) | (is_class & (label != column))
 
@@ -74,13 +82,15 @@ def logit_loss(job: ClassArgs, image: int, prior: int, column: int) -> tuple[Rea
     if label == job.ignore:
         return ZERO, ZERO
     logit, rule = real_in(job.logits, image, prior, column), job.rule
+    small = lesser_odds(logit)
+    tail = log1p_of_fraction(small)
     if is_negative(job, label, column):
-        return negative_loss(logit, rule.kind, rule, rule.gamma)
+        return negative_loss(logit, small, tail, rule.kind, rule, rule.gamma)
     if label != column:
         return NAN, NAN
     quality = job.targets.quality
     target = ONE if quality.kind == KIND_ABSENT else real_in(quality, image, prior, 0)
-    return _positive_loss(logit, target, rule)
+    return _positive_loss(logit, small, tail, target, rule)
 
 
 @shared

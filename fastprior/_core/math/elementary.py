@@ -19,7 +19,7 @@ _TINY = np.finfo(np.float32).tiny
 _ROUNDER = np.float32(1.5 * 2**23)  # Adding it leaves no fraction.
 _LOG2_E, _LOG2_10, _LOG_10 = (np.float32(x) for x in (1 / math.log(2), math.log2(10), math.log(10)))
 _LEAST_LOG, _MOST_LOG = np.float32(-104), np.float32(89)  # Beyond these lie 0 and infinity.
-_LEAST_NORMAL_LOG = np.float32(-87)
+_BIASED_ROUNDER, _LEAST_EXPONENT = np.float32(1.5 * 2**23 + 127), np.float32(-126)
 _MOST_DECADES = np.float32(39)
 _LOG_PER_BIT, _LOG_OF_NO_BITS = (
     np.float32(math.log(2) / 2**23),
@@ -34,9 +34,11 @@ _SIX = np.float32(6)
 # Taylor's terms, from the highest down.
 _EXP_TERMS = tuple(np.float32(1 / math.factorial(n)) for n in range(7, 1, -1))
 _ATANH_TERMS = tuple(np.float32(2 / n) for n in (9, 7, 5, 3))
-_SHORT_EXP_TERMS = _EXP_TERMS[1:]
-_LONG_ATANH_TERMS = tuple(np.float32(2 / n) for n in range(13, 0, -2))
 _ATAN_TERMS = tuple(np.float32((-1) ** n / (2 * n + 1)) for n in range(8, 0, -1))
+# Interpolants at Chebyshev's nodes, from the lowest term up. Both are within 2.1e-7.
+# (2 ** x - 1) / x from -1/2 to 1/2, and 2 atanh(x) / x as a function of x ** 2 from 0 to 1/9.
+_EXP2_FIT = tuple(map(np.float32, (0.69314718, 0.24022349, 0.05550381, 0.00966637, 0.00133813)))
+_ATANH_FIT = tuple(map(np.float32, (1.99999968, 0.66675849, 0.39593186, 0.34203619)))
 
 
 def _split(value: float) -> tuple[Real, Real]:
@@ -100,14 +102,20 @@ def exp(x: Real) -> Real:
 
 
 @shared
+def _cubic(x: Real, square: Real, a: Real, b: Real, c: Real, d: Real) -> Real:
+    """By Estrin's scheme. Horner's makes each step wait for the last, and takes twice as long."""
+    return (a + mul(x, b)) + mul(square, c + mul(x, d))
+
+
+@shared
 def exp_of_negative(x: Real) -> Real:
-    """A quicker `exp` for x <= 0. NaN stays NaN, and nothing gives less than 1e-38."""
-    x = greater(_LEAST_NORMAL_LOG, x)
-    shifted = mul(x, _LOG2_E) + _ROUNDER  # Its last bits are those of the whole number.
-    n = shifted - _ROUNDER
-    rest = (x - mul(n, _LOG_2_HIGH)) - mul(n, _LOG_2_LOW)
-    near_one = (mul(_polynomial(rest, _SHORT_EXP_TERMS), mul(rest, rest)) + rest) + ONE
-    return mul(near_one, from_bits(((bits_of(shifted) + 127) & 0xFF) << 23))
+    """A quicker `exp` for x <= 0, to about 3 - x ulps. NaN stays NaN, and the least is 1e-38."""
+    doublings = greater(_LEAST_EXPONENT, mul(x, _LOG2_E))
+    shifted = doublings + _BIASED_ROUNDER  # Its last bits are a float's exponent.
+    rest, (a, b, c, d, e) = doublings - (shifted - _BIASED_ROUNDER), _EXP2_FIT
+    square = mul(rest, rest)
+    near_one = (ONE + mul(rest, a)) + mul(square, _cubic(rest, square, b, c, d, e))
+    return mul(near_one, from_bits((bits_of(shifted) & 0xFF) << 23))
 
 
 @shared
@@ -148,7 +156,8 @@ def log1p(x: Real) -> Real:
 def log1p_of_fraction(x: Real) -> Real:
     """A quicker `log1p` for x from 0 to 1, as 2 atanh(x / (2 + x)). NaN stays NaN."""
     ratio = x / (x + TWO)
-    return mul(ratio, _polynomial(mul(ratio, ratio), _LONG_ATANH_TERMS))
+    square, (a, b, c, d) = mul(ratio, ratio), _ATANH_FIT
+    return mul(ratio, _cubic(square, mul(square, square), a, b, c, d))
 
 
 @shared

@@ -6,20 +6,20 @@ from ..._core.losses import yolo as rules
 from ..._core.losses.classes import label_at
 from ..._core.losses.records import Upstream, YoloArgs
 from ..._core.losses.sums import NO_TERMS, TERMS, WIDTH, parts_of, put_terms
-from ..._core.math.arithmetic import ZERO, greater, mul
+from ..._core.math.arithmetic import ZERO, divide, greater, mul
 from ..._core.math.elementary import exp_of_negative
 from ..._core.strided import StridedRef, row_offset
-from ..._core.types import Array
+from ..._core.types import LANES, Array
 from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
+from ..runtime.simd import spread
+from ..runtime.simd_memory import load_flat, store_flat
 from .runs import load_run, store_run
 from .sums import ONE_VARIANT, fold
 
-_POINTS = 1024  # of a run
-# Where each of a run's arrays starts in the scratch.
-_HIGHEST, _TOTAL, _MOMENT, _BINS = (nth * _POINTS for nth in range(4))
+_POINTS = 33 * LANES  # of a run. With a power of two, the bins would share their cache sets.
 
 
 def _work(job: YoloArgs) -> int:
@@ -42,39 +42,41 @@ def yolo_gradient(job: YoloArgs, upstream: Upstream, out: StridedRef) -> None:
 @helper
 def _means(scratch: Array, bins: int, count: int) -> None:
     """Leaves the softmaxes' means in place of the first bin's logits."""
-    for i in range(count):
-        scratch[_HIGHEST + i] = scratch[_BINS + i]
-        scratch[_TOTAL + i] = scratch[_MOMENT + i] = ZERO
-    for index in range(1, bins):
-        logits = part(scratch, _BINS + index * _POINTS)
-        for i in range(count):
-            scratch[_HIGHEST + i] = greater(logits[i], scratch[_HIGHEST + i])
+    stop = bins * _POINTS
+    for first in range(0, count, LANES):
+        highest = load_flat(scratch, first)
+        for at in range(first + _POINTS, stop, _POINTS):
+            highest = greater(load_flat(scratch, at), highest)
+        for at in range(first, stop, _POINTS):
+            store_flat(scratch, at, load_flat(scratch, at) - highest)
     for index in range(bins):
-        logits, value = part(scratch, _BINS + index * _POINTS), rules.bin_value(index)
+        logits = part(scratch, index * _POINTS)
         for i in range(count):
-            share = exp_of_negative(logits[i] - scratch[_HIGHEST + i])
-            scratch[_TOTAL + i] += share
-            scratch[_MOMENT + i] += mul(share, value)
-    for i in range(count):
-        scratch[_BINS + i] = scratch[_MOMENT + i] / scratch[_TOTAL + i]
+            logits[i] = exp_of_negative(logits[i])
+    for first in range(0, count, LANES):
+        total = moment = spread(ZERO, scratch)
+        for index in range(bins):
+            share = load_flat(scratch, first + index * _POINTS)
+            total, moment = total + share, moment + mul(share, rules.bin_value(index))
+        store_flat(scratch, first, divide(moment, total))
 
 
 @ParallelKernel
 def _decode(queue: Queue, job: YoloArgs, boxes: Array) -> None:
-    scratch, ref = new_buffer(_BINS + job.bins * _POINTS, np.float32), job.distances
+    scratch, ref = new_buffer(job.bins * _POINTS, np.float32), job.distances
     for task in items(queue, 4 * job.images):
         image, side = task >> 2, task & 3
         for first in range(0, job.width, _POINTS):
             count, start = min(_POINTS, job.width - first), row_offset(ref, image, first)
             for index in range(job.bins):
                 address = ref.address + start + (side * job.bins + index) * ref.column_step
-                logits = part(scratch, _BINS + index * _POINTS)
+                logits = part(scratch, index * _POINTS)
                 load_run(address, ref.kind, ref.row_step, count, logits)
             if job.bins > 1:
                 _means(scratch, job.bins, count)
             out = part(boxes, task * job.width + first)
             for i in range(count):
-                corner = rules.corner_of(job, first + i, side, scratch[_BINS + i])
+                corner = rules.corner_of(job, first + i, side, scratch[i])
                 out[i] = mul(corner, rules.stride_of(job, first + i))
 
 
