@@ -60,3 +60,41 @@ def test_a_loss(measure, job_of, name, state, who):
         return measure(title, who, job.total_step, check)
     finally:
         undo()
+
+
+@pytest.mark.parametrize("who", ["fastprior", "stock"])
+@pytest.mark.parametrize("name", ["d_fine", "lw_detr", "rtdetr-l"])
+def test_the_matching_of_a_layer(measure, annotations, size, name, who):
+    """LW-DETR trains with 13 groups of queries."""
+    groups, images = (13 if name == "lw_detr" else 1), size(8, 2)
+    batch = scenes.letterboxed(annotations, (640, 640), images=images)
+    case = scenes.case("focal", *batch, (640, 640), layout=groups * size(300, 30))
+    logits, predicted = map(torch.tensor, case.inputs.values())
+    boxes, labels = (list(map(torch.tensor, parts)) for parts in (case.boxes, case.labels))
+    if name == "rtdetr-l":
+        job = loss_job(name, [case.boxes[0][:0]], [case.labels[0][:0]], (128, 160), trained=False)
+        matchers = [job.trainee.model.criterion.matcher]
+        job.trainee.install()
+        matchers.append(job.trainee.model.criterion.matcher)
+        given = predicted, logits, torch.cat(boxes), torch.cat(labels), list(map(len, boxes))
+    else:
+        targets = [{"boxes": a, "class_labels": b} for a, b in zip(boxes, labels, strict=True)]
+        given = {"logits": logits, "pred_boxes": predicted}, targets, *[groups][: groups > 1]
+        matchers = transformers_matchers(name)
+    theirs, matcher = matchers[0](*given), matchers[who == "fastprior"]
+
+    def check(ours):
+        torch.testing.assert_close(ours, theirs)
+
+    measure(f"Matching of {name} x {images}, one layer", who, lambda: matcher(*given), check)
+
+
+def transformers_matchers(name):
+    from transformers import DFineConfig
+    from transformers.loss import loss_lw_detr, loss_rt_detr
+
+    from fastprior.adapters import transformers as ours
+
+    if name == "d_fine":
+        return [module.RTDetrHungarianMatcher(DFineConfig()) for module in (loss_rt_detr, ours)]
+    return [module.LwDetrHungarianMatcher(2, 5, 2) for module in (loss_lw_detr, ours)]

@@ -6,7 +6,19 @@ from ..assign.records import GroundTruth
 from ..boxes.geometry import convert, four_at
 from ..math.arithmetic import HALF, ONE, ZERO, mul, shared
 from ..math.elementary import exp_of_negative, log
-from ..strided import KIND_ABSENT, StridedRef, box_in, put_box_in, put_real_in, real_in, whole_in
+from ..strided import (
+    KIND_ABSENT,
+    KIND_FLOAT32,
+    StridedRef,
+    box_in,
+    load_float32,
+    put_box_in,
+    put_real_in,
+    real_in,
+    row_offset,
+    store_float32,
+    whole_in,
+)
 from ..types import BACKGROUND, CXCYWH, XYXY, Box, Real
 from .classes import label_at
 from .pairs import GIOU, overlap_loss, scaled, sign, zero_if_finite
@@ -84,10 +96,21 @@ def _put_softmax_gradient(
     wanted, weight = _softmax_target(job, label_at(job.targets, image, query))
     highest = highest_score(job.predictions, image, query)
     unit, factor = ONE / softmax_sum(job.predictions, image, query, highest), mul(factor, weight)
-    for column in range(job.predictions.classes):
-        logit = real_in(job.predictions.scores, image, query, column)
-        slope = mul(exp_of_negative(logit - highest), unit) - (ONE if column == wanted else ZERO)
-        put_real_in(out, image, query, column, mul(slope, factor))
+    scores, columns = job.predictions.scores, job.predictions.classes
+    if scores.kind == out.kind == KIND_FLOAT32 and scores.column_step == 4:  # This loop vectorises.
+        source = scores.address + row_offset(scores, image, query)
+        target = out.address + row_offset(out, image, query)
+        for column in range(columns):
+            share = mul(exp_of_negative(load_float32(source, 4 * column) - highest), unit)
+            store_float32(target, 4 * column, mul(share, factor))
+        first, columns = wanted, wanted + 1
+    else:
+        first = 0
+    for column in range(first, columns):
+        share = mul(exp_of_negative(real_in(scores, image, query, column) - highest), unit)
+        put_real_in(
+            out, image, query, column, mul(share - ONE if column == wanted else share, factor)
+        )
 
 
 @shared
