@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.types import NumPyArray
+from .._losses.yolo import yolo_head
 from ..assign import Assigner
 from ..assign.atss import ATSSAssigner
 from ..assign.base import BaseAssigner
@@ -16,7 +17,7 @@ from ..assign.max_iou import MaxIoUAssigner
 from ..assign.simota import SimOTAAssigner
 from ..assign.soft_label import SoftLabelAssigner
 from ..assign.task_aligned import TaskAlignedAssigner
-from ..boxes import box_iou
+from ..boxes import box_convert, box_iou
 from ..io.annotations import stretched
 from ..io.synthetic import synthetic_annotations
 from ..postprocess.decoding import decode
@@ -27,7 +28,7 @@ from ..priors.layer import PriorBox
 from ..priors.points import point_grid
 from ..priors.presets import preset
 from ..priors.prior_set import PriorSet
-from . import peers
+from . import losses, peers
 
 
 class CheckJob(NamedTuple):
@@ -169,6 +170,39 @@ def _yolov8(images: int, side: int) -> CheckJob:
     return CheckJob((rows.transpose(0, 2, 1).copy(),), partial(post, photo_size=(480, 640)), False)
 
 
+def _logits(*shape: int) -> NumPyArray:
+    return np.random.default_rng(0).standard_normal(shape, "float32") - 5
+
+
+def _yolo_loss(images: int, side: int) -> CheckJob:
+    head = yolo_head((side, side), (8, 16, 32), 16, 10, None, 0.5, 6.0)
+    data = stretched(synthetic_annotations(images), head.layout.priors)
+    outputs = [_logits(images, columns, len(head.layout.priors)) for columns in (64, 80)]
+    inputs = data.boxes, data.labels % 80, data.counts, *outputs, np.ones(3, "float32")
+    return CheckJob(inputs, partial(losses.yolo_step, head))
+
+
+def _set_loss(layers: int, images: int, queries: int) -> CheckJob:
+    data, shape = (
+        stretched(synthetic_annotations(images), preset("ssd300")),
+        (layers * images, queries),
+    )
+    batch = box_convert(data.boxes, "xyxy", "cxcywh"), data.labels % 80, data.counts
+    outputs = _logits(*shape, 80), np.random.default_rng(0).random((*shape, 4), "float32")
+    return CheckJob((*batch, *outputs, np.ones((layers, 3), "float32")), losses.set_step)
+
+
+def _focal_loss(images: int, priors: int) -> CheckJob:
+    labels = np.full((images, priors), -1)
+    labels[:, ::100], labels[:, 1::100] = 7, -2
+    return CheckJob((_logits(images, priors, 80), labels, np.ones(1, "float32")), losses.focal_step)
+
+
+def _giou_loss(pairs: int) -> CheckJob:
+    inputs = _scattered(pairs, 0, 700), _scattered(pairs, 1, 700), np.ones(1, "float32")
+    return CheckJob(inputs, losses.giou_step)
+
+
 _MATCHERS = {
     "task-aligned": (TaskAlignedAssigner, True),
     "Hungarian": (HungarianAssigner, True),
@@ -193,4 +227,9 @@ JOBS: list[tuple[str, Callable[..., CheckJob], tuple[int, ...], tuple[int, ...]]
         (name + ", {} images of {} px", partial(_matching, *kind), (16, 640), (2, 64))
         for name, kind in _MATCHERS.items()
     ],
+    # Each with its backward pass.
+    ("YOLO's loss, {} images of {} px", _yolo_loss, (16, 640), (2, 64)),
+    ("DETR's loss, {} layers x {} images x {} queries", _set_loss, (6, 8, 300), (2, 2, 30)),
+    ("focal loss, {} x {:,} priors", _focal_loss, (8, 120_087), (2, 110)),
+    ("GIoU loss, {:,} pairs", _giou_loss, (100_000,), (300,)),
 ]

@@ -5,6 +5,7 @@ import pytest
 from numba import cuda
 
 import fastprior
+from fastprior.gpu_check.jobs import JOBS
 
 from .. import samples
 from ..support import driver_calls
@@ -67,3 +68,19 @@ def test_inference_reads_back_once_and_allocates_only_results():
     assert driver_calls(lambda: fastprior.nms(boxes, scores, 0.5)) == expected
     expected = {"launches": 8, "memset": 1, "h2d": 2, "d2h": 1, "allocations": 5}
     assert driver_calls(lambda: fastprior.detect(PRIORS, boxes, boxes, background=0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("title", "expected"),
+    [
+        ("YOLO's", {"launches": 11, "memset": 1}),
+        ("DETR's", {"launches": 9, "memset": 1}),
+        ("focal", {"launches": 3}),
+        ("GIoU", {"launches": 3}),
+    ],
+)
+def test_a_loss_and_its_gradient_neither_wait_nor_allocate(title, expected):
+    job = next(make(*small) for name, make, _, small in JOBS if name.startswith(f"{title} loss"))
+    inputs = list(map(put, job.inputs))
+    out = job.ours(*inputs)
+    assert driver_calls(lambda: job.ours(*inputs, out=out)) == expected

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import fastprior
+from fastprior.losses import SetLoss, YoloLoss, class_loss, iou_loss
 from tests.assign.cases import small_case
 
 from ..support import driver_calls
@@ -157,3 +158,52 @@ def test_new_priors_while_pytorch_holds_the_whole_card(assigner):
         fresh.sparse(boxes)
     held.clear()
     assert len(fresh.sparse(boxes).prior) == len(fresh.sparse(BOXES).prior)
+
+
+def loss_calls(put):
+    """For each loss a function and its predictions, with no kernel of PyTorch's own."""
+    torch.manual_seed(0)
+    corners, labels = torch.rand(3, 2, 2).cumsum(1).flatten(1) / 2, torch.tensor([2, 0, 1])
+    boxes, pixels, names, counts = map(put, (corners, 32 * corners, labels, torch.tensor([2, 1])))
+    yolo, sets = YoloLoss((8, 16), bins=4), SetLoss()
+    return {
+        "class": (lambda x: class_loss(x.mT, names, kind="focal"), [(5, 3)]),
+        "iou": (lambda x: iou_loss(x, boxes), [(3, 4)]),
+        "yolo": (
+            lambda *x: yolo(*x, pixels, names, counts, image_size=32),
+            [(2, 16, 20), (2, 3, 20)],
+        ),
+        "set": (lambda *x: sets(*x, boxes, names, [2, 1], divisor=3), [(2, 2, 9, 3), (2, 2, 9, 4)]),
+    }
+
+
+@pytest.mark.parametrize("kind", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", ["class", "iou", "yolo", "set"])
+def test_a_loss_and_its_backward_pass_on_a_side_stream(name, kind):
+    def prepared(put):
+        call, shapes = loss_calls(put)[name]
+        leaves = [put(torch.rand(shape).cumsum(-1).to(kind)).requires_grad_() for shape in shapes]
+        upstream = put(torch.rand(call(*leaves).shape))
+
+        def step():
+            terms = call(*leaves)
+            return terms.detach(), *torch.autograd.grad(terms, leaves, upstream)
+
+        return step
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step = prepared(on_gpu)
+        found = [part.cpu() for part in step()]
+        if COUNTED:
+            assert set(driver_calls(step)) <= {"launches", "h2d", "memset"}
+    torch.testing.assert_close(found, prepared(lambda x: x)(), rtol=0, atol=0)
+
+
+def test_a_bad_label_gives_nan_and_anomaly_detection_names_it():
+    given = on_gpu(torch.zeros(2, 3)), on_gpu([1, 3])
+    assert class_loss(*given).cpu().isnan()
+    with (
+        torch.autograd.set_detect_anomaly(True),
+        pytest.raises(ValueError, match=r"labels\[1\] is 3"),
+    ):
+        class_loss(*given)
