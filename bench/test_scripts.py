@@ -3,11 +3,21 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from fastprior.io.synthetic import synthetic_annotations
 
-from . import agreement, contention, first_call, fitting, footprint, scaling, training_step
+from . import (
+    agreement,
+    contention,
+    first_call,
+    fitting,
+    footprint,
+    loss_curve,
+    scaling,
+    training_step,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -49,8 +59,22 @@ def test_training_step(annotations):
     batch = training_step.batch_of(annotations, 64, 2, 5)
     seconds, megabytes = training_step.measure("yolov8n", batch, True, 1, "cpu")
     assert (len(batch[0][0]), seconds > 0, megabytes > 50) == (5, True, True)
+    if sys.platform == "linux":
+        seconds, added = training_step.measure_loss("yolov8n", batch, True, 1, "cpu")
+        assert (seconds > 0, 0 <= added < megabytes) == (True, True)
 
 
 def test_agreement(annotations):
     positives, turned, _ = agreement.measure("fcos", annotations, 2, (128, 128), 2)
     assert positives > turned == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit|pin_memory).*")
+def test_loss_curve(tmp_path, threads):
+    import torch
+
+    data = loss_curve.write_data(tmp_path, 16)
+    theirs, ours = (loss_curve.curve("yolo11n", data, 2, how) for how in ("without", "with"))
+    torch.set_num_threads(threads)  # Ultralytics sets its own.
+    assert ours.shape == (2, 3)
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3)

@@ -1,16 +1,20 @@
 """Time and peak memory of a whole training step, without and with an adapter.
 
-python -m bench.training_step [--annotations FILE] [--crowd BOXES] [--device cuda] [MODEL ...]
+python -m bench.training_step [--annotations FILE] [--crowd BOXES] [--loss] [--device cuda] [MODEL ...]
 
-Each figure comes from a process of its own, so ours includes what Numba itself occupies.
+Each figure comes from a process of its own, so ours includes what Numba itself occupies. With
+--loss it is the loss alone, and its memory is what it adds to the process. That needs glibc.
 """
 
 import argparse
+import ctypes
 import multiprocessing
+import re
 import resource
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,6 +22,7 @@ import torch
 import fastprior
 from fastprior.io.synthetic import synthetic_annotations
 from fixtures import models, scenes
+from fixtures.losses import loss_job
 
 
 def measure(name, batch, installed, repeats, device):
@@ -34,6 +39,24 @@ def measure(name, batch, installed, repeats, device):
     return statistics.median(seconds[1:]), peak / 1e6
 
 
+def measure_loss(name, batch, installed, repeats, device):
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+    job, seconds = loss_job(name, *batch), []
+    if installed:
+        job.trainee.install()
+    job.total_step()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts anew.
+    before = peak()
+    for _ in range(repeats):
+        start = time.perf_counter()
+        job.total_step()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), peak() - before
+
+
 def batch_of(annotations, side, images, crowd):
     boxes, labels = scenes.letterboxed(annotations, (side, side), images=images)
     if crowd:
@@ -47,9 +70,12 @@ def main():
     parser.add_argument("--annotations", help="a COCO file to use instead of synthetic boxes")
     parser.add_argument("--crowd", type=int, default=0, help="boxes in the first image")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--loss", action="store_true", help="without the network; on the CPU")
     for option, default in {"--side": 640, "--images": 4, "--repeats": 3}.items():
         parser.add_argument(option, type=int, default=default)
     given = parser.parse_args()
+    if given.loss and given.device != "cpu":
+        parser.error("--loss measures on the CPU; fastprior.gpu_check times the losses on a GPU")
     path = given.annotations
     annotations = fastprior.read_annotations(path) if path else synthetic_annotations(given.images)
     batch = batch_of(annotations, given.side, given.images, given.crowd)
@@ -59,7 +85,7 @@ def main():
         for name in given.names or ["yolov8n", "rt_detr", "rtmdet", "retinanet"]:
             for installed in (False, True):
                 job = name, batch, installed, given.repeats, given.device
-                seconds, size = pool.submit(measure, *job).result()
+                seconds, size = pool.submit(measure_loss if given.loss else measure, *job).result()
                 how = "with" if installed else "without"
                 print(f"{name:<16}{how:<8}{seconds:8.3f} s{size:8.0f} MB", flush=True)
 

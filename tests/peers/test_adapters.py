@@ -58,9 +58,9 @@ def batch(seed=0, size=SIZE):
     return boxes, labels, size
 
 
-def assert_same_step(ours, theirs):
+def assert_same_step(ours, theirs, rtol=5e-5):
     # Ultralytics' own rounding is that large on an untrained network. test_losses.py is stricter.
-    torch.testing.assert_close(ours[0], theirs[0], rtol=5e-5, atol=0)
+    torch.testing.assert_close(ours[0], theirs[0], rtol=rtol, atol=0)
     ours, theirs = (torch.cat([grad.flatten() for grad in step[1]]) for step in (ours, theirs))
     assert 0 <= (ours - theirs).norm() < 1e-4 * theirs.norm()
 
@@ -170,7 +170,7 @@ def test_a_compiled_step_is_the_same(name):
 def test_a_label_that_is_no_class_is_an_error(name, label):
     trainee = models.build(name)
     trainee.install()
-    with pytest.raises(ValueError, match=r"labels: image 0, row 1 is (80, but|negative.*Mend)"):
+    with pytest.raises(ValueError, match=r"labels: image 0, row 1 is (80, but|-1, but.*Mend)"):
         trainee.step([np.float32([[9, 9, 40, 50]] * 2)], [np.array([3, label])], (64, 64))
 
 
@@ -251,7 +251,7 @@ def test_a_yolo_batch_without_boxes_and_one_with_a_flat_box():
         theirs = [trainee.step(*given, (64, 64)) for given in batches]
     trainee.install()
     for given, expected in zip(batches, theirs, strict=True):
-        assert_same_step(trainee.step(*given, (64, 64)), expected)
+        assert_same_step(trainee.step(*given, (64, 64)), expected, rtol=5e-4)  # With no box at all.
 
 
 def test_real_predictions_of_a_pretrained_detr():

@@ -30,7 +30,7 @@ def upstream(terms):
 
 
 def stock_step(job, name, factors=upstream):
-    """In float32, Ultralytics' class term of an untrained network is itself off by up to 4e-5."""
+    """In float32, Ultralytics' class term of an untrained network is itself off by up to 2e-4."""
     with originals.stable_topk():
         return (job.converted(torch.float64) if "yolo" in name else job).step(factors)
 
