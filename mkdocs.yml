@@ -31,7 +31,7 @@ nav:
   - tutorial.md
   - glossary.md
   - Boxes and priors: [arrays.md, priors.md, coverage.md, fitting.md]
-  - Training: [assignment.md, assigners.md, adapters.md, training.md]
+  - Training: [assignment.md, assigners.md, losses.md, adapters.md, training.md]
   - Inference: [postprocessors.md, inference.md]
   - Data sets: [command-line.md, annotations.md]
   - Exactness and speed: [porting.md, mirror.md, cuda.md, performance.md]

@@ -1,6 +1,6 @@
 """Time and peak memory of a whole training step, without and with an adapter.
 
-python -m bench.training_step [--annotations FILE] [--crowd BOXES] [--loss] [--device cuda] [MODEL ...]
+python -m bench.training_step [--annotations FILE] [--crowd N] [--loss] [--device cuda] [MODEL ...]
 
 Each figure comes from a process of its own, so ours includes what Numba itself occupies. With
 --loss it is the loss alone, and its memory is what it adds to the process. That needs glibc.

@@ -15,6 +15,7 @@ TOP_PAGES = {
     "CONTRIBUTING.md": "CONTRIBUTING.md",
 }
 ADAPTERS = ("ultralytics", "transformers", "mmdet", "torchvision")
+LOSSES = ("YoloLoss", "SetLoss", "class_loss", "iou_loss")
 
 
 def on_files(files, config):
@@ -25,6 +26,7 @@ def on_files(files, config):
         name = path.relative_to(ROOT).as_posix()
         files.append(File.generated(config, name, abs_src_path=str(path)))
     names = [*fastprior.__all__, *(f"adapters.{library}.install" for library in ADAPTERS)]
+    names += [f"losses.{name}" for name in LOSSES]
     entries = "".join(f"::: fastprior.{name}\n\n" for name in names)
     files.append(File.generated(config, "reference.md", content=f"# API reference\n\n{entries}"))
     return files
