@@ -8,12 +8,12 @@ Each figure comes from a process of its own, so ours includes what Numba itself 
 
 import argparse
 import ctypes
-import multiprocessing
 import re
 import resource
 import statistics
+import subprocess
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -71,23 +71,24 @@ def main():
     parser.add_argument("--crowd", type=int, default=0, help="boxes in the first image")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--loss", action="store_true", help="without the network; on the CPU")
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     for option, default in {"--side": 640, "--images": 4, "--repeats": 3}.items():
         parser.add_argument(option, type=int, default=default)
     given = parser.parse_args()
     if given.loss and given.device != "cpu":
         parser.error("--loss measures on the CPU; fastprior.gpu_check times the losses on a GPU")
-    path = given.annotations
+    if not given.one:  # In a child of multiprocessing, fastprior would keep to one thread.
+        for name in given.names or ["yolov8n", "rt_detr", "rtmdet", "retinanet"]:
+            for how in ("without", "with"):
+                command = [sys.executable, "-m", __spec__.name, *sys.argv[1:], "--one", name, how]
+                subprocess.run(command, check=True)
+        return
+    path, (name, how) = given.annotations, given.one
     annotations = fastprior.read_annotations(path) if path else synthetic_annotations(given.images)
     batch = batch_of(annotations, given.side, given.images, given.crowd)
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for name in given.names or ["yolov8n", "rt_detr", "rtmdet", "retinanet"]:
-            for installed in (False, True):
-                job = name, batch, installed, given.repeats, given.device
-                seconds, size = pool.submit(measure_loss if given.loss else measure, *job).result()
-                how = "with" if installed else "without"
-                print(f"{name:<16}{how:<8}{seconds:8.3f} s{size:8.0f} MB", flush=True)
+    job = name, batch, how == "with", given.repeats, given.device
+    seconds, size = (measure_loss if given.loss else measure)(*job)
+    print(f"{name:<16}{how:<8}{seconds:8.3f} s{size:8.0f} MB")
 
 
 if __name__ == "__main__":
