@@ -17,11 +17,13 @@ from .io.prototxt import read_prototxt
 from .io.reading import read_annotations
 from .io.target_file import TargetFile, load_targets
 from .jobs.fitting import fit_priors
+from .pairs import box_pairs
 from .postprocess.decoding import decode, decode_points
 from .postprocess.detection import detect
 from .postprocess.families import postprocessor_names
 from .postprocess.family import Family, Output
 from .postprocess.letterbox import Letterbox
+from .postprocess.merging import merge_boxes
 from .postprocess.postprocessor import Postprocessor
 from .postprocess.soft_suppression import soft_nms
 from .postprocess.suppression import nms
@@ -36,6 +38,7 @@ from .report.coverage import Coverage, coverage
 from .targets import (
     Assignment,
     Detections,
+    Pairs,
     PointDetections,
     SparseAssignment,
     SparseTargets,
@@ -56,6 +59,7 @@ __all__ = [
     "Letterbox",
     "MaxIoUAssigner",
     "Output",
+    "Pairs",
     "PointDetections",
     "Postprocessor",
     "PriorBox",
@@ -71,6 +75,7 @@ __all__ = [
     "box_area",
     "box_convert",
     "box_iou",
+    "box_pairs",
     "coverage",
     "decode",
     "decode_points",
@@ -79,6 +84,7 @@ __all__ = [
     "fit_priors",
     "load_priors",
     "load_targets",
+    "merge_boxes",
     "mirror",
     "nms",
     "offsets_from_counts",

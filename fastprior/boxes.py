@@ -1,21 +1,41 @@
-"""IoU, areas, formats and offsets. Boxes are (N, 4) arrays of x1, y1, x2, y2."""
+"""Overlaps, areas, formats and offsets. Upright boxes are rows of x1, y1, x2, y2."""
 
-from typing import Any, overload
+import math
+from typing import overload
 
 import numpy as np
 
-from ._backends.base import Backend
 from ._backends.choose import backend_for, is_on_host
 from ._core.boxes.geometry import NO_OFFSET
+from ._core.boxes.records import MatrixArgs
 from ._core.math.arithmetic import ONE
-from ._core.types import CXCYWH, INT64, XYWH, XYXY, Array, NumPyArray, Real
+from ._core.types import (
+    CXCYWH,
+    CXCYWHR,
+    INT64,
+    XYWH,
+    XYXY,
+    XYXYXYXY,
+    Array,
+    NumPyArray,
+    Real,
+    Shape,
+)
 from ._inputs.arrays import box_view, precision
 from ._inputs.counts import host_offsets
+from ._inputs.metrics import NEEDS_ANGLE, any_boxes, convention_of, metric_of, shapes_of
 from ._util import checks
 from ._util.dynamo import uncompiled
-from ._util.kinds import AnyArray, ArrayLike, BoxFormat, HostData, Kind
+from ._util.kinds import Angle, AnyArray, AnyBoxFormat, ArrayLike, HostData, Kind, MetricName
 
-_FORMATS: dict[BoxFormat, int] = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
+# Each format's code and columns.
+_FORMATS: dict[AnyBoxFormat, tuple[int, int]] = {
+    "xyxy": (XYXY, 4),
+    "xywh": (XYWH, 4),
+    "cxcywh": (CXCYWH, 4),
+    "cxcywhr": (CXCYWHR, 5),
+    "xyxyxyxy": (XYXYXYXY, 8),
+}
 
 
 @overload
@@ -23,6 +43,9 @@ def box_iou(
     boxes1: HostData,
     boxes2: HostData,
     *,
+    metric: MetricName = "iou",
+    aligned: bool = False,
+    angle: Angle | None = None,
     pixel_offset: bool = False,
     zero_division: float = 0.0,
     out: NumPyArray | None = None,
@@ -32,6 +55,9 @@ def box_iou(
     boxes1: Kind,
     boxes2: ArrayLike,
     *,
+    metric: MetricName = "iou",
+    aligned: bool = False,
+    angle: Angle | None = None,
     pixel_offset: bool = False,
     zero_division: float = 0.0,
     out: Kind | None = None,
@@ -41,6 +67,9 @@ def box_iou(
     boxes1: HostData,
     boxes2: Kind,
     *,
+    metric: MetricName = "iou",
+    aligned: bool = False,
+    angle: Angle | None = None,
     pixel_offset: bool = False,
     zero_division: float = 0.0,
     out: Kind | None = None,
@@ -50,30 +79,67 @@ def box_iou(
     boxes1: ArrayLike,
     boxes2: ArrayLike,
     *,
+    metric: MetricName = "iou",
+    aligned: bool = False,
+    angle: Angle | None = None,
     pixel_offset: bool = False,
     zero_division: float = 0.0,
     out: AnyArray | None = None,
 ) -> AnyArray:
-    """The IoU of every pair: inter / ((area1 + area2) - inter), with no epsilon.
+    """The overlap of every pair. The IoU is inter / ((area1 + area2) - inter), with no epsilon.
 
     Args:
-        boxes1: (N, 4).
-        boxes2: (M, 4).
+        boxes1: (..., N, 4) corners, or with `angle` (..., N, 5): cx, cy, w, h and the angle.
+        boxes2: (..., M, 4) or (..., M, 5). It has the leading axes of `boxes1`, or one has none.
+        metric: "iou"; "iof", over the first box's area; "ios", over the smaller's. For upright
+            boxes also "giou", "diou" and "ciou", and for rotated ones "probiou".
+        aligned: Pair the boxes row by row.
+        angle: The unit of rotated boxes' angles, and their direction on the screen.
         pixel_offset: Add 1 to every side.
         zero_division: What 0 / 0 gives.
         out: A buffer for the result.
 
     Returns:
-        (N, M), in the boxes' precision.
+        (..., N, M), or if `aligned` (..., N), in the boxes' precision.
 
     >>> box_iou([[0, 0, 4, 4]], [[0, 0, 4, 2], [5, 5, 6, 6]])
     array([[0.5, 0. ]])
+    >>> box_iou([[0, 0, 4, 2, 0]], [[0, 0, 4, 2, 90]], metric="ios", angle="degrees-cw")
+    array([[0.5]])
     """
     offset, fallback = _offset(pixel_offset), checks.number("zero_division", zero_division)
+    aligned = checks.flag("aligned", aligned)
     with backend_for([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as backend:
-        first, second, result, view = matrix_arguments(backend, boxes1, boxes2, out)
-        backend.kernels.box_iou(first, second, offset, view.dtype.type(fallback), view)
+        first = any_boxes(backend, "boxes1", boxes1, angle, batched=True)
+        second = any_boxes(backend, "boxes2", boxes2, angle, batched=True)
+        dtype, kernels = precision(first, second), backend.kernels
+        if (metric, aligned, angle, first.ndim, second.ndim) == ("iou", False, None, 2, 2):
+            result, view = backend.output(out, (len(first), len(second)), dtype, (first, second))
+            given = backend.convert(first, dtype), backend.convert(second, dtype)
+            kernels.box_iou(*given, offset, dtype.type(fallback), view)
+            return result
+        measure = metric_of(metric, angle, dtype, 0.0, offset, fallback)
+        batch, sides = _batch_shape(first, second, aligned), (first.shape[-2], second.shape[-2])
+        result, view = backend.output(out, batch + sides[: 2 - aligned], dtype, (first, second))
+        if view.size:
+            tables = shapes_of(backend, measure, first), shapes_of(backend, measure, second)
+            steps = [own.shape[-2] * (math.prod(own.shape[:-2]) > 1) for own in (first, second)]
+            job = MatrixArgs(measure, *tables, math.prod(batch), *sides, *steps)
+            (kernels.overlap_aligned if aligned else kernels.overlap_matrix)(
+                job, backend.flat(view)
+            )
     return result
+
+
+def _batch_shape(first: Array, second: Array, aligned: bool) -> Shape:
+    """A side with a single set of boxes meets every set of the other."""
+    a, b = tuple(first.shape[:-2]), tuple(second.shape[:-2])
+    shapes = f"boxes1 has shape {tuple(first.shape)} and boxes2 {tuple(second.shape)}"
+    if a != b and 1 not in (math.prod(a), math.prod(b)):
+        raise ValueError(f"the leading axes must be equal, or absent on one side; {shapes}")
+    if aligned and first.shape[-2] != second.shape[-2]:
+        raise ValueError(f"aligned=True needs as many boxes on each side; {shapes}")
+    return np.broadcast_shapes(a, b)
 
 
 @overload
@@ -109,37 +175,64 @@ def box_area(
 
 @overload
 def box_convert(
-    boxes: HostData, in_fmt: BoxFormat, out_fmt: BoxFormat, *, out: NumPyArray | None = None
+    boxes: HostData,
+    in_fmt: AnyBoxFormat,
+    out_fmt: AnyBoxFormat,
+    *,
+    angle: Angle | None = None,
+    out: NumPyArray | None = None,
 ) -> NumPyArray: ...
 @overload
 def box_convert(
-    boxes: Kind, in_fmt: BoxFormat, out_fmt: BoxFormat, *, out: Kind | None = None
+    boxes: Kind,
+    in_fmt: AnyBoxFormat,
+    out_fmt: AnyBoxFormat,
+    *,
+    angle: Angle | None = None,
+    out: Kind | None = None,
 ) -> Kind: ...
 @uncompiled
 def box_convert(
-    boxes: ArrayLike, in_fmt: BoxFormat, out_fmt: BoxFormat, *, out: AnyArray | None = None
+    boxes: ArrayLike,
+    in_fmt: AnyBoxFormat,
+    out_fmt: AnyBoxFormat,
+    *,
+    angle: Angle | None = None,
+    out: AnyArray | None = None,
 ) -> AnyArray:
-    """The same boxes in another format.
+    """The same boxes in another format, or the smallest of that format around them.
 
     Args:
-        boxes: (N, 4).
-        in_fmt: Their format: two corners, a corner and the sides, or the centre and the sides.
+        boxes: (..., N, 4); with 5 columns for "cxcywhr", and 8 for "xyxyxyxy".
+        in_fmt: Their format: two corners ("xyxy"), a corner and the sides ("xywh"), the centre
+            and the sides ("cxcywh"), those and an angle ("cxcywhr"), or four corners ("xyxyxyxy").
         out_fmt: The result's format.
+        angle: For "cxcywhr", the angle's unit and its direction on the screen.
         out: A buffer for the result.
 
     Returns:
-        (N, 4), in the boxes' precision.
+        The boxes, in their precision.
 
     >>> box_convert([[2, 2, 6, 4]], "xyxy", "cxcywh")
     array([[4., 3., 4., 2.]])
+    >>> box_convert([[4, 3, 4, 2, 90]], "cxcywhr", "xyxy", angle="degrees-cw")
+    array([[3., 1., 5., 5.]])
     """
-    source = _FORMATS[checks.choice("in_fmt", in_fmt, _FORMATS)]
-    target = _FORMATS[checks.choice("out_fmt", out_fmt, _FORMATS)]
+    source, columns = _FORMATS[checks.choice("in_fmt", in_fmt, _FORMATS)]
+    target, width = _FORMATS[checks.choice("out_fmt", out_fmt, _FORMATS)]
+    if (angle is None) == (CXCYWHR in (source, target)):
+        raise ValueError(NEEDS_ANGLE if angle is None else "angle goes with the format 'cxcywhr'")
+    convention = convention_of(angle)
     with backend_for([("boxes", boxes), ("out", out)]) as backend:
-        given = box_view(backend, "boxes", boxes)
-        result, view = backend.output(out, (len(given), 4), precision(given), [given])
-        converted = backend.convert(given, view.dtype)
-        backend.kernels.box_convert(converted, source, target, backend.flat(view))
+        given = box_view(backend, "boxes", boxes, columns, batched=True)
+        result, view = backend.output(out, (*given.shape[:-1], width), precision(given), [given])
+        count, kernels = view.size // width, backend.kernels
+        rows = backend.reshape(backend.convert(given, view.dtype), count, columns)
+        if columns == width == 4:
+            kernels.box_convert(rows, source, target, backend.flat(view))
+        else:
+            rotated = backend.reshape(view, count, width)
+            kernels.box_convert_rotated(rows, source, target, convention, rotated)
     return result
 
 
@@ -174,12 +267,3 @@ def offsets_from_counts(counts: ArrayLike, *, out: AnyArray | None = None) -> An
 
 def _offset(pixel_offset: bool) -> Real:
     return ONE if checks.flag("pixel_offset", pixel_offset) else NO_OFFSET
-
-
-def matrix_arguments(
-    backend: Backend, boxes1: Any, boxes2: Any, out: Any
-) -> tuple[Array, Array, AnyArray, Array]:
-    given = box_view(backend, "boxes1", boxes1), box_view(backend, "boxes2", boxes2)
-    dtype = precision(*given)
-    result, view = backend.output(out, (len(given[0]), len(given[1])), dtype, given)
-    return backend.convert(given[0], dtype), backend.convert(given[1], dtype), result, view

@@ -10,10 +10,10 @@ import numpy as np
 from ._backends.choose import backend_for
 from ._core.priors import PriorBoxParams
 from ._core.types import FLOAT32, FLOAT64, DType
+from ._inputs.arrays import box_view, precision
 from ._util import checks
 from ._util.dynamo import uncompiled
 from ._util.kinds import AnyArray, ArrayLike, Size
-from .boxes import matrix_arguments
 from .priors import dialects
 from .priors.layer import PriorBox
 
@@ -70,7 +70,9 @@ def box_iou(boxes1: ArrayLike, boxes2: ArrayLike, out: _Out) -> _Out:
     array([[0.5]])
     """
     with backend_for([("boxes1", boxes1), ("boxes2", boxes2), ("out", out)]) as backend:
-        first, second, result, view = matrix_arguments(backend, boxes1, boxes2, out)
+        given = box_view(backend, "boxes1", boxes1), box_view(backend, "boxes2", boxes2)
+        result, view = backend.output(out, (len(given[0]), len(given[1])), precision(*given), given)
+        first, second = (backend.convert(boxes, view.dtype) for boxes in given)
         backend.kernels.mirror_box_iou(first, second, view)
     return cast(_Out, result)
 

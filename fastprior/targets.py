@@ -187,3 +187,24 @@ class PointDetections(Detections[Part]):
 def _like(model: AnyArray, host: NumPyArray) -> Any:
     with backend_for([("offsets", model)]) as backend:
         return backend.result(host)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs(_Ragged[Part]):
+    """Pairs of boxes that overlap. `pairs[image]` gives one image's, and `len` counts images.
+
+    Attributes:
+        offsets: (B + 1,) int64. Where each image's pairs start, then their total.
+        first: (R,) int64. A row of the first boxes, counted over all images.
+        second: (R,) int64. A row of the second boxes, likewise.
+        overlap: (R,). Their value in `box_iou`.
+
+    >>> pairs = box_pairs([[0, 0, 4, 4]] * 4, counts1=[1, 3])
+    >>> pairs.offsets.tolist(), pairs[1].first.tolist(), pairs[1].second.tolist()
+    ([0, 0, 3], [1, 1, 2], [2, 3, 3])
+    """
+
+    offsets: Part
+    first: Part
+    second: Part
+    overlap: Part

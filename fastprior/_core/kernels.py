@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches
 from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
 from .boxes.coding import Decoding
+from .boxes.metrics import Metric
+from .boxes.records import MatrixArgs, PairRows, SearchArgs, SuppressArgs
 from .losses.records import ClassArgs, Matches, PairArgs, SetArgs, Totals, Upstream, YoloArgs
 from .postprocess.detect import DetectArgs, DetectionRows, Picks
 from .postprocess.records import Found, PostprocessArgs, Results
@@ -34,7 +36,27 @@ class BoxKernels(Protocol[V_contra]):
 
     def box_convert(self, boxes: V_contra, source: int, target: int, out: V_contra) -> None: ...
 
+    def box_convert_rotated(
+        self, boxes: V_contra, source: int, target: int, convention: int, out: V_contra
+    ) -> None: ...
+
     def offsets_from_counts(self, counts: V_contra, out: V_contra) -> None: ...
+
+
+class OverlapKernels(Protocol[V_contra]):
+    """Of `box_iou` with any metric, and `box_pairs`. An index and a count are a back end's own."""
+
+    def box_shapes(self, metric: Metric, boxes: V_contra, out: V_contra) -> None: ...
+
+    def overlap_matrix(self, job: MatrixArgs, out: V_contra) -> None: ...
+
+    def overlap_aligned(self, job: MatrixArgs, out: V_contra) -> None: ...
+
+    def pairs_index(self, job: SearchArgs) -> Any: ...
+
+    def pairs_count(self, job: SearchArgs, index: Any) -> tuple[int, Any]: ...
+
+    def pairs_write(self, job: SearchArgs, index: Any, counted: Any, out: PairRows) -> None: ...
 
 
 class PriorKernels(Protocol[V_contra]):
@@ -126,9 +148,13 @@ class LossKernels(Protocol[V_contra]):
 
 
 class NmsKernels(Protocol[V]):
-    """Of `nms` and `soft_nms`."""
+    """Of `nms`, `merge_boxes` and `soft_nms`."""
 
     def nms_greedy(self, boxes: V, scores: V, classes: V, floor: Real, most: int) -> V: ...
+
+    def nms_by_metric(self, job: SuppressArgs) -> V: ...
+
+    def nms_merge(self, job: SuppressArgs, kept: V, hulls: V) -> None: ...
 
     def nms_soft(self, decay: Decay) -> tuple[V, V]: ...
 
@@ -153,6 +179,7 @@ class PostprocessKernels(Protocol[V_contra]):
 
 class Kernels(
     BoxKernels[V],
+    OverlapKernels[V],
     PriorKernels[V],
     AnchorKernels[V],
     MatcherKernels[V],

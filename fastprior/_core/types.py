@@ -56,6 +56,8 @@ NONE = -1
 XYXY = 0
 XYWH = 1
 CXCYWH = 2
+CXCYWHR = 3
+XYXYXYXY = 4
 
 # Entries in one block of the tile index.
 LANES = 16

@@ -11,12 +11,18 @@ from .._core.kernels import V
 from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray
 
 
-def box_view(backend: Backend[V], name: str, value: Any) -> V:
+def box_view(
+    backend: Backend[V], name: str, value: Any, columns: int = 4, batched: bool = False
+) -> V:
+    """`batched` allows any leading axes."""
     view = backend.view(name, value)
-    if view.shape[1:] != (4,):
+    if view.shape[1:] != (columns,) and not (batched and view.shape[1:][-1:] == (columns,)):
         if view.shape != (0,):
-            raise ValueError(f"{name} must have shape (N, 4); got {tuple(view.shape)}")
-        view = backend.upload(np.empty((0, 4), FLOAT32 if isinstance(value, list) else view.dtype))
+            raise ValueError(
+                f"{name} must have shape ({'..., ' * batched}N, {columns}); got {tuple(view.shape)}"
+            )
+        dtype = FLOAT32 if isinstance(value, list) else view.dtype
+        view = backend.upload(np.empty((0, columns), dtype))
     if view.dtype.kind == "b":
         raise TypeError(f"{name} must hold real numbers; got dtype bool")
     return view

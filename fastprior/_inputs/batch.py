@@ -1,5 +1,6 @@
 """The one reader of ground-truth batches: a list of images, joined rows, or a padded array."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -41,8 +42,8 @@ class BatchViews(NamedTuple):
 class RaggedBatch:
     """The `boxes`, `labels` and `counts` of one call, as the user gave them."""
 
-    def __init__(self, boxes: Any, labels: Any, counts: Any) -> None:
-        self.boxes, self.labels, self.counts = boxes, labels, counts
+    def __init__(self, boxes: Any, labels: Any, counts: Any, columns: int = 4) -> None:
+        self.boxes, self.labels, self.counts, self.columns = boxes, labels, counts, columns
         self._is_list = is_list_of_images(boxes)
         if self._is_list and counts is not None:
             raise ValueError(
@@ -50,7 +51,7 @@ class RaggedBatch:
             )
         if self._is_list and labels is not None:
             _check_label_lists(labels, len(boxes))
-        self._is_plain = self._is_list and _are_plain(boxes, labels or ())
+        self._is_plain = self._is_list and _are_plain(boxes, labels or (), columns)
 
     def backend_for(self, others: Named) -> Backend:
         """Counts may stay on the host, so they have no say."""
@@ -71,7 +72,7 @@ class RaggedBatch:
             return [to_host(name, v) for v in value] if self._is_list else to_host(name, value)
 
         boxes, labels = copy("boxes", self.boxes), copy("labels", self.labels)
-        return RaggedBatch(boxes, labels, copy("counts", self.counts))
+        return RaggedBatch(boxes, labels, copy("counts", self.counts), self.columns)
 
     def read(self, backend: Backend, most_rows: int = MOST_BOXES) -> BatchViews:
         """Nothing is read from a GPU, unless the counts are there and the boxes are not."""
@@ -84,7 +85,9 @@ class RaggedBatch:
     def _read_list(self, backend: Backend) -> BatchViews:
         boxes, labels = self.boxes, self.labels or ()
         if not self._is_plain:
-            boxes = self._each(backend, "boxes", boxes, box_view)
+            boxes = self._each(
+                backend, "boxes", boxes, functools.partial(box_view, columns=self.columns)
+            )
             labels = self._each(backend, "labels", labels, type(backend).view)
         lengths = [part.shape[0] for part in boxes]
         for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
@@ -110,12 +113,15 @@ class RaggedBatch:
     def _read_array(self, backend: Backend) -> BatchViews:
         boxes, counts = backend.view("boxes", self.boxes), self.counts
         shape, is_padded = boxes.shape[:-1], len(boxes.shape) == 3
-        if len(shape) not in (1, 2) or boxes.shape[-1] != 4 or boxes.dtype.kind == "b":
+        if len(shape) not in (1, 2) or boxes.shape[-1] != self.columns or boxes.dtype.kind == "b":
             if is_padded:
                 raise ValueError(
-                    f"padded boxes must be (B, N, 4) numbers; got {boxes.shape} of {boxes.dtype}"
+                    f"padded boxes must be (B, N, {self.columns}) numbers; "
+                    f"got {boxes.shape} of {boxes.dtype}"
                 )
-            boxes = box_view(backend, "boxes", self.boxes)  # It passes only an empty vector.
+            boxes = box_view(
+                backend, "boxes", self.boxes, self.columns
+            )  # Only an empty one passes.
             shape = (0,)
         labels = []
         if self.labels is not None:
@@ -136,7 +142,8 @@ class RaggedBatch:
             if is_padded and images != shape[0]:
                 raise ValueError(f"counts has {images} images, but boxes has {shape[0]}")
         form: Any = "padded" if is_padded else "one image" if counts is None else "joined"
-        return BatchViews(form, [boxes], labels, images, boxes.size // 4, offsets, on_gpu, mask)
+        rows = boxes.size // self.columns
+        return BatchViews(form, [boxes], labels, images, rows, offsets, on_gpu, mask)
 
 
 def is_list_of_images(boxes: Any) -> bool:
@@ -196,10 +203,11 @@ def _axes(value: Any) -> int:
     return int(value.ndim if hasattr(value, "ndim") else to_host("counts", value).ndim)
 
 
-def _are_plain(boxes: Sequence[Any], labels: Sequence[Any]) -> bool:
+def _are_plain(boxes: Sequence[Any], labels: Sequence[Any], columns: int) -> bool:
     """Whether all are NumPy arrays that serve as their own views."""
+    row = (columns,)
     for part in boxes:
-        if type(part) is not np.ndarray or part.shape[1:] != (4,) or part.dtype.kind not in "fiu":
+        if type(part) is not np.ndarray or part.shape[1:] != row or part.dtype.kind not in "fiu":
             return False
     return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
 

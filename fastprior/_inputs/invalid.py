@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends.base import Backend
 from .._backends.host import HOST
+from .._core.assign.ground_truth import ANGLE_LIMIT
 from .._core.assign.verdicts import (
     ANY_UNITS,
     FRACTIONS,
@@ -16,7 +17,7 @@ from .._core.assign.verdicts import (
     units_verdict,
 )
 from .._core.boxes.geometry import COORDINATE_LIMIT, convert, is_valid_box, is_valid_or_flat_box
-from .._core.types import INT64, XYXY, DType, NumPyArray
+from .._core.types import CXCYWH, INT64, XYXY, DType, NumPyArray
 from .batch import RaggedBatch
 from .packed import pack, presence
 
@@ -61,8 +62,9 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
     if views.form == "padded" and (present := presence(host, views)) is not None:
         is_present = host.hide_padding(is_present, present, False)
     with np.errstate(all="ignore"):
-        corners = convert(tuple(boxes.T), valid.box_format, XYXY)
+        corners = convert(tuple(boxes.T[:4]), valid.box_format, XYXY)
         is_box = (is_valid_or_flat_box if valid.allows_flat else is_valid_box)(corners)
+        is_box &= (abs(boxes[:, 4:]) <= ANGLE_LIMIT).all(axis=1)
     if views.labels:
         is_whole = labels == pack(host, views, valid.dtype, INT64, 1).labels
     else:
@@ -82,7 +84,9 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
         fault = _label_fault(label, is_whole[row], valid)
         raise ValueError(f"labels: image {image}, row {nth} is {label}, {fault}")
     if _has_wrong_units(np.column_stack(corners)[is_present], valid.units):
-        raise ValueError(_WRONG_UNITS[valid.units] if valid.box_format == XYXY else _NOT_FRACTIONS)
+        raise ValueError(
+            _NOT_FRACTIONS if valid.box_format == CXCYWH else _WRONG_UNITS[valid.units]
+        )
     if not (may_be_padding and views.form == "padded"):
         raise ValueError("boxes, labels or counts changed during the call")
 
@@ -101,9 +105,10 @@ def _has_wrong_units(corners: NumPyArray, units: int) -> bool:
 
 
 def _box_fault(box: NumPyArray, valid: Validity) -> str:
+    turned = f", and an angle within {ANGLE_LIMIT:.0f}" * (len(box) > 4)
     return (
         f"is [{', '.join(map(str, box))}] in {box.dtype}; a box must be finite "
-        f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height. {_cure(valid)}"
+        f"(within {COORDINATE_LIMIT:.0e}) with a positive width and height{turned}. {_cure(valid)}"
     )
 
 

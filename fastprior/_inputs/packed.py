@@ -30,7 +30,8 @@ def pack(backend: Backend, views: BatchViews, dtype: DType, kind: DType, unusabl
     labels = _join(backend, given, kind, unusable) if given else backend.ones(views.rows)
     if views.form == "padded":
         width = boxes.shape[1]
-        boxes, labels = backend.reshape(boxes, views.rows, 4), backend.reshape(labels, views.rows)
+        boxes = backend.reshape(boxes, views.rows, boxes.shape[2])
+        labels = backend.reshape(labels, views.rows)
         if (present := presence(backend, views)) is not None:
             labels = backend.hide_padding(labels, present, unusable)
         return Batch(boxes, labels, backend.upload(np.arange(views.images + 1) * width))

@@ -83,11 +83,11 @@ class Reader:
         return Rows(joined, names, counts, mask, *size, views.form != "padded")
 
     def predictions(
-        self, scores: Any, predicted: Any, batch: Shape, width: int | None
+        self, scores: Any, predicted: Any, batch: Shape, width: int | None, columns: int
     ) -> tuple[Predictions, int]:
         """And how many each image has. `batch` is (B,), or () for one image."""
         score_ref, shape = self._reals("scores", scores, batch, width, None)
-        box_ref, _ = self._reals("predicted", predicted, batch, shape[-2], 4)
+        box_ref, _ = self._reals("predicted", predicted, batch, shape[-2], columns)
         return Predictions(score_ref, box_ref, shape[-1]), shape[-2]
 
     def real_view(self, name: str, value: Any) -> Array:

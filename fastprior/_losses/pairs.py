@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 from .._backends.choose import backend_for
-from .._core.losses import pairs
+from .._core.boxes import metrics
 from .._core.losses.records import PLAIN_SUM, PairArgs
 from .._core.losses.sums import WIDTH, parts_of
 from .._util import checks
 from .call import LossCall
 
-_METRICS = {"iou": pairs.IOU, "giou": pairs.GIOU, "diou": pairs.DIOU, "ciou": pairs.CIOU}
+_METRICS = {"iou": metrics.IOU, "giou": metrics.GIOU, "diou": metrics.DIOU, "ciou": metrics.CIOU}
 
 
 class PairInputs(NamedTuple):

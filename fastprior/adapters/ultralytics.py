@@ -15,6 +15,7 @@ from ultralytics.engine.model import Model
 from ultralytics.models.utils import ops
 from ultralytics.utils import tal
 
+from .._util.kinds import Angle
 from ..assign import task_aligned
 from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
@@ -22,7 +23,7 @@ from ..priors.points import point_grid
 from ._swapping import Counted, Installed, outermost, warn_if_untested
 from ._yolo_loss import METHOD, DetectionTerms, has_stock_terms
 
-__all__ = ["TaskAlignedAssigner", "install"]
+__all__ = ["RotatedTaskAlignedAssigner", "TaskAlignedAssigner", "install"]
 
 _TESTED = "8.4.190"
 _EPS = 1e-9
@@ -31,6 +32,8 @@ _SETTINGS = ("topk", "num_classes", "alpha", "beta", "stride", "eps", "topk2")
 
 class TaskAlignedAssigner(torch.nn.Module, Counted):
     """Takes the arguments of Ultralytics' class of this name, and returns the same five tensors."""
+
+    _angle: Angle | None = None
 
     def __init__(
         self,
@@ -73,15 +76,31 @@ class TaskAlignedAssigner(torch.nn.Module, Counted):
         x, y = anc_points[-1].tolist()
         coarsest = self.stride[-1]
         size = int((y // coarsest + 1) * coarsest), int((x // coarsest + 1) * coarsest)
-        assigner = _assigner(size, tuple(self.stride), self.topk, self.topk2, self.alpha, self.beta)
+        settings = self.topk, self.topk2, self.alpha, self.beta, self._angle
+        assigner = _assigner(size, tuple(self.stride), *settings)
         labels, present = gt_labels[..., 0], mask_gt[..., 0].bool()
         found = assigner(gt_bboxes, labels, present, scores=pd_scores, predicted=pd_bboxes)
         index = found.matched.clamp(min=0).long()
         labels = labels.long().clamp(0, pd_scores.shape[2] - 1).gather(1, index)
-        boxes = gt_bboxes.gather(1, index[..., None].expand(-1, -1, 4))
+        boxes = gt_bboxes.gather(1, index[..., None].expand(-1, -1, gt_bboxes.shape[2]))
         scores = torch.zeros(pd_scores.shape, dtype=torch.float32, device=pd_scores.device)
         scores.scatter_(2, labels[..., None], found.quality[..., None])
         return labels, boxes, scores, found.matched >= 0, index
+
+
+class RotatedTaskAlignedAssigner(TaskAlignedAssigner):
+    """Likewise, for oriented boxes."""
+
+    _angle = "radians-cw"
+
+
+# The class that stands for each.
+_ASSIGNERS: dict[type, type[TaskAlignedAssigner]] = {
+    tal.TaskAlignedAssigner: TaskAlignedAssigner,
+    tal.RotatedTaskAlignedAssigner: RotatedTaskAlignedAssigner,
+    TaskAlignedAssigner: TaskAlignedAssigner,
+    RotatedTaskAlignedAssigner: RotatedTaskAlignedAssigner,
+}
 
 
 class _HungarianMatcher(torch.nn.Module, Counted):
@@ -120,8 +139,8 @@ class _HungarianMatcher(torch.nn.Module, Counted):
 def install(model: torch.nn.Module) -> Installed:
     """Replace a YOLO's box, class and distance terms with `YoloLoss`, or an RT-DETR's matcher.
 
-    The terms of masks and keypoints stay. Where the others were changed, they stay too, and only
-    their assigner is replaced.
+    The terms of masks and keypoints stay. Where the others were changed, or the boxes are
+    oriented, they stay too, and only their assigner is replaced.
 
     Args:
         model: A `YOLO` or `RTDETR`, before its `train`; or its network, even compiled or wrapped.
@@ -231,7 +250,7 @@ def _holders(criterion: Any) -> Iterator[Any]:
 def _checked_holders(criterion: Any) -> list[Any]:
     holders = list(_holders(criterion))
     kinds = {type(holder.assigner) for holder in holders}
-    if not kinds or kinds - {tal.TaskAlignedAssigner, TaskAlignedAssigner}:
+    if not kinds or kinds - set(_ASSIGNERS):
         found = ", ".join(sorted(kind.__name__ for kind in kinds)) or "no assigner"
         raise ValueError(
             f"the loss must use TaskAlignedAssigner; {type(criterion).__name__} has {found}, "
@@ -251,7 +270,8 @@ def _swap(criterion: Any, installs: Sequence[Installed]) -> Any:
         if has_stock_terms(holder):
             vars(holder).setdefault(METHOD, DetectionTerms(holder))
         for installed in installs or [Installed()]:
-            ours = TaskAlignedAssigner(*(getattr(holder.assigner, name) for name in _SETTINGS))
+            kind = _ASSIGNERS[type(holder.assigner)]
+            ours = kind(*(getattr(holder.assigner, name) for name in _SETTINGS))
             holder.assigner = ours.for_install(installed, holder.assigner)
     return criterion
 
@@ -267,9 +287,9 @@ def _swap_back(criterion: Any) -> None:
 
 @functools.lru_cache(64)  # Multi-scale training goes through some tens of sizes.
 def _assigner(
-    size: tuple[int, int], strides: Any, top_k: int, final_k: int, alpha: float, beta: float
+    size: tuple[int, int], strides: Any, *values: Any
 ) -> task_aligned.TaskAlignedAssigner:
-    settings: dict[str, Any] = {"top_k": top_k, "final_k": final_k, "alpha": alpha, "beta": beta}
+    settings = dict(zip(("top_k", "final_k", "alpha", "beta", "angle"), values, strict=True))
     return as_original(task_aligned.TaskAlignedAssigner(point_grid(size, strides), **settings))
 
 

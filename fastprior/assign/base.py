@@ -11,7 +11,7 @@ from .._core.assign.records import AssignArgs, AssignOutputs, PointGrid, RaggedR
 from .._core.assign.verdicts import ANY_UNITS, INVALID, WRONG_UNITS
 from .._core.score_range import LOGITS, PROBABILITIES, contradicts
 from .._core.strided import NO_REF
-from .._core.types import FLOAT32, INT32, INT64, XYXY, Array, Shape
+from .._core.types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Array, Shape
 from .._inputs.batch import RaggedBatch, named_parts
 from .._inputs.invalid import Validity, refuse_invalid, units_of
 from .._inputs.strided import NO_LISTS, NO_PREDICTIONS, Reader
@@ -113,7 +113,7 @@ class BaseAssigner:
             wanted = "an array" if self._coding else "None"
             coding = self._settings["coding"]
             raise ValueError(f"out.targets must be {wanted} with coding={coding!r}")
-        given = _Arguments(RaggedBatch(boxes, labels, counts), scores, predicted, priors, regions)
+        given = _Arguments(self._batch(boxes, labels, counts), scores, predicted, priors, regions)
         buffers = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
         with self._backend_for(given, buffers) as backend:
             reader = Reader(backend)
@@ -145,7 +145,7 @@ class BaseAssigner:
         >>> found.offsets.tolist(), found.prior.tolist()
         ([0, 0, 2], [1, 3])
         """
-        given = _Arguments(RaggedBatch(boxes, labels, counts), scores, predicted, priors, regions)
+        given = _Arguments(self._batch(boxes, labels, counts), scores, predicted, priors, regions)
         with self._backend_for(given, []) as backend:
             reader = Reader(backend)
             raw, inputs, _ = self._read(reader, given)
@@ -175,6 +175,9 @@ class BaseAssigner:
         if self._layout.priors is not None:
             parts.insert(0, f"<{len(self._layout.priors)} priors>")
         return f"{type(self).__name__}({', '.join(parts)})"
+
+    def _batch(self, boxes: Any, labels: Any, counts: Any) -> RaggedBatch:
+        return RaggedBatch(boxes, labels, counts, 5 if self._box_format == CXCYWHR else 4)
 
     def _backend_for(self, given: _Arguments, buffers: list[tuple[str, Any]]) -> Backend:
         name = type(self).__name__
@@ -209,7 +212,8 @@ class BaseAssigner:
             priors = reader.boxes(backend.resident(layout.boxes))
         if self._scores:
             width = None if layout.boxes is None else priors.width
-            predictions, width = reader.predictions(given.scores, given.predicted, batch, width)
+            outputs, columns = (given.scores, given.predicted), given.batch.columns
+            predictions, width = reader.predictions(*outputs, batch, width, columns)
             priors, classes = RaggedRef(priors.ref, 0, width), predictions.classes
         if given.regions is not None:
             regions = reader.box_lists("regions", given.regions, batch)

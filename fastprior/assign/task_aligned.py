@@ -3,7 +3,10 @@
 import numpy as np
 
 from .._core.assign.matchers.task_aligned import TaskAligned
+from .._core.types import CXCYWHR
+from .._inputs.metrics import convention_of
 from .._util.dynamo import uncompiled
+from .._util.kinds import Angle
 from ..priors.prior_set import PriorSet
 from .base import BaseAssigner, Coding, Invalid
 from .layout import above_zero, list_length, not_negative, points
@@ -20,6 +23,8 @@ class TaskAlignedAssigner(BaseAssigner):
         final_k: How many of its points a box then keeps, for end-to-end heads. None keeps all.
         alpha: The exponent of the score.
         beta: The exponent of the overlap.
+        angle: For rotated boxes, as in `box_iou`. Boxes and predictions are then cx, cy, w, h and
+            the angle, their overlap is ProbIoU, and there is no `coding`.
         coding: The form of `targets`: None, "corners", "deltas" or "distances".
         background: The label of priors without a box.
         ignore: The label of priors that the loss should leave out.
@@ -43,6 +48,7 @@ class TaskAlignedAssigner(BaseAssigner):
         final_k: int | None = None,
         alpha: float = 0.5,
         beta: float = 6.0,
+        angle: Angle | None = None,
         coding: Coding | None = None,
         background: int = -1,
         ignore: int = -2,
@@ -53,14 +59,19 @@ class TaskAlignedAssigner(BaseAssigner):
         alpha, beta = not_negative("alpha", alpha), above_zero("beta", beta)
         least_side = priors.levels[min(1, layout.levels - 1)].step[1]
         kept = 0 if final_k in (None, top_k) else final_k or 0  # The original skips the step then.
-        real = np.float32
+        real, convention = np.float32, convention_of(angle)
+        if angle is not None:
+            if coding is not None:
+                raise ValueError("rotated boxes have no coding; take their rows by `matched`")
+            self._box_format = CXCYWHR
         super().__init__(
             layout,
-            TaskAligned(top_k, kept, real(alpha), real(beta), real(least_side), False),
+            TaskAligned(top_k, kept, real(alpha), real(beta), real(least_side), False, convention),
             top_k=top_k,
             final_k=final_k,
             alpha=alpha,
             beta=beta,
+            angle=angle,
             coding=coding,
             background=background,
             ignore=ignore,

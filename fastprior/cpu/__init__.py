@@ -6,7 +6,7 @@ It has the entry points of `Kernels`, and a few steps that run on the host for b
 from .assign.anchor.match import anchor_best_ious, anchor_dense, anchor_match, anchor_write_sparse
 from .assign.run import matcher_count, matcher_gather, matcher_run, matcher_write_sparse
 from .assign.validate import anchor_validate, matcher_validate, matcher_verdict
-from .boxes import box_area, box_convert, box_iou, offsets_from_counts
+from .boxes import box_area, box_convert, box_convert_rotated, box_iou, offsets_from_counts
 from .index.tiles import build_index
 from .losses.classes import class_gradient, class_sums
 from .losses.pairs import pair_gradient, pair_sums
@@ -16,6 +16,9 @@ from .losses.yolo import yolo_decode, yolo_gradient, yolo_sums
 from .mirror import mirror_box_iou, mirror_prior_box
 from .nms.greedy import bind_nms, nms_greedy
 from .nms.soft import nms_soft
+from .overlaps.matrix import box_shapes, overlap_aligned, overlap_matrix
+from .overlaps.pairs import pairs_count, pairs_index, pairs_write
+from .overlaps.suppress import nms_by_metric, nms_merge
 from .postprocess.decode import decode_boxes, decode_points
 from .postprocess.detect import detect_pick, detect_write
 from .postprocess.walk import postprocess_find, postprocess_write
@@ -31,7 +34,9 @@ __all__ = [
     "bind_nms",
     "box_area",
     "box_convert",
+    "box_convert_rotated",
     "box_iou",
+    "box_shapes",
     "build_index",
     "class_gradient",
     "class_sums",
@@ -49,11 +54,18 @@ __all__ = [
     "matcher_write_sparse",
     "mirror_box_iou",
     "mirror_prior_box",
+    "nms_by_metric",
     "nms_greedy",
+    "nms_merge",
     "nms_soft",
     "offsets_from_counts",
+    "overlap_aligned",
+    "overlap_matrix",
     "pair_gradient",
     "pair_sums",
+    "pairs_count",
+    "pairs_index",
+    "pairs_write",
     "postprocess_find",
     "postprocess_write",
     "prior_box",

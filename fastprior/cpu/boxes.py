@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._core.boxes.corners import convert_row
 from .._core.boxes.geometry import (
     NO_OFFSET,
     area,
@@ -43,6 +44,12 @@ def box_area(boxes: Array, offset: Real, out: Array) -> None:
 
 def box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
     _box_convert(boxes, source, target, out, work=boxes.size)
+
+
+def box_convert_rotated(
+    boxes: Array, source: int, target: int, convention: int, out: Array
+) -> None:
+    _box_convert_rotated(boxes, source, target, convention, out, work=8 * boxes.size)
 
 
 def offsets_from_counts(counts: Array, out: Array) -> None:
@@ -135,6 +142,15 @@ def _box_convert(queue: Queue, boxes: Array, source: int, target: int, out: Arra
     for start, stop in ranges(queue, len(boxes)):
         for row in range(start, stop):
             put_four(out, row, convert(box_at(boxes, row), source, target))
+
+
+@ParallelKernel
+def _box_convert_rotated(
+    queue: Queue, boxes: Array, source: int, target: int, convention: int, out: Array
+) -> None:
+    for start, stop in ranges(queue, len(boxes)):
+        for row in range(start, stop):
+            convert_row(boxes, row, source, target, convention, out)
 
 
 @Kernel

@@ -5,6 +5,8 @@ from .assign import run, validate
 from .assign.anchor import match
 from .losses import classes, pairs, sets, sums, yolo
 from .nms import greedy, soft
+from .overlaps import matrix, merge
+from .overlaps import pairs as box_pairs
 from .postprocess import decode, detect, walk
 from .runtime.launcher import Launcher
 
@@ -16,8 +18,16 @@ class CudaKernels(Launcher):
 
     box_area = boxes.box_area
     box_convert = boxes.box_convert
+    box_convert_rotated = boxes.box_convert_rotated
     box_iou = boxes.box_iou
     offsets_from_counts = boxes.offsets_from_counts
+
+    box_shapes = matrix.box_shapes
+    overlap_matrix = matrix.overlap_matrix
+    overlap_aligned = matrix.overlap_aligned
+    pairs_index = box_pairs.pairs_index
+    pairs_count = box_pairs.pairs_count
+    pairs_write = box_pairs.pairs_write
 
     anchor_validate = validate.anchor_validate
     anchor_dense = match.anchor_dense
@@ -44,6 +54,8 @@ class CudaKernels(Launcher):
     loss_totals = sums.loss_totals
 
     nms_greedy = greedy.nms_greedy
+    nms_by_metric = greedy.nms_by_metric
+    nms_merge = merge.nms_merge
     nms_soft = soft.nms_soft
 
     decode_boxes = decode.decode_boxes

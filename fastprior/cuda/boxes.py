@@ -1,5 +1,6 @@
 """IoU matrices, areas, format conversion and offsets."""
 
+from .._core.boxes.corners import convert_row
 from .._core.boxes.geometry import area, area_or_zero, box_at, convert, iou_or
 from .._core.types import NONE, Array, Real
 from .runtime.blocks import (
@@ -46,6 +47,13 @@ def box_area(launcher: Launcher, boxes: Array, offset: Real, out: Array) -> None
 
 def box_convert(launcher: Launcher, boxes: Array, source: int, target: int, out: Array) -> None:
     launcher.launch(_box_convert, blocks_for(len(boxes)), boxes, source, target, out)
+
+
+def box_convert_rotated(
+    launcher: Launcher, boxes: Array, source: int, target: int, convention: int, out: Array
+) -> None:
+    blocks = blocks_for(len(boxes))
+    launcher.launch(_box_convert_rotated, blocks, boxes, source, target, convention, out)
 
 
 def offsets_from_counts(
@@ -138,6 +146,14 @@ def _box_area(boxes: Array, offset: Real, out: Array) -> None:
 def _box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
     for row in each_in_grid(len(boxes)):
         write_four(out, row, convert(box_at(boxes, row), source, target))
+
+
+@kernel()
+def _box_convert_rotated(
+    boxes: Array, source: int, target: int, convention: int, out: Array
+) -> None:
+    for row in each_in_grid(len(boxes)):
+        convert_row(boxes, row, source, target, convention, out)
 
 
 @device

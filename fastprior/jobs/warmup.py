@@ -11,8 +11,10 @@ from ..assign.assigner import Assigner, best_ious
 from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
 from ..cpu.nms.grid import kept_rows
 from ..cpu.nms.tree import survivors
+from ..pairs import box_pairs
 from ..postprocess.decoding import decode, decode_points
 from ..postprocess.detection import detect
+from ..postprocess.merging import merge_boxes
 from ..postprocess.postprocessor import Postprocessor
 from ..postprocess.soft_suppression import soft_nms
 from ..postprocess.suppression import nms
@@ -38,6 +40,15 @@ def _boxes(backend: Backend, boxes: NumPyArray) -> None:
     box_area(backend.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
     box_convert(given, "xyxy", "xywh")
     offsets_from_counts(backend.result(np.ones(1, np.int16)))
+
+
+def _overlaps(backend: Backend, boxes: NumPyArray) -> None:
+    given, scores = backend.result(boxes), backend.result(boxes[:, 0])
+    for aligned in (False, True):
+        box_iou(given, given, metric="giou", aligned=aligned)
+    box_convert(given, "xyxy", "xyxyxyxy")
+    box_pairs(given)
+    merge_boxes(given, scores, 0.5)
 
 
 def _assignment(backend: Backend, boxes: NumPyArray) -> None:
@@ -74,6 +85,7 @@ def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:
 JOBS: dict[str, Callable[[Backend, NumPyArray], None]] = {
     "priors": _priors,
     "boxes": _boxes,
+    "overlaps": _overlaps,
     "assignment": _assignment,
     "inference": _inference,
     "postprocessing": _postprocessing,

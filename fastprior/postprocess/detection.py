@@ -11,6 +11,7 @@ from .._core.postprocess.detect import DetectArgs, DetectionRows, Picks
 from .._core.types import INT32, INT64, NONE, DType, NumPyArray, Real
 from .._inputs.arrays import precision
 from .._inputs.counts import host_offsets
+from .._inputs.thresholds import checked_threshold, least_above
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers
@@ -18,7 +19,6 @@ from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
 from .decoding import backend_with_priors, decoding_inputs
-from .suppression import checked_iou_threshold, least_above
 
 
 @overload
@@ -86,7 +86,7 @@ def detect(
     >>> found.boxes, found.labels
     (array([[0., 0., 4., 3.]]), array([1]))
     """
-    iou_threshold = checked_iou_threshold(iou_threshold)
+    iou_threshold = checked_threshold("iou_threshold", iou_threshold)
     score_threshold = checks.number("score_threshold", score_threshold)
     if not score_threshold < math.inf:
         raise ValueError(f"score_threshold must be below infinity; got {score_threshold}")

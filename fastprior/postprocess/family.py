@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
+from .._inputs.thresholds import checked_threshold
 from .._util import checks
 from .._util.kinds import Numbers, Size
 from ..priors.anchors import anchor_by_anchor, at_strides
@@ -12,7 +13,6 @@ from ..priors.points import checked_strides
 from ..priors.presets import PresetName, preset, preset_names
 from ..priors.prior_set import PriorSet
 from .letterbox import Resize
-from .suppression import checked_iou_threshold
 
 Column: TypeAlias = Literal["box", "objectness", "scores", "points"]
 Axes: TypeAlias = Literal["BNC", "BCN", "BCHW"]
@@ -143,7 +143,7 @@ class Family:
             log_sides=checks.floats("log_sides", self.log_sides),
             points=checks.count("points", self.points, least=0),
             score_threshold=checks.number("score_threshold", self.score_threshold),
-            iou_threshold=checked_iou_threshold(self.iou_threshold),
+            iou_threshold=checked_threshold("iou_threshold", self.iou_threshold),
             class_shift=checks.finite("class_shift", self.class_shift),
         )
         if not 0 <= self.score_threshold <= 1:

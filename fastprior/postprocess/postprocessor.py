@@ -24,6 +24,7 @@ from .._core.postprocess.records import (
 )
 from .._core.postprocess.signature import BEST_PRIOR_SHIFT
 from .._core.types import FLOAT32, INT32, INT64, Array, NumPyArray
+from .._inputs.thresholds import least_above
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, Kind, Numbers, Size
@@ -40,7 +41,6 @@ from .misfits import refuse_lookalike, refuse_shapes
 from .outputs import HostOutputs, KindOutputs, Quantization, dequantized, named_arrays
 from .photos import Photo, photo_sizes
 from .plausibility import refuse_implausible
-from .suppression import least_above
 
 _MOST_CANDIDATES = 2**31 - 1
 _SIGNATURE = (1 << BEST_PRIOR_SHIFT) - 1

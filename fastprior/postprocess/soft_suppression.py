@@ -10,11 +10,12 @@ from .._core.boxes.coding import Decoding
 from .._core.postprocess.soft_nms import Decay
 from .._core.types import NumPyArray
 from .._inputs.arrays import precision
+from .._inputs.thresholds import checked_threshold, least_above
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, HostData, Kind
 from .decoding import decoding_tables
-from .suppression import checked_iou_threshold, least_above, scored_boxes
+from .suppression import scored_boxes
 
 Method: TypeAlias = Literal["gaussian", "linear"]
 
@@ -71,7 +72,10 @@ def soft_nms(
     ([0, 1], [0.9, 0.4])
     """
     linear = checks.choice("method", method, get_args(Method)) == "linear"
-    (sigma,), threshold = checks.positive("sigma", [sigma]), checked_iou_threshold(iou_threshold)
+    (sigma,), threshold = (
+        checks.positive("sigma", [sigma]),
+        checked_threshold("iou_threshold", iou_threshold),
+    )
     if not 0 <= checks.number("score_threshold", score_threshold) < math.inf:
         raise ValueError(f"score_threshold must be finite and at least 0; got {score_threshold}")
     with backend_for((("boxes", boxes), ("scores", scores), ("classes", classes))) as backend:

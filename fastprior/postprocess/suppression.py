@@ -11,13 +11,17 @@ from .._backends.base import Backend
 from .._backends.choose import backend_for
 from .._backends.host import HOST
 from .._backends.libraries import may_be_fractional
-from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray, Real
-from .._inputs.arrays import box_view, precision, whole_numbers
+from .._core.boxes.metrics import FIRST, SECOND
+from .._core.boxes.records import SuppressArgs
+from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray
+from .._inputs.arrays import precision, whole_numbers
 from .._inputs.batch import MOST_BOXES
+from .._inputs.metrics import any_boxes, metric_of, shapes_of
+from .._inputs.thresholds import checked_threshold, least_above
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, ArrayLike, HostData, Kind
-from .._util.subnormals import flushes_subnormals, next_above
+from .._util.kinds import Angle, AnyArray, ArrayLike, HostData, Kind, MetricName
+from .._util.subnormals import flushes_subnormals
 
 _BYTES_PER_BOX = 100  # of working memory, with a converted copy
 _NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
@@ -31,6 +35,8 @@ def nms(
     *,
     classes: HostData | None = None,
     max_kept: int | None = None,
+    metric: MetricName = "iou",
+    angle: Angle | None = None,
 ) -> NumPyArray: ...
 @overload
 def nms(
@@ -40,6 +46,8 @@ def nms(
     *,
     classes: ArrayLike | None = None,
     max_kept: int | None = None,
+    metric: MetricName = "iou",
+    angle: Angle | None = None,
 ) -> Kind: ...
 @uncompiled
 def nms(
@@ -49,15 +57,19 @@ def nms(
     *,
     classes: ArrayLike | None = None,
     max_kept: int | None = None,
+    metric: MetricName = "iou",
+    angle: Angle | None = None,
 ) -> AnyArray:
     """Non-maximum suppression.
 
     Args:
-        boxes: (N, 4). One with a NaN, or with a NaN score, is never kept.
+        boxes: (N, 4), or (N, 5) with `angle`. One with a NaN, or with a NaN score, is never kept.
         scores: (N,). Equal scores go to the lower index.
-        iou_threshold: A kept box suppresses those whose IoU with it is above this.
+        iou_threshold: A kept box suppresses those whose overlap with it is above this.
         classes: (N,) integers. Boxes of different classes never suppress each other.
         max_kept: Stop at so many, over all classes.
+        metric: As in `box_iou`. "iof" is over the area of the box that would be suppressed.
+        angle: As in `box_iou`.
 
     Returns:
         The int64 indices of the kept boxes, best first.
@@ -65,11 +77,13 @@ def nms(
     >>> nms([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 9, 9]], [0.8, 0.9, 0.1], 0.5)
     array([1, 2])
     """
-    threshold = checked_iou_threshold(iou_threshold)
+    threshold = checked_threshold("iou_threshold", iou_threshold)
+    is_plain = metric == "iou" and angle is None
     most = MOST_BOXES if max_kept is None else min(checks.count("max_kept", max_kept), MOST_BOXES)
     # The general checks would take longer than NMS of a hundred boxes does.
     if (
-        classes is None
+        is_plain
+        and classes is None
         and type(boxes) is type(scores) is np.ndarray
         and scores.ndim == 1
         and boxes.shape == (len(scores), 4)
@@ -80,6 +94,10 @@ def nms(
     ):
         return direct(boxes, scores, most)
     with backend_for((("boxes", boxes), ("scores", scores), ("classes", classes))) as backend:
+        if not is_plain:
+            job = suppression(backend, boxes, scores, classes, threshold, metric, angle)
+            job = job._replace(most=most, group=backend.scratch(job.scores.shape, INT64))
+            return cast(AnyArray, backend.result_of(backend.kernels.nms_by_metric(job)))
         given, values, groups = scored_boxes(backend, boxes, scores, classes)
         dtype = precision(given)
         values = backend.convert(values, precision(values))
@@ -89,11 +107,24 @@ def nms(
         return cast(AnyArray, backend.result_of(kept))
 
 
+def suppression(
+    backend: Backend, boxes: Any, scores: Any, classes: Any, threshold: float, name: Any, angle: Any
+) -> SuppressArgs:
+    """NMS by any metric. The caller supplies `group`."""
+    given, values, groups = scored_boxes(backend, boxes, scores, classes, angle)
+    backend.check_memory(len(given), 3 * _BYTES_PER_BOX, "boxes")
+    metric = metric_of(name, angle, dtype := precision(given), threshold)
+    metric = metric._replace(divisor=SECOND if metric.divisor == FIRST else metric.divisor)
+    shapes, values = shapes_of(backend, metric, given), backend.convert(values, precision(values))
+    floor = least_above(threshold, dtype)
+    return SuppressArgs(metric, floor, shapes, values, groups, MOST_BOXES, groups)
+
+
 def scored_boxes(
-    backend: Backend, boxes: Any, scores: Any, classes: Any
+    backend: Backend, boxes: Any, scores: Any, classes: Any, angle: Any = None
 ) -> tuple[Array, Array, Array]:
     """Views of the boxes and scores, and the classes as int64: empty if there are none."""
-    given = box_view(backend, "boxes", boxes)
+    given = any_boxes(backend, "boxes", boxes, angle)
     count = len(given)
     if count > MOST_BOXES:
         raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
@@ -109,30 +140,13 @@ def scored_boxes(
     return given, values, groups
 
 
-def checked_iou_threshold(value: Any) -> float:
-    threshold = value if type(value) is float else checks.number("iou_threshold", value)
-    if not 0 <= threshold <= 1:
-        raise ValueError(f"iou_threshold must be from 0 to 1; got {value!r}")
-    return threshold
-
-
-def least_above(threshold: float, dtype: DType) -> Real:
-    """The least number of `dtype` above a float64 threshold."""
-    return _least_above(threshold, dtype, flushes_subnormals())
-
-
-@functools.lru_cache(64)
-def _least_above(threshold: float, dtype: DType, flushes: bool) -> Real:
-    nearest = dtype.type(threshold)
-    return nearest if float(nearest) > threshold else next_above(nearest, flushes)
-
-
 @functools.lru_cache(64)
 def _direct_nms(
     box_type: DType, score_type: DType, threshold: float, flushes: bool
 ) -> Callable[[NumPyArray, NumPyArray, int], NumPyArray] | None:
+    """`flushes` is in the cache's key, as it changes the least number above a threshold."""
     if {box_type, score_type} <= {FLOAT32, FLOAT64}:
-        return cpu.bind_nms(box_type, score_type, _least_above(threshold, box_type, flushes))
+        return cpu.bind_nms(box_type, score_type, least_above(threshold, box_type))
     return None
 
 

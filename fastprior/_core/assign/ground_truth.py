@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 
 from ..boxes.geometry import convert, is_valid_box, is_valid_or_flat_box, put_four
-from ..math.arithmetic import shared
+from ..math.arithmetic import ZERO, shared
 from ..score_range import sample_index, tally_of
 from ..strided import KIND_ABSENT, StridedRef, box_in, label_in, load_int64, real_in, whole_in
-from ..types import FLOAT32, INT32, INT64, XYXY, Box
+from ..types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Box, Real
 from .records import GroundTruth, RaggedRef, RawBatch
 from .verdicts import INVALID, units_verdict
 
-_GT_TYPES: list[Any] = [FLOAT32, INT64, INT32, INT32, INT64, INT64]
+ANGLE_LIMIT, _NAN = np.float32(1e4), np.float32(np.nan)
+_GT_TYPES: list[Any] = [FLOAT32, FLOAT32, INT64, INT32, INT32, INT64, INT64]
 
 
 def gt_layouts(slots: int, images: int) -> list[tuple[tuple[int], np.dtype[Any]]]:
-    sizes = 4 * slots, slots, slots, slots, images, images
+    sizes = 4 * slots, slots, slots, slots, slots, images, images
     return [((size,), dtype) for size, dtype in zip(sizes, _GT_TYPES, strict=True)]
 
 
@@ -43,10 +44,21 @@ def row_count(batch: RawBatch, image: int, first: int) -> int:
 
 
 @shared
+def angle_at(batch: RawBatch, image: int, row: int) -> Real:
+    return (
+        real_in(part_of(batch.boxes, image)[0], image, row, 4)
+        if batch.box_format == CXCYWHR
+        else ZERO
+    )
+
+
+@shared
 def row_at(batch: RawBatch, image: int, row: int) -> tuple[Box, int]:
-    """Its box and its label."""
+    """Its box and its label. A wild angle spoils the box."""
     boxes, labels = part_of(batch.boxes, image)[0], part_of(batch.labels, image)[0]
-    return box_in(boxes, image, row), label_in(labels, image, row)
+    a, b, c, d = box_in(boxes, image, row)
+    a = a if abs(angle_at(batch, image, row)) <= ANGLE_LIMIT else _NAN
+    return (a, b, c, d), label_in(labels, image, row)
 
 
 @shared
@@ -66,7 +78,8 @@ def is_valid(batch: RawBatch, box: Box, label: int) -> Any:
 @shared
 def raw_verdict_on(batch: RawBatch, box: Box, label: int) -> int:
     """Centres and sides in fractions pass the test of corners in fractions too."""
-    return units_verdict(box, batch.units) if is_valid(batch, box, label) else INVALID
+    corners = convert(box, batch.box_format if batch.box_format == CXCYWHR else XYXY, XYXY)
+    return units_verdict(corners, batch.units) if is_valid(batch, box, label) else INVALID
 
 
 @shared

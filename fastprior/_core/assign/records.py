@@ -43,6 +43,7 @@ class GroundTruth(NamedTuple):
     """The valid boxes alone. Each has a *slot*; an image's slots are in the order of its rows."""
 
     boxes: Array  # flat, float32, in the user's format
+    angles: Array  # 0 unless that is CXCYWHR
     labels: Array
     rows: Array  # of each box within its image, as given
     images: Array  # NONE for a slot that is not used

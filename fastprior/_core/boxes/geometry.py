@@ -114,7 +114,7 @@ def convert(box: Box, source: int, target: int) -> Box:
     x1, y1, x2, y2 = box
     if source == XYWH:
         x2, y2 = x1 + x2, y1 + y2
-    elif source == CXCYWH:
+    elif source >= CXCYWH:  # A rotated box comes out as it was before its turn.
         half_width, half_height = mul(x2, HALF), mul(y2, HALF)
         x1, y1, x2, y2 = x1 - half_width, y1 - half_height, x1 + half_width, y1 + half_height
     if target == XYWH:

@@ -1,23 +1,21 @@
 """1 - IoU of a predicted box and its target, with its derivative by each predicted corner.
 
-GIoU: Rezatofighi et al. (2019). DIoU and CIoU: Zheng et al. (2020).
+It follows `boxes/metrics.py` step by step, since the derivative needs each quantity on the way.
 """
-
-import math
 
 import numpy as np
 
 from ..boxes.geometry import NO_OFFSET, overlap_sides
-from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from ..boxes.metrics import ASPECT_WEIGHT, CIOU, GIOU, IOU, hull_sides
+from ..boxes.rotated import EPSILON
+from ..math.arithmetic import HALF, ONE, ZERO, greater, mul, shared
 from ..math.elementary import TWO, atan
 from ..strided import KIND_ABSENT, StridedRef, box_in, put_box_in, real_in
 from ..types import Box, Real
 from .records import PairArgs
 from .sums import Terms
 
-IOU, GIOU, DIOU, CIOU = range(4)
-EPSILON = np.float32(1e-7)
-_ANGLE_WEIGHT = np.float32(4 / math.pi**2)
+_ANGLE_WEIGHT = np.float32(ASPECT_WEIGHT)
 
 
 @shared
@@ -64,8 +62,7 @@ def overlap_loss(a: Box, b: Box, metric: int, epsilon: Real, pad: Real) -> tuple
     overlap = mul(common_width, common_height)
     union = (mul(width, height) + mul(b_width, b_height)) - overlap
     iou = overlap / (union + epsilon)
-    hull_width = greater(a[2], b[2]) - lesser(a[0], b[0])
-    hull_height = greater(a[3], b[3]) - lesser(a[1], b[1])
+    hull_width, hull_height = hull_sides(a, b)
     loss, by_union = ONE - iou, iou / (union + epsilon)
     by_hull_width = by_hull_height = by_width = by_height = by_x = by_y = ZERO
     if metric == GIOU:

@@ -4,6 +4,7 @@ from ..assign.class_sums import NAN, highest_score
 from ..assign.matchers.hungarian import softmax_sum
 from ..assign.records import GroundTruth
 from ..boxes.geometry import convert, four_at
+from ..boxes.metrics import GIOU
 from ..math.arithmetic import HALF, ONE, ZERO, mul, shared
 from ..math.elementary import exp_of_negative, log
 from ..strided import (
@@ -21,7 +22,7 @@ from ..strided import (
 )
 from ..types import BACKGROUND, CXCYWH, XYXY, Box, Real
 from .classes import label_at
-from .pairs import GIOU, overlap_loss, scaled, sign, zero_if_finite
+from .pairs import overlap_loss, scaled, sign, zero_if_finite
 from .records import Matches, SetArgs, Upstream
 from .sums import Terms, factor_of
 

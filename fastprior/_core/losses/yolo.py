@@ -5,12 +5,14 @@ Sides are left, top, right and bottom, in strides. Each is the mean of a softmax
 
 import numpy as np
 
+from ..boxes.metrics import CIOU
+from ..boxes.rotated import EPSILON
 from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
 from ..math.elementary import exp_of_negative, log
 from ..strided import StridedRef, box_in, put_real_in, real_in
 from ..types import Array, Box, Real
 from .classes import label_at
-from .pairs import CIOU, EPSILON, overlap_loss, sign, zero_if_finite
+from .pairs import overlap_loss, sign, zero_if_finite
 from .records import Upstream, YoloArgs
 from .sums import Terms, factor_of
 

@@ -69,3 +69,8 @@ def quick_max(a: Real, b: Real) -> Real:
 
 def quick_min(a: Real, b: Real) -> Real:
     return a if a < b else b
+
+
+def rounded(value: Any, like: Real) -> Real:
+    """As float32 if `like` is one, else as float64."""
+    return np.float32(value) if isinstance(like, np.float32) else np.float64(value)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..types import Real
-from .arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from .arithmetic import HALF, ONE, ZERO, greater, lesser, mul, rounded, shared
 
 TWO = np.float32(2)
 INFINITY, LARGEST = np.float32(np.inf), np.finfo(np.float32).max
@@ -72,10 +72,11 @@ def sqrt(x: Real) -> Real:
 
 
 @shared
-def _polynomial(x: Real, terms: tuple[Real, ...]) -> Real:
-    total = terms[0]
+def polynomial(x: Real, terms: tuple[Real, ...]) -> Real:
+    """In the precision of x. The terms go from the highest down."""
+    total = rounded(terms[0], x)
     for i in range(1, len(terms)):
-        total = mul(total, x) + terms[i]
+        total = mul(total, x) + rounded(terms[i], x)
     return total
 
 
@@ -87,7 +88,7 @@ def _nearest_whole(x: Real) -> Real:
 @shared
 def _doubled_exp(rest: Real, doublings: Real) -> Real:
     """e ** rest * 2 ** doublings, in two steps since the power alone may not fit."""
-    near_one = (mul(_polynomial(rest, _EXP_TERMS), mul(rest, rest)) + rest) + ONE
+    near_one = (mul(polynomial(rest, _EXP_TERMS), mul(rest, rest)) + rest) + ONE
     whole = np.int32(doublings)
     first, second = whole >> 1, whole - (whole >> 1)
     return mul(mul(near_one, from_bits((first + 127) << 23)), from_bits((second + 127) << 23))
@@ -135,7 +136,7 @@ def log(x: Real) -> Real:
     n = np.float32(np.int32(exponent - (24 if subnormal else 0)))
     ratio = rest / (rest + TWO)
     square = mul(ratio, ratio)
-    excess = mul(ratio, rest - mul(square, _polynomial(square, _ATANH_TERMS)))
+    excess = mul(ratio, rest - mul(square, polynomial(square, _ATANH_TERMS)))
     return mul(n, _LOG_2_HIGH) + (rest - (excess - mul(n, _LOG_2_LOW)))
 
 
@@ -173,7 +174,7 @@ def atan(x: Real) -> Real:
     above = -ONE if steep else x - ONE if middling else x
     x = above / (x if steep else x + ONE if middling else ONE)
     square = mul(x, x)
-    return base + (mul(mul(_polynomial(square, _ATAN_TERMS), square), x) + x)
+    return base + (mul(mul(polynomial(square, _ATAN_TERMS), square), x) + x)
 
 
 @shared

@@ -4,7 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.assign.ground_truth import gt_layouts, is_present, is_valid, keep, row_at, row_count
+from ..._core.assign.ground_truth import (
+    angle_at,
+    gt_layouts,
+    is_present,
+    is_valid,
+    keep,
+    row_at,
+    row_count,
+)
 from ..._core.assign.matchers.atss import ATSS
 from ..._core.assign.matchers.dynamic_k import DynamicK
 from ..._core.assign.matchers.fcos import FCOS
@@ -80,6 +88,7 @@ def _gather(batch: RawBatch, gt: GroundTruth) -> None:
                 box, label = row_at(batch, image, first + nth)
                 if is_valid(batch, box, label):
                     keep(gt, slot, copy, nth, box, label)
+                    gt.angles[slot] = angle_at(batch, image, first + nth)
                     slot += 1
         gt.stops[copy] = slot
         first += count if batch.joined else 0

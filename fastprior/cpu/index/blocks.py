@@ -44,6 +44,14 @@ def lanes_reaching(blocks: Array, block: int, box: Box, box_area: Real, floor: R
 
 
 @helper
+def lanes_touching(blocks: Array, block: int, box: Box) -> int:
+    """A bit for each lane of a block that has a point in common with the box."""
+    x1, y1, x2, y2 = block_corners(blocks, block)
+    across = at_least(x2, box[X1]) & at_least(box[X2], x1)
+    return int(across & at_least(y2, box[Y1]) & at_least(box[Y2], y1))
+
+
+@helper
 def block_bounds(blocks: Array, block: int, box: Box) -> Real:
     """For each group of a block, an IoU with the box that none of its members exceeds."""
     widest, tallest = load(blocks, block, WIDTH), load(blocks, block, HEIGHT)

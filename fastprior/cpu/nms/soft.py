@@ -12,8 +12,8 @@ import numpy as np
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at
 from ..._core.math.arithmetic import ZERO, greater, lesser
 from ..._core.postprocess.soft_nms import GONE, Decay, decayed, first_score
-from ..._core.types import FIELDS, LANES, NONE, X1, X2, Y1, Y2, Array, NumPyArray
-from ..index.blocks import block_corners, clear_lane, put_lane, tile_ious
+from ..._core.types import FIELDS, LANES, NONE, Array, NumPyArray
+from ..index.blocks import clear_lane, lanes_touching, put_lane, tile_ious
 from ..runtime.bits import lowest_bit
 from ..runtime.buffers import flat, new_buffer
 from ..runtime.compile import helper
@@ -95,9 +95,7 @@ def _best_slot(rows: Array, layout: _Layout) -> int:
 def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None:
     box = box_at(decay.boxes, best)
     for group in range(layout.groups):
-        hull = block_corners(layout.hulls, group)
-        across = at_least(hull[X2], box[X1]) & at_least(box[X2], hull[X1])
-        blocks = across & at_least(hull[Y2], box[Y1]) & at_least(box[Y2], hull[Y1])
+        blocks = lanes_touching(layout.hulls, group, box)
         while blocks:
             block = group * LANES + lowest_bit(blocks)
             blocks &= blocks - 1

@@ -104,6 +104,17 @@ _define_primitive(arithmetic.greater, _select(">"))
 _define_primitive(arithmetic.lesser, _select("<"))
 _define_primitive(arithmetic.quick_max, _select(">"))
 _define_primitive(arithmetic.quick_min, _select("<"))
+
+
+@intrinsic
+def _rounded(context: Any, value: Any, like: Any) -> Any:
+    result = types.float32 if like == types.float32 else types.float64
+    return result(value, like), lambda own, builder, _, args: own.cast(
+        builder, args[0], value, result
+    )
+
+
+register_overload(arithmetic.rounded, lambda value, like: _rounded(value, like), _rounded)
 arithmetic.for_each_shared(lambda shared: register_overload(shared, shared, helper(shared)))
 
 

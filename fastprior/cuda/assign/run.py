@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..._core.assign.ground_truth import gt_layouts, is_present, is_valid, keep, row_at
+from ..._core.assign.ground_truth import angle_at, gt_layouts, is_present, is_valid, keep, row_at
 from ..._core.assign.matchers.atss import ATSS
 from ..._core.assign.matchers.dynamic_k import DynamicK
 from ..._core.assign.matchers.fcos import FCOS
@@ -94,6 +94,7 @@ def _gather(batch: RawBatch, gt: GroundTruth, takers: Array, state: Array, size:
             before, total = block_scan(int64(valid))
             if valid:
                 keep(gt, stop + before, copy, nth, box, label)
+                gt.angles[stop + before] = angle_at(batch, image, first + nth)
             stop += total
         end = (layer + 1) * batch.rows if image == batch.images - 1 else start + count
         for slot in steps(stop + thread(), end, block_size()):

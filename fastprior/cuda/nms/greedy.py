@@ -4,15 +4,18 @@ For a chunk, the whole card first tests each box against the boxes kept so far a
 better ones of the chunk, which gives a bit for each pair. One block then reads those bits.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ..._core.boxes.geometry import NO_OFFSET, area, box_at, has_nan, overlap_and_union
+from ..._core.boxes.metrics import SHAPE_FIELDS, Metric, hulls_touch, reaches, row_shape
+from ..._core.boxes.records import SuppressArgs
 from ..._core.math.arithmetic import ZERO
 from ..._core.types import INT32, INT64, Array, Real
 from ..runtime.blocks import block_scan, each_block, each_in_block, split
 from ..runtime.language import (
+    Kernel,
     any_in_block,
     atomic_max,
     atomic_xor,
@@ -41,7 +44,7 @@ _KEPT, _BEATEN = -1, -2
 
 
 class _NmsArgs(NamedTuple):
-    boxes: Array
+    boxes: Array  # or a table of shapes, as a matrix
     scores: Array
     classes: Array
     floor: Real
@@ -57,12 +60,32 @@ class _Tile(NamedTuple):
     corners: Array
     areas: Array
     classes: Array
+    rows: Array
 
 
 def nms_greedy(
     launcher: Launcher, boxes: Array, scores: Array, classes: Array, floor: Real, most: int
 ) -> View:
     """The best `most` kept rows. An IoU of `floor` or more suppresses. `classes` may be empty."""
+    return _run(launcher, boxes, scores, classes, floor, most, _find_rivals)
+
+
+def nms_by_metric(launcher: Launcher, job: SuppressArgs) -> View:
+    shapes = cast(View, job.shapes).prefix(len(job.scores), SHAPE_FIELDS)
+    given = job.scores, job.classes, job.floor, job.most
+    return _run(launcher, shapes, *given, _find_rivals_by_metric, job.metric)
+
+
+def _run(
+    launcher: Launcher,
+    boxes: Array,
+    scores: Array,
+    classes: Array,
+    floor: Real,
+    most: int,
+    find_rivals: Kernel,
+    *metric: Metric,
+) -> View:
     count, size = len(boxes), min(len(boxes), _CHUNK)
     ranked, beaten = ranked_rows(launcher, scores), launcher.zeros((count,), INT32)
     rivals = launcher.scratch((blocks_for(size, _WORD), size), np.dtype(np.uint32))
@@ -71,31 +94,49 @@ def nms_greedy(
     for first in range(0, count, _CHUNK):
         size = min(_CHUNK, count - first)
         tasks = blocks_for(size, _TILE) * blocks_for(first + size, _TILE)
-        launcher.launch(_find_rivals, min(tasks, _MOST_BLOCKS), job, first, size)
+        launcher.launch(find_rivals, min(tasks, _MOST_BLOCKS), job, first, size, *metric)
         launcher.launch(_settle, 1, job, first, size)
     return kept.prefix(min(int(launcher.download(total)[0]), most) if count else 0)
 
 
 @device
-def _suppressors(job: _NmsArgs, row: int, tile: _Tile, first: int, count: int) -> int:
-    """A bit for each of `count` staged boxes that would suppress the row."""
+def _suppressors(job: _NmsArgs, metric: Any, row: int, tile: _Tile, first: int, count: int) -> int:
+    """A bit for each of `count` staged boxes that would suppress the row.
+
+    Without a metric it is the IoU. The compiler drops the branch that a kernel does not take.
+    """
     box, label = box_at(job.boxes, row), job.classes[row] if len(job.classes) else 0
     box_area, bits = area(box, NO_OFFSET), 0
     for i in steps(first, first + count, 1):
-        overlap, union = overlap_and_union(
-            load_four(tile.corners, i), tile.areas[i], box, box_area, NO_OFFSET
-        )
-        if overlap > ZERO and tile.classes[i] == label and overlap / union >= job.floor:
-            bits |= 1 << (i - first)
+        other = load_four(tile.corners, i)
+        if metric is None:
+            overlap, union = overlap_and_union(other, tile.areas[i], box, box_area, NO_OFFSET)
+            if overlap > ZERO and tile.classes[i] == label and overlap / union >= job.floor:
+                bits |= 1 << (i - first)
+        elif hulls_touch(other, box) and tile.classes[i] == label:
+            kept, own = row_shape(job.boxes, tile.rows[i]), row_shape(job.boxes, row)
+            if reaches(metric, kept, own, job.floor):
+                bits |= 1 << (i - first)
     return bits
 
 
 @kernel(_TILE)
 def _find_rivals(job: _NmsArgs, first: int, size: int) -> None:
+    _test_chunk(job, None, first, size)
+
+
+@kernel(_TILE)
+def _find_rivals_by_metric(job: _NmsArgs, first: int, size: int, metric: Metric) -> None:
+    _test_chunk(job, metric, first, size)
+
+
+@device
+def _test_chunk(job: _NmsArgs, metric: Any, first: int, size: int) -> None:
     tile = _Tile(
         block_memory(_TILE, 4, job.boxes),
         block_memory(_TILE, 1, job.boxes),
         block_memory(_TILE, 1, np.int64),
+        block_memory(_TILE, 1, np.int32),
     )
     kept, tiles = job.total[0], quotient(size + _TILE - 1, _TILE)
     tasks = tiles * (tiles + quotient(kept + _TILE - 1, _TILE)) if kept < job.most else 0
@@ -111,15 +152,14 @@ def _find_rivals(job: _NmsArgs, first: int, size: int) -> None:
             row = job.ranked[first + start + i] if in_chunk else job.kept[start + i]
             box = box_at(job.boxes, row)
             store_four(tile.corners, i, box)
-            tile.areas[i], tile.classes[i] = (
-                area(box, NO_OFFSET),
-                job.classes[row] if len(job.classes) else 0,
-            )
+            tile.areas[i], tile.rows[i] = area(box, NO_OFFSET), row
+            tile.classes[i] = job.classes[row] if len(job.classes) else 0
         barrier()
         for slot in steps(own * _TILE + thread(), min((own + 1) * _TILE, size), block_size()):
             count = min(staged, slot - start) if in_chunk else staged
             for i in steps(0, count, _WORD):
-                bits = _suppressors(job, job.ranked[first + slot], tile, i, min(_WORD, count - i))
+                row = job.ranked[first + slot]
+                bits = _suppressors(job, metric, row, tile, i, min(_WORD, count - i))
                 if in_chunk:
                     job.rivals[(start + i) >> _WORD_BITS, slot] = bits
                 elif bits:

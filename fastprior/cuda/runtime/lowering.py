@@ -325,6 +325,14 @@ def _float_from_bits(context: Any, bits: Any) -> Any:
     return types.float32(types.int64), lower
 
 
+@_instruction(arithmetic.rounded)
+def _rounded(context: Any, value: Any, like: Any) -> Any:
+    result = types.float32 if like == types.float32 else types.float64
+    return result(value, like), lambda own, builder, _, args: own.cast(
+        builder, args[0], value, result
+    )
+
+
 def _by_precision(function: Any, single: Any, double: Any) -> None:
     @overload(function, target="cuda", jit_options={"forceinline": True})
     def choose(a, b):  # type: ignore[no-untyped-def]

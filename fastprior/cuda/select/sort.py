@@ -75,8 +75,9 @@ def _sort_runs(scores: Array, out: Ranking) -> None:
         first = task * _RUN
         size = min(_RUN, len(scores) - first)
         for i in each_in_block(size):
-            score = scores[first + i]
-            run.scores[i], run.ids[i] = score if score == score else _LAST, first + i
+            run.scores[i], run.ids[i] = scores[first + i], first + i
+            if run.scores[i] != run.scores[i]:
+                run.scores[i] = _LAST
         barrier()
         sort_in_block(run, size)
         for i in each_in_block(size):

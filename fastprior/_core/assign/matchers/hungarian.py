@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...boxes.geometry import NO_OFFSET, area, convert, iou_or, overlap_and_union
-from ...math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
+from ...boxes.metrics import hull_penalty, hull_sides
+from ...math.arithmetic import ONE, ZERO, mul, shared
 from ...math.elementary import LARGEST, exp, log, power, sigmoid
 from ...types import CXCYWH, NONE, XYXY, Array, Box, Real
 from ..class_sums import NAN, summed
@@ -85,9 +86,8 @@ def pair_cost(
     l1 = abs(a_centred[0] - b_centred[0]) + abs(a_centred[1] - b_centred[1])
     l1 = (l1 + abs(a_centred[2] - b_centred[2])) + abs(a_centred[3] - b_centred[3])
     overlap, union = overlap_and_union(a, area(a, NO_OFFSET), b, area(b, NO_OFFSET), NO_OFFSET)
-    hull_width = greater(a[2], b[2]) - lesser(a[0], b[0])
-    hull = mul(hull_width, greater(a[3], b[3]) - lesser(a[1], b[1]))
-    giou = overlap / union - (hull - union) / hull
+    hull_width, hull_height = hull_sides(a, b)
+    giou = overlap / union - hull_penalty(mul(hull_width, hull_height), union)
     cost = (mul(rule.l1_weight, l1) + mul(rule.class_weight, class_cost)) - mul(
         rule.giou_weight, giou
     )

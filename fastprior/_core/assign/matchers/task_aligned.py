@@ -2,17 +2,20 @@
 
 The steps: each box ranks its candidates and takes the best. A point that several took goes to
 the highest CIoU. Each box then settles the scale of its points' qualities.
+Rotated boxes have ProbIoU wherever these comments say CIoU.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...boxes.geometry import NO_OFFSET, four_at, overlap_sides
+from ...boxes.metrics import aspect_penalty, distance_penalty, hull_sides
+from ...boxes.rotated import EPSILON, Frame, contains, frame_of, loose_hull, probiou
 from ...math.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul, shared
 from ...math.elementary import atan, is_finite, power, sigmoid
 from ...math.sort_keys import NOTHING, index_of, key_of, score_of
+from ...math.trigonometry import UPRIGHT
 from ...strided import box_in, is_finite_box, real_in
 from ...types import BACKGROUND, Array, Box, Real
 from ..point_grid import Level, Window, around, centre_of, level_of, margin, point_of, window
@@ -20,9 +23,7 @@ from ..records import CONTESTED, GroundTruth, PointGrid, Predictions
 from ..top_k import offer, raise_to, take
 
 _INSIDE = _METRIC_EPSILON = np.float32(1e-9)
-_EPSILON = np.float32(1e-7)
 _ALMOST, _TINY = np.float32(0.99), np.finfo(np.float32).tiny
-_QUARTER, _ANGLE_WEIGHT = np.float32(0.25), np.float32(4 / math.pi**2)
 
 
 class TaskAligned(NamedTuple):
@@ -32,6 +33,7 @@ class TaskAligned(NamedTuple):
     beta: Real
     least_side: Real
     as_ultralytics: bool  # A contested point without any overlap goes to the first box of all.
+    convention: int  # of the angles
 
 
 class GtBox(NamedTuple):
@@ -42,8 +44,11 @@ class GtBox(NamedTuple):
     label: int
     box: Box
     area: Real
-    angle: Real
+    aspect: Real
     reach: Box  # its candidates lie in here
+    convention: int
+    frame: Frame  # if it is rotated
+    least_half: Real  # of a side, for its candidates
 
 
 class MatchState(NamedTuple):
@@ -61,22 +66,49 @@ Scale = tuple[Real, Real, int]
 
 @shared
 def _padded_area(box: Box) -> Real:
-    return mul(box[2] - box[0], (box[3] - box[1]) + _EPSILON)
+    return mul(box[2] - box[0], (box[3] - box[1]) + EPSILON)
 
 
 @shared
-def _angle(box: Box) -> Real:
-    return atan((box[2] - box[0]) / ((box[3] - box[1]) + _EPSILON))
+def _aspect(box: Box) -> Real:
+    return atan((box[2] - box[0]) / ((box[3] - box[1]) + EPSILON))
 
 
 @shared
 def gt_box_at(gt: GroundTruth, rule: TaskAligned, image: int, slot: int) -> GtBox:
-    box = four_at(gt.boxes, slot)
-    x, y = centre_of(box)
-    width = greater(box[2] - box[0], rule.least_side)
-    height = greater(box[3] - box[1], rule.least_side)
-    reach = around(x, y, mul(width, HALF), mul(height, HALF))
-    return GtBox(image, slot, gt.labels[slot], box, _padded_area(box), _angle(box), reach)
+    box, least = four_at(gt.boxes, slot), mul(rule.least_side, HALF)
+    if rule.convention == UPRIGHT:
+        (x, y), frame = centre_of(box), Frame(ZERO, ZERO, ZERO, ZERO, ZERO, ZERO)
+        across = greater(mul(box[2] - box[0], HALF), least)
+        reach = around(x, y, across, greater(mul(box[3] - box[1], HALF), least))
+    else:
+        frame = frame_of(box, gt.angles[slot], rule.convention)
+        reach = loose_hull(_at_least(frame, least), ONE)
+    own, aspect = _padded_area(box), _aspect(box)
+    return GtBox(
+        image, slot, gt.labels[slot], box, own, aspect, reach, rule.convention, frame, least
+    )
+
+
+@shared
+def _at_least(a: Frame, half: Real) -> Frame:
+    return Frame(a.x, a.y, greater(a.half_width, half), greater(a.half_height, half), a.cos, a.sin)
+
+
+@shared
+def is_inside(own: GtBox, x: Real, y: Real) -> bool:
+    """Of a point within the box's reach."""
+    return own.convention == UPRIGHT or contains(_at_least(own.frame, own.least_half), x, y)
+
+
+@shared
+def angle_at(predictions: Predictions, own: GtBox, point: int) -> Real:
+    return ZERO if own.convention == UPRIGHT else real_in(predictions.boxes, own.image, point, 4)
+
+
+@shared
+def rotated_overlap(own: GtBox, predicted: Box, angle: Real) -> Real:
+    return probiou(own.frame, frame_of(predicted, angle, own.convention), EPSILON)
 
 
 @shared
@@ -84,23 +116,21 @@ def complete_iou(own: GtBox, predicted: Box) -> Real:
     """Never below 0, and 0 if the prediction is not finite. It has no branch, to vectorise."""
     width, height = overlap_sides(own.box, predicted, NO_OFFSET)
     overlap = mul(width, height)
-    iou = divide(overlap, ((own.area + _padded_area(predicted)) - overlap) + _EPSILON)
+    iou = divide(overlap, ((own.area + _padded_area(predicted)) - overlap) + EPSILON)
     box = own.box
-    hull_width = greater(box[2], predicted[2]) - lesser(box[0], predicted[0])
-    hull_height = greater(box[3], predicted[3]) - lesser(box[1], predicted[1])
-    diagonal = (mul(hull_width, hull_width) + mul(hull_height, hull_height)) + _EPSILON
-    across = ((predicted[0] + predicted[2]) - box[0]) - box[2]
-    down = ((predicted[1] + predicted[3]) - box[1]) - box[3]
-    distance = mul(mul(across, across) + mul(down, down), _QUARTER)
-    turn = _angle(predicted) - own.angle
-    shape = mul(_ANGLE_WEIGHT, mul(turn, turn))
-    penalty = distance / diagonal + mul(shape, shape / (((ONE - iou) + shape) + _EPSILON))
+    across = mul(((predicted[0] + predicted[2]) - box[0]) - box[2], HALF)
+    down = mul(((predicted[1] + predicted[3]) - box[1]) - box[3], HALF)
+    penalty = distance_penalty(across, down, *hull_sides(box, predicted))
+    penalty += aspect_penalty(_aspect(predicted) - own.aspect, iou)
     return lesser(greater(iou - penalty, ZERO), greater(iou, ZERO))
 
 
 @shared
 def overlap_at(predictions: Predictions, own: GtBox, point: int) -> Real:
-    return complete_iou(own, box_in(predictions.boxes, own.image, point))
+    predicted = box_in(predictions.boxes, own.image, point)
+    if own.convention == UPRIGHT:
+        return complete_iou(own, predicted)
+    return rotated_overlap(own, predicted, angle_at(predictions, own, point))
 
 
 @shared
@@ -119,13 +149,14 @@ def score_at(predictions: Predictions, own: GtBox, point: int) -> Real:
 @shared
 def _is_sound(predictions: Predictions, own: GtBox, point: int) -> bool:
     predicted = box_in(predictions.boxes, own.image, point)
-    return is_finite_box(predicted) and is_finite(score_at(predictions, own, point))
+    is_box = is_finite_box(predicted) and is_finite(angle_at(predictions, own, point))
+    return is_box and is_finite(score_at(predictions, own, point))
 
 
 @shared
 def _is_candidate(grid: PointGrid, own: GtBox, point: int) -> Any:
     x, y = point_of(level_of(grid, point), point)
-    return margin(x, y, own.reach) > _INSIDE
+    return margin(x, y, own.reach) > _INSIDE and is_inside(own, x, y)
 
 
 @shared

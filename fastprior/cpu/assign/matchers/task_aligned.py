@@ -6,12 +6,13 @@ import numpy as np
 
 from ...._core.assign.matchers import task_aligned as rules
 from ...._core.assign.matchers.task_aligned import GtBox, MatchState, TaskAligned
-from ...._core.assign.point_grid import level_at
+from ...._core.assign.point_grid import Level, level_at, x_of, y_of
 from ...._core.assign.records import AssignArgs, GroundTruth, Predictions
 from ...._core.assign.top_k import clear
 from ...._core.math.arithmetic import ZERO, greater
+from ...._core.math.trigonometry import UPRIGHT
 from ...._core.strided import box_in
-from ...._core.types import BACKGROUND, NONE, Array
+from ...._core.types import BACKGROUND, NONE, Array, Box
 from ...runtime.compile import helper
 from ...runtime.launch import ParallelKernel
 from ...runtime.pool import Queue, items
@@ -23,7 +24,7 @@ _OVERLAP = 4 * _RUN
 
 class Scratch(NamedTuple):
     keys: Array
-    fields: Array  # of a run: all x1, all y1, all x2, all y2, then the CIoUs
+    fields: Array  # of a run: all x1, all y1, all x2, all y2, then the angles or the CIoUs
     points: Array  # of a run
     best: Array
     # Each box's own points as a linked list.
@@ -48,6 +49,35 @@ def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: TaskAlign
 
 
 @helper
+def _predicted(fields: Array, i: int) -> Box:
+    return fields[i], fields[i + _RUN], fields[i + 2 * _RUN], fields[i + 3 * _RUN]
+
+
+@helper
+def _copy_row(
+    job: AssignArgs,
+    own: GtBox,
+    level: Level,
+    row: int,
+    left: int,
+    right: int,
+    scratch: Scratch,
+    count: int,
+) -> int:
+    """Add a row's candidates to a run of `count`, and return its new length."""
+    first, y = level.first + row * level.columns, y_of(level, row)
+    for column in range(left, right):
+        if rules.is_inside(own, x_of(level, column), y):
+            point, at = first + column, np.uint64(count)
+            box, scratch.points[at] = box_in(job.predictions.boxes, own.image, point), point
+            for field in range(4):
+                scratch.fields[at + np.uint64(field * _RUN)] = box[field]
+            scratch.fields[at + np.uint64(_OVERLAP)] = rules.angle_at(job.predictions, own, point)
+            count += 1
+    return count
+
+
+@helper
 def _consider_run(
     predictions: Predictions,
     rule: TaskAligned,
@@ -57,9 +87,13 @@ def _consider_run(
     count: int,
 ) -> None:
     fields, overlaps = scratch.fields, scratch.fields[_OVERLAP:]
-    for i in range((count + _VECTOR - 1) // _VECTOR * _VECTOR):
-        predicted = fields[i], fields[i + _RUN], fields[i + 2 * _RUN], fields[i + 3 * _RUN]
-        fields[i + _OVERLAP] = rules.complete_iou(own, predicted)
+    padded = (count + _VECTOR - 1) // _VECTOR * _VECTOR
+    for i in range(padded if own.convention == UPRIGHT else 0):
+        fields[i + _OVERLAP] = rules.complete_iou(own, _predicted(fields, i))
+    for i in range(0 if own.convention == UPRIGHT else padded):
+        fields[i + _OVERLAP] = rules.rotated_overlap(
+            own, _predicted(fields, i), fields[i + _OVERLAP]
+        )
     least, kept = rules.least_overlap(rule, scratch.keys[rule.top_k - 1]), np.uint64(0)
     for i in range(count):
         point, overlap = scratch.points[i], overlaps[i]
@@ -85,14 +119,8 @@ def _rank(
         while row < bottom and left < right:
             count = 0
             while row < bottom and count < _RUN:
-                first = level.first + row * level.columns + column
-                length = min(right - column, _RUN - count)
-                for i in range(length):
-                    at, box = count + i, box_in(job.predictions.boxes, own.image, first + i)
-                    scratch.points[np.uint64(at)] = first + i
-                    for field in range(4):
-                        scratch.fields[np.uint64(at + field * _RUN)] = box[field]
-                count, column = count + length, column + length
+                stop = min(right, column + _RUN - count)
+                count, column = _copy_row(job, own, level, row, column, stop, scratch, count), stop
                 if column == right:
                     row, column = row + 1, left
             _consider_run(job.predictions, rule, own, state, scratch, count)

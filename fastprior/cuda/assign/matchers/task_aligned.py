@@ -6,7 +6,7 @@ import numpy as np
 
 from ...._core.assign.matchers import task_aligned as rules
 from ...._core.assign.matchers.task_aligned import GtBox, MatchState, TaskAligned
-from ...._core.assign.point_grid import level_at
+from ...._core.assign.point_grid import level_at, x_of, y_of
 from ...._core.assign.records import AssignArgs, GroundTruth, ThreadTile
 from ...._core.assign.top_k import raise_to
 from ...._core.assign.writing import put_match
@@ -58,6 +58,8 @@ def _rank(
         for row in steps(top + tile.row, bottom, tile.rows):
             first = level.first + row * level.columns
             for point in steps(first + left + tile.column, first + right, tile.columns):
+                if not rules.is_inside(own, x_of(level, point - first), y_of(level, row)):
+                    continue
                 overlap = rules.overlap_at(job.predictions, own, point)
                 rules.bid(own, point, overlap, state)
                 if overlap > least:

@@ -1,0 +1,1 @@
+"""Overlaps by any metric: matrices, pairs and suppression."""
