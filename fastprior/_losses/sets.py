@@ -85,8 +85,10 @@ def set_forward(
         }
         kind = SOFTMAX_SET_TERMS if job.softmax else SET_TERMS
         call.total(kind, layers, sums, out, saved.scales, **more)
-        if matched is not None and call.has_nan(out, explains):
-            _refuse_matches(to_host("matched", matched), to_host("labels", saved.labels))
+        if call.has_nan(out, explains):
+            _refuse_negative_sides(to_host("predicted", given.predicted))
+            if matched is not None:
+                _refuse_matches(to_host("matched", matched), to_host("labels", saved.labels))
 
 
 def set_backward(
@@ -160,6 +162,16 @@ def _match(
     inputs = job.images, job.width, NO_LISTS, grid, NO_LISTS, job.predictions
     gt = backend.kernels.matcher_run(raw, AssignArgs(*inputs, results, False), rule)
     return Matches(gt, NO_REF, slots, labels)
+
+
+def _refuse_negative_sides(predicted: Any) -> None:
+    """Unlike a NaN, one is no overflow that a scaler could skip."""
+    sides = predicted[..., 2:]
+    if np.isfinite(sides).all() and (sides < 0).any():
+        raise ValueError(
+            f"predicted has a side of {sides.min():.3g}, but must hold centres and sides in "
+            "fractions of the image, as a sigmoid gives them"
+        )
 
 
 def _refuse_matches(matched: Any, labels: Any) -> None:

@@ -12,7 +12,7 @@ from transformers.loss.loss_for_object_detection import ImageLoss
 
 from ..assign.hungarian import HungarianAssigner
 from ..losses import SetLoss
-from ._losses import resident
+from ._losses import agrees, resident
 
 # The loss, each term by its name, and the predictions of the auxiliary layers.
 Result = tuple[Tensor, dict[str, Tensor], list[dict[str, Tensor]] | None]
@@ -151,3 +151,32 @@ WHOLE_LOSSES: dict[str, Callable[..., Result]] = {
     "DeformableDetrForObjectDetectionLoss": functools.partial(_detr_loss, True),
     "RTDetrForObjectDetectionLoss": _rt_detr_loss,
 }
+
+
+def is_stock(name: str, function: Callable[..., Result], logits: Tensor, config: Any) -> bool:
+    """Whether the library's function of that name computes ours."""
+    device, is_rt_detr = logits.device, name == "RTDetrForObjectDetectionLoss"
+    boxes = ((0.4, 0.5, 0.7, 0.8),), ((0.6, 0.3, 0.5, 0.3), (0.5, 0.6, 0.2, 0.6))
+
+    def terms(loss: Callable[..., Result], scores: Tensor, predicted: Tensor) -> Tensor:
+        labels = [
+            {
+                "boxes": resident(own, device),
+                "class_labels": resident((0,) * len(own), device).long(),
+            }
+            for own in boxes
+        ]
+        more: dict[str, Any] = {"outputs_class": scores[1:], "outputs_coord": predicted[1:]}
+        if is_rt_detr:  # Its images come first, and its first four queries denoise.
+            more = {key: value.transpose(0, 1) for key, value in more.items()}
+            noisy = [torch.arange(len(own), device=device) for own in boxes]
+            meta = {"dn_positive_idx": noisy, "dn_num_group": 1, "dn_num_split": [4, 8]}
+            more |= {"enc_topk_logits": scores[0, :, 4:], "enc_topk_bboxes": predicted[0, :, 4:]}
+            more["denoising_meta_values"] = meta if config.auxiliary_loss else None
+        total, named, _ = loss(scores[-1], labels, device, predicted[-1], config, **more)
+        return torch.stack([total, *(named[key] for key in sorted(named))])
+
+    ours, theirs = (functools.partial(terms, loss) for loss in (WHOLE_LOSSES[name], function))
+    rows = config.decoder_layers + 1, 2, 12
+    predictions = (-4, 1, (*rows, logits.shape[-1])), (0.1, 0.9, (*rows, 4))
+    return agrees(f"transformers' {name}", ours, theirs, device, predictions)

@@ -1,12 +1,50 @@
 """fastprior's losses in torchvision's RetinaNet and FCOS heads."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..losses import class_loss, iou_loss
+from ._losses import agrees, resident
+
+
+class HeadLoss:
+    """Stands for a head's `compute_loss`, if that proves to be the stock one."""
+
+    def __init__(self, head: Any, ours: Callable[..., Any]) -> None:
+        self.head, self.ours = head, ours
+        self._agrees: bool | None = None
+
+    @torch.compiler.disable
+    def __call__(self, targets: Any, head_outputs: Any, *matching: Any) -> Any:
+        theirs = type(self.head).compute_loss
+        if self._agrees is None:
+            logits = head_outputs["cls_logits"]
+            losses = (functools.partial(self._terms, loss) for loss in (self.ours, theirs))
+            predictions = (-4, 1, (1, 3, logits.shape[-1])), (0.2, 1, (1, 3, 4)), (-1, 1, (1, 3, 1))
+            name = f"torchvision's {type(self.head).__name__}"
+            self._agrees = agrees(name, next(losses), next(losses), logits.device, predictions)
+        return (self.ours if self._agrees else theirs)(self.head, targets, head_outputs, *matching)
+
+    def _terms(self, loss: Callable[..., Any], *predictions: Tensor) -> Tensor:
+        """Of three anchors, and a box that has two of them."""
+        device = predictions[0].device
+        anchors = resident(((0, 0, 8, 8), (8, 0, 16, 8), (16, 0, 24, 8)), device)
+        target = {
+            "boxes": resident(((1, 1, 15, 9),), device),
+            "labels": resident((0,), device).long(),
+        }
+        outputs = dict(
+            zip(("cls_logits", "bbox_regression", "bbox_ctrness"), predictions, strict=True)
+        )
+        matches = [resident((0, 0, -1), device).long()]
+        if self.ours is retinanet_class_loss:
+            return loss(self.head, [target], outputs, matches)[None]
+        named = loss(self.head, [target], outputs, [anchors], matches)
+        return torch.stack([named[name] for name in sorted(named)])
 
 
 def _rows(targets: Any, matched: Tensor) -> Tensor:
@@ -28,15 +66,15 @@ def _labels(targets: Any, matched: Tensor, rows: Tensor) -> Tensor:
     return torch.where(matched < 0, matched, labels - 2 * (labels < 0))
 
 
-@torch.compiler.disable
-def retinanet_class_loss(targets: Any, outputs: Any, matches: Sequence[Tensor]) -> Tensor:
+def retinanet_class_loss(
+    head: Any, targets: Any, outputs: Any, matches: Sequence[Tensor]
+) -> Tensor:
     logits, matched = outputs["cls_logits"], torch.stack(list(matches))
     labels = _labels(targets, matched, _rows(targets, matched))
     sums = class_loss(logits, labels, kind="focal", per_image=True)
     return (sums / (matched >= 0).sum(1).clamp(min=1)).mean()
 
 
-@torch.compiler.disable
 def fcos_losses(
     head: Any, targets: Any, outputs: Any, anchors: Sequence[Tensor], matches: Sequence[Tensor]
 ) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from ._losses import agrees, resident
 METHOD = "get_assigned_targets_and_loss"  # Losses with masks or keypoints call it too.
 _STEPS = (METHOD, "preprocess", "bbox_decode")
 _GAINS = ("box", "cls", "dfl")
+_FAR_AWAY = -10_000.0
 
 
 def has_stock_terms(holder: Any) -> bool:
@@ -75,32 +76,27 @@ class DetectionTerms:
         return (*matches, *_points(size, criterion.strides, logits.device)), terms, items
 
     def _check(self, logits: torch.Tensor) -> bool:
-        """Both losses on a small synthetic batch, with draws that leave the user's seed alone."""
-        stock, random = copy.copy(self.holder), torch.Generator().manual_seed(0)
+        stock, device, classes = copy.copy(self.holder), logits.device, logits.shape[1]
         stock.assigner = copy.copy(stock.assigner)
         stock.assigner.installs = ()
         strides = [int(stride) for stride in stock.assigner.stride]
         maps = [(3 * max(strides) // stride, 4 * max(strides) // stride) for stride in strides]
-        points, device = sum(rows * columns for rows, columns in maps), logits.device
-
-        def draws(columns: int) -> torch.Tensor:
-            return torch.rand(2, columns, points, generator=random, device="cpu").to(device)
-
-        outputs = {
-            "boxes": 1 + 3 * draws(4 * stock.reg_max),
-            "scores": 5 * draws(logits.shape[1]) - 6,
-            "feats": [torch.empty(2, 0, *cells, device=device) for cells in maps],
+        points = sum(rows * columns for rows, columns in maps)
+        truth = {
+            "bboxes": ((0.4, 0.5, 0.7, 0.8), (0.6, 0.3, 0.5, 0.3), (0.5, 0.6, 0.2, 0.6)),
+            "batch_idx": (0, 1, 1),
+            "cls": ((0,), (classes - 1,), (0,)),
         }
-        boxes = (0.4, 0.5, 0.7, 0.8), (0.6, 0.3, 0.5, 0.3), (0.5, 0.6, 0.2, 0.6)
-        owners, labels = (0, 1, 1), ((0,), (logits.shape[1] - 1,), (0,))
-        batch = {"bboxes": boxes, "batch_idx": owners, "cls": labels}
-        batch = {name: resident(values, device).clone() for name, values in batch.items()}
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            ours, theirs = (
-                self._compute(outputs, batch),
-                getattr(type(stock), METHOD)(stock, outputs, batch),
-            )
-        return agrees(ours[1], theirs[1], f"Ultralytics' {type(stock).__name__}")
+
+        def terms(method: Any, boxes: torch.Tensor, scores: torch.Tensor) -> Any:
+            feats = [torch.empty(2, 0, *cells, device=device) for cells in maps]
+            batch = {name: resident(values, device).clone() for name, values in truth.items()}
+            return method({"boxes": boxes, "scores": scores, "feats": feats}, batch)[1]
+
+        methods = self._compute, functools.partial(getattr(type(stock), METHOD), stock)
+        ours, theirs = (functools.partial(terms, method) for method in methods)
+        predictions = (1, 4, (2, 4 * stock.reg_max, points)), (-4, -1, (2, classes, points))
+        return agrees(f"Ultralytics' {type(stock).__name__}", ours, theirs, device, predictions)
 
 
 def _ground_truth(batch: Any, images: int, size: Any, device: Any) -> tuple[torch.Tensor, ...]:
@@ -110,7 +106,10 @@ def _ground_truth(batch: Any, images: int, size: Any, device: Any) -> tuple[torc
     owners, order = owners.flatten().sort(stable=True)
     counts = (owners == resident(tuple((image,) for image in range(images)), device)).sum(1)
     pixels = fractions.index_select(0, order) * resident(size[::-1] * 2, device)
-    return box_convert(pixels, "cxcywh", "xyxy"), labels.take(order), counts
+    corners = box_convert(pixels, "cxcywh", "xyxy")
+    # Ultralytics takes a box whose corners sum to 0 or less for padding. Far away it gets no point.
+    corners = corners.masked_fill(corners.sum(1, keepdim=True) <= 0, _FAR_AWAY)
+    return corners, labels.take(order), counts
 
 
 @functools.lru_cache(64)

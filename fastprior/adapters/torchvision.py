@@ -18,13 +18,17 @@ from ..assign.base import as_original
 from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid
-from ._head_losses import fcos_losses, retinanet_class_loss
+from ._head_losses import HeadLoss, fcos_losses, retinanet_class_loss
 from ._swapping import Installed, warn_if_untested, with_globals
 
 __all__ = ["Matcher", "SSDMatcher", "install"]
 
 _TESTED = "0.29.1"
 Tensors = Sequence[torch.Tensor]
+_HEAD_LOSSES: dict[Any, Callable[..., Any]] = {
+    RetinaNetClassificationHead: retinanet_class_loss,
+    FCOSHead: fcos_losses,
+}
 
 
 class Matcher:
@@ -82,15 +86,16 @@ def install(model: torch.nn.Module) -> Installed:
         if isinstance(module, FCOS):
             installed.on_undo(module.anchor_generator.register_forward_pre_hook(_note_sizes).remove)
     for module in model.modules():
-        method = vars(module).get("compute_loss") or getattr(type(module), "compute_loss", None)
-        if method is RetinaNetClassificationHead.compute_loss:
-            installed.set(module, "compute_loss", retinanet_class_loss)
-        elif method is FCOSHead.compute_loss:
-            installed.set(module, "compute_loss", functools.partial(fcos_losses, module))
-        else:
-            continue
-        installed.note(f"{type(module).__name__}.compute_loss")
+        own = vars(module).get("compute_loss")
+        ours = _HEAD_LOSSES.get(_owner_of_loss(module))
+        if ours and (own is None or isinstance(own, HeadLoss)):
+            installed.set(module, "compute_loss", HeadLoss(module, ours))
+            installed.note(f"{type(module).__name__}.compute_loss")
     return installed
+
+
+def _owner_of_loss(module: Any) -> type | None:
+    return next((kind for kind in type(module).__mro__ if "compute_loss" in vars(kind)), None)
 
 
 def _check_stock(module: Any, kind: type, method: str) -> None:

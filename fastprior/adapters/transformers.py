@@ -9,8 +9,7 @@ import transformers
 
 from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
-from ._detr_losses import WHOLE_LOSSES
-from ._losses import agrees
+from ._detr_losses import WHOLE_LOSSES, is_stock
 from ._swapping import Installed, outermost, warn_if_untested, with_globals
 
 __all__ = [
@@ -123,7 +122,7 @@ _BUILDERS = {
     "Deimv2ForObjectDetectionLoss": "Deimv2Loss",
 }
 _MATCHERS = HungarianMatcher, DeformableDetrHungarianMatcher, LwDetrHungarianMatcher
-# Whether our whole loss gave a function's terms, for each set of the terms' names.
+# Whether our whole loss gave a function's terms, with and without the auxiliary ones.
 _agreements: dict[tuple[Any, ...], bool] = {}
 
 
@@ -166,36 +165,18 @@ def _stock(function: Any) -> Any:
 @torch.compiler.disable  # Its lists of matches would break the graph at every line.
 def _loss(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function.__name__ in WHOLE_LOSSES:
-        result = WHOLE_LOSSES[function.__name__](*args, **kwargs)
-        key = function, *result[1]
-        if key not in _agreements and result[0].isfinite():
-            _agreements[key] = _check(function, args, kwargs)
-        if _agreements.get(key, True):
-            return result
+        given = dict(
+            zip(("logits", "labels", "device", "pred_boxes", "config"), args, strict=False)
+        )
+        logits, config = ((given | kwargs)[name] for name in ("logits", "config"))
+        key = function, config.auxiliary_loss
+        if key not in _agreements:
+            _agreements[key] = is_stock(
+                function.__name__, _with_our_matcher(function), logits, config
+            )
+        if _agreements[key]:
+            return WHOLE_LOSSES[function.__name__](*args, **kwargs)
     return _with_our_matcher(function)(*args, **kwargs)
-
-
-def _check(function: Any, args: Any, kwargs: Any) -> bool:
-    """Both losses on this step's predictions, in float32."""
-
-    def widened(value: Any) -> Any:
-        return value.float() if torch.is_tensor(value) and value.is_floating_point() else value
-
-    args, kwargs = [*map(widened, args)], {name: widened(value) for name, value in kwargs.items()}
-    with (
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.autocast("cuda", enabled=False),
-    ):
-        results = [
-            f(*args, **kwargs)
-            for f in (WHOLE_LOSSES[function.__name__], _with_our_matcher(function))
-        ]
-    ours, theirs = (
-        torch.stack([total, *(terms[name] for name in sorted(terms))])
-        for total, terms, _ in results
-    )
-    return agrees(ours, theirs, f"transformers' {function.__name__}")
 
 
 @functools.cache

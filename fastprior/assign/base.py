@@ -214,7 +214,9 @@ class BaseAssigner:
         if given.regions is not None:
             regions = reader.box_lists("regions", given.regions, batch)
         size = rows.images * priors.width * classes
-        sampled = predictions.scores if self._raises and size else NO_REF
+        # A library's own logits may lie just above 0 at first, and so look like probabilities.
+        is_trusted = self._allows_flat and self._scores == "logits"
+        sampled = predictions.scores if self._raises and size and not is_trusted else NO_REF
         units = self._units if given.priors is None else ANY_UNITS
         box_rule = self._box_format, self._allows_flat
         raw = RawBatch(*rows, *box_rule, classes, *self._labels, units, sampled, priors.width)
@@ -224,7 +226,11 @@ class BaseAssigner:
                 refuse_invalid(
                     given.batch, Validity(FLOAT32, *self._labels, units, classes, *box_rule)
                 )
-            if self._scores and contradicts(tally, _SCORE_KINDS[self._scores], size):
+            if (
+                sampled != NO_REF
+                and self._scores
+                and contradicts(tally, _SCORE_KINDS[self._scores], size)
+            ):
                 raise ValueError(_WRONG_SCORES[self._scores])
         grid = PointGrid(backend.resident(layout.table), layout.levels)
         inputs = rows.images, priors.width, priors, grid, regions, predictions

@@ -55,13 +55,17 @@ class SetLoss(torch.nn.Module):
         self._weights = [float(rule.alpha), float(rule.gamma), no_object]
         if assigner is None and is_softmax:
             assigner = HungarianAssigner(class_cost="softmax", class_weight=1)
-        self.assigner = assigner or HungarianAssigner()
-        if not isinstance(self.assigner, HungarianAssigner):
+        self._assigner = assigner or HungarianAssigner()
+        if not isinstance(self._assigner, HungarianAssigner):
             raise TypeError(f"assigner must be a HungarianAssigner; got {type(assigner).__name__}")
-        matcher, box_format = rule_of(self.assigner)
+        matcher, box_format = rule_of(self._assigner)
         if box_format != CXCYWH:
             raise ValueError("assigner must have box_format='cxcywh', like the loss's boxes")
         self._matcher = [float(field) for field in matcher]
+
+    @property
+    def assigner(self) -> HungarianAssigner:
+        return self._assigner
 
     def forward(
         self,

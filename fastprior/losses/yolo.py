@@ -99,11 +99,14 @@ class YoloLoss(torch.nn.Module):
         `distances`, `logits`, `boxes`, `labels`, `counts` and `image_size` are as in a call.
 
         Returns:
-            The terms, and an Assignment whose `targets` are corners in pixels.
+            The terms, and an Assignment whose `targets` are corners in pixels. The backward pass
+            needs its arrays, so copy any that you would change in place.
         """
         if tensor("logits", logits).ndim != 3:
             raise ValueError(f"logits must have shape (B, C, P); got {tuple(logits.shape)}")
         size = list(image_size) if isinstance(image_size, Iterable) else [image_size, image_size]
+        if len(size) != 2 or any(isinstance(side, float) for side in size):
+            raise ValueError(f"image_size must be one or two integers; got {image_size!r}")
         terms, _, classes, quality, targets, matched = _operators.yolo_loss(
             tensor("distances", distances),
             logits,

@@ -207,7 +207,7 @@ def test_given_matches_count_the_rows_that_a_mask_leaves_out(backend):
 
 
 @pytest.mark.parametrize("kind", ["focal", "softmax"])
-@pytest.mark.parametrize(("which", "value"), [(0, np.nan), (1, np.nan), (1, np.inf), (1, -0.1)])
+@pytest.mark.parametrize(("which", "value"), [(0, np.nan), (1, np.nan), (1, np.inf)])
 def test_a_query_that_cannot_be_matched_spoils_its_layer(backend, kind, which, value):
     *outputs, boxes, labels = set_inputs(kind, [2, 1])
     outputs[which][1, 0, 3, 2] = value
@@ -226,5 +226,8 @@ def test_a_set_loss_refuses_a_bad_batch_or_where_it_may_not_wait_gives_nan(backe
             passes.set_loss(backend, *given, explains=backend.name == "cuda")
         if backend.name == "cuda":
             assert all(np.isnan(part).all() for part in passes.set_loss(backend, *given))
+    given = outputs[0], outputs[1] - 0.1, batch_of(backend, boxes, labels), kind
+    with pytest.raises(ValueError, match="predicted has a side of -"):
+        passes.set_loss(backend, *given, explains=True)
     with pytest.raises(ValueError, match="divisor must be"):
         passes.set_loss(backend, *outputs, batch_of(backend, boxes, labels), kind, divisor=0)

@@ -19,7 +19,7 @@ from fixtures import models, originals, scenes
 from ..processes import ROOT
 from ..releases import record_adapters
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*", "error:.*was changed")
 SIZE = (128, 160)
 _MMDET = "mmdet.models.task_modules.assigners"
 OWN_MATCHERS = {

@@ -1,6 +1,7 @@
 """Each whole loss in its real library: every term, and the gradient of every prediction."""
 
 import functools
+import importlib
 from unittest import mock
 
 import numpy as np
@@ -12,7 +13,7 @@ from fixtures.losses import Operations, loss_job
 
 from .test_adapters import SIZE, adapter, assert_same_step, batch, without_own_matcher
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*", "error:.*was changed")
 WHOLE = ["yolo11n", "yolo26n", "detr", "deformable_detr", "rt_detr", "retinanet", "fcos"]
 
 
@@ -48,7 +49,7 @@ def test_each_term_and_gradient(name, kind):
     job = loss_job(name, *scene(kind), trained=kind != "untrained")
     theirs = stock_step(job, name)
     installed = job.trainee.install()
-    assert any("loss" in part for part in installed.replaced)
+    assert installed.replaced[-1].startswith("the loss") or "Head." in installed.replaced[-1]
     with without_own_matcher(job.trainee.library):
         ours = job.step(upstream)
     # Without boxes, a term of 0 may or may not depend on the predictions.
@@ -138,15 +139,45 @@ def test_only_the_gradient_is_as_large_as_the_logits(name):
     assert [own for own in ours.sizes if own >= size] == [size]
 
 
-def test_an_edited_yolo_loss_stays():
+@pytest.mark.parametrize("name", ["yolo11n", "yolov8n-seg"])
+def test_boxes_that_ultralytics_takes_for_padding(name):
+    boxes = np.float32([[0, 0, 0, 0], [40, 30, 120, 80], [-90, -80, 60, 70]])
+    trainee, given = models.build(name), ([boxes], [np.arange(3)], SIZE)
+    with originals.stable_topk():
+        theirs = trainee.step(*given)
+    trainee.install()
+    assert_same_step(trainee.step(*given), theirs)
+
+
+def test_logits_that_look_like_probabilities():
+    outputs = {"logits": torch.rand(2, 300, 1) / 20, "pred_boxes": torch.rand(2, 300, 4)}
+    targets = [{"boxes": outputs["pred_boxes"][0, 7:8], "class_labels": torch.tensor([0])}] * 2
+    assert adapter("transformers").DeformableDetrHungarianMatcher()(outputs, targets)[0][0] == 7
+
+
+@pytest.mark.parametrize("name", ["retinanet", "fcos"])
+def test_an_edited_focal_loss_stays(name, monkeypatch):
+    module = importlib.import_module(f"torchvision.models.detection.{name}")
+    edited = functools.partial(module.sigmoid_focal_loss, alpha=0.75)
+    job = loss_job(name, *batch())
+    job.trainee.install()
+    monkeypatch.setattr(module, "sigmoid_focal_loss", edited)
+    with pytest.warns(UserWarning, match="was changed"):
+        ours = job.step()
+    assert_same_terms(ours, loss_job(name, *batch()).step())
+
+
+@pytest.mark.parametrize("edit", [lambda term: 2 * term, torch.detach])
+def test_an_edited_yolo_loss_stays(edit):
     from ultralytics.utils import loss
 
     stock, trainee = loss.BboxLoss.forward, models.build("yolov8n")
 
-    def doubled(*args, **kwargs):
-        return tuple(2 * term for term in stock(*args, **kwargs))
+    def edited(*args, **kwargs):
+        box, distance = stock(*args, **kwargs)
+        return box, edit(distance)
 
-    with mock.patch.object(loss.BboxLoss, "forward", doubled), originals.stable_topk():
+    with mock.patch.object(loss.BboxLoss, "forward", edited), originals.stable_topk():
         theirs = trainee.step(*batch())
         installed = trainee.install()
         with without_own_matcher("ultralytics"), pytest.warns(UserWarning, match="was changed"):
@@ -172,7 +203,10 @@ def test_an_edited_detr_loss_stays(monkeypatch):
     monkeypatch.setattr(loss_rt_detr, "generalized_box_iou", lambda *a: loss_rt_detr.box_iou(*a)[0])
     job = loss_job("rt_detr", *batch())
     job.trainee.install()
+    empty = loss_job("rt_detr", *scene("empty"))
+    empty.trainee.install()
     with pytest.warns(UserWarning, match="was changed"):
-        first = job.step()
+        empty.step()  # Its box terms are 0 either way.
+    first = job.step()
     monkeypatch.setattr(adapter("transformers"), "WHOLE_LOSSES", {})
     assert_same_terms(first, job.step())

@@ -139,6 +139,7 @@ def test_bad_arguments_are_named():
         (lambda: SETS(logits[None], boxes[None, :1], boxes, labels), "predicted must have shape"),
         (lambda: SETS(logits[None], boxes[None], [boxes], labels), "must both be tensors, or both"),
         (lambda: YOLO(boxes, logits, boxes, labels, image_size=32), r"shape \(B, C, P\)"),
+        (lambda: YOLO(boxes, boxes[None], boxes, labels, image_size=32.0), "image_size must be"),
         (lambda: YoloLoss((8,), class_weights=[-1]), "class_weights"),
         (lambda: SetLoss("softmax", alpha=0.5), "alpha and gamma need"),
     ]:
