@@ -123,6 +123,10 @@ def task_aligned(
     enlarged = np.hstack([centres(boxes) - halves, centres(boxes) + halves])
     candidate = sides(enlarged, centres(priors.boxes)).min(axis=2) > F(1e-9)
     u = complete_ious(boxes, predicted).clip(0) * candidate
+    return task_aligned_on(u, candidate, labels, scores, top_k, final_k, alpha, beta)
+
+
+def task_aligned_on(u, candidate, labels, scores, top_k=10, final_k=None, alpha=0.5, beta=6.0):
     m = scores[:, labels].T ** F(alpha) * u ** F(beta)
     mask = lowest(-m, top_k) & candidate
     claims = np.where(u.max(axis=0, initial=0) > 0, u, mask)  # Without overlap, the first taker.

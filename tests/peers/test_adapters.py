@@ -306,7 +306,6 @@ def test_what_cannot_be_replaced_is_refused():
     from ultralytics import YOLO
 
     for name, found in [
-        ("yolov8n-obb", "RotatedTaskAlignedAssigner"),
         ("yolo26n-seg", "SegTaskAlignedAssigner"),
         ("yolo26n-pose", "PoseTaskAlignedAssigner"),
         ("yolo11n-cls", "no assigner"),
