@@ -25,7 +25,7 @@ def on_files(files, config):
     for path in [ROOT / "LICENSE", *ROOT.glob("examples/[!_]*.py")]:
         name = path.relative_to(ROOT).as_posix()
         files.append(File.generated(config, name, abs_src_path=str(path)))
-    names = [*fastprior.__all__, *(f"adapters.{library}.install" for library in ADAPTERS)]
+    names = [*fastprior.__all__, "scalar", *(f"adapters.{library}.install" for library in ADAPTERS)]
     names += [f"losses.{name}" for name in LOSSES]
     entries = "".join(f"::: fastprior.{name}\n\n" for name in names)
     files.append(File.generated(config, "reference.md", content=f"# API reference\n\n{entries}"))

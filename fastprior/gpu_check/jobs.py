@@ -20,6 +20,7 @@ from ..assign.task_aligned import TaskAlignedAssigner
 from ..boxes import box_convert, box_iou
 from ..io.annotations import stretched
 from ..io.synthetic import synthetic_annotations
+from ..pairs import box_pairs
 from ..postprocess.decoding import decode
 from ..postprocess.detection import detect
 from ..postprocess.postprocessor import Postprocessor
@@ -103,6 +104,24 @@ def _matching(
 
 def _iou(rows: int, columns: int) -> CheckJob:
     return CheckJob((_scattered(rows, 0), _scattered(columns, 1)), box_iou, True, peers.box_iou)
+
+
+def _rotated(count: int, seed: int) -> NumPyArray:
+    angles = np.random.default_rng(seed).uniform(-90, 90, (count, 1)).astype("float32")
+    return np.hstack([box_convert(_scattered(count, seed), "xyxy", "cxcywh"), angles])
+
+
+def _rotated_iou(rows: int, columns: int) -> CheckJob:
+    return CheckJob((_rotated(rows, 0), _rotated(columns, 1)), partial(box_iou, angle="degrees-cw"))
+
+
+def _rotated_nms(count: int) -> CheckJob:
+    inputs = _rotated(count, 0), np.random.default_rng(0).permutation(count).astype("float32")
+    return CheckJob(inputs, partial(nms, iou_threshold=0.5, angle="degrees-cw"), False)
+
+
+def _pairs(count: int) -> CheckJob:
+    return CheckJob((_scattered(count, 0, 16), _scattered(count, 1, 16)), box_pairs, False)
 
 
 def _priors(cells: int) -> CheckJob:
@@ -218,6 +237,9 @@ JOBS: list[tuple[str, Callable[..., CheckJob], tuple[int, ...], tuple[int, ...]]
     ("assign, RetinaNet x {}", partial(_ordinary, "retinanet", "retinanet"), (256,), (1,)),
     ("assign, RetinaNet, {} x {:,} boxes", _crowded, (4, 1000), (1, 40)),
     ("box_iou, {:,} x {:,}", _iou, (10_000, 20_000), (40, 1100)),
+    ("rotated box_iou, {:,} x {:,}", _rotated_iou, (2000, 20_000), (20, 300)),
+    ("rotated nms, {:,} boxes", _rotated_nms, (5000,), (300,)),
+    ("box_pairs, {0:,} x {0:,}", _pairs, (100_000,), (1100,)),
     ("priors, a {0} x {0} map", _priors, (4096,), (33,)),
     ("decode, SSD300 x {}", _decode, (64,), (2,)),
     ("nms, {:,} boxes", _nms, (5000,), (1100,)),

@@ -84,3 +84,21 @@ def test_a_loss_and_its_gradient_neither_wait_nor_allocate(title, expected):
     inputs = list(map(put, job.inputs))
     out = job.ours(*inputs)
     assert driver_calls(lambda: job.ours(*inputs, out=out)) == expected
+
+
+def test_other_metrics():
+    boxes, scores = put(BOXES), put(BOXES[:, 0].copy())
+    out = fastprior.box_iou(boxes, boxes)
+    assert driver_calls(lambda: fastprior.box_iou(boxes, boxes, metric="giou", out=out)) == {
+        "launches": 3
+    }
+    calls = [
+        lambda: fastprior.nms(boxes, scores, 0.5, metric="ios"),
+        lambda: fastprior.merge_boxes(boxes, scores, 0.5),
+        lambda: fastprior.box_pairs(boxes),
+    ]
+    assert list(map(driver_calls, calls)) == [
+        {"launches": 4, "memset": 2, "d2h": 1, "d2d": 1, "allocations": 1},
+        {"launches": 6, "memset": 2, "d2h": 1, "d2d": 1, "allocations": 3},
+        {"launches": 9, "h2d": 1, "d2h": 1, "allocations": 4},
+    ]

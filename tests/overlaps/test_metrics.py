@@ -34,7 +34,7 @@ def test_each_metric(backend, dtype, metric, angle, spread):
     ours = measured(backend, first, second, metric=metric, angle=angle)
     expected = oracles.matrix(metric, first, second, angle)
     np.testing.assert_allclose(ours, expected, **tolerance(dtype))
-    assert expected.max() > 0.001
+    assert spread > 10 or expected.max() > 0.3
     if metric != "probiou":
         assert not ours[expected == 0].any()
 

@@ -325,7 +325,7 @@ def _float_from_bits(context: Any, bits: Any) -> Any:
     return types.float32(types.int64), lower
 
 
-@_instruction(arithmetic.rounded)
+@intrinsic
 def _rounded(context: Any, value: Any, like: Any) -> Any:
     result = types.float32 if like == types.float32 else types.float64
     return result(value, like), lambda own, builder, _, args: own.cast(
@@ -378,6 +378,7 @@ _teach(top_k.raise_to, lambda span, index, value: language.atomic_max(span, inde
 _by_precision(arithmetic.mul, libdevice.fmul_rn, libdevice.dmul_rn)
 _by_precision(arithmetic.quick_max, libdevice.fmaxf, libdevice.fmax)
 _by_precision(arithmetic.quick_min, libdevice.fminf, libdevice.fmin)
+_teach(arithmetic.rounded, lambda value, like: _rounded(value, like))
 _teach(arithmetic.divide, _divide)
 _teach(arithmetic.greater, arithmetic.greater)
 _teach(arithmetic.lesser, arithmetic.lesser)
