@@ -131,15 +131,17 @@ def test_pairs(measure, size, who):
 
 
 @pytest.mark.parametrize("count", [10_000, 100_000, 1_000_000])
-@pytest.mark.parametrize("job", ["box_pairs", "rotated nms", "merge_boxes"])
+@pytest.mark.parametrize("job", ["box_pairs", "rotated nms", "merge_boxes", "nms by class"])
 def test_growth(measure, size, job, count):
     count = size(count, count // 1000)
     turned, boxes = (make(count, 30 * count**0.5) for make in (rotated, upright))
     scores = np.random.default_rng(0).random(count, "float32")
+    packed, images = upright(count, 200), np.arange(count) // 20
     calls = {
         "box_pairs": lambda: fastprior.box_pairs(boxes),
         "rotated nms": lambda: fastprior.nms(turned, scores, 0.5, angle=ANGLE),
         "merge_boxes": lambda: fastprior.merge_boxes(boxes, scores, 0.5),
+        "nms by class": lambda: fastprior.nms(packed, scores, 0.5, metric="diou", classes=images),
     }
     measure(f"Growth of {job}", f"{count:,} boxes", calls[job])
 

@@ -1,10 +1,10 @@
 """The pairs of boxes that overlap, without a matrix."""
 
-import math
 from typing import Any, overload
 
 import numpy as np
 
+from . import cpu
 from ._backends.base import Backend
 from ._backends.choose import backend_for
 from ._core.boxes.records import PairRows, SearchArgs
@@ -19,7 +19,7 @@ from ._util.kinds import Angle, ArrayLike, HostData, Kind, MetricName
 from .targets import Pairs
 
 _BYTES_PER_BOX, _BYTES_PER_PAIR = 250, 24
-_SAMPLES, _SURE_TO_FIT = 256, 1 << 24  # boxes; pairs
+_SURE_TO_FIT = 1 << 24  # pairs
 
 
 @overload
@@ -97,7 +97,8 @@ def box_pairs(
         )
         index = backend.kernels.pairs_index(job)
         if backend.is_host and np.diff(offsets) @ np.diff(second_offsets) > _SURE_TO_FIT:
-            _refuse_far_too_many(backend, job, index)
+            # To count them all could take minutes.
+            backend.check_memory(cpu.pairs_at_least(job, index), _BYTES_PER_PAIR, "or more pairs")
         total, counted = backend.kernels.pairs_count(job, index)
         backend.check_memory(total, _BYTES_PER_PAIR, "pairs")
         layouts = [((len(offsets),), INT64), *(((total,), kind) for kind in (INT64, INT64, dtype))]
@@ -117,10 +118,3 @@ def _side(
     if offsets[-1] != len(view):
         raise ValueError(f"counts{nth} sum to {offsets[-1]}, but boxes{nth} has {len(view)} rows")
     return view, offsets
-
-
-def _refuse_far_too_many(backend: Backend, job: SearchArgs, index: Any) -> None:
-    """To count them all could take minutes. Half of what a sample suggests is surely there."""
-    step = math.ceil(job.rows / _SAMPLES)
-    sampled = backend.kernels.pairs_count(job._replace(rows=job.rows // step, step=step), index)[0]
-    backend.check_memory(sampled * step // 2, _BYTES_PER_PAIR, "or more pairs")

@@ -138,5 +138,7 @@ def test_area_of_many_boxes(backend, dtype):
 
 
 def test_unknown_format():
-    with pytest.raises(ValueError, match="out_fmt must be one of xyxy, xywh, cxcywh, .*; got 'yolo'"):
+    with pytest.raises(
+        ValueError, match=r"out_fmt must be one of xyxy, xywh, cxcywh, .*; got 'yolo'"
+    ):
         box_convert([[0, 0, 1, 1]], "xyxy", "yolo")

@@ -14,10 +14,11 @@ from .._core.assign.verdicts import (
     RIGHT_UNITS,
     UNDECIDED,
     WRONG_UNITS,
+    rotated_core,
     units_verdict,
 )
 from .._core.boxes.geometry import COORDINATE_LIMIT, convert, is_valid_box, is_valid_or_flat_box
-from .._core.types import CXCYWH, INT64, XYXY, DType, NumPyArray
+from .._core.types import CXCYWH, CXCYWHR, INT64, XYXY, DType, NumPyArray
 from .batch import RaggedBatch
 from .packed import pack, presence
 
@@ -83,7 +84,10 @@ def refuse_invalid(batch: RaggedBatch, valid: Validity, may_be_padding: bool = F
             label = np.asarray(views.labels[given]).flat[index]
         fault = _label_fault(label, is_whole[row], valid)
         raise ValueError(f"labels: image {image}, row {nth} is {label}, {fault}")
-    if _has_wrong_units(np.column_stack(corners)[is_present], valid.units):
+    rows = np.column_stack(corners)[is_present]
+    if valid.box_format == CXCYWHR:
+        rows = np.array([rotated_core(tuple(box[:4])) for box in boxes[is_present]])
+    if _has_wrong_units(rows, valid.units):
         raise ValueError(
             _NOT_FRACTIONS if valid.box_format == CXCYWH else _WRONG_UNITS[valid.units]
         )

@@ -17,7 +17,7 @@ from .mirror import mirror_box_iou, mirror_prior_box
 from .nms.greedy import bind_nms, nms_greedy
 from .nms.soft import nms_soft
 from .overlaps.matrix import box_shapes, overlap_aligned, overlap_matrix
-from .overlaps.pairs import pairs_count, pairs_index, pairs_write
+from .overlaps.pairs import pairs_at_least, pairs_count, pairs_index, pairs_write
 from .overlaps.suppress import nms_by_metric, nms_merge
 from .postprocess.decode import decode_boxes, decode_points
 from .postprocess.detect import detect_pick, detect_write
@@ -63,6 +63,7 @@ __all__ = [
     "overlap_matrix",
     "pair_gradient",
     "pair_sums",
+    "pairs_at_least",
     "pairs_count",
     "pairs_index",
     "pairs_write",

@@ -70,7 +70,10 @@ def test_bad_input(backend):
     for changes, message in [
         ({"boxes": spoiled}, "image 0, row 1 .* and an angle within 10000"),
         ({"boxes": boxes[..., :4]}, r"must be \(B, N, 5\)"),
-        ({"boxes": boxes / 1000}, "multiply fractions by the image size"),
+        (
+            {"boxes": np.float32([[[0.9, 0.5, 0.5, 0.05, 1.57]] * 2])},
+            "multiply fractions by the image size",
+        ),
         ({"predicted": predicted[..., :4]}, r"predicted must have shape \(1, 20, 5\)"),
         ({"coding": "corners"}, "rotated boxes have no coding"),
     ]:

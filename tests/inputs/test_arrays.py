@@ -61,7 +61,7 @@ def test_contiguous_input_is_not_copied(dtype):
 @pytest.mark.parametrize(
     ("boxes", "message"),
     [
-        (np.zeros((2, 5)), r"boxes2 must have shape \(N, 4\); got \(2, 5\)"),
+        (np.zeros((2, 5)), r"boxes2 must have shape \(..., N, 4\); got \(2, 5\)"),
         (None, "boxes2 must hold real numbers"),
         ([["a"] * 4], "boxes2 must hold real numbers"),
         (np.zeros((1, 4), complex), "boxes2 must hold real numbers"),

@@ -105,6 +105,13 @@ def test_far_too_many_pairs_are_refused_after_a_sample(monkeypatch):
         box_pairs(*[np.tile(np.float32([0, 0, 1, 1]), (200_000, 1))] * 2)
 
 
+def test_one_busy_box_in_the_sample_is_no_reason_to_refuse(monkeypatch):
+    monkeypatch.setattr("fastprior._util.memory._memory", lambda: 1e8)
+    boxes = np.arange(100_000.0)[:, None] * [2, 0, 2, 0] + [0, 0, 1, 1]
+    boxes[0, 2] = 1e6
+    assert len(box_pairs(boxes).first) == len(boxes) - 1
+
+
 def test_memory_follows_the_boxes_and_the_pairs():
     boxes = scattered(50_000, 0, "f4", spread=5000)
     box_pairs(boxes[:9])

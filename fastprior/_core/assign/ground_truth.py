@@ -10,7 +10,7 @@ from ..score_range import sample_index, tally_of
 from ..strided import KIND_ABSENT, StridedRef, box_in, label_in, load_int64, real_in, whole_in
 from ..types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Box, Real
 from .records import GroundTruth, RaggedRef, RawBatch
-from .verdicts import INVALID, units_verdict
+from .verdicts import INVALID, rotated_core, units_verdict
 
 ANGLE_LIMIT, _NAN = np.float32(1e4), np.float32(np.nan)
 _GT_TYPES: list[Any] = [FLOAT32, FLOAT32, INT64, INT32, INT32, INT64, INT64]
@@ -78,7 +78,7 @@ def is_valid(batch: RawBatch, box: Box, label: int) -> Any:
 @shared
 def raw_verdict_on(batch: RawBatch, box: Box, label: int) -> int:
     """Centres and sides in fractions pass the test of corners in fractions too."""
-    corners = convert(box, batch.box_format if batch.box_format == CXCYWHR else XYXY, XYXY)
+    corners = rotated_core(box) if batch.box_format == CXCYWHR else box
     return units_verdict(corners, batch.units) if is_valid(batch, box, label) else INVALID
 
 

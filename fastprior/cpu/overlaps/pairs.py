@@ -15,7 +15,7 @@ from .runs import RUN, RUN_SIZE, listed_overlaps
 from .search import STACK, HullIndex, hull_index, touching
 
 _FEW = 8  # The count keeps the pairs of a box that has no more, to spare a second search.
-_ROW_WORK = 200
+_ROW_WORK, _SAMPLES = 200, 256
 
 
 class Counted(NamedTuple):
@@ -40,6 +40,13 @@ def pairs_count(job: SearchArgs, index: HullIndex) -> tuple[int, Counted]:
     _search(job, index, starts, few, few, False, work=job.rows * _ROW_WORK, types=dtype)
     np.cumsum(starts, out=starts)
     return int(starts[-1]), Counted(starts, few)
+
+
+def pairs_at_least(job: SearchArgs, index: HullIndex) -> int:
+    """A low estimate: half of what a sample suggests, without its busiest eighth."""
+    step = -(-job.rows // _SAMPLES)
+    starts = pairs_count(job._replace(rows=job.rows // step, step=step), index)[1].starts
+    return int(np.sort(np.diff(starts))[: -_SAMPLES // 8].sum()) * step // 2
 
 
 def pairs_write(job: SearchArgs, index: HullIndex, counted: Counted, out: PairRows) -> None:

@@ -1,6 +1,6 @@
 """Finds the shapes whose hulls touch a hull, through the tree of `cpu/index`.
 
-One tree holds all images, one after the other, and a search keeps to its image's slots.
+One tree holds all images or classes, one after the other, and a search keeps to its own's slots.
 """
 
 import math
@@ -33,13 +33,17 @@ class HullIndex(NamedTuple):
     starts: Array  # each level's first block, from the leaves up
 
 
-def hull_index(table: NumPyArray, offsets: NumPyArray) -> HullIndex:
+def hull_index(
+    table: NumPyArray, offsets: NumPyArray, members: NumPyArray | None = None
+) -> HullIndex:
+    """`offsets` divides the rows into groups; or `members`, which lists them group by group."""
     count = len(table) // SHAPE_FIELDS
     hulls, stand_ins = np.empty((2, count, 4), table.dtype)
     _hulls(table, hulls, stand_ins, types=table.dtype)
-    rows = np.asarray(tree_order(stand_ins, offsets))
+    rows = np.asarray(tree_order(stand_ins if members is None else stand_ins[members], offsets))
     if len(offsets) > 2:
         rows += np.repeat(offsets[:-1], np.diff(offsets)).astype(np.int32)
+    rows = rows if members is None else members[rows].astype(np.int32)
     sizes = [max(-(-count // LANES), 1)]
     while sizes[-1] > 1:
         sizes.append(-(-sizes[-1] // LANES))

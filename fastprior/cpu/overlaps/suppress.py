@@ -6,17 +6,18 @@ import numpy as np
 
 from ..._core.boxes.geometry import four_at, has_nan, put_four
 from ..._core.boxes.metrics import Shape, can_overlap, hull_of, row_shape
-from ..._core.boxes.records import SuppressArgs
+from ..._core.boxes.records import SuppressArgs, image_of
 from ..._core.types import INT64, LANES, NONE, Array, NumPyArray
 from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import helper
-from ..runtime.launch import Kernel
-from ..select.sort import descending_key, new_sorter, sort_items
+from ..runtime.launch import Kernel, read_only
+from ..select.sort import descending_key, new_sorter, sort_items, sorted_rows
 from .runs import RUN, RUN_SIZE, listed_overlaps
 from .search import STACK, HullIndex, hull_index, touching
 
 
 class _Scratch(NamedTuple):
+    offsets: Array  # of each class's slots
     slots: Array  # of each row
     stack: Array
     rivals: Array
@@ -26,9 +27,13 @@ class _Scratch(NamedTuple):
 
 def nms_by_metric(job: SuppressArgs) -> NumPyArray:
     """The kept rows, best first."""
-    count = len(job.scores)
-    index, kept = hull_index(np.asarray(job.shapes), np.array([0, count])), np.empty(count, INT64)
-    return kept[: _suppress(job, index, kept, types=(job.shapes.dtype, job.scores.dtype))]
+    count, classes = len(job.scores), np.asarray(job.classes)
+    members, offsets, kept = None, np.array([0, count]), np.empty(count, INT64)
+    if len(classes):
+        members = np.asarray(sorted_rows(np.arange(count), read_only(classes)))
+        offsets = np.r_[0, np.flatnonzero(np.diff(classes[members])) + 1, count]
+    index = hull_index(np.asarray(job.shapes), offsets, members)
+    return kept[: _suppress(job, index, offsets, kept, types=(job.shapes.dtype, job.scores.dtype))]
 
 
 def nms_merge(job: SuppressArgs, kept: Array, hulls: Array) -> None:
@@ -44,10 +49,11 @@ def _take(job: SuppressArgs, index: HullIndex, scratch: _Scratch, row: int, grou
 
 @helper
 def _strike(job: SuppressArgs, index: HullIndex, scratch: _Scratch, row: int, shape: Shape) -> None:
-    rivals, classes, listed = scratch.rivals, flat(job.classes), 0
-    for i in range(touching(index, shape.hull, 0, len(job.scores), scratch.stack, rivals)):
-        rivals[listed] = other = flat(index.rows)[rivals[i]]
-        listed += not len(job.classes) or classes[other] == classes[row]
+    rivals, offsets = scratch.rivals, scratch.offsets
+    own = image_of(offsets, scratch.slots[row])
+    listed = touching(index, shape.hull, offsets[own], offsets[own + 1], scratch.stack, rivals)
+    for i in range(listed):
+        rivals[i] = flat(index.rows)[rivals[i]]
     for first in range(0, listed, RUN):
         rows, size = part(rivals, first), min(RUN, listed - first)
         listed_overlaps(
@@ -59,9 +65,10 @@ def _strike(job: SuppressArgs, index: HullIndex, scratch: _Scratch, row: int, sh
 
 
 @Kernel
-def _suppress(job: SuppressArgs, index: HullIndex, kept: Array) -> int:
+def _suppress(job: SuppressArgs, index: HullIndex, offsets: Array, kept: Array) -> int:
     count, sorter, ranked, total = len(job.scores), new_sorter(len(job.scores)), 0, 0
     scratch = _Scratch(
+        offsets,
         new_buffer(count, np.int32),
         new_buffer(STACK, np.int64),
         new_buffer(count, np.int32),
