@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import fastprior
+from fastprior.assign.base import as_original
 from fastprior.io.synthetic import synthetic_annotations
 from fixtures import originals, scenes
 
@@ -70,13 +71,18 @@ def test_other_settings(name, settings):
 
 @pytest.mark.parametrize("name", ["task-aligned", "end-to-end"])
 def test_points_whose_metric_is_zero(name):
-    """In the corner they win the tie with all other points, and two boxes' go to box 0."""
+    """In the corner they win the tie with all other points, and two boxes' go to box 0.
+
+    Only the adapter follows Ultralytics in the second.
+    """
     boxes = [np.float32([[100, 100, 150, 150], [0, 0, 40, 20], [0, 0, 22, 30]])]
     case = scenes.case(name, boxes, [np.arange(3)], SIZE)
     case.inputs["predicted"][0, :200] += 1000
     case.inputs["scores"][..., 1:3] = 0
-    check(case)
-    assert name == "end-to-end" or case.run().matched[0, :6].tolist() == [0, 0, 0, 1, 1, -1]
+    ours = as_original(case.assigner())(case.boxes, case.labels, **case.inputs)
+    turned, error = originals.differences(case, ours)
+    assert (turned, error <= 1e-5) == (0, True)
+    assert name == "end-to-end" or ours.matched[0, :6].tolist() == [0, 0, 0, 1, 1, -1]
 
 
 @pytest.mark.parametrize("name", scenes.HUNGARIAN)
