@@ -51,7 +51,10 @@ def test_upright(measure, size, metric, name, who):
         measure(title, who, lambda: fastprior.box_iou(a, b, metric=metric))
     elif who == "powerboxes":
         distance = getattr(powerboxes, f"{'parallel_' * (metric == 'giou')}{metric}_distance")
-        measure(title, who, lambda: distance(a, b), mostly(1 - ours))
+        if metric == "giou":
+            measure(title, who, lambda: distance(a, b), mostly(1 - ours))
+        else:  # They are not torchvision's, so they cannot be checked.
+            measure(title, f"{who}, with other values", lambda: distance(a, b))
     else:
         function, pair = getattr(torchvision.ops, f"{name}_box_iou"), [*map(torch.tensor, (a, b))]
         measure(title, who, lambda: function(*pair), mostly(ours))

@@ -47,8 +47,8 @@ def lanes_reaching(blocks: Array, block: int, box: Box, box_area: Real, floor: R
 def lanes_touching(blocks: Array, block: int, box: Box) -> int:
     """A bit for each lane of a block that has a point in common with the box."""
     x1, y1, x2, y2 = block_corners(blocks, block)
-    across = at_least(x2, box[X1]) & at_least(box[X2], x1)
-    return int(across & at_least(y2, box[Y1]) & at_least(box[Y2], y1))
+    across, down = lesser(x2 - box[X1], box[X2] - x1), lesser(y2 - box[Y1], box[Y2] - y1)
+    return int(at_least(lesser(across, down), ZERO))
 
 
 @helper

@@ -61,7 +61,7 @@ def _find(job: SearchArgs, index: HullIndex, row: int, scratch: _Scratch) -> int
     shape, (stack, seconds, values, run) = row_shape(flat(job.first), row), scratch
     start, stop = candidates_of(job, row)
     found = touching(
-        index, shape.hull, start, stop if can_overlap(shape) else start, stack, seconds
+        index, job, shape, start, stop if can_overlap(shape) else start, stack, seconds
     )
     listed = count = 0
     for i in range(found):

@@ -4,25 +4,34 @@ One tree holds all images or classes, one after the other, and a search keeps to
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.boxes.geometry import put_four
-from ..._core.boxes.metrics import SHAPE_FIELDS, can_overlap, row_shape
-from ..._core.math.arithmetic import HALF, greater, mul
-from ..._core.types import FIELDS, LANES, Array, Box, NumPyArray, Real
-from ..index.blocks import lanes_touching
+from ..._core.boxes.geometry import NO_OFFSET, overlap_sides, put_four
+from ..._core.boxes.metrics import (
+    PROBIOU,
+    SHAPE_FIELDS,
+    UNION,
+    Metric,
+    Shape,
+    can_overlap,
+    row_shape,
+)
+from ..._core.math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul
+from ..._core.types import AREA, FIELDS, LANES, Array, Box, NumPyArray, Real
+from ..index.blocks import block_corners, lanes_touching
 from ..index.tree import Tree, plant, tree_order
 from ..runtime.bits import lowest_bit
 from ..runtime.buffers import flat
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel
-from ..runtime.simd import first_lanes
+from ..runtime.simd import at_least, first_lanes
+from ..runtime.simd_memory import load
 
 STACK = 8 * LANES  # for 2^32 boxes
 _LANE_BITS, _LEVEL_BITS = 4, 3
-_SAMPLES, _ALIKE = 33, 8
+_SAMPLES, _ALIKE, _SLACK = 33, 8, np.float32(0.99)
 _NOWHERE = math.inf, math.inf, -math.inf, -math.inf
 
 
@@ -57,6 +66,7 @@ def hull_index(
             Tree(blocks, children, np.empty(4, np.int64), words, words, hulls),
             hulls,
             rows,
+            table,
             types=table.dtype,
         )
     return HullIndex(blocks, rows, words, starts[:-1])
@@ -92,21 +102,41 @@ def _longer_side(box: Box) -> Real:
 
 
 @Kernel
-def _plant(tree: Tree, hulls: Array, rows: Array) -> None:
+def _plant(tree: Tree, hulls: Array, rows: Array, table: Array) -> None:
+    """The leaves get the shapes' own areas, in place of their hulls'."""
     plant(tree, hulls, rows)
+    for slot in range(len(rows)):
+        tree.blocks[slot // LANES, AREA, slot % LANES] = row_shape(flat(table), rows[slot]).area
 
 
 @helper
-def touching(index: HullIndex, hull: Box, start: int, stop: int, stack: Array, slots: Array) -> int:
-    """List the slots from `start` to `stop` that are not gone. Returns their number."""
+def _may_reach(blocks: Array, leaf: int, metric: Metric, shape: Shape, floor: Real) -> int:
+    """A bit for each lane whose hull has enough in common with the shape's."""
+    width, height = overlap_sides(shape.hull, block_corners(blocks, leaf), NO_OFFSET)
+    areas, share = (
+        load(blocks, leaf, AREA),
+        ZERO if metric.formula == PROBIOU else mul(floor, _SLACK),
+    )
+    if metric.divisor == UNION:
+        return int(at_least(mul(width, height), mul(areas + shape.area, share / (ONE + floor))))
+    return int(at_least(mul(width, height), mul(lesser(areas, shape.area), share)))
+
+
+@helper
+def touching(
+    index: HullIndex, job: Any, shape: Shape, start: int, stop: int, stack: Array, slots: Array
+) -> int:
+    """List the slots from `start` to `stop` that may reach the job's floor, and count them."""
     stack[0], waiting, found = len(index.starts) - 1, int(start < stop), 0
     while waiting:
         waiting -= 1
         nth, level = stack[waiting] >> _LEVEL_BITS, stack[waiting] & (1 << _LEVEL_BITS) - 1
         block, first, shift = flat(index.starts)[level] + nth, nth * LANES, level * _LANE_BITS
-        mask = lanes_touching(index.blocks, block, hull) & ~flat(index.gone)[block]
+        mask = lanes_touching(index.blocks, block, shape.hull) & ~flat(index.gone)[block]
         mask &= first_lanes(((stop - 1) >> shift) - first + 1)
         mask &= ~first_lanes(max((start >> shift) - first, 0))
+        if not level:
+            mask &= _may_reach(index.blocks, block, job.metric, shape, job.floor)
         while mask:
             child = first + lowest_bit(mask)
             mask &= mask - 1

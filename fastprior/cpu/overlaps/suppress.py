@@ -51,7 +51,7 @@ def _take(job: SuppressArgs, index: HullIndex, scratch: _Scratch, row: int, grou
 def _strike(job: SuppressArgs, index: HullIndex, scratch: _Scratch, row: int, shape: Shape) -> None:
     rivals, offsets = scratch.rivals, scratch.offsets
     own = image_of(offsets, scratch.slots[row])
-    listed = touching(index, shape.hull, offsets[own], offsets[own + 1], scratch.stack, rivals)
+    listed = touching(index, job, shape, offsets[own], offsets[own + 1], scratch.stack, rivals)
     for i in range(listed):
         rivals[i] = flat(index.rows)[rivals[i]]
     for first in range(0, listed, RUN):
