@@ -5,15 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.boxes.geometry import four_at, has_nan, put_four
-from ..._core.boxes.metrics import Shape, can_overlap, hull_of, row_shape
+from ..._core.boxes.metrics import SHAPE_FIELDS, Shape, can_overlap, hull_of, row_shape
 from ..._core.boxes.records import SuppressArgs, image_of
-from ..._core.types import INT64, LANES, NONE, Array, NumPyArray
-from ..runtime.buffers import flat, new_buffer, part
+from ..._core.types import FIELDS, INT64, LANES, NONE, Array, NumPyArray
+from ..runtime.buffers import flat, new_buffer, part, prefetch
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel, read_only
 from ..select.sort import descending_key, new_sorter, sort_items, sorted_rows
 from .runs import RUN, RUN_SIZE, listed_overlaps
 from .search import STACK, HullIndex, hull_index, touching
+
+_AHEAD = 4
 
 
 class _Scratch(NamedTuple):
@@ -45,6 +47,19 @@ def nms_merge(job: SuppressArgs, kept: Array, hulls: Array) -> None:
 def _take(job: SuppressArgs, index: HullIndex, scratch: _Scratch, row: int, group: int) -> None:
     slot, flat(job.group)[row] = scratch.slots[row], group
     flat(index.gone)[slot // LANES] |= 1 << (slot & LANES - 1)
+
+
+@helper
+def _fetch(job: SuppressArgs, index: HullIndex, scratch: _Scratch, soon: int, later: int) -> None:
+    """Score order jumps about in memory, so what two coming rows will need is fetched now."""
+    prefetch(job.shapes, later * SHAPE_FIELDS)
+    prefetch(job.group, later)
+    prefetch(scratch.slots, later)
+    leaf = scratch.slots[soon] // LANES
+    prefetch(index.rows, leaf * LANES)
+    for block in (leaf, (len(job.scores) + LANES - 1) // LANES + leaf // LANES):
+        for field in range(FIELDS):
+            prefetch(index.blocks, (block * FIELDS + field) * LANES)
 
 
 @helper
@@ -85,7 +100,9 @@ def _suppress(job: SuppressArgs, index: HullIndex, offsets: Array, kept: Array) 
             sorter.items[ranked], sorter.keys[row], ranked = row, descending_key(score), ranked + 1
     sort_items(sorter, ranked)
     for nth in range(ranked):
-        row = sorter.items[nth]
+        row, last = sorter.items[nth], ranked - 1
+        soon, later = min(nth + _AHEAD, last), min(nth + 2 * _AHEAD, last)
+        _fetch(job, index, scratch, sorter.items[soon], sorter.items[later])
         if flat(job.group)[row] == NONE and total < job.most:
             _take(job, index, scratch, row, total)
             flat(kept)[total], total, shape = row, total + 1, row_shape(flat(job.shapes), row)
