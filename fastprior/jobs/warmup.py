@@ -47,7 +47,8 @@ def _overlaps(backend: Backend, boxes: NumPyArray) -> None:
     for aligned in (False, True):
         box_iou(given, given, metric="giou", aligned=aligned)
     box_convert(given, "xyxy", "xyxyxyxy")
-    box_pairs(given)
+    apart = boxes[:1] + np.arange(1200, dtype=boxes.dtype)[:, None]  # More than one block sorts.
+    box_pairs(backend.result(apart))
     merge_boxes(given, scores, 0.5)
 
 
