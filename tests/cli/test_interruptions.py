@@ -1,6 +1,7 @@
 """Writers that fail, are killed, or meet each other."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -39,8 +40,10 @@ def waiting_writer(folder):
     """A command with its partial file open and its input, a pipe, still to come."""
     os.mkfifo(folder / "pipe")
     args = [sys.executable, "-m", "fastprior", "coverage", "pipe", "--html", "out"]
+    env = {**os.environ, "PYTHONPATH": str(ROOT)}
+    heed = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # also under nohup
     with (
-        subprocess.Popen(args, cwd=folder, env={**os.environ, "PYTHONPATH": str(ROOT)}) as process,
+        subprocess.Popen(args, cwd=folder, env=env, preexec_fn=heed) as process,
         (folder / "pipe").open("w"),
     ):
         (folder / "pipe").unlink()
