@@ -110,6 +110,8 @@ if __name__ == "__main__":
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=CAPABILITY)
     driver = CompileOnly()
     launcher._drivers, choose.require_cuda = lambda: lambda index: driver, lambda: None
+    # No kernel runs, so nothing is found, and those that write results would get no blocks.
+    launcher.Launcher.launch = lambda own, kernel, _, *args: driver.launch(0, kernel, 1, args)
     without_log()
     call_everything(sys.argv[1])
     compiled = [{"kernel": name, "ptx": ptx} for (name, _), ptx in driver.compiled.items()]
