@@ -92,6 +92,7 @@ def objects():
         post,
         post(OUTPUTS),
         fastprior.Letterbox((30, 50), 32, align="corner"),
+        fastprior.box_pairs(BOXES),
         layer,
         priors,
         assigner,
