@@ -1,16 +1,18 @@
 """Results with several parts. Their arrays are of the inputs' kind, on the inputs' device."""
 
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, Self, cast
 
 import numpy as np
 
 from ._backends.choose import backend_for, named_backend, to_host
 from ._core.types import INT64, Array, NumPyArray
+from ._util import coco_results
 from ._util.dynamo import uncompiled
-from ._util.kinds import AnyArray, Part
+from ._util.kinds import AnyArray, ArrayLike, Part
 
 
 class _Result:
@@ -55,10 +57,13 @@ class _Ragged(_Result, Generic[Part]):
             raise IndexError(f"image {image} is outside a batch of {len(self)}")
         image %= len(self)
         start, stop = to_host("offsets", cast(Array, self.offsets)[image : image + 2]).tolist()
+        return self._with_rows(np.array([0, stop - start], INT64), lambda part: part[start:stop])
+
+    def _with_rows(self, offsets: NumPyArray, take: Callable[[Any], Any]) -> Self:
         parts = list(vars(self).values())[1:]
-        rows = (None if part is None else part[start:stop] for part in parts)
+        rows = (take(part) if hasattr(part, "shape") else part for part in parts)
         kind: Any = type(self)
-        return cast(Self, kind(_like(self.offsets, np.array([0, stop - start], INT64)), *rows))
+        return cast(Self, kind(_like(self.offsets, offsets), *rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +158,7 @@ class Detections(_Ragged[Part]):
         boxes: (R, 4), in the priors' units.
         scores: (R,).
         labels: (R,) int64. The column of the score.
-        prior: (R,) int32. The prior that the box was decoded from.
+        prior: (R,) int32. The prior that the box was decoded from; without priors, its row.
 
     >>> scores = [[[0.0]], [[0.9]]]  # two images, one prior, one class
     >>> found = detect([[0, 0, 4, 4]], np.zeros((2, 1, 4)), scores, background=None, variances=1)
@@ -166,6 +171,68 @@ class Detections(_Ragged[Part]):
     scores: Part
     labels: Part
     prior: Part
+
+    @uncompiled
+    def select(self, mask: ArrayLike) -> Self:
+        """The rows where a boolean (R,) mask is set, as copies.
+
+        >>> rows = np.array([[0, 0, 9, 9, 0.75, 2], [0, 0, 9, 9, 0.5, 7]])
+        >>> found = Postprocessor("yolo-end2end")(rows)
+        >>> found.select(found.labels == 7).scores.tolist()
+        [0.5]
+        """
+        chosen, offsets = to_host("mask", mask), to_host("offsets", self.offsets)
+        if chosen.shape != (offsets[-1],) or (chosen.size and chosen.dtype != bool):
+            raise ValueError(
+                f"mask must be {offsets[-1]} booleans; got {chosen.dtype} of shape {chosen.shape}"
+            )
+        rows = np.flatnonzero(chosen)
+
+        def take(part: Any) -> Any:
+            if hasattr(part, "__cuda_ndarray__"):  # Numba's arrays take no list of rows.
+                return _like(part, to_host("a part", part)[rows])
+            return part[rows]
+
+        return self._with_rows(np.searchsorted(rows, offsets).astype(INT64), take)
+
+    @uncompiled
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """For each image, a dict as torchvision's detectors give and torchmetrics takes.
+
+        It has boxes, scores and labels, and any keypoints (R, K, 3), masks or rotated boxes. They
+        are tensors in a program that has imported PyTorch.
+
+        >>> found = Postprocessor("yolo-end2end")(np.array([[0, 0, 9, 9, 0.75, 2]]))
+        >>> found.to_dicts()[0]["labels"].tolist()
+        [2]
+        """
+        convert = sys.modules["torch"].as_tensor if "torch" in sys.modules else lambda part: part
+        return [{name: convert(part) for name, part in image._named().items()} for image in self]
+
+    @uncompiled
+    def to_coco(
+        self,
+        image_ids: Sequence[int | str] | ArrayLike,
+        category_ids: Sequence[int] | Mapping[int, int] | ArrayLike | None = None,
+    ) -> list[dict[str, Any]]:
+        """COCO's results, ready for `json.dump` or `loadRes`, with any keypoints or masks.
+
+        Args:
+            image_ids: One for each image.
+            category_ids: One for each label. By default a label is its own.
+
+        >>> found = Postprocessor("yolo-end2end")(np.array([[1, 2, 9, 9, 0.75, 1]]))
+        >>> found.to_coco([139], category_ids=[1, 3])
+        [{'image_id': 139, 'category_id': 3, 'bbox': [1.0, 2.0, 8.0, 7.0], 'score': 0.75}]
+        """
+        parts: dict[str, Any] = {
+            name: to_host(name, part) for name, part in vars(self).items() if hasattr(part, "shape")
+        }
+        images = [image._named() for image in replace(self, **parts)]
+        return coco_results.results(images, image_ids, category_ids)
+
+    def _named(self) -> dict[str, Any]:
+        return {"boxes": self.boxes, "scores": self.scores, "labels": self.labels}
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +249,83 @@ class PointDetections(Detections[Part]):
     """
 
     points: Part
+
+    def _named(self) -> dict[str, Any]:
+        points = to_host("points", self.points)
+        keypoints = np.ones((*points.shape[:2], 3), points.dtype)
+        keypoints[..., :2] = points
+        if isinstance(self, PoseDetections):
+            keypoints[..., 2] = to_host("visibility", self.visibility)
+        return {**super()._named(), "keypoints": _like(self.offsets, keypoints)}
+
+
+@dataclass(frozen=True, eq=False)
+class PoseDetections(PointDetections[Part]):
+    """`PointDetections` whose points may be hidden.
+
+    Attributes:
+        offsets, boxes, scores, labels, prior, points: As in `PointDetections`.
+        visibility: (R, K), as the model gives it.
+
+    >>> rows = np.array([[0, 0, 40, 40, 0.75, 0, 20, 10, 0.5]])
+    >>> Postprocessor("yolo-end2end-pose", points=1)(rows).visibility.tolist()
+    [[0.5]]
+    """
+
+    visibility: Part
+
+
+@dataclass(frozen=True, eq=False)
+class RotatedDetections(Detections[Part]):
+    """`Detections` of rotated boxes.
+
+    Attributes:
+        offsets, scores, labels, prior: As in `Detections`.
+        boxes: (R, 4), their upright hulls.
+        rotated: (R, 5) cx, cy, w, h and an angle in "radians-cw".
+
+    >>> found = Postprocessor("yolo-end2end-obb")(np.array([[50, 50, 40, 20, 0.75, 3, np.pi / 2]]))
+    >>> found.boxes.round().tolist()
+    [[40.0, 30.0, 60.0, 70.0]]
+    """
+
+    rotated: Part
+
+    def _named(self) -> dict[str, Any]:
+        return {**super()._named(), "rotated": self.rotated}
+
+
+@dataclass(frozen=True, eq=False)
+class MaskDetections(Detections[Part]):
+    """`Detections` with masks.
+
+    Attributes:
+        offsets, boxes, scores, labels, prior: As in `Detections`.
+        masks: (R, h, w) bool, in the boxes' frame. Where photos differ, h and w are the largest,
+            and `found[image].masks` has that photo's own.
+        mask_sizes: Each image's (h, w).
+
+    >>> rows, prototypes = np.array([[0, 0, 40, 20, 0.75, 0, 1]]), np.ones((1, 1, 160, 160))
+    >>> found = Postprocessor("yolo-end2end-seg", prototypes=1)([rows, prototypes], (320, 320))
+    >>> found.masks.shape, int(found.masks.sum())
+    ((1, 320, 320), 200)
+    """
+
+    masks: Part
+    mask_sizes: tuple[tuple[int, int], ...]
+
+    @uncompiled
+    def __getitem__(self, image: int) -> Self:
+        own, (height, width) = super().__getitem__(image), self.mask_sizes[image]
+        masks: Any = own.masks
+        if masks.shape[1:] != (height, width) and hasattr(masks, "__cuda_ndarray__"):
+            masks = _like(masks, to_host("masks", masks)[:, :height, :width])
+        elif masks.shape[1:] != (height, width):
+            masks = masks[:, :height, :width]
+        return replace(own, masks=masks, mask_sizes=((height, width),))
+
+    def _named(self) -> dict[str, Any]:
+        return {**super()._named(), "masks": self.masks}
 
 
 def _like(model: AnyArray, host: NumPyArray) -> Any:

@@ -60,7 +60,8 @@ class Backend:
         return array.copy_to_host() if self.name == "cuda" else array
 
     def fetch(self, result):
-        return SimpleNamespace(**{name: self.get(part) for name, part in vars(result).items()})
+        parts = {name: part for name, part in vars(result).items() if name != "mask_sizes"}
+        return SimpleNamespace(**{name: self.get(part) for name, part in parts.items()})
 
     def buffer(self, shape, dtype, skew=0):
         """A poisoned array in the middle of a larger one, `skew` elements past an aligned place."""

@@ -91,6 +91,9 @@ class Backend(ABC, Generic[V]):
         """A new result, and its view."""
 
     @abstractmethod
+    def zeros(self, shape: Shape, dtype: DType) -> tuple[Any, V]: ...
+
+    @abstractmethod
     def is_writable_block(self, value: Any, view: V) -> tuple[bool, bool]:
         """Whether a buffer is writable, and whether it is C-contiguous."""
 

@@ -202,6 +202,10 @@ class CudaBackend(Backend[View]):
             ) from None
         return result, self._driver.view_of(result)
 
+    def zeros(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
+        result, view = self.empty(shape, dtype)
+        return result, self._launcher.clear(view)
+
     def checked_output(
         self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[View]
     ) -> tuple[Any, View]:

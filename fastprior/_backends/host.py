@@ -108,6 +108,11 @@ class HostBackend(Backend[NumPyArray]):
         result = np.empty(shape, dtype)
         return result, result
 
+    def zeros(self, shape: Shape, dtype: DType) -> tuple[Any, NumPyArray]:
+        check_fits(shape, dtype)
+        view = np.zeros(shape, dtype)  # Pages that are never touched cost nothing.
+        return self.result_of(view), view
+
     def is_writable_block(self, value: Any, view: NumPyArray) -> tuple[bool, bool]:
         flags = view.flags
         return flags.writeable, flags.c_contiguous and flags.aligned

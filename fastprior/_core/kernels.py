@@ -9,7 +9,7 @@ from .boxes.metrics import Metric
 from .boxes.records import MatrixArgs, PairRows, SearchArgs, SuppressArgs
 from .losses.records import ClassArgs, Matches, PairArgs, SetArgs, Totals, Upstream, YoloArgs
 from .postprocess.detect import DetectArgs, DetectionRows, Picks
-from .postprocess.records import Found, PostprocessArgs, Results
+from .postprocess.records import FastNms, Found, MaskArgs, PostprocessArgs, Results
 from .postprocess.soft_nms import Decay
 from .priors import Axis, PriorBoxParams
 from .strided import StridedRef
@@ -169,6 +169,20 @@ class PostprocessKernels(Protocol[V_contra]):
     def postprocess_find(self, job: PostprocessArgs) -> Found: ...
 
     def postprocess_write(self, job: PostprocessArgs, found: Found, out: Results) -> None: ...
+
+    def postprocess_fast_nms(self, job: PostprocessArgs, rule: FastNms, found: Found) -> None: ...
+
+    def postprocess_write_rotated(
+        self, job: PostprocessArgs, out: Results, rotated: V_contra
+    ) -> None: ...
+
+    def postprocess_drop_empty(
+        self, job: PostprocessArgs, masks: MaskArgs, found: Found
+    ) -> None: ...
+
+    def postprocess_write_masks(
+        self, job: PostprocessArgs, masks: MaskArgs, found: Found, offsets: V_contra, out: V_contra
+    ) -> None: ...
 
     def detect_pick(self, coding: Decoding, job: DetectArgs, picks: Picks) -> None: ...
 

@@ -43,6 +43,7 @@ Box: TypeAlias = tuple[Real, Real, Real, Real]
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+BOOL, UINT8 = np.dtype(np.bool_), np.dtype(np.uint8)
 # NumPy has none. Device views carry this in its place.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 

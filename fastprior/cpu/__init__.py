@@ -21,6 +21,8 @@ from .overlaps.pairs import pairs_at_least, pairs_count, pairs_index, pairs_writ
 from .overlaps.suppress import nms_by_metric, nms_merge
 from .postprocess.decode import decode_boxes, decode_points
 from .postprocess.detect import detect_pick, detect_write
+from .postprocess.masks import postprocess_drop_empty, postprocess_write_masks
+from .postprocess.rotated import postprocess_fast_nms, postprocess_write_rotated
 from .postprocess.walk import postprocess_find, postprocess_write
 from .priors import first_bad_prior, prior_box
 from .runtime import simd, simd_memory  # noqa: F401  They let every kernel call those of _core.
@@ -67,8 +69,12 @@ __all__ = [
     "pairs_count",
     "pairs_index",
     "pairs_write",
+    "postprocess_drop_empty",
+    "postprocess_fast_nms",
     "postprocess_find",
     "postprocess_write",
+    "postprocess_write_masks",
+    "postprocess_write_rotated",
     "prior_box",
     "query_gradient",
     "query_sums",

@@ -7,7 +7,7 @@ from .losses import classes, pairs, sets, sums, yolo
 from .nms import greedy, soft
 from .overlaps import matrix, merge
 from .overlaps import pairs as box_pairs
-from .postprocess import decode, detect, walk
+from .postprocess import decode, detect, masks, rotated, walk
 from .runtime.launcher import Launcher
 
 
@@ -64,3 +64,7 @@ class CudaKernels(Launcher):
     detect_write = detect.detect_write
     postprocess_find = walk.postprocess_find
     postprocess_write = walk.postprocess_write
+    postprocess_fast_nms = rotated.postprocess_fast_nms
+    postprocess_write_rotated = rotated.postprocess_write_rotated
+    postprocess_drop_empty = masks.postprocess_drop_empty
+    postprocess_write_masks = masks.postprocess_write_masks

@@ -182,7 +182,7 @@ def _detect(images: int) -> CheckJob:
 def _yolov8(images: int, side: int) -> CheckJob:
     """One point in fifty sees one of ten objects."""
     random, post = np.random.default_rng(0), Postprocessor("yolov8", side)
-    rows = random.random((images, len(post.priors), 84), "float32") / 50
+    rows = random.random((images, len(point_grid(side, (8, 16, 32))), 84), "float32") / 50
     rows[..., :4] = random.uniform(0.1, 0.5, (10, 4))[np.arange(rows.shape[1]) // 50 % 10] * side
     rows[..., :4] += random.standard_normal((*rows.shape[:2], 4), "float32")
     rows[:, ::50, 4] = random.uniform(0.3, 1, rows[:, ::50, 4].shape)

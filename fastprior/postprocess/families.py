@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .._core.boxes.coding import MOST_LOG
 from ..priors.anchors import YOLOV5_ANCHORS
@@ -31,6 +31,21 @@ FamilyName: TypeAlias = Literal[
     "mobilenet-ssd",
     "ssd300-torchvision",
     "ssdlite320",
+    "yolov8-pose",
+    "yolov8-seg",
+    "yolov8-obb",
+    "yolo26-raw",
+    "yolo-end2end",
+    "yolo-end2end-pose",
+    "yolo-end2end-seg",
+    "yolo-end2end-obb",
+    "rt-detr-ultralytics",
+    "detr",
+    "rt-detr",
+    "d-fine",
+    "rf-detr",
+    "deformable-detr",
+    "conditional-detr",
 ]
 
 
@@ -44,6 +59,14 @@ def _as_detect(name: PresetName) -> Family:
         log_sides=(-math.inf, MOST_LOG), background=True, score_threshold=0.01, multi_label=True,
         top_k=400, top_k_of="class", iou_threshold=0.45, max_detections=200, clip="before",
     )  # fmt: skip
+
+
+def _with(family: Family, column: Column, **settings: Any) -> Family:
+    """A YOLO for another task, whose columns come last."""
+    (output,) = family.outputs
+    outputs = [replace(output, columns=[*output.columns, column])]
+    outputs += [Output(["prototypes"], "BCHW")] * (column == "coefficients")
+    return replace(family, outputs=outputs, **settings)
 
 
 # fmt: off
@@ -68,13 +91,23 @@ _RETINANET = Family(
     logits=True, score_threshold=0.05, multi_label=True, top_k=1000, top_k_of="level",
     iou_threshold=0.5, max_detections=300, clip="before",
 )
+_YOLOV8_RAW = replace(
+    _YOLOV8, outputs=[Output(["box", "scores"], "BCHW")], coding="distances", bins=16, logits=True
+)
+_END_TO_END = Family(
+    [Output(["box", "scores", "label"])], "xyxy", 640, score_threshold=0.25, iou_threshold=None,
+    max_detections=300, resize="center", clip="after",
+)
+_POSE = {"points": 17, "visibility": True, "clip_points": True}
+_RT_DETR = Family(
+    _apart("scores", "box"), "cxcywh", 640, normalized=True, logits=True, score_threshold=0.5,
+    multi_label=True, iou_threshold=None,
+)
+_DEFORMABLE_DETR = replace(_RT_DETR, image_size=800, dynamic=True, top_k=100)
 
 FAMILIES: dict[FamilyName, Family] = {
     "yolov8": _YOLOV8,
-    "yolov8-raw": replace(
-        _YOLOV8, outputs=[Output(["box", "scores"], "BCHW")], coding="distances", bins=16,
-        logits=True,
-    ),
+    "yolov8-raw": _YOLOV8_RAW,
     "yolov5": _YOLOV5,
     "yolov5-raw": replace(
         _YOLOV5, outputs=[Output(_WITH_OBJECTNESS, "BCHW")], coding="yolov5", logits=True
@@ -121,6 +154,26 @@ FAMILIES: dict[FamilyName, Family] = {
     "mobilenet-ssd": _as_detect("mobilenet-ssd"),
     "ssd300-torchvision": _as_detect("ssd300-torchvision"),
     "ssdlite320": _as_detect("ssdlite320"),
+    "yolov8-pose": _with(_YOLOV8, "points", **_POSE),
+    "yolov8-seg": _with(_YOLOV8, "coefficients", prototypes=32),
+    "yolov8-obb": _with(_YOLOV8, "angle", image_size=1024, clip="never"),
+    "yolo26-raw": replace(_YOLOV8_RAW, bins=1),
+    "yolo-end2end": _END_TO_END,
+    "yolo-end2end-pose": _with(_END_TO_END, "points", **_POSE),
+    "yolo-end2end-seg": _with(_END_TO_END, "coefficients", prototypes=32),
+    "yolo-end2end-obb": _with(_END_TO_END, "angle", coding="cxcywh", image_size=1024, clip="never"),
+    "rt-detr-ultralytics": replace(
+        _END_TO_END, coding="cxcywh", normalized=True, resize="stretch", clip="never"
+    ),
+    "detr": replace(
+        _RT_DETR, image_size=800, dynamic=True, logits=False, softmax=True, background="last",
+        multi_label=False,
+    ),
+    "rt-detr": _RT_DETR,
+    "d-fine": _RT_DETR,
+    "rf-detr": replace(_RT_DETR, dynamic=True),  # Each of its variants has another size.
+    "deformable-detr": _DEFORMABLE_DETR,
+    "conditional-detr": _DEFORMABLE_DETR,
 }
 # fmt: on
 

@@ -1,20 +1,22 @@
 """What describes a family of detectors: its priors, its outputs, and how they become detections."""
 
 import math
-from collections.abc import Sequence
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from .._inputs.thresholds import checked_threshold
 from .._util import checks
 from .._util.kinds import Numbers, Size
-from ..priors.anchors import anchor_by_anchor, at_strides
 from ..priors.points import checked_strides
-from ..priors.presets import PresetName, preset, preset_names
+from ..priors.presets import PresetName, preset_names
 from ..priors.prior_set import PriorSet
 from .letterbox import Resize
 
-Column: TypeAlias = Literal["box", "objectness", "scores", "points"]
+Column: TypeAlias = Literal[
+    "box", "objectness", "scores", "label", "points", "angle", "coefficients", "prototypes"
+]
 Axes: TypeAlias = Literal["BNC", "BCN", "BCHW"]
 # These three are in the order of their numbers in _core/postprocess/records.py.
 BoxCoding: TypeAlias = Literal[
@@ -31,7 +33,8 @@ class Output:
     """One output of a network, or one for each level.
 
     Args:
-        columns: What it holds for a prior, in order.
+        columns: What it holds for a prior, in order. Beside a "label" there is one score.
+            "prototypes" stand alone, as one "BCHW" array.
         axes: B is the batch, N the priors, C the columns. "BCHW" is a map for each level.
         per_level: Whether each level has an array of its own. Maps always do.
 
@@ -60,7 +63,7 @@ class Family:
         outputs: Between them one box, one set of scores, and at most one of each other column.
         coding: How a prior and four numbers make a box.
         image_size: The input's, unless the Postprocessor is given another.
-        priors: A preset's name or a PriorSet. Or leave it out, and give:
+        priors: A preset's name or a PriorSet. Decoded boxes need none. Or give:
         strides: One for each level of a grid of squares, a stride wide.
         offset: The squares are centred on (index + offset) * stride.
         per_cell: How many each cell has: one number, or one for each level.
@@ -72,15 +75,16 @@ class Family:
         log_sides: The range that "deltas" holds its log sides to.
         points: Landmarks for each prior.
         classes: Without the background. By default the shapes tell.
-        background: Whether the first score is the background's, and left out.
+        background: Whether the first score is the background's, and left out. Or "last".
         logits: Whether scores and objectness still need the sigmoid.
         root: Whether a score is the square root of class x objectness, each held to [0, 1].
         score_threshold: A candidate's score is above it.
         inclusive: Whether one that equals it passes too.
         multi_label: Whether a prior is a candidate for every class, not only for its best.
-        top_k: The most candidates that go into suppression,
+        top_k: The most candidates that go into suppression (without priors, as many as rows),
         top_k_of: in each image, level or class.
-        iou_threshold: A kept box suppresses those whose IoU with it is above this.
+        iou_threshold: A kept box suppresses those whose IoU with it is above this. With None,
+            nothing is suppressed. Boxes with an angle go by ProbIoU, and by any better box.
         agnostic: Whether boxes of different classes suppress each other.
         weighted: Whether a kept box becomes the mean of all that it suppresses, by their scores.
         overlap: "plus-one" adds a pixel of the photo to each side; "whole" cuts x, y, width and
@@ -89,6 +93,17 @@ class Family:
         max_detections: For each image.
         resize: How a photo was fitted to the input.
         clip: Boxes are held to the photo "before" suppression, or "after" it if there is a photo.
+        clip_points: Whether points are held to it too.
+        visibility: Whether a third number follows each point's two.
+        prototypes: How many a mask is made of, and
+        prototype_stride: the input's pixels to one of theirs.
+        softmax: Whether the scores, with the background's, still need a softmax.
+        normalized: Whether decoded boxes and points are fractions of the input.
+        dynamic: Whether the input's size varies, so that each call has to give it.
+        coarsest_stride: In place of `strides`, which then double up to it as the shapes tell.
+        keep_classes: The labels that are wanted. By default all.
+        class_names: One for each label.
+        output_names: For outputs that come as a sequence.
 
     >>> mine = Family([Output(("box", "scores"))], "distances", 320, strides=(8, 16, 32))
     >>> len(Postprocessor(mine).priors)
@@ -110,7 +125,7 @@ class Family:
     log_sides: tuple[float, float] = (-math.inf, math.inf)
     points: int = 0
     classes: int | None = None
-    background: bool = False
+    background: bool | Literal["last"] = False
     logits: bool = False
     root: bool = False
     score_threshold: float = 0.25
@@ -118,7 +133,7 @@ class Family:
     multi_label: bool = False
     top_k: int | None = None
     top_k_of: Scope = "image"
-    iou_threshold: float = 0.5
+    iou_threshold: float | None = 0.5
     agnostic: bool = False
     weighted: bool = False
     overlap: Overlap = "plain"
@@ -126,15 +141,30 @@ class Family:
     max_detections: int | None = None
     resize: Resize = "stretch"
     clip: Clip = "never"
+    clip_points: bool = False
+    visibility: bool = False
+    prototypes: int = 0
+    prototype_stride: int = 4
+    softmax: bool = False
+    normalized: bool = False
+    dynamic: bool = False
+    coarsest_stride: int | None = None
+    keep_classes: Sequence[int] | None = None
+    class_names: Sequence[str] | None = None
+    output_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         own = vars(self)
+        if checks.is_list(self.classes):
+            raise TypeError("classes is their number; to keep only some, pass keep_classes")
         for name, options in _CHOICES.items():
             checks.choice(name, own[name], get_args(options))
         for name in _FLAGS:
             own[name] = checks.flag(name, own[name])
-        for name in ("classes", "top_k", "max_detections"):
-            own[name] = None if own[name] is None else checks.count(name, own[name])
+        for name, check in _OPTIONAL.items():
+            own[name] = None if own[name] is None else check(name, own[name])
+        if not (isinstance(self.background, str) and self.background == "last"):
+            own["background"] = checks.flag("background", self.background)
         own.update(
             image_size=checks.size("image_size", self.image_size),
             offset=checks.finite("offset", self.offset),
@@ -142,8 +172,9 @@ class Family:
             bins=checks.count("bins", self.bins),
             log_sides=checks.floats("log_sides", self.log_sides),
             points=checks.count("points", self.points, least=0),
+            prototypes=checks.count("prototypes", self.prototypes, least=0),
+            prototype_stride=checks.count("prototype_stride", self.prototype_stride),
             score_threshold=checks.number("score_threshold", self.score_threshold),
-            iou_threshold=checked_threshold("iou_threshold", self.iou_threshold),
             class_shift=checks.finite("class_shift", self.class_shift),
         )
         if not 0 <= self.score_threshold <= 1:
@@ -151,15 +182,58 @@ class Family:
         if len(self.log_sides) != 2 or not self.log_sides[0] <= self.log_sides[1]:
             raise ValueError(f"log_sides must be (least, most); got {self.log_sides}")
         own.update(outputs=_checked_outputs(self), **_checked_grid(self))
+        _refuse_conflicts(self)
 
 
+def has_column(family: Family, column: Column) -> bool:
+    return any(column in output.columns for output in family.outputs)
+
+
+def is_decoded(family: Family) -> bool:
+    """Whether its boxes need no priors."""
+    return family.coding in ("xyxy", "cxcywh") and family.bins == 1
+
+
+def has_priors(family: Family) -> bool:
+    return any(part is not None for part in (family.priors, family.strides, family.coarsest_stride))
+
+
+def _labels(name: str, values: Any) -> tuple[int, ...]:
+    if not hasattr(values, "__len__") and checks.is_list(values):
+        raise TypeError(f"{name} must be a list of labels; got {type(values).__name__}")
+    labels = tuple(checks.count(name, value, least=0) for value in checks.floats(name, values))
+    if max(labels, default=0) >= MOST_LABELS:
+        raise ValueError(f"{name} must be below {MOST_LABELS:,}; got {max(labels):,}")
+    return labels
+
+
+def _names(name: str, values: Any) -> tuple[str, ...]:
+    """From a list, or from a dict whose keys count from 0."""
+    if isinstance(values, Mapping):
+        by_number = {str(key): value for key, value in values.items()}
+        values = [by_number.get(str(i)) for i in range(len(values))]
+    names = tuple(values) if checks.is_list(values) else ()
+    if not names or not all(isinstance(entry, str) for entry in names):
+        raise TypeError(f"{name} must have a string for 0, 1 and so on; got {reprlib.repr(values)}")
+    return names
+
+
+MOST_LABELS = 2**24  # A float32 holds no more.
 _MOST_PER_CELL = 1024
 _CHOICES = {
     "coding": BoxCoding, "top_k_of": Scope, "overlap": Overlap, "resize": Resize, "clip": Clip
 }  # fmt: skip
 _FLAGS = (
-    "y_first", "background", "logits", "root", "inclusive", "multi_label", "agnostic", "weighted"
+    "y_first", "logits", "root", "inclusive", "multi_label", "agnostic", "weighted", "clip_points",
+    "visibility", "softmax", "normalized", "dynamic",
 )  # fmt: skip
+_OPTIONAL: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(["classes", "top_k", "max_detections", "coarsest_stride"], checks.count),
+    "iou_threshold": checked_threshold,
+    "keep_classes": _labels,
+    "class_names": _names,
+    "output_names": _names,
+}
 
 
 def _checked_outputs(family: Family) -> tuple[Output, ...]:
@@ -168,14 +242,54 @@ def _checked_outputs(family: Family) -> tuple[Output, ...]:
     for output in outputs:
         if not isinstance(output, Output):
             raise TypeError(f"outputs must be a list of Output; got {family.outputs!r}")
+        if "prototypes" in output.columns and output != Output(["prototypes"], "BCHW"):
+            raise ValueError('prototypes must be an output of their own, with the axes "BCHW"')
         columns += output.columns
     needed = ["box", "scores", *["points"] * bool(family.points)]
-    if sorted(columns) not in (sorted(needed), sorted([*needed, "objectness"])):
+    needed += ["coefficients", "prototypes"] * bool(family.prototypes)
+    optional = {"objectness", "label", "angle"} & {*columns}
+    if sorted(columns) != sorted([*needed, *optional]):
         raise ValueError(
-            f"with points={family.points}, outputs must hold {', '.join(needed)} and perhaps "
-            f"objectness, each once; got {', '.join(columns)}"
+            f"with points={family.points} and prototypes={family.prototypes}, outputs must hold "
+            f"{', '.join(needed)} and perhaps objectness, label or angle, each once; got "
+            f"{', '.join(columns)}"
         )
+    if len({"points", "angle", "coefficients"} & {*columns}) > 1:
+        raise ValueError("a family has at most one of points, an angle and masks")
     return outputs  # type: ignore[return-value]
+
+
+def _refuse_conflicts(family: Family) -> None:
+    suppresses, has_label = family.iou_threshold is not None, has_column(family, "label")
+    is_plain = family.coding == "cxcywh" and family.bins == 1 and family.overlap == "plain"
+    is_plain &= not (family.y_first or family.weighted) and family.clip == "never"
+    other_scores = family.logits or family.root or has_label or has_column(family, "objectness")
+    conflicts = {
+        "this family suppresses nothing, so agnostic and weighted need an iou_threshold": (
+            not suppresses and (family.agnostic or family.weighted)
+        ),
+        "to suppress rows with a label, give the number of classes, or agnostic=True": (
+            suppresses and has_label and not (family.classes or family.agnostic)
+        ),
+        "rows with a label have no background, and no top_k for each class": (
+            has_label and (family.background or family.top_k_of == "class")
+        ),
+        f"rows with a label have at most {MOST_LABELS:,} classes": (
+            has_label and (family.classes or 0) > MOST_LABELS
+        ),
+        'boxes with an angle are "cxcywh", without bins, y_first, overlap, weighted or clip': (
+            has_column(family, "angle") and not is_plain
+        ),
+        "softmax goes without logits, root, multi_label, objectness and label": (
+            family.softmax and (other_scores or family.multi_label)
+        ),
+        'normalized and coarsest_stride are for "xyxy" and "cxcywh" without bins': (
+            (family.normalized or family.coarsest_stride) and not is_decoded(family)
+        ),
+    }
+    for message, applies in conflicts.items():
+        if applies:
+            raise ValueError(message)
 
 
 def _checked_grid(family: Family) -> dict[str, Any]:
@@ -186,7 +300,10 @@ def _checked_grid(family: Family) -> dict[str, Any]:
             raise ValueError("this family has priors, so it takes neither strides nor anchors")
         return {}
     if family.strides is None:
-        raise ValueError("a family needs priors or strides")
+        flat = all(not out.per_level or "prototypes" in out.columns for out in family.outputs)
+        if not (is_decoded(family) and flat and family.anchors is None):
+            raise ValueError("a family needs priors or strides, unless its rows are decoded boxes")
+        return {}
     strides = checked_strides(family.strides)
     counts = tuple(checks.count("per_cell", n) for n in checks.floats("per_cell", family.per_cell))
     if max(counts, default=0) > _MOST_PER_CELL:
@@ -211,35 +328,3 @@ def _width_height_pairs(level: Any) -> tuple[tuple[float, ...], ...]:
     if not sides or len(sides) % 2:
         raise ValueError(f"anchors must give each level (width, height) pairs; got {level!r}")
     return tuple(zip(sides[::2], sides[1::2], strict=True))
-
-
-def priors_of(family: Family, image_size: tuple[int, int]) -> PriorSet:
-    if isinstance(family.priors, PriorSet):
-        if family.priors.image_size != image_size:
-            raise ValueError(
-                f"image_size is {image_size}, but the priors are for {family.priors.image_size}"
-            )
-        return family.priors
-    if family.priors is not None:
-        return preset(family.priors, image_size)
-    strides, counts = list(family.strides or ()), checks.floats("per_cell", family.per_cell)
-    if family.anchors is not None:
-        return anchor_by_anchor(strides, family.anchors, image_size=image_size)
-    counts *= len(strides) // len(counts)
-    sides = [[(step, step)] * int(count) for step, count in zip(strides, counts, strict=True)]
-    if family.resize == "none":  # The photo is padded to whole cells of the coarsest level.
-        height, width = (side + -side % max(strides) for side in image_size)
-        image_size = height, width
-    return at_strides(image_size, strides, sides, family.offset)
-
-
-def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int]]:
-    """Of a family with strides: those in whole cells of its coarsest level, the squarest first.
-
-    None is more than 32 times as long as it is wide: no one exports those.
-    """
-    unit = max(family.strides or ())
-    cells, rest = divmod(count, len(priors_of(family, (unit, unit))))
-    rows = [n for n in range(math.isqrt(cells), 0, -1) if cells % n == 0 and 32 * n * n >= cells]
-    sizes = [(n * unit, cells // n * unit) for n in ([] if rest else rows)]
-    return list(dict.fromkeys(size[::step] for size in sizes for step in (1, -1)))  # type: ignore[misc]

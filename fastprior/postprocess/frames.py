@@ -14,7 +14,8 @@ from .._core.postprocess.decode import (
     LATE_LOW,
     PADDING,
 )
-from .._core.types import FLOAT32, NumPyArray
+from .._core.postprocess.masks import CROP_COLUMNS, LENGTH, SIDE, START, ZOOM
+from .._core.types import FLOAT32, INT64, NumPyArray
 from .family import Clip
 from .letterbox import Resize, placements
 
@@ -25,7 +26,7 @@ Pair = tuple[int, int]
 def frames_for(
     photos: tuple[Pair, ...], image: Pair, normalized: bool, resize: Resize, clip: Clip
 ) -> NumPyArray:
-    """A Job's `frames`."""
+    """A PostprocessArgs' `frames`."""
     sizes = np.array(photos or [image], float)
     if resize == "none" and (sizes > image).any():
         raise ValueError(
@@ -45,3 +46,18 @@ def frames_for(
     for start, values in columns.items():
         frames[:, start : start + 2] = values[:, ::-1]
     return frames
+
+
+@functools.lru_cache(256)
+def crops_for(photos: tuple[Pair, ...], image: Pair, resize: Resize, stride: int) -> NumPyArray:
+    """A MaskArgs' `crops`. Prototypes are enlarged until the photo's edges fall between samples."""
+    sizes = np.array(photos or [image], INT64)
+    _, paddings, resized = placements(sizes, image, resize)
+    edges = np.hstack([paddings, resized]).astype(INT64)
+    shrink = np.gcd(np.gcd.reduce(edges, axis=1, keepdims=True), stride)
+    edges //= shrink
+    crops = np.empty((len(sizes), CROP_COLUMNS), INT64)
+    columns = {ZOOM: stride // shrink, START: edges[:, :2], LENGTH: edges[:, 2:], SIDE: sizes}
+    for start, values in columns.items():
+        crops[:, start : start + 2] = values[:, ::-1]
+    return crops

@@ -11,14 +11,18 @@ import numpy as np
 from .._core.postprocess import records
 from .._core.strided import KINDS, REALS
 from .._core.types import INT64, DType, NumPyArray, Shape
+from .._util import checks
 from ..priors.prior_set import PriorSet
-from .family import Column, Family, Output
+from .family import Column, Family, Output, has_column, has_priors
+from .grids import priors_of, with_each_strides
 
 _STARTS = {
     "box": records.BOX,
     "scores": records.SCORES,
     "objectness": records.OBJECTNESS,
-    "points": records.POINTS,
+    "label": records.LABELS,
+    "prototypes": records.PROTOTYPES,
+    **dict.fromkeys(["points", "angle", "coefficients"], records.EXTRAS),
 }
 # A is the anchors of a cell.
 _OTHER_AXES = {"BNC": "BCN", "BCN": "BNC", "BCHW": "BAHWC"}
@@ -28,6 +32,10 @@ _USUAL_NAMES = {
     "scores": ("cls", "class", "score", "conf", "logit"),
     "objectness": ("obj", "ctr", "cent"),
     "points": ("kps", "point", "land"),
+    "label": ("label",),
+    "angle": ("angle",),
+    "coefficients": ("coef",),
+    "prototypes": ("proto",),
 }
 
 
@@ -54,13 +62,18 @@ class Slot(NamedTuple):
     def has_scores(self) -> bool:
         return "scores" in self.output.columns
 
+    @property
+    def has_prototypes(self) -> bool:
+        return "prototypes" in self.output.columns
+
 
 class Match(NamedTuple):
     family: Family  # without its points, if the export has none
+    priors: PriorSet
     slots: list[Slot]
     order: list[int]  # for each slot, its array
     images: int
-    classes: int
+    classes: int  # columns of scores
     is_a_guess: bool  # only their order told boxes from scores
 
 
@@ -71,7 +84,11 @@ def slots_of(family: Family, priors: PriorSet) -> list[Slot]:
     maps = itertools.groupby(every, lambda i: grids[i][:2] if grids else i)
     groups = [range(group[0], group[-1] + 1) for group in (list(part) for _, part in maps)]
     for output in family.outputs:
-        width = sum(_width(family, column, 0) for column in output.columns)
+        width = sum(width_of(family, column) for column in output.columns)
+        if "prototypes" in output.columns:
+            cells = tuple(-(-side // family.prototype_stride) for side in priors.image_size)
+            slots.append(Slot(output, output.axes, every, cells, 1, width))
+            continue
         for levels in groups if output.per_level else [every]:
             if output.axes != "BCHW":
                 count = offsets[levels.stop] - offsets[levels.start]
@@ -84,19 +101,32 @@ def slots_of(family: Family, priors: PriorSet) -> list[Slot]:
     return slots
 
 
-def _width(family: Family, column: Column, classes: int) -> int:
-    widths = {"box": 4 * family.bins, "objectness": 1, "points": 2 * family.points}
-    return widths.get(column, classes + family.background)
+def width_of(family: Family, column: Column, classes: int = 0) -> int:
+    return {
+        "box": 4 * family.bins,
+        "scores": classes + bool(family.background),
+        "points": (2 + family.visibility) * family.points,
+        "coefficients": family.prototypes,
+        "prototypes": family.prototypes,
+    }.get(column, 1)
+
+
+def _score_columns(family: Family) -> int | None:
+    """Without the background's. None if the shapes tell."""
+    return 1 if has_column(family, "label") else family.classes
 
 
 def describe(family: Family, slot: Slot) -> str:
-    width = slot.width + (family.classes or 0) * slot.has_scores
+    width = slot.width + (_score_columns(family) or 0) * slot.has_scores
     columns = str(width)
-    if slot.has_scores and not family.classes:
+    if slot.has_scores and not _score_columns(family):
         columns = f"{width} + C" if width else "C"
     if slot.repeats > 1:
         columns = f"{slot.repeats} x ({columns})"
-    sides = [columns, *map(str, slot.extent)]
+    sides = [
+        columns,
+        *(map(str, slot.extent) if has_priors(family) or slot.has_prototypes else "N"),
+    ]
     return f"(B, {', '.join(sides[::-1] if slot.output.axes == 'BNC' else sides)})"
 
 
@@ -116,7 +146,11 @@ def _classes_in(family: Family, slot: Slot, shape: Shape) -> int | None:
     if rest or extent != slot.extent or sides.get("A", slot.repeats) != slot.repeats:
         return None
     classes = columns - slot.width
-    fits = classes > 0 and family.classes in (None, classes) if slot.has_scores else classes == 0
+    fits = (
+        classes > 0 and _score_columns(family) in (None, classes)
+        if slot.has_scores
+        else classes == 0
+    )
     return classes if fits else None
 
 
@@ -129,14 +163,38 @@ def _forms(family: Family, priors: PriorSet) -> Iterator[tuple[Family, list[Slot
     for form in forms:
         slots = slots_of(form, priors)
         yield form, slots
-        yield form, [slot._replace(axes=_OTHER_AXES[slot.axes]) for slot in slots]
+        if has_priors(form):
+            yield (
+                form,
+                [s if s.has_prototypes else s._replace(axes=_OTHER_AXES[s.axes]) for s in slots],
+            )
+        if form.prototypes:  # LiteRT's have their channels last.
+            yield (
+                form,
+                [slot._replace(axes="BHWC") if slot.has_prototypes else slot for slot in slots],
+            )
 
 
-def match(family: Family, priors: PriorSet, given: Sequence[Given]) -> Match | None:
-    return next(filter(None, (_match(*form, given) for form in _forms(family, priors))), None)
+def match(family: Family, given: Sequence[Given]) -> Match | None:
+    """At the family's image_size. The shapes tell any strides or number of rows that it lacks."""
+    size = checks.size("image_size", family.image_size)
+    counts = {
+        array.shape[-2 + (family.outputs[0].axes == "BCN")]
+        for array in given
+        if len(array.shape) in (2, 3)
+    }
+    for own in with_each_strides(family):
+        for rows in [0] if has_priors(own) else sorted(counts - {0}):
+            priors = priors_of(own, size, rows)
+            for form, slots in _forms(own, priors):
+                if found := _match(form, priors, slots, given):
+                    return found
+    return None
 
 
-def _match(family: Family, slots: list[Slot], given: Sequence[Given]) -> Match | None:
+def _match(
+    family: Family, priors: PriorSet, slots: list[Slot], given: Sequence[Given]
+) -> Match | None:
     """By shape; among equal shapes by name, and then in the order of the slots."""
     order, free, classes, batches = [0] * len(slots), list(range(len(given))), set(), set()
     is_a_guess = False
@@ -155,7 +213,7 @@ def _match(family: Family, slots: list[Slot], given: Sequence[Given]) -> Match |
     used, spare = ([given[j].shape for j in part] for part in (order, free))
     if len(batches) > 1 or len(classes - {0}) > 1 or (spare and not _repeats(spare, used)):
         return None
-    return Match(family, slots, order, batches.pop(), max(classes), is_a_guess)
+    return Match(family, priors, slots, order, batches.pop(), max(classes), is_a_guess)
 
 
 def _is_named(array: Given) -> bool:
@@ -180,13 +238,13 @@ def _parts(found: Match, slot: Slot) -> Iterator[tuple[Column, int, int]]:
     """What a prior has in a slot: each part's name, first column and width."""
     column = 0
     for name in slot.output.columns:
-        yield name, column, (width := _width(found.family, name, found.classes))
+        yield name, column, (width := width_of(found.family, name, found.classes))
         column += width
 
 
-def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> NumPyArray:
+def level_table(found: Match, given: Sequence[Given]) -> NumPyArray:
     """The `levels` of a PostprocessArgs."""
-    offsets = priors.level_offsets
+    offsets = found.priors.level_offsets
     table = np.zeros((len(offsets) - 1, records.LEVEL_COLUMNS), INT64)
     table[:, records.FIRST], table[:, records.STOP] = offsets[:-1], offsets[1:]
     for slot, index in zip(found.slots, found.order, strict=True):
@@ -197,21 +255,23 @@ def level_table(found: Match, priors: PriorSet, given: Sequence[Given]) -> NumPy
         for nth, level in enumerate(slot.levels):
             first = -offsets[slot.levels[0]] * row_step
             if "W" in step:
-                first = nth * anchor_step - offsets[level] * row_step
+                first = 0 if slot.has_prototypes else nth * anchor_step - offsets[level] * row_step
             for name, column, _ in _parts(found, slot):
-                skipped = name == "scores" and found.family.background
+                skipped = name == "scores" and found.family.background is True
                 offset, start = first + (column + skipped) * step["C"], _STARTS[name]
                 table[level, start : start + 6] = index, offset, KINDS[array.dtype], *steps
     return table
 
 
 def read_rows(
-    found: Match, priors: PriorSet, arrays: Sequence[NumPyArray], image: int, index: NumPyArray
+    found: Match, arrays: Sequence[NumPyArray], image: int, index: NumPyArray
 ) -> dict[str, NumPyArray]:
     """Some priors' columns of host arrays, as float64 matrices. `index` rises."""
     columns: dict[str, list[NumPyArray]] = {}
     for slot, nth in zip(found.slots, found.order, strict=True):
-        first, stop = (priors.level_offsets[i] for i in (slot.levels.start, slot.levels.stop))
+        if slot.has_prototypes:
+            continue
+        first, stop = (found.priors.level_offsets[i] for i in (slot.levels.start, slot.levels.stop))
         array = arrays[nth][image] if arrays[nth].ndim == len(slot.axes) else arrays[nth]
         if slot.axes == "BCHW":
             array = np.moveaxis(array.reshape(slot.repeats, -1, *slot.extent), 1, -1)

@@ -61,6 +61,8 @@ class Letterbox:
         image_size: The network's input, as (height, width) or one number.
         align: "center" is Ultralytics' rule: the photo's sides are rounded, and each axis has its
             own ratio. "corner" is YOLOX's: the padding is right and below, and there is one ratio.
+        stride: For a dynamic export: pad only to a multiple of this. The attribute `image_size`
+            is then the smaller input.
 
     Attributes:
         resized: The (height, width) to resize the photo to.
@@ -82,9 +84,20 @@ class Letterbox:
     gain: tuple[float, float]
 
     @uncompiled
-    def __init__(self, photo_size: Photo, image_size: Size, *, align: Align = "center") -> None:
+    def __init__(
+        self,
+        photo_size: Photo,
+        image_size: Size,
+        *,
+        align: Align = "center",
+        stride: int | None = None,
+    ) -> None:
         photo, image = size_of(photo_size), checks.size("image_size", image_size)
         found = placements([photo], image, checks.choice("align", align, get_args(Align)))
+        if stride is not None:
+            spare = ((image - found.resized[0]) % checks.count("stride", stride)).astype(int)
+            image = checks.size("image_size", found.resized[0] + spare)
+            found = found._replace(paddings=spare[None] // 2 * (align == "center"))
         vars(self).update(
             photo_size=photo,
             image_size=image,

@@ -7,22 +7,24 @@ from typing import NoReturn
 
 from .._util import checks
 from .._util.kinds import Size
-from ..priors.prior_set import PriorSet
-from .families import FAMILIES
-from .family import Family, priors_of, sizes_with_as_many_priors
+from .families import FAMILIES, FamilyName
+from .family import Family, has_priors
+from .grids import priors_of, sizes_with_as_many_priors, with_each_strides
 from .layouts import Given, Match, describe, match, slots_of
 
-_COCO_CLASSES, _PROTOTYPES = 80, 32
+_COCO_CLASSES = 80
+_MOST_QUERIES = 1000
+_LOOKALIKES: list[FamilyName] = ["yolov8", "yolov8-raw", "yolov5", "yolov5-raw", "yolox"]
 
 
-def refuse_shapes(name: str, family: Family, priors: PriorSet, given: Sequence[Given]) -> NoReturn:
-    expected = ", ".join(describe(family, slot) for slot in slots_of(family, priors))
-    others = " or ".join(_other_fits(name, family, given))
+def refuse_shapes(name: str, family: Family, given: Sequence[Given]) -> NoReturn:
+    family, size = next(with_each_strides(family)), checks.size("image_size", family.image_size)
+    slots = slots_of(family, priors_of(family, size))
+    expected = ", ".join(describe(family, slot) for slot in slots)
+    others = " or ".join([*fitting_families(size, given, name), *_other_forms(name, family, given)])
     hint = f". Those fit {others}" if others else ""
-    if len(given) == 2 and any(array.shape[-3:-2] == (_PROTOTYPES,) for array in given):
-        hint = ". Those look like a segmentation model's"
     raise ValueError(
-        f"{name} at image_size {family.image_size} has outputs of shape {expected}; got "
+        f"{name} at image_size {size} has outputs of shape {expected}; got "
         f"{', '.join(str(array.shape) for array in given)}{hint}"
     )
 
@@ -35,8 +37,8 @@ def refuse_lookalike(name: str, found: Match, given: Sequence[Given]) -> None:
         return
     if slot.axes == slot.output.axes != "BCHW":
         return
-    for other, row in FAMILIES.items():
-        theirs = _match_at(row, family.image_size, given)
+    for other in _LOOKALIKES:
+        theirs = _match_at(FAMILIES[other], family.image_size, given)
         if theirs and theirs.classes == _COCO_CLASSES:
             raise ValueError(
                 f"these outputs fit {other} with {_COCO_CLASSES} classes. If they are really those "
@@ -46,32 +48,47 @@ def refuse_lookalike(name: str, found: Match, given: Sequence[Given]) -> None:
 
 def _match_at(family: Family, image_size: Size, given: Sequence[Given]) -> Match | None:
     with contextlib.suppress(ValueError):  # Its priors may be for one size only.
-        return match(family, priors_of(family, checks.size("image_size", image_size)), given)
+        return match(replace(family, image_size=image_size), given)
     return None
 
 
-def _other_fits(name: str, family: Family, given: Sequence[Given]) -> Iterator[str]:
-    """The other families at this size or their own, and this one at others or without bins."""
-    for other, row in FAMILIES.items():
-        for size in dict.fromkeys([family.image_size, row.image_size]):
-            theirs = other != name and _match_at(row, size, given)
+def fitting_families(image_size: Size, given: Sequence[Given], unless: str = "") -> Iterator[str]:
+    """Those whose shapes these are, at this size or their own."""
+    for name, row in FAMILIES.items():
+        for size in dict.fromkeys([checks.size("image_size", image_size), row.image_size]):
+            theirs = name != unless and _match_at(row, size, given)
             # Every flat output fits some family when it is transposed.
-            if theirs and (theirs.slots[0].axes in (row.outputs[0].axes, "BAHWC")):
-                yield f"{other} at image_size {size}"
+            if not theirs or theirs.slots[0].axes not in (row.outputs[0].axes, "BAHWC"):
+                continue
+            if has_priors(row) or row.prototypes:
+                yield f"{name} at image_size {size}"
+            elif len(theirs.priors) <= _MOST_QUERIES:
+                yield name
+                break
+
+
+def _other_forms(name: str, family: Family, given: Sequence[Given]) -> Iterator[str]:
+    """This family at other sizes."""
     if sizes := [size for size in _likely_sizes(family, given) if _match_at(family, size, given)]:
         listed = ", ".join(map(str, sizes[:6]))
-        if family.outputs[0].axes == "BCHW":
+        if any(output.axes == "BCHW" for output in family.outputs):
             yield f"{name} at image_size {listed}"
         else:
             yield (
                 f"{name} at several sizes, such as {listed} (the shapes do not tell which: pass "
                 "the height and width of the network's input as image_size)"
             )
-    if family.bins > 1 and _match_at(replace(family, bins=1), family.image_size, given):
-        yield f"{name} with bins=1, as for YOLO26"
 
 
 def _likely_sizes(family: Family, given: Sequence[Given]) -> list[tuple[int, int]]:
+    if family.prototypes:
+        maps, step = (
+            [array.shape for array in given if len(array.shape) > 3],
+            family.prototype_stride,
+        )
+        return [(shape[-2] * step, shape[-1] * step) for shape in maps]
+    if not has_priors(family):
+        return []
     if family.strides is None:
         return [(side, side) for side in range(32, 1281, 32)]
     largest = max((array.shape for array in given), key=lambda shape: sorted(shape)[::-1])

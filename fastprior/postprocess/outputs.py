@@ -15,18 +15,24 @@ KindOutputs: TypeAlias = Kind | Sequence[Kind] | Mapping[Any, Kind]
 Scale: TypeAlias = tuple[float, int]  # and zero point
 Quantization: TypeAlias = Scale | Sequence[Scale] | Mapping[Any, Scale]
 
+TRANSFORMERS_OUTPUTS = "logits", "pred_boxes"
 _NESTED = (list, tuple, dict)
 
 
-def named_arrays(outputs: Any) -> list[tuple[Any, Any]]:
+def named_arrays(outputs: Any, names: Sequence[str] | None) -> list[tuple[Any, Any]]:
     """Each array, after its key or its position.
 
     Lists and dicts among them are passed over: PyTorch's YOLO models add their raw maps so.
+    So is all else beside the two outputs of transformers' detectors.
     """
     if isinstance(outputs, (list, tuple)):
+        if names and len(names) == len(outputs):
+            return named_arrays(dict(zip(names, outputs, strict=True)), None)
         pairs: Any = enumerate(outputs)
     elif type(outputs) is np.ndarray or not isinstance(outputs, Mapping):
         pairs = [(0, outputs)]
+    elif all(key in outputs for key in TRANSFORMERS_OUTPUTS):
+        pairs = [(key, outputs[key]) for key in TRANSFORMERS_OUTPUTS]
     else:
         pairs = outputs.items()
     arrays = [pair for pair in pairs if not isinstance(pair[1], _NESTED)]

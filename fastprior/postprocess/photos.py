@@ -42,8 +42,8 @@ def photo_sizes(given: Any, images: int) -> tuple[tuple[int, int], ...]:
     return tuple(checks.size("photo_size", row) for row in rows)
 
 
-def size_of(photo: Any) -> tuple[int, int]:
-    return _size_of_photo(photo) or checks.size("photo_size", photo)
+def size_of(photo: Any, name: str = "photo_size") -> tuple[int, int]:
+    return _size_of_photo(photo) or checks.size(name, photo)
 
 
 def _size_of_photo(photo: Any) -> tuple[int, int] | None:

@@ -13,10 +13,12 @@ from .._core.postprocess.signature import LARGE, REACH
 from .._core.score_range import MOST_PROBABILITY, SLACK, SMALL, sample_index
 from .._core.types import NumPyArray
 from ..priors.prior_set import PriorSet
-from .family import Family, priors_of, sizes_with_as_many_priors
+from .family import MOST_LABELS, Family, has_priors, is_decoded
+from .grids import priors_of, scales_of, sizes_with_as_many_priors
 from .layouts import Match, read_rows
 
 _ROWS = 1024
+_PARTS = "box", "scores", "objectness", "label", "angle", "points"
 _ENOUGH, _MANY = 32, 256  # rows, before anything is said about most of them
 _MASK_COEFFICIENTS = 32
 _MOST = 0.75  # of the rows
@@ -36,22 +38,34 @@ class Sample(NamedTuple):
     box: NumPyArray  # as given: 4 x bins columns
     scores: NumPyArray  # with the background's column, if there is one
     objectness: NumPyArray  # one column, or none
+    labels: NumPyArray  # likewise
+    angles: NumPyArray  # likewise
+    points: NumPyArray  # as given
     match: Match
 
 
 def refuse_implausible(
-    name: str, priors: PriorSet, found: Match, arrays: list[NumPyArray], image: int, best_prior: int
+    name: str, found: Match, arrays: list[NumPyArray], image: int, best_prior: int
 ) -> None:
     """`arrays` are the outputs, on the host."""
-    index = np.unique(np.append(sample_index(np.arange(_ROWS), 1, len(priors)), best_prior))
-    columns = read_rows(found, priors, arrays, image, index)
-    parts = [
-        columns.get(part, np.empty((len(index), 0))) for part in ("box", "scores", "objectness")
-    ]
+    index = np.unique(np.append(sample_index(np.arange(_ROWS), 1, len(found.priors)), best_prior))
+    columns = read_rows(found, arrays, image, index)
+    parts = [columns.get(part, np.empty((len(index), 0))) for part in _PARTS]
     values = np.hstack(parts)
     used = np.isfinite(values).all(axis=1) & (values != 0).any(axis=1)
-    box, scores, objectness = (part[used] for part in parts)
-    sample = Sample(found.family, priors, index[used], box, scores, objectness, found)
+    box, scores, objectness, labels, angles, points = (part[used] for part in parts)
+    sample = Sample(
+        found.family,
+        found.priors,
+        index[used],
+        box,
+        scores,
+        objectness,
+        labels,
+        angles,
+        points,
+        found,
+    )
     for check in _CHECKS if used.any() else ():
         if complaint := check(sample):
             raise ValueError(f"these are not the outputs of {name}: {complaint}")
@@ -64,7 +78,7 @@ def _are_probabilities(values: NumPyArray) -> NumPyArray:
 def _scaled_boxes(sample: Sample) -> NumPyArray:
     """x first, and times the variances."""
     box = sample.box[:, [1, 0, 3, 2]] if sample.family.y_first else sample.box
-    scaled: NumPyArray = box * np.array(sample.family.variances or sample.priors.variances)
+    scaled: NumPyArray = box * np.array(scales_of(sample.family, sample.priors))
     return scaled
 
 
@@ -77,7 +91,7 @@ def _swapped(sample: Sample) -> str | None:
     def look_like_scores(values: NumPyArray) -> bool:
         return bool(
             np.median(values) < _BACKGROUND_LOGIT
-            if sample.family.logits
+            if sample.family.logits or sample.family.softmax
             else _are_probabilities(values).all()
         )
 
@@ -103,7 +117,7 @@ def _plain_distances(sample: Sample) -> str | None:
     if first_bins[0] - first_bins[1:].max() > _LOGIT_GAP and abs(rest - classes) < _LOGIT_GAP / 2:
         return (
             f"they look like four plain distances and {4 * bins - 4 + sample.scores.shape[1]} "
-            "classes, as YOLO26 gives. Pass bins=1"
+            "classes, as YOLO26 gives. Use yolo26-raw, which has bins=1"
         )
     return None
 
@@ -112,18 +126,18 @@ def _no_probabilities(sample: Sample) -> str | None:
     family, values = sample.family, np.hstack([sample.objectness, sample.scores])
     # Under `root` scores are held to [0, 1], so they may stray a little.
     outside = abs(values - 0.5) > 2 if family.root else ~_are_probabilities(values)
-    if family.logits or not outside.any():
+    if family.logits or family.softmax or not outside.any():
         return None
     wrong = np.flatnonzero(outside[:, sample.objectness.shape[1] :].any(axis=0))
     extras = sample.scores[:, wrong[0] :] if len(wrong) else sample.scores[:, :0]
     found = f"the scores run from {values.min():.4g} to {values.max():.4g}"
     if extras.shape[1] > 1 and wrong[0] > 0 and extras.max() > 4 * LARGE:
-        return _extra_columns(sample, extras.shape[1], "a pose model's keypoints")
+        return _extra_columns(sample, extras.shape[1], "a pose model's keypoints", "yolov8-pose")
     if extras.shape[1] == 1 < sample.scores.shape[1] and abs(extras).max() <= 2 * np.pi:
-        return _extra_columns(sample, 1, "an oriented (OBB) model's angle")
+        return _extra_columns(sample, 1, "an oriented (OBB) model's angle", "yolov8-obb")
     if len(wrong) > 1 and wrong[0] > 0 and extras.shape[1] <= _MASK_COEFFICIENTS < values.shape[1]:
         return _extra_columns(
-            sample, _MASK_COEFFICIENTS, "a segmentation model's mask coefficients"
+            sample, _MASK_COEFFICIENTS, "a segmentation model's mask coefficients", "yolov8-seg"
         )
     if values.min() >= 0 and values.max() > 4 * LARGE:
         return f"{found}, and must be probabilities. If they are quantised, scale them first"
@@ -161,23 +175,68 @@ def _no_classes(sample: Sample) -> str | None:
     if sample.objectness.size:
         extras = min(extras, _MASK_COEFFICIENTS)
     meaning = "an oriented (OBB) model's angle" if extras == 1 else "keypoints or mask coefficients"
-    return _extra_columns(sample, extras, meaning) + or_else
+    others = "yolov8-obb" if extras == 1 else "yolov8-pose or yolov8-seg"
+    return _extra_columns(sample, extras, meaning, others) + or_else
 
 
 def _background_last(sample: Sample) -> str | None:
-    if not sample.family.background or len(sample.scores) < _MANY:
+    if sample.family.background is not True or len(sample.scores) < _MANY:
         return None
     typical = _typical(sample.scores, sample.family)
     if typical[-1] > max(_MOST, _CONTRAST * typical[0]):
-        return "the last score looks like the background's, which must be the first. Move it there"
+        return 'the last score looks like the background\'s. Pass background="last"'
     return None
 
 
-def _extra_columns(sample: Sample, count: int, meaning: str) -> str:
+def _another_detr(sample: Sample) -> str | None:
+    """The logit of DETR's "no object" is high at nearly every query, and no class's is."""
+    family, last = sample.family, sample.scores[:, -1]
+    if has_priors(family) or family.classes or len(last) < _ENOUGH or sample.scores.shape[1] < 2:
+        return None
+    others, or_else = np.median(sample.scores[:, :-1]), ", or pass the number of classes"
+    if family.logits and np.quantile(last, 0.1) > max(0, others + _LOGIT_GAP):
+        return "the last score looks like the background's in a softmax. Use detr" + or_else
+    is_low = np.median(last) < min(_BACKGROUND_LOGIT, others + _LOGIT_GAP)
+    if family.softmax and family.background == "last" and is_low:
+        return "no score looks like the background's. Use rt-detr or deformable-detr" + or_else
+    return None
+
+
+def _extra_columns(sample: Sample, count: int, meaning: str, others: str) -> str:
+    family = sample.family
+    cure = "Cut them off the output"
+    if family.points:
+        cure = "Pass their number as points"
+    elif is_decoded(family) and not sample.objectness.size:
+        cure = f"Use {others}"
     return (
         f"of the {sample.scores.shape[1]} columns that would be classes, the last {count} seem to "
-        f"be {meaning}. Cut them off the output"
+        f"be {meaning}. {cure}"
     )
+
+
+def _no_labels(sample: Sample) -> str | None:
+    labels, most = sample.labels, sample.family.classes or MOST_LABELS
+    wrong = labels[(labels < 0) | (labels >= most) | (labels % 1 != 0)]
+    if wrong.size:
+        return f"the column of labels holds {wrong[0]:.4g}, and needs whole numbers below {most:,}"
+    return None
+
+
+def _no_extras(sample: Sample) -> str | None:
+    """A plain model's last classes, taken for points or an angle."""
+    points, angles = sample.points, sample.angles
+    if points.size and is_decoded(sample.family) and abs(sample.box).max() > LARGE:
+        first = points[:, : 2 + sample.family.visibility]
+        if _is_activated(first):
+            return (
+                "the first keypoint looks like scores. Use yolov8, or pass their number as points"
+            )
+    if len(angles) >= _MANY and angles.size and _is_activated(angles) and angles.min() >= 0:
+        is_rare = np.median(angles) < min(SLACK, _CONTRAST * np.median(sample.scores))
+        if is_rare and not (sample.family.classes or sample.labels.size):
+            return "the angle looks like a score. Use yolov8, or pass the number of classes"
+    return None
 
 
 def _no_logits(sample: Sample) -> str | None:
@@ -188,8 +247,11 @@ def _no_logits(sample: Sample) -> str | None:
             'Pass coding="yolov5-sigmoid" and logits=False'
         )
     screen = sample.objectness if sample.objectness.size and not family.root else sample.scores
-    if family.logits and _is_activated(values) and (screen < SMALL).mean() > _MOST:
-        return "the scores all lie in [0, 1], so they look like probabilities. Pass logits=False"
+    setting = "logits" if family.logits else "softmax" if family.softmax else None
+    if setting and _is_activated(values) and (screen < SMALL).mean() > _MOST:
+        return (
+            f"the scores all lie in [0, 1], so they look like probabilities. Pass {setting}=False"
+        )
     return None
 
 
@@ -199,19 +261,20 @@ def _is_activated(values: NumPyArray) -> bool:
 
 def _not_in_pixels(sample: Sample) -> str | None:
     family, (height, width) = sample.family, sample.priors.image_size
-    if family.coding not in ("xyxy", "cxcywh") or family.bins > 1 or not sample.box.any():
+    if not is_decoded(family) or not sample.box.any():
         return None
     box = _scaled_boxes(sample)
     size = 1 if sample.priors.normalized else max(height, width)
     if abs(box).max() <= 2 < size / 16 and box[:, 2:].min() >= 0:
+        other = ", or use rt-detr-ultralytics" * bool(sample.labels.size)
         return (
-            "the boxes look like fractions of the input, not pixels. "
-            f"Pass variances=({width}, {height}, {width}, {height})"
+            f"the boxes look like fractions of the input, not pixels. Pass normalized=True{other}"
         )
     if len(box) >= _ENOUGH and abs(box).max() < LARGE < size / 16:
         return "the boxes are too small for pixels, so they look undecoded, as YOLOX's are"
     if np.median(abs(box[box.any(axis=1), :2]).max(axis=1)) > 16 * size:
-        return f"the boxes lie far outside the input of {height} x {width}. Check the variances"
+        cause = "normalized" if family.normalized else "the variances"
+        return f"the boxes lie far outside the input of {height} x {width}. Check {cause}"
     return None
 
 
@@ -225,9 +288,11 @@ def _follow_their_cells(points: NumPyArray, cells: NumPyArray) -> bool:
 def _corners_for_sides(sample: Sample) -> str | None:
     if sample.family.coding != "cxcywh" or sample.family.bins > 1:
         return None
-    if _follow_their_cells(
-        _scaled_boxes(sample)[:, 2:], _centres(sample.priors.boxes[sample.prior])
-    ):
+    box = _scaled_boxes(sample)
+    # A box about its centre seldom has both sides longer than that centre's coordinates.
+    are_ordered = len(box) >= _MANY and (box[:, 2:] > box[:, :2]).all()
+    cells = _centres(sample.priors.boxes[sample.prior])
+    if _follow_their_cells(box[:, 2:], cells) if has_priors(sample.family) else are_ordered:
         return 'the boxes look like two corners, not a centre and sides. Pass coding="xyxy"'
     return None
 
@@ -238,11 +303,11 @@ def _decoded_already(sample: Sample) -> str | None:
         return None
     given = sample.box.any(axis=1)
     box, cells = _scaled_boxes(sample)[given], _centres(sample.priors.boxes[sample.prior[given]])
-    is_decoded = (
+    look_decoded = (
         family.coding == "deltas" and np.mean((box.min(1) > 1) & (box.max(1) > LARGE)) > _MOST
     )
-    is_decoded |= _follow_their_cells(box[:, :2], cells)
-    if is_decoded:
+    look_decoded |= _follow_their_cells(box[:, :2], cells)
+    if look_decoded:
         return (
             'the boxes look decoded already. Pass coding="cxcywh" or "xyxy", as they are written, '
             "and variances=1 for the priors' units"
@@ -253,7 +318,7 @@ def _decoded_already(sample: Sample) -> str | None:
 def _another_grid(sample: Sample) -> str | None:
     """Several sizes have the same number of priors."""
     family = sample.family
-    if family.coding not in ("xyxy", "cxcywh") or family.bins > 1 or family.strides is None:
+    if not is_decoded(family) or family.strides is None:
         return None
     finest = sample.box.any(axis=1) & (sample.prior < sample.priors.level_offsets[1])
     if finest.sum() < _ENOUGH:
@@ -279,10 +344,13 @@ def _another_grid(sample: Sample) -> str | None:
 _CHECKS: list[Callable[[Sample], str | None]] = [
     _swapped,
     _plain_distances,
+    _no_labels,
     _no_probabilities,
     _no_logits,
     _no_classes,
+    _no_extras,
     _background_last,
+    _another_detr,
     _not_in_pixels,
     _corners_for_sides,
     _decoded_already,

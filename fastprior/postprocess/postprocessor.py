@@ -4,53 +4,36 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict, Unpack, get_args, overload
+from typing import Any, Self, TypedDict, Unpack, overload
 
 import numpy as np
 
-from .. import cpu
-from .._backends.base import Backend
 from .._backends.choose import backend_for
-from .._backends.host import HOST
-from .._core.postprocess.detect import DetectionRows
-from .._core.postprocess.records import (
-    Coding,
-    Found,
-    Head,
-    PostprocessArgs,
-    Results,
-    Selection,
-    Suppression,
-)
-from .._core.postprocess.signature import BEST_PRIOR_SHIFT
-from .._core.types import FLOAT32, INT32, INT64, Array, NumPyArray
-from .._inputs.thresholds import least_above
+from .._core.types import FLOAT32, NumPyArray
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, Kind, Numbers, Size
-from .._util.memory import check_memory
-from .._util.subnormals import flushes_subnormals, next_above
+from .._util.kinds import AnyArray, FilePath, Kind, Numbers, Size
+from .._util.subnormals import flushes_subnormals
 from ..priors.prior_set import PriorSet
-from ..targets import Detections, PointDetections
+from ..targets import Detections
 from .families import FAMILIES, FamilyName
-from .family import Anchors, BoxCoding, Clip, Family, Overlap, Scope, priors_of
-from .frames import Pair, frames_for
-from .layouts import Given, Match, is_readable, level_table, match, slots_of
+from .family import Anchors, BoxCoding, Clip, Family
+from .frames import Pair
+from .grids import priors_of
+from .layouts import slots_of
 from .letterbox import Resize
-from .misfits import refuse_lookalike, refuse_shapes
+from .onnx_files import OnnxModel, family_of
 from .outputs import HostOutputs, KindOutputs, Quantization, dequantized, named_arrays
-from .photos import Photo, photo_sizes
-from .plausibility import refuse_implausible
-
-_MOST_CANDIDATES = 2**31 - 1
-_SIGNATURE = (1 << BEST_PRIOR_SHIFT) - 1
+from .photos import Photo, size_of
+from .plans import Plan, plan_for
+from .running import run, run_on_arrays
 
 
 class Settings(TypedDict, total=False):
     """The fields of a Family that are most often changed."""
 
     score_threshold: float
-    iou_threshold: float
+    iou_threshold: float | None
     max_detections: int | None
     multi_label: bool
     agnostic: bool
@@ -65,16 +48,11 @@ class Settings(TypedDict, total=False):
     weighted: bool
     resize: Resize
     clip: Clip
-
-
-class _Plan(NamedTuple):
-    """All of a call that follows from its outputs' shapes, strides and dtypes."""
-
-    copies: list[int]  # the outputs that kernels cannot read where they lie
-    tables: tuple[NumPyArray, ...]  # levels, priors and strides; none if there are copies to make
-    match: Match
-    rules: tuple[Head, Coding, Selection, Suppression]
-    plausible: set[int]  # the signatures of the values that have passed their checks
+    keep_classes: Sequence[int] | None
+    class_names: Sequence[str] | None
+    points: int
+    visibility: bool
+    normalized: bool
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -85,11 +63,11 @@ class Postprocessor:
         name: One of `postprocessor_names()`, or a `Family` of your own.
         image_size: The network's input, as (height, width) or one number. By default the family's.
         settings: Fields of the `Family` to change, such as score_threshold, iou_threshold,
-            max_detections, multi_label, agnostic, anchors and strides.
+            max_detections, keep_classes, multi_label, agnostic, anchors and strides.
 
     Attributes:
         family: The row, with the settings and the image size in it.
-        priors: What `Detections.prior` counts.
+        priors: What `Detections.prior` counts. None if the shapes tell.
 
     >>> output = np.zeros((1, 84, 8400), np.float32)
     >>> output[0, :4, 7], output[0, 4 + 16, 7] = (320, 320, 160, 80), 0.9
@@ -101,8 +79,8 @@ class Postprocessor:
     name: str
     family: Family
     image_size: Pair
-    priors: PriorSet = dataclasses.field(compare=False)
-    _plans: Callable[[tuple[Any, ...], bool], _Plan] = dataclasses.field(compare=False)
+    priors: PriorSet | None = dataclasses.field(compare=False)
+    _plans: Callable[[Pair, tuple[Any, ...], bool], Plan] = dataclasses.field(compare=False)
 
     @uncompiled
     def __init__(
@@ -112,11 +90,42 @@ class Postprocessor:
         **settings: Unpack[Settings],
     ) -> None:
         row = name if isinstance(name, Family) else FAMILIES[checks.choice("name", name, FAMILIES)]
-        for setting in settings.keys() - vars(row).keys():
-            raise TypeError(f"{setting!r} is no setting; they are {', '.join(vars(row))}")
-        size = checks.size("image_size", row.image_size if image_size is None else image_size)
-        family = dataclasses.replace(row, image_size=size, **settings)
-        self.__setstate__((name if isinstance(name, str) else "this family", family))
+        self._set_up(name if isinstance(name, str) else "this family", row, image_size, settings)
+
+    @classmethod
+    @uncompiled
+    def from_onnx(
+        cls,
+        model: FilePath | OnnxModel,
+        family: FamilyName | Family | None = None,
+        image_size: Size | None = None,
+        **settings: Unpack[Settings],
+    ) -> Self:
+        """The postprocessor of an ONNX file: its family, size, classes and keypoints.
+
+        Args:
+            model: A path, which needs the onnx extra or ONNX Runtime; an InferenceSession; or a
+                ModelProto.
+            family: For a file whose metadata does not tell, as only Ultralytics' does.
+            image_size: For a dynamic export that is always fed one size. Else each call gives it.
+            settings: As for the class.
+
+        >>> Postprocessor.from_onnx("yolo11n-seg.onnx")  # doctest: +SKIP
+        <Postprocessor for yolov8-seg at image_size (640, 640)>
+        """
+        size = None if image_size is None else checks.size("image_size", image_size)
+        made = cls.__new__(cls)
+        made._set_up(*family_of(model, family, size), size, settings)
+        return made
+
+    def _set_up(self, name: str, row: Family, image_size: Size | None, settings: Settings) -> None:
+        names = [field.name for field in dataclasses.fields(row)]
+        for setting in settings.keys() - names:
+            raise TypeError(f"{setting!r} is no setting; they are {', '.join(names)}")
+        sized: dict[str, Any] = (
+            {} if image_size is None else {"image_size": image_size, "dynamic": False}
+        )
+        self.__setstate__((name, dataclasses.replace(row, **{**sized, **settings})))
 
     def __getstate__(self) -> tuple[str, Family]:
         return self.name, self.family
@@ -124,10 +133,17 @@ class Postprocessor:
     def __setstate__(self, state: tuple[str, Family]) -> None:
         name, family = state
         size = checks.size("image_size", family.image_size)
-        priors = priors_of(family, size)
-        slots_of(family, priors)  # Outputs that cannot suit the priors are an error now.
-        plans = functools.lru_cache(64)(functools.partial(_plan, name, family, priors))
+        priors = None
+        if family.priors is not None or family.strides is not None:
+            priors = priors_of(family, size)
+            slots_of(family, priors)  # Outputs that cannot suit the priors are an error now.
+        plans = functools.lru_cache(256)(functools.partial(plan_for, name, family))
         vars(self).update(name=name, family=family, image_size=size, priors=priors, _plans=plans)
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        """One for each label, if the file or the settings gave them."""
+        return self.family.class_names
 
     def __repr__(self) -> str:
         return f"<Postprocessor for {self.name} at image_size {self.image_size}>"
@@ -138,6 +154,7 @@ class Postprocessor:
         outputs: HostOutputs,
         photo_size: Photo | Sequence[Photo] | None = None,
         *,
+        image_size: Photo | None = None,
         quantization: Quantization | None = None,
     ) -> Detections[NumPyArray]: ...
     @overload
@@ -146,6 +163,7 @@ class Postprocessor:
         outputs: KindOutputs[Kind],
         photo_size: Photo | Sequence[Photo] | None = None,
         *,
+        image_size: Photo | None = None,
         quantization: Quantization | None = None,
     ) -> Detections[Kind]: ...
     @uncompiled
@@ -154,6 +172,7 @@ class Postprocessor:
         outputs: HostOutputs | KindOutputs[Kind],
         photo_size: Photo | Sequence[Photo] | None = None,
         *,
+        image_size: Photo | None = None,
         quantization: Quantization | None = None,
     ) -> Detections[AnyArray]:
         """The detections of a batch.
@@ -162,23 +181,29 @@ class Postprocessor:
             outputs: One array, a sequence or a dict, in any order, with or without the batch axis.
             photo_size: The photo itself, as an array, a tensor or a PIL image, or its (height,
                 width); or one for each image. Without it, boxes are in the input's pixels.
+            image_size: This call's input or its (height, width), for a dynamic export.
             quantization: For outputs of integers, (scale, zero point); or a sequence or dict
                 like `outputs`, with a pair for each.
 
         Returns:
-            Float32 detections of the outputs' kind; `PointDetections` if the family has landmarks.
+            Float32 detections of the outputs' kind, with any points, masks or rotated boxes.
 
         >>> outputs = {"boxes": np.zeros((2, 1917, 4)), "scores": np.zeros((2, 1917, 91))}
         >>> outputs["scores"][1, 0, 18] = 0.8
         >>> Postprocessor("tf-ssd")(outputs, [(480, 640), (720, 1280)]).counts.tolist()
         [0, 1]
         """
-        arrays, flushes = named_arrays(outputs), flushes_subnormals()
+        arrays, flushes = named_arrays(outputs, self.family.output_names), flushes_subnormals()
+        size = self.image_size
+        if image_size is not None:
+            size = size_of(image_size, "image_size")
+        elif self.family.dynamic:
+            self._check_size_is_needless(photo_size)
         own = [(key, a.shape, a.strides, a.dtype) for key, a in arrays if type(a) is np.ndarray]
         if len(own) == len(arrays):
-            plan = self._plans(tuple(own), flushes)
+            plan = self._plans(size, tuple(own), flushes)
             if not plan.copies:
-                return self._run_on_arrays([array for _, array in arrays], photo_size, plan)
+                return run_on_arrays([array for _, array in arrays], photo_size, plan)
         with backend_for([("an output", array) for _, array in arrays]) as backend:
             views, given = [], []
             for key, array in arrays:
@@ -187,143 +212,19 @@ class Postprocessor:
                     view = dequantized(backend, key, view, quantization)
                 views.append(view)
                 given.append((key, view.shape, view.strides, view.dtype))
-            plan = self._plans(tuple(given), flushes)
+            plan = self._plans(size, tuple(given), flushes)
             if plan.copies:
                 for i in plan.copies:
                     views[i] = view = backend.convert(views[i], FLOAT32)
                     given[i] = given[i][0], view.shape, view.strides, view.dtype
-                plan = self._plans(tuple(given), flushes)
-            return self._run(backend, views, photo_size, plan)
+                plan = self._plans(size, tuple(given), flushes)
+            return run(backend, views, photo_size, plan)
 
-    def _frames(self, photo_size: Any, plan: _Plan) -> NumPyArray:
-        photos, family = photo_sizes(photo_size, plan.match.images), self.family
-        return frames_for(
-            photos, self.image_size, self.priors.normalized, family.resize, family.clip
-        )
-
-    def _checked_rows(
-        self, backend: Backend[Any], views: Sequence[Array], plan: _Plan, found: Found
-    ) -> int:
-        """The number of detections. Values of a kind not met before are looked at first."""
-        numbers, images, arrays = backend.download(found.counts).tolist(), plan.match.images, None
-        for image, signature in enumerate(numbers[images:]):
-            if signature & _SIGNATURE not in plan.plausible:
-                arrays = arrays or [backend.download(view) for view in views]
-                best_prior = signature >> BEST_PRIOR_SHIFT
-                refuse_implausible(self.name, self.priors, plan.match, arrays, image, best_prior)
-                plan.plausible.add(signature & _SIGNATURE)
-        return sum(numbers[:images])
-
-    def _run_on_arrays(
-        self, arrays: list[NumPyArray], photo_size: Any, plan: _Plan
-    ) -> Detections[Any]:
-        """`_run` for NumPy's arrays. The backend's calls would add 7% to a YOLOv8 image."""
-        addresses = np.array([*map(HOST.address, arrays)], INT64)
-        frames, images = self._frames(photo_size, plan), plan.match.images
-        job = PostprocessArgs._make((addresses, frames, *plan.tables, images, *plan.rules))
-        found = cpu.postprocess_find(job)
-        rows, coordinates = self._checked_rows(HOST, arrays, plan, found), job.head.coordinates
-        offsets, boxes = np.empty(images + 1, INT64), np.empty((rows, 4), FLOAT32)
-        others = np.empty(rows, FLOAT32), np.empty(rows, INT64), np.empty(rows, INT32)
-        points = np.empty(rows * coordinates, FLOAT32)
-        out = Results(offsets, DetectionRows(boxes.ravel(), *others), points)
-        cpu.postprocess_write(job, found, out)
-        if coordinates:
-            marks = points.reshape(rows, coordinates // 2, 2)
-            return PointDetections(offsets, boxes, *others, marks)
-        return Detections(offsets, boxes, *others)
-
-    def _run(
-        self, backend: Backend, views: list[Array], photo_size: Any, plan: _Plan
-    ) -> Detections[Any]:
-        addresses = backend.upload(np.array([backend.address(view) for view in views], INT64))
-        frames, images = backend.upload(self._frames(photo_size, plan)), plan.match.images
-        tables = map(backend.resident, plan.tables)
-        job = PostprocessArgs._make((addresses, frames, *tables, images, *plan.rules))
-        found, points = backend.kernels.postprocess_find(job), plan.match.family.points
-        rows = self._checked_rows(backend, views, plan, found)
-        offsets, starts = backend.empty((job.images + 1,), INT64)
-        boxes, corners = backend.empty((rows, 4), FLOAT32)
-        scores, values = backend.empty((rows,), FLOAT32)
-        labels, columns = backend.empty((rows,), INT64)
-        prior, indices = backend.empty((rows,), INT32)
-        marks, coordinates = backend.empty((rows, points, 2), FLOAT32) if points else (None, values)
-        parts = DetectionRows(backend.flat(corners), values, columns, indices)
-        backend.kernels.postprocess_write(
-            job, found, Results(starts, parts, backend.flat(coordinates))
-        )
-        if points:
-            return PointDetections(offsets, boxes, scores, labels, prior, marks)
-        return Detections(offsets, boxes, scores, labels, prior)
-
-
-def _plan(
-    name: str, family: Family, priors: PriorSet, arrays: tuple[Any, ...], flushes: bool
-) -> _Plan:
-    given = [Given(*array) for array in arrays]
-    found = match(family, priors, given) or refuse_shapes(name, family, priors, given)
-    refuse_lookalike(name, found, given)
-    if len(priors) * found.classes > _MOST_CANDIDATES:
-        raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
-    check_memory(found.images * len(priors), 8, "priors in all its images")
-    rules = _rules(found.family, priors, found.classes, flushes)
-    pairs = zip(found.slots, found.order, strict=True)
-    if copies := [index for slot, index in pairs if not is_readable(slot, given[index])]:
-        return _Plan(copies, (), found, rules, set())
-    levels = level_table(found, priors, given)
-    if family.coding.startswith("yolov5") and not priors.levels:
-        raise ValueError('the coding "yolov5" needs strides, or priors that know their levels')
-    strides = np.array([grid.step[::-1] for grid in priors.levels] or [(1, 1)] * len(levels))
-    strides = (strides / (priors.image_size[::-1] if priors.normalized else 1)).astype(FLOAT32)
-    boxes = priors.boxes.astype(FLOAT32, copy=False)  # One array, so one copy on a GPU.
-    boxes.flags.writeable = False
-    return _Plan([], (levels, boxes, strides), found, rules, set())
-
-
-def _rules(
-    family: Family, priors: PriorSet, classes: int, flushes: bool
-) -> tuple[Head, Coding, Selection, Suppression]:
-    has_objectness = any("objectness" in output.columns for output in family.outputs)
-    x, y, width, height = map(
-        np.float32, checks.four_variances(family.variances or priors.variances)
-    )
-    least_log, most_log = map(np.float32, family.log_sides)
-    least_score = np.float32(abs(family.score_threshold))
-    if not family.inclusive:
-        least_score = next_above(least_score, flushes)
-    candidates = len(priors) * (classes if family.multi_label else 1)
-    top_k = min(family.top_k or candidates, candidates)
-    quotas = {"image": 1, "level": len(priors.level_offsets) - 1, "class": classes}
-    # Whole numbers meet the threshold exactly, and their users compare in float32.
-    threshold = family.iou_threshold
-    threshold = threshold if family.overlap == "plain" else float(np.float32(threshold))
-    return (
-        Head(len(priors), classes, int(family.background), has_objectness, 2 * family.points),
-        Coding(
-            get_args(BoxCoding).index(family.coding),
-            x,
-            y,
-            width,
-            height,
-            family.y_first,
-            family.bins,
-            least_log,
-            most_log,
-        ),
-        Selection(
-            family.logits,
-            family.root,
-            least_score,
-            family.multi_label,
-            get_args(Scope).index(family.top_k_of),
-            top_k,
-        ),
-        Suppression(
-            least_above(threshold, FLOAT32),
-            get_args(Overlap).index(family.overlap),
-            np.float32(family.class_shift),
-            family.agnostic,
-            family.weighted,
-            min(family.max_detections or candidates, candidates, top_k * quotas[family.top_k_of]),
-        ),
-    )
+    def _check_size_is_needless(self, photo_size: Any) -> None:
+        """Only fractions of a photo that fills the input can do without the input's size."""
+        is_fraction = self.family.normalized and self.family.resize == "stretch"
+        if not is_fraction or photo_size is None:
+            raise ValueError(
+                f"the input of {self.name} has no fixed size here, and its outputs do not tell it: "
+                f"pass {'photo_size, or ' * is_fraction}image_size, the input's (height, width)"
+            )

@@ -9,6 +9,8 @@ from fastprior import Postprocessor, postprocessor_names
 from fastprior.postprocess import postprocessor
 from fixtures.heads import sigmoid, synthetic_outputs
 
+from ..support import assert_same_bits
+
 RANDOM = np.random.default_rng(0)
 SIZE = (96, 160)  # 315 points
 
@@ -83,7 +85,7 @@ def ours(name, size=SIZE, **settings):
 
 # The postprocessor, the wrong outputs, and the error.
 CASES = {
-    "pose": (ours("yolov8"), lambda: with_columns(keypoints), "last 51 .*pose"),
+    "pose": (ours("yolov8"), lambda: with_columns(keypoints), "last 51 .*Use yolov8-pose"),
     "segment": (
         ours("yolov8"),
         lambda: with_columns(lambda shape: RANDOM.normal(0, 1, (1, 32, shape[2]))),
@@ -117,7 +119,7 @@ CASES = {
     ),
     "objectness of 1": (ours("yolov8"), yolov6, "objectness"),
     "corners": (ours("yolov8"), lambda: changed("yolov8", as_corners, slice(4)), 'coding="xyxy"'),
-    "background last": (ours("faceboxes", 256), faces_with_background_last, "must be the first"),
+    "background last": (ours("faceboxes", 256), faces_with_background_last, 'background="last"'),
     "softmax logits": (ours("faceboxes", 256), faces_as_logits, "Apply the model's softmax"),
     "logits": (ours("yolov8"), lambda: changed("yolov8", logit, slice(4, None)), "logits=True"),
     "logits to yunet": (ours("yunet"), lambda: made("yunet", logits=True), "logits=True"),
@@ -125,7 +127,7 @@ CASES = {
     "fractions": (
         ours("yolov8"),
         lambda: changed("yolov8", lambda box: box / 160, slice(4)),
-        r"fractions.*variances=\(160, 96, 160, 96\)",
+        "fractions.*normalized=True",
     ),
     "no fractions": (ours("yolov8", variances=160), lambda: made("yolov8"), "far outside"),
     "decoded": (ours("yolox"), lambda: decoded("yolox"), 'decoded already.*coding="cxcywh"'),
@@ -147,6 +149,23 @@ CASES = {
     "swapped too": (ours("efficientdet", 64), lambda: made("efficientdet", 64, 4)[::-1], "names"),
     "swapped probabilities": (ours("tf-ssd", 96), lambda: made("tf-ssd", 96)[::-1], "names"),
     "yolo26": (ours("yolov8-raw"), lambda: made("yolov8-raw", classes=80, bins=1), "bins=1"),
+    "no pose": (ours("yolov8-pose"), lambda: made("yolov8", classes=80), "Use yolov8,"),
+    "more keypoints": (ours("yolov8-pose"), lambda: made("yolov8-pose", points=21), "as points"),
+    "no angle": (ours("yolov8-obb"), lambda: made("yolov8"), "angle looks like a score"),
+    "ultralytics' detr": (
+        ours("yolo-end2end"),
+        lambda: made("rt-detr-ultralytics"),
+        "use rt-detr-ultralytics",
+    ),
+    "no detr": (ours("rt-detr-ultralytics"), lambda: made("yolo-end2end"), "Check normalized"),
+    "no labels": (ours("yolo-end2end"), lambda: made("yolox", classes=1), "column of labels"),
+    "too few classes": (
+        ours("yolo-end2end", classes=2),
+        lambda: made("yolo-end2end", classes=80),
+        "whole numbers below 2",
+    ),
+    "softmax to sigmoid": (ours("rt-detr"), lambda: made("detr"), "Use detr"),
+    "sigmoid to softmax": (ours("detr"), lambda: made("rt-detr"), "Use rt-detr"),
     "activated": (ours("yolov5-raw"), lambda: changed("yolov5-raw", sigmoid), "yolov5-sigmoid"),
     "activated boxes": (
         ours("yolov5-raw", logits=False),
@@ -197,6 +216,10 @@ def test_the_cures_work():
     fractions = changed("yolov8", lambda box: box / [[160], [96], [160], [96]], slice(4))
     found = Postprocessor("yolov8", SIZE, variances=(160, 96, 160, 96))(fractions)
     np.testing.assert_allclose(found.boxes, wanted, atol=1e-3)
+    assert_same_bits(Postprocessor("yolov8", SIZE, normalized=True)(fractions).boxes, found.boxes)
+    last = Postprocessor("faceboxes", 256, background="last")(faces_with_background_last())
+    first = Postprocessor("faceboxes", 256)(made("faceboxes", 256, 1))
+    assert (last.prior.tolist(), {*last.labels.tolist()}) == (first.prior.tolist(), {0})
     found = Postprocessor("yolox", SIZE, coding="cxcywh", variances=1)(decoded("yolox"))
     np.testing.assert_allclose(
         found.boxes, Postprocessor("yolox", SIZE)(made("yolox")).boxes, 0, 1e-3

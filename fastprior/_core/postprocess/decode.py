@@ -16,9 +16,9 @@ from .records import (
     CODING_OFFSETS,
     CODING_XYXY,
     CODING_YOLOV5,
+    EXTRAS,
     OVERLAP_PLUS_ONE,
     OVERLAP_WHOLE,
-    POINTS,
     Coding,
     Found,
     PostprocessArgs,
@@ -26,7 +26,7 @@ from .records import (
     field,
     level_of,
 )
-from .scores import prior_and_column
+from .scores import label_of, prior_and_column
 
 # Columns of PostprocessArgs.frames, each the first of a pair: x, then y. On the photo, a corner is
 # (x - PADDING) / GAIN. It is clipped to the EARLY bounds before NMS and to the LATE ones after.
@@ -38,14 +38,14 @@ _FAR = np.float32(2**23)
 
 
 @shared
-def _frame(job: PostprocessArgs, image: int, column: int) -> Real:
+def frame_entry(job: PostprocessArgs, image: int, column: int) -> Real:
     return job.frames[min(image, len(job.frames) - 1), column]
 
 
 @shared
 def _held(job: PostprocessArgs, image: int, low: int, box: Box) -> Box:
-    left, top = _frame(job, image, low), _frame(job, image, low + 1)
-    right, bottom = _frame(job, image, low + 2), _frame(job, image, low + 3)
+    left, top = frame_entry(job, image, low), frame_entry(job, image, low + 1)
+    right, bottom = frame_entry(job, image, low + 2), frame_entry(job, image, low + 3)
     return (
         lesser(right, greater(left, box[0])),
         lesser(bottom, greater(top, box[1])),
@@ -55,17 +55,17 @@ def _held(job: PostprocessArgs, image: int, low: int, box: Box) -> Box:
 
 
 @shared
-def _on_photo(job: PostprocessArgs, image: int, axis: int, value: Real) -> Real:
-    return (value - _frame(job, image, PADDING + axis)) / _frame(job, image, GAIN + axis)
+def on_photo(job: PostprocessArgs, image: int, axis: int, value: Real) -> Real:
+    return (value - frame_entry(job, image, PADDING + axis)) / frame_entry(job, image, GAIN + axis)
 
 
 @shared
 def _box_on_photo(job: PostprocessArgs, image: int, box: Box) -> Box:
     return (
-        _on_photo(job, image, 0, box[0]),
-        _on_photo(job, image, 1, box[1]),
-        _on_photo(job, image, 0, box[2]),
-        _on_photo(job, image, 1, box[3]),
+        on_photo(job, image, 0, box[0]),
+        on_photo(job, image, 1, box[1]),
+        on_photo(job, image, 0, box[2]),
+        on_photo(job, image, 1, box[3]),
     )
 
 
@@ -117,7 +117,7 @@ def _decode_axis(
 
 @shared
 def _as_compared(
-    job: PostprocessArgs, image: int, column: int, box: Box, width: Real, height: Real
+    job: PostprocessArgs, image: int, group: int, box: Box, width: Real, height: Real
 ) -> Box:
     """The box whose plain IoU is the family's."""
     rule = job.suppression
@@ -130,7 +130,7 @@ def _as_compared(
         if mul(width, height) == ZERO:  # To OpenCV, all boxes without area are the same one.
             x1, y1, width, height = -_FAR, -_FAR, ONE, ONE
         x2, y2 = x1 + width, y1 + height
-    shift = ZERO if rule.agnostic else mul(np.float32(column), rule.class_shift)
+    shift = mul(np.float32(group), rule.class_shift)
     return x1 + shift, y1 + shift, x2 + shift, y2 + shift
 
 
@@ -141,7 +141,7 @@ def _cut(value: Real) -> Real:
 
 @shared
 def candidate(
-    job: PostprocessArgs, image: int, level: int, prior: int, column: int
+    job: PostprocessArgs, image: int, level: int, prior: int, group: int
 ) -> tuple[Box, Box, bool]:
     """Its box, the box that suppression compares, and whether all its numbers are finite."""
     ref = field(job, level, BOX)
@@ -151,12 +151,12 @@ def candidate(
     else:
         for side in range(4):
             a, b, c, d = b, c, d, _mean_bin(job.coding.bins, ref, image, prior, side)
-    return candidate_from(job, image, level, prior, column, (a, b, c, d))
+    return candidate_from(job, image, level, prior, group, (a, b, c, d))
 
 
 @shared
 def candidate_from(
-    job: PostprocessArgs, image: int, level: int, prior: int, column: int, numbers: Box
+    job: PostprocessArgs, image: int, level: int, prior: int, group: int, numbers: Box
 ) -> tuple[Box, Box, bool]:
     (a, b, c, d), is_sound = numbers, is_finite_box(numbers)
     if job.coding.y_first:
@@ -166,16 +166,17 @@ def candidate_from(
     a, b = mul(a, coding.x_scale), mul(b, coding.y_scale)
     x1, x2, width = _decode_axis(coding, left, right, across, a, mul(c, coding.width_scale))
     y1, y2, height = _decode_axis(coding, top, bottom, down, b, mul(d, coding.height_scale))
-    box, points = _held(job, image, EARLY_LOW, (x1, y1, x2, y2)), field(job, level, POINTS)
-    for i in range(job.head.coordinates):
-        is_sound &= is_finite(real_in(points, image, prior, i))
-    return box, _as_compared(job, image, column, box, width, height), is_sound & is_finite_box(box)
+    box, extras = _held(job, image, EARLY_LOW, (x1, y1, x2, y2)), field(job, level, EXTRAS)
+    for i in range(job.head.extras):
+        is_sound &= is_finite(real_in(extras, image, prior, i))
+    return box, _as_compared(job, image, group, box, width, height), is_sound & is_finite_box(box)
 
 
 @shared
 def _point(job: PostprocessArgs, ref: StridedRef, image: int, prior: int, coordinate: int) -> Real:
     coding, axis = job.coding, coordinate & 1
-    raw = real_in(ref, image, prior, coordinate ^ 1 if coding.y_first else coordinate)
+    column = coordinate ^ 1 if coding.y_first else coordinate
+    raw = real_in(ref, image, prior, column + (column >> 1 if job.head.has_visibility else 0))
     value = mul(raw, coding.y_scale if axis else coding.x_scale)
     if coding.kind <= CODING_CXCYWH:
         return value
@@ -196,7 +197,7 @@ def add_to_row(
     """Without weighted suppression a row has one member, of weight 1."""
     weight = greater(score_of(key), _LEAST_WEIGHT) if job.suppression.weighted else ONE
     prior, sums = prior_and_column(job, key)[0], found.sums
-    points, is_first = field(job, level_of(job, prior), POINTS), sums[row, 0] == ZERO
+    points, is_first = field(job, level_of(job, prior), EXTRAS), sums[row, 0] == ZERO
     sums[row, 0] += weight
     a, b, c, d = box
     for i in range(4 + job.head.coordinates):
@@ -206,17 +207,29 @@ def add_to_row(
 
 
 @shared
+def result_box(job: PostprocessArgs, found: Found, image: int, source: int) -> Box:
+    sums, total = found.sums, found.sums[source, 0]
+    x1, y1 = sums[source, 1] / total, sums[source, 2] / total
+    box = _box_on_photo(job, image, (x1, y1, sums[source, 3] / total, sums[source, 4] / total))
+    return _held(job, image, LATE_LOW, box)
+
+
+@shared
 def write_result(
     job: PostprocessArgs, found: Found, image: int, nth: int, row: int, out: Results
 ) -> None:
-    source, sums, count = image * job.suppression.most + nth, found.sums, job.head.coordinates
-    key, total = found.keys[source], sums[source, 0]
-    x1, y1 = sums[source, 1] / total, sums[source, 2] / total
-    box = _box_on_photo(job, image, (x1, y1, sums[source, 3] / total, sums[source, 4] / total))
-    put_four(out.rows.boxes, row, _held(job, image, LATE_LOW, box))
+    source, count = image * job.suppression.most + nth, job.head.coordinates
+    put_four(out.rows.boxes, row, result_box(job, found, image, source))
+    key, total = found.keys[source], found.sums[source, 0]
     prior, column = prior_and_column(job, key)
     out.rows.scores[row], out.rows.prior[row] = score_of(key), prior
-    out.rows.labels[row] = column + job.head.first_label
+    out.rows.labels[row] = label_of(job, image, prior, column)
     for i in range(count):
-        value = sums[source, SUMS_BEFORE_POINTS + i] / total
-        out.points[row * count + i] = _on_photo(job, image, i & 1, value)
+        value = on_photo(job, image, i & 1, found.sums[source, SUMS_BEFORE_POINTS + i] / total)
+        if job.head.clips_points:
+            value = greater(frame_entry(job, image, LATE_LOW + (i & 1)), value)
+            value = lesser(frame_entry(job, image, LATE_HIGH + (i & 1)), value)
+        out.points[row * count + i] = value
+    points = field(job, level_of(job, prior), EXTRAS)
+    for i in range(count >> 1 if job.head.has_visibility else 0):
+        out.visibility[row * (count >> 1) + i] = real_in(points, image, prior, 3 * i + 2)

@@ -7,9 +7,11 @@ from ..strided import StridedRef
 from ..types import Array, Real
 from .detect import DetectionRows
 
-# Columns of PostprocessArgs.levels. From each of the last four: the number of an output, a byte
-# offset into it, and the rest of a StridedRef whose rows are numbered as the priors are.
-FIRST, STOP, BOX, SCORES, OBJECTNESS, POINTS, LEVEL_COLUMNS = 0, 1, 2, 8, 14, 20, 26
+# Columns of PostprocessArgs.levels. From each but the first two: the number of an output, a byte
+# offset into it, and the rest of a StridedRef. Its rows are the priors, or the prototypes' pixels.
+# EXTRAS ride along with a box: its points, its angle or its mask's coefficients.
+FIRST, STOP = 0, 1
+BOX, SCORES, OBJECTNESS, LABELS, EXTRAS, PROTOTYPES, LEVEL_COLUMNS = range(2, 44, 6)
 # Values of Coding.kind.
 (
     CODING_XYXY,
@@ -31,7 +33,11 @@ class Head(NamedTuple):
     classes: int  # without the background
     first_label: int
     has_objectness: bool
+    has_labels: bool  # Then its one score is that of the label beside it.
+    extras: int  # columns
     coordinates: int  # of a prior's points
+    has_visibility: bool  # after each point's two
+    clips_points: bool
 
 
 class Coding(NamedTuple):
@@ -48,6 +54,7 @@ class Coding(NamedTuple):
 
 class Selection(NamedTuple):
     logits: bool
+    softmax_columns: int  # with the background's; 0 without a softmax
     root: bool
     least_score: Real
     multi_label: bool
@@ -56,12 +63,27 @@ class Selection(NamedTuple):
 
 
 class Suppression(NamedTuple):
+    is_greedy: bool  # If not, the walk keeps every candidate.
     least_iou: Real
     overlap: int
     class_shift: Real
     agnostic: bool
     weighted: bool
+    groups: int  # classes that it keeps apart
+    most: int  # rows that the walk finds for an image
+
+
+class FastNms(NamedTuple):
+    reach: Real  # see `probiou_reach`
     most: int  # detections of an image
+
+
+class MaskArgs(NamedTuple):
+    crops: Array  # a row for each image, or one for all (see masks.py)
+    rows: int  # of a prototype
+    columns: int
+    height: int  # of the largest mask
+    width: int
 
 
 class PostprocessArgs(NamedTuple):
@@ -72,6 +94,7 @@ class PostprocessArgs(NamedTuple):
     levels: Array  # (levels, LEVEL_COLUMNS)
     priors: Array  # (P, 4)
     strides: Array  # (levels, 2): across and down
+    wanted: Array  # whether each label is. The last entry serves all higher labels too.
     images: int
     head: Head
     coding: Coding
@@ -98,6 +121,7 @@ class Results(NamedTuple):
     offsets: Array
     rows: DetectionRows
     points: Array
+    visibility: Array
 
 
 @shared

@@ -3,16 +3,26 @@
 import numpy as np
 
 from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import INFINITY, LARGEST, bits_of, log, sigmoid, sqrt
+from ..math.elementary import INFINITY, LARGEST, bits_of, exp, log, sigmoid, sqrt
 from ..math.sort_keys import index_of, key_from, least_key, score_of
 from ..strided import StridedRef, real_in
 from ..types import NONE, Real
-from .records import SCOPE_CLASS, SCOPE_LEVEL, PostprocessArgs, Selection
+from .records import (
+    LABELS,
+    SCOPE_CLASS,
+    SCOPE_LEVEL,
+    BestScores,
+    PostprocessArgs,
+    Selection,
+    field,
+    level_of,
+)
 
 NO_SCORE = np.float32(-1)
 BEFORE_ALL = 2**63 - 1  # a key
 # The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
 _SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
+_LABEL_LIMIT = np.float32(2**24)
 
 
 @shared
@@ -67,14 +77,49 @@ def best_class(
 
 
 @shared
-def candidate_key(job: PostprocessArgs, score: Real, prior: int, column: int) -> int:
-    """A candidate as one integer, higher if it comes earlier.
+def softmax_best(job: PostprocessArgs, ref: StridedRef, image: int, prior: int) -> tuple[Real, int]:
+    """A prior's best score or NO_SCORE, and its class. The background counts in the softmax."""
+    first, rule = -job.head.first_label, job.selection
+    raw, column = best_class(ref, image, prior, 0, job.head.classes, 1)
+    maximum = greater(real_in(ref, image, prior, first), raw)
+    maximum = greater(real_in(ref, image, prior, first + rule.softmax_columns - 1), maximum)
+    weight, total = exp(raw - maximum), ZERO
+    if weight < mul(rule.least_score, _SLACK):  # The total is at least 1.
+        return NO_SCORE, column
+    for i in range(rule.softmax_columns):
+        below = real_in(ref, image, prior, first + i) - maximum
+        total += exp(below) if below == below else below
+    return (weight / total if total > ZERO else NO_SCORE), column
+
+
+@shared
+def label_of(job: PostprocessArgs, image: int, prior: int, column: int) -> int:
+    """NONE if a column of labels holds anything else."""
+    if not job.head.has_labels:
+        return column + job.head.first_label
+    value = real_in(field(job, level_of(job, prior), LABELS), image, prior, 0)
+    label = np.int64(value if ZERO <= value < _LABEL_LIMIT else -ONE)
+    return int(label if np.float32(label) == value else NONE)
+
+
+@shared
+def _candidate_key(job: PostprocessArgs, score: Real, image: int, prior: int, column: int) -> int:
+    """A candidate as one integer, higher if it comes earlier. NONE if its class is not wanted.
 
     Ties go by prior, then class; but where top_k counts by class, by class first, as in `detect`.
     """
+    label = label_of(job, image, prior, column)
+    if label == NONE or not job.wanted[min(label, len(job.wanted) - 1)]:
+        return NONE
     by_class = job.selection.scope == SCOPE_CLASS
     index = column * job.head.priors + prior if by_class else prior * job.head.classes + column
     return key_from(bits_of(score), index)
+
+
+@shared
+def best_key(job: PostprocessArgs, best: BestScores, image: int, prior: int) -> int:
+    at = image * job.head.priors + prior
+    return _candidate_key(job, best.scores[at], image, prior, best.classes[at])
 
 
 @shared
@@ -91,9 +136,8 @@ def class_key(
     raw = real_in(scores, image, prior, column)
     if not raw >= raw_floor:
         return NONE
-    return candidate_key(
-        job, score_from(job, raw, objectness_in(job, gates, image, prior)), prior, column
-    )
+    score = score_from(job, raw, objectness_in(job, gates, image, prior))
+    return _candidate_key(job, score, image, prior, column)
 
 
 @shared
@@ -124,5 +168,13 @@ def quota_of(job: PostprocessArgs, level: int, column: int) -> int:
     return column if scope == SCOPE_CLASS else level if scope == SCOPE_LEVEL else 0
 
 
+@shared
+def group_of(job: PostprocessArgs, image: int, prior: int, column: int) -> int:
+    """Boxes suppress only those of their own group."""
+    if job.suppression.agnostic:
+        return 0
+    return label_of(job, image, prior, column) - job.head.first_label
+
+
 def count_quotas(job: PostprocessArgs) -> int:
-    return max(job.head.classes, len(job.levels))
+    return max(job.head.classes, job.suppression.groups, len(job.levels))

@@ -18,7 +18,7 @@ from ..._core.postprocess.records import (
 )
 from ..._core.postprocess.scores import (
     BEFORE_ALL,
-    candidate_key,
+    best_key,
     class_key,
     least_best_score,
     least_class_raw,
@@ -76,8 +76,7 @@ def next_candidates(
             while mask:
                 prior, priors = start + lowest_bit(mask), 0
                 if not rule.multi_label:
-                    score, label = best.scores[base + prior], best.classes[base + prior]
-                    window = _offer(job, window, into.keys, candidate_key(job, score, prior, label))
+                    window = _offer(job, window, into.keys, best_key(job, best, image, prior))
                 else:
                     if across:
                         prior, priors, mask = start, mask, 0

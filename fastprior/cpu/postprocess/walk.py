@@ -20,6 +20,7 @@ from ..._core.postprocess.decode import (
 )
 from ..._core.postprocess.records import (
     BOX,
+    SCORES,
     BestScores,
     Found,
     PostprocessArgs,
@@ -30,9 +31,11 @@ from ..._core.postprocess.records import (
 from ..._core.postprocess.scores import (
     BEFORE_ALL,
     count_quotas,
+    group_of,
     last_key,
     prior_and_column,
     quota_of,
+    softmax_best,
 )
 from ..._core.postprocess.signature import SAMPLES, sample_signature
 from ..._core.strided import StridedRef, real_in
@@ -71,7 +74,8 @@ def postprocess_find(job: PostprocessArgs) -> Found:
     best_scores = BestScores(
         np.empty(images * head.priors + LANES, FLOAT32), np.empty(images * head.priors, INT32)
     )
-    _find_best_scores(job, best_scores, work=images * reads // 4, types=PostprocessArgs)
+    scan = _find_softmax_scores if job.selection.softmax_columns else _find_best_scores
+    scan(job, best_scores, work=images * reads // 4, types=PostprocessArgs)
     _walk_images(
         job,
         best_scores,
@@ -128,7 +132,7 @@ def _walk(
         for i in range(count):
             key = sorter.keys[sorter.items[count - 1 - i]]
             best, (prior, column) = max(best, key), prior_and_column(job, key)
-            level, group = level_of(job, prior), 0 if rule.agnostic else column
+            level, group = level_of(job, prior), group_of(job, image, prior, column)
             seen[quota_of(job, level, column)] += 1
             if seen[quota_of(job, level, column)] > job.selection.top_k:
                 continue
@@ -137,10 +141,12 @@ def _walk(
                 numbers = plain_numbers(job, ref, image, prior)
             else:
                 numbers = _mean_bins(ref, image, prior, bins, scratch.weights)
-            box, compared, is_sound = candidate_from(job, image, level, prior, column, numbers)
+            box, compared, is_sound = candidate_from(job, image, level, prior, group, numbers)
             if not is_sound:
                 continue
-            slot = suppressor(kept, group, compared, rule.least_iou, rule.weighted)
+            slot = NONE
+            if rule.is_greedy:
+                slot = suppressor(kept, group, compared, rule.least_iou, rule.weighted)
             if slot == NONE and total < rule.most:
                 blocks = keep(kept, group, compared, blocks)
                 slot = kept.last_slot[group]
@@ -170,6 +176,15 @@ def _find_best_scores(queue: Queue, job: PostprocessArgs, best_scores: BestScore
     running, out = new_running(), BestScores(flat(best_scores.scores), flat(best_scores.classes))
     for start, stop in ranges(queue, job.images * job.head.priors):
         find_best_scores(job, start, stop, running, out)
+
+
+@ParallelKernel
+def _find_softmax_scores(queue: Queue, job: PostprocessArgs, out: BestScores) -> None:
+    for start, stop in ranges(queue, job.images * job.head.priors):
+        for i in range(start, stop):
+            image, prior = divmod(i, job.head.priors)
+            scores = field(job, level_of(job, prior), SCORES)
+            flat(out.scores)[i], flat(out.classes)[i] = softmax_best(job, scores, image, prior)
 
 
 @ParallelKernel

@@ -9,9 +9,16 @@ from ..._core.postprocess.records import (
     field,
     level_of,
 )
-from ..._core.postprocess.scores import NO_SCORE, best_class, least_raw, objectness_in, score_from
+from ..._core.postprocess.scores import (
+    NO_SCORE,
+    best_class,
+    least_raw,
+    objectness_in,
+    score_from,
+    softmax_best,
+)
 from ..._core.types import INT32
-from ..runtime.blocks import each_warp, lane, split, warp_best
+from ..runtime.blocks import each_in_grid, each_warp, lane, split, warp_best
 from ..runtime.language import THREADS, WARP, ballot, kernel, lowest_bit, quotient
 from ..runtime.launcher import Launcher, blocks_for
 
@@ -24,7 +31,8 @@ def find_best_scores(launcher: Launcher, job: PostprocessArgs) -> BestScores:
         launcher.scratch(shape, job.priors.dtype), launcher.scratch(shape, INT32)
     )
     tasks = job.images * blocks_for(job.head.priors, WARP)
-    launcher.launch(_find_best_scores, blocks_for(tasks, THREADS // WARP), job, best_scores)
+    scan = _find_softmax_scores if job.selection.softmax_columns else _find_best_scores
+    launcher.launch(scan, blocks_for(tasks, THREADS // WARP), job, best_scores)
     return best_scores
 
 
@@ -58,3 +66,12 @@ def _find_best_scores(job: PostprocessArgs, out: BestScores) -> None:
         if is_inside:
             score = score_from(job, raw, objectness) if raw >= floor else NO_SCORE
             out.scores[image * priors + prior], out.classes[image * priors + prior] = score, column
+
+
+@kernel()
+def _find_softmax_scores(job: PostprocessArgs, out: BestScores) -> None:
+    """One thread sums a prior's exponentials, so that they round as on the CPU."""
+    for i in each_in_grid(job.images * job.head.priors):
+        image, prior = split(i, job.head.priors)
+        scores = field(job, level_of(job, prior), SCORES)
+        out.scores[i], out.classes[i] = softmax_best(job, scores, image, prior)

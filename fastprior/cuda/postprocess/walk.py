@@ -26,9 +26,10 @@ from ..._core.postprocess.records import (
 )
 from ..._core.postprocess.scores import (
     BEFORE_ALL,
-    candidate_key,
+    best_key,
     class_key,
     count_quotas,
+    group_of,
     last_key,
     least_best_score,
     least_class_raw,
@@ -152,12 +153,7 @@ def _select(
                 if every_class:
                     key = _open_key(job, image, prior, column, raw_floor, capacity)
                 else:
-                    key = candidate_key(
-                        job,
-                        best_scores.scores[base + prior],
-                        prior,
-                        best_scores.classes[base + prior],
-                    )
+                    key = best_key(job, best_scores, image, prior)
                 if floor <= key < after:
                     keys[atomic_add(pooled, 0, 1)] = key
             barrier()
@@ -220,10 +216,10 @@ def _decode(
         if job.selection.scope != SCOPE_IMAGE and rank >= job.selection.top_k:
             for earlier in steps(0, i, 1):
                 rank -= 1 if quotas[earlier] != quotas[i] else 0
-        box, compared, is_sound = candidate(job, image, level_of(job, prior), prior, column)
-        group = 0 if rule.agnostic else column
+        group = group_of(job, image, prior, column)
+        box, compared, is_sound = candidate(job, image, level_of(job, prior), prior, group)
         owner, row = _ALIVE if is_sound and rank < job.selection.top_k else _VOID, 0
-        while owner == _ALIVE and row < total:
+        while owner == _ALIVE and row < total and rule.is_greedy:
             kept = image * rule.most + row
             if capacity.groups[kept] == group and _suppresses(
                 job, load_four(capacity.compared, kept), compared
@@ -276,6 +272,24 @@ def _suppress(
         capacity.groups[row] = own.groups[i]
         store_four(capacity.compared, row, load_four(own.compared, i))
         start_row(found, row, own.keys[i])
+    barrier()
+    return total
+
+
+@device
+def _keep_all(
+    job: PostprocessArgs, image: int, count: int, total: int, own: _Round, found: Found
+) -> int:
+    """As `_suppress`, for a walk that suppresses nothing."""
+    most = job.suppression.most
+    for first in steps(0, count, block_size()):
+        i = first + thread()
+        is_alive = i < count and own.rows[i] == _ALIVE
+        before, added = block_scan(1 if is_alive else 0)
+        if is_alive and total + before < most:
+            own.rows[i] = total + before
+            start_row(found, image * most + total + before, own.keys[i])
+        total = min(total + added, most)
     barrier()
     return total
 
@@ -339,7 +353,11 @@ def _find_detections(
                     )
             best = max(best, own.keys[0]) if count else best
             _decode(job, image, count, total, capacity, own)
-            total, after = _suppress(job, image, count, total, capacity, own, found), floor
+            if job.suppression.is_greedy:
+                total = _suppress(job, image, count, total, capacity, own, found)
+            else:
+                total = _keep_all(job, image, count, total, own, found)
+            after = floor
             _add_members(job, image, count, capacity, own, found)
         if thread() == 0:
             found.counts[image] = total

@@ -111,7 +111,9 @@ class Launcher:
         return view
 
     def zeros(self, shape: Shape, dtype: DType) -> View:
-        view = self.scratch(shape, dtype)
+        return self.clear(self.scratch(shape, dtype))
+
+    def clear(self, view: View) -> View:
         if view.size:
             self.driver.clear(self.stream, view.address, view.stop - view.start)
         return view
