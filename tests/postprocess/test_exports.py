@@ -56,7 +56,8 @@ def test_more_rows_than_a_round(backend):
 
 @pytest.mark.parametrize("settings", [{"classes": 3}, {"agnostic": True}], ids=str)
 def test_finished_rows_can_be_suppressed(backend, settings):
-    post, (rows,) = scene(backend, "yolo-end2end", images=1, iou_threshold=0.4, **settings)
+    post = Postprocessor("yolo-end2end", size_for(backend), iou_threshold=0.4, **settings)
+    (rows,) = synthetic_outputs(post, classes=3)
     (x1, y1, x2, y2, score, label), agnostic = rows[0].T, "agnostic" in settings
     output = np.r_[[(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], score * (label == np.c_[:3])]
     wanted = as_plain_yolo(post, output, None, iou_threshold=0.4, agnostic=agnostic)
