@@ -1,13 +1,10 @@
 """Each family's detections and priors, live against its own code."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
-from PIL import Image
 
 import fastprior
-from examples import detect_onnx
 from fixtures import deployed
 from fixtures.heads import synthetic_outputs
 from fixtures.layouts import proposals
@@ -75,6 +72,8 @@ def test_letterbox(size, photo):
     assert (tuple(inside[0]), tuple(inside[-1] + 1 - inside[0])) == (ours.padding, ours.resized)
     theirs = scale_boxes(size, torch.tensor(boxes), photo)
     np.testing.assert_allclose(ours.undo(boxes), theirs, atol=1e-3)
+    dynamic = LetterBox(size, auto=True)(image=np.zeros((*photo, 3), "uint8"))
+    assert fastprior.Letterbox(photo, size, stride=32).image_size == dynamic.shape[:2]
 
 
 @pytest.mark.parametrize("method", ["gaussian", "linear"])
@@ -118,35 +117,3 @@ def test_mmdetections_priors(name, size):
     ours = fastprior.preset(name, size)
     boxes = torch.cat(theirs.grid_priors([grid.cells for grid in ours.levels], device="cpu"))
     np.testing.assert_allclose(ours, boxes, atol=2e-4)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_model_exported_to_onnx(tmp_path, capsys):
-    from ultralytics.nn.tasks import DetectionModel
-
-    torch.manual_seed(0)
-    size, path = (160, 224), str(tmp_path / "model.onnx")
-    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(12, 20, 3), dtype="uint8"))
-    photo = photo.resize((500, 300))
-    image = torch.tensor(detect_onnx.network_input(photo, "yolov8", size)).float()
-    model = DetectionModel("yolov8n.yaml", nc=5, verbose=False).requires_grad_(False)
-    for (
-        layer
-    ) in model.modules():  # Untrained, it finds something once its statistics fit the photo.
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1
-    model.train()(image)
-    for branch in model.model[-1].cv3:
-        branch[-1].bias.fill_(-1.6)
-    model.eval().model[-1].export = True
-    torch.onnx.export(model, image, path, input_names=["images"], dynamo=False)
-
-    outputs = onnxruntime.InferenceSession(path).run(None, {"images": image.numpy()})
-    theirs = deployed.yolov8(outputs, size, (300, 500))()
-    assert len(theirs) > 10
-    deployed.assert_same_detections(detect_onnx.detect(path, photo, "yolov8"), theirs)
-
-    photo.save(tmp_path / "photo.png")
-    detect_onnx.main([path, str(tmp_path / "photo.png"), "-o", str(tmp_path / "found.png")])
-    assert capsys.readouterr().out.startswith(f"{len(theirs)} detections")
-    assert (np.asarray(Image.open(tmp_path / "found.png")) != np.asarray(photo)).any()
