@@ -38,8 +38,14 @@ HOT = [
 # They read outputs of any width, and only round them.
 for _reader in (
     "best_scores._find_best_scores",
+    "best_scores._find_softmax_scores",
+    "masks._mark_empty",
+    "masks._write_masks",
+    "rotated._prepare",
+    "rotated._write_rotated",
     "shortlist._bin_candidates",
     "walk._find_detections",
+    "walk._write_results",
 ):
     ALLOWED_FLOAT64[f"postprocess.{_reader}"] = {"ld.f64", "cvt.rn.f32.f64"}
 

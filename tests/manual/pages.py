@@ -45,6 +45,8 @@ def pages_with_snippets(*, need_peers):
 
 def follow(page, folder):
     write_samples(folder)
+    if "import onnxruntime" in page.read_text():
+        write_model(folder)
     simulated = str(int("NUMBA_ENABLE_CUDASIM" in page.read_text()))
     # Ultralytics would look for a network, and write its settings into the user's home.
     settings = {
@@ -61,8 +63,13 @@ def write_samples(folder):
 
     boxes = [(1, 1, [40, 60, 200, 180]), (1, 2, [300, 200, 12, 9]), (3, 1, [100, 50, 400, 380])]
     coco = {
-        "images": [{"id": i, "width": 640, "height": 480} for i in (1, 2, 3)],
-        "annotations": [{"image_id": i, "category_id": c, "bbox": box} for i, c, box in boxes],
+        "images": [
+            {"id": i, "file_name": f"{i}.jpg", "width": 640, "height": 480} for i in (1, 2, 3)
+        ],
+        "annotations": [
+            {"id": n, "image_id": i, "category_id": c, "bbox": box, "area": 1, "iscrowd": 0}
+            for n, (i, c, box) in enumerate(boxes, 1)
+        ],
         "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
     }
     (folder / "instances.json").write_text(json.dumps(coco))
@@ -74,3 +81,28 @@ def write_samples(folder):
     """)
     encode = ["encode", str(folder / "instances.json"), "-o", str(folder / "targets.npz")]
     app(encode, standalone_mode=False)
+
+
+def write_model(folder):
+    """Blank photos, and an ONNX file that finds the first box of instances.json in any."""
+    import cv2
+    import numpy as np
+    from onnx import TensorProto, helper, numpy_helper, save
+
+    (folder / "images").mkdir()
+    for i in (1, 2, 3):
+        cv2.imwrite(str(folder / "images" / f"{i}.jpg"), np.zeros((480, 640, 3), "uint8"))
+    outputs = {
+        "output0": np.float32([[[40, 140, 240, 320, 0.9, 0, 1]]]),
+        "output1": np.ones((1, 1, 160, 160), "float32"),
+    }
+    shapes = {"images": (1, 3, 640, 640)} | {name: part.shape for name, part in outputs.items()}
+    values = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes
+    ]
+    constants = [numpy_helper.from_array(part, name) for name, part in outputs.items()]
+    graph = helper.make_graph([], "constant", values[:1], values[1:], constants)
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    metadata = {"task": "segment", "stride": "32", "end2end": "True", "names": "['cat', 'dog']"}
+    helper.set_model_props(model, metadata)
+    save(model, folder / "yolo26n-seg.onnx")

@@ -93,14 +93,6 @@ def test_the_example(exported, tmp_path, capsys, case):
     assert (cv2.imread(drawn) != PHOTOS[2]).any()
 
 
-def assert_same_as_transformers(found, theirs):
-    order = torch.argsort(theirs["scores"], descending=True, stable=True)
-    assert len(order)
-    np.testing.assert_array_equal(found.labels, theirs["labels"][order])
-    np.testing.assert_allclose(found.scores, theirs["scores"][order], atol=1e-6)
-    np.testing.assert_allclose(found.boxes, theirs["boxes"][order], atol=1e-3)
-
-
 @pytest.mark.parametrize("threshold", [0.5, 0.001])
 @pytest.mark.parametrize(
     ("name", "processor"),
@@ -115,18 +107,13 @@ def assert_same_as_transformers(found, theirs):
 )
 def test_the_same_rows_as_transformers(name, processor, threshold):
     post, sizes = Postprocessor(name, score_threshold=threshold), [(333, 500), (701, 467)]
-    parts = [
-        torch.tensor(np.concatenate(pair, axis=1))
-        for pair in zip(
-            *(synthetic_outputs(post, 91, 2, seed=seed) for seed in (0, 1)), strict=True
-        )
-    ]
+    parts = map(torch.tensor, synthetic_outputs(post, classes=91, images=2))
     outputs = dict(zip(["logits", "pred_boxes"], parts, strict=True))
     theirs = getattr(transformers, processor + "ImageProcessor")().post_process_object_detection(
         SimpleNamespace(**outputs), threshold, sizes
     )
     for pair in zip(post(outputs, sizes), theirs, strict=True):
-        assert_same_as_transformers(*pair)
+        exports.assert_same_as_transformers(*pair)
 
 
 def test_detr_with_its_trained_weights(tmp_path, capsys):
@@ -136,7 +123,7 @@ def test_detr_with_its_trained_weights(tmp_path, capsys):
     pixels = processor(photo[..., ::-1].copy(), size={"height": 416, "width": 320})["pixel_values"]
     outputs = model(pixels := torch.as_tensor(np.stack(pixels)))
     (theirs,) = processor.post_process_object_detection(outputs, 0.5, [photo.shape[:2]])
-    assert_same_as_transformers(Postprocessor("detr")(outputs, photo), theirs)
+    exports.assert_same_as_transformers(Postprocessor("detr")(outputs, photo), theirs)
     with pytest.raises(ValueError, match="Use detr"):
         Postprocessor("rt-detr")(outputs, photo)
 

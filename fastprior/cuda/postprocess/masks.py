@@ -37,7 +37,7 @@ from ..runtime.views import View, empty_view
 from .dropping import close_gaps
 
 _SIDE = 32  # of the sums in block memory
-_TILE = _SIDE - TAPS + 1
+_SUMS, _TILE = _SIDE * _SIDE, _SIDE - TAPS + 1
 _MOST_BLOCKS = 2048  # Most rows of a Found are not in use.
 
 
@@ -94,7 +94,7 @@ def _paint_tile(
     start: int,
 ) -> bool:
     """Returns whether any pixel is set. An empty `out` is not written."""
-    sums, image = block_memory(_SIDE * _SIDE, 1, np.float32), quotient(source, job.suppression.most)
+    sums, image = block_memory(_SUMS, 1, np.float32), quotient(source, job.suppression.most)
     across, down = mask_axes(job, masks, found, image, source)
     top, left = split(tile, quotient(masks.columns + _TILE - 1, _TILE))
     top, left = top * _TILE, left * _TILE
@@ -107,7 +107,7 @@ def _paint_tile(
     first_row, stop_row = taps(down, first_y)[0], taps(down, stop_y - 1)[0] + TAPS
     first_column = taps(across, first_x)[0]
     stop_column = min(taps(across, stop_x - 1)[0] + TAPS, masks.columns)
-    for i in each_in_block(_SIDE * _SIDE):
+    for i in each_in_block(_SUMS):
         row, column, total = top + quotient(i, _SIDE), left + (i & _SIDE - 1), ZERO
         if first_row <= row < stop_row and first_column <= column < stop_column:
             pixel = min(row, masks.rows - 1) * masks.columns + column
