@@ -1,4 +1,4 @@
-"""Today's exports beside Ultralytics' and transformers' own post-processing, on synthetic outputs."""
+"""Today's exports beside Ultralytics' and transformers' own code, on synthetic outputs."""
 
 import functools
 from types import SimpleNamespace

@@ -23,6 +23,7 @@ COCO = {
     "categories": [{"id": 3, "name": "cat"}],
 }
 BOXES = np.float32([[0.1, 0.1, 0.6, 0.5], [0.5, 0.4, 0.9, 0.9]])
+ROW = np.float32([[4, 4, 20, 30, 0.75, 3, 1]])
 OUTPUTS = np.linspace(0.2, 0.6, 8 * 20, dtype="float32").reshape(1, 8, 20)
 
 
@@ -91,6 +92,9 @@ def objects():
         family,
         post,
         post(OUTPUTS),
+        fastprior.Postprocessor("yolo-end2end-pose", 32, points=1)(np.c_[ROW, 20, 0.5]),
+        fastprior.Postprocessor("yolo-end2end-obb", 32)(ROW),
+        fastprior.Postprocessor("yolo-end2end-seg", 32, prototypes=1)([ROW, np.ones((1, 8, 8))]),
         fastprior.Letterbox((30, 50), 32, align="corner"),
         fastprior.box_pairs(BOXES),
         layer,
