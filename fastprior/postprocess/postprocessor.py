@@ -52,6 +52,7 @@ class Settings(TypedDict, total=False):
     class_names: Sequence[str] | None
     points: int
     visibility: bool
+    prototypes: int
     normalized: bool
 
 
@@ -110,8 +111,9 @@ class Postprocessor:
             image_size: For a dynamic export that is always fed one size. Else each call gives it.
             settings: As for the class.
 
-        >>> Postprocessor.from_onnx("yolo11n-seg.onnx")  # doctest: +SKIP
-        <Postprocessor for yolov8-seg at image_size (640, 640)>
+        >>> post = Postprocessor.from_onnx("yolo26n-seg.onnx", score_threshold=0.4)
+        >>> post.name, post.class_names
+        ('yolo-end2end-seg', ('cat', 'dog'))
         """
         size = None if image_size is None else checks.size("image_size", image_size)
         made = cls.__new__(cls)

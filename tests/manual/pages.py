@@ -8,6 +8,8 @@ The simulator is on for a page that tells of it.
 import json
 import re
 
+import numpy as np
+
 from ..processes import ROOT, run_script
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,7 +48,7 @@ def pages_with_snippets(*, need_peers):
 def follow(page, folder):
     write_samples(folder)
     if "import onnxruntime" in page.read_text():
-        write_model(folder)
+        write_photos(folder)
     simulated = str(int("NUMBA_ENABLE_CUDASIM" in page.read_text()))
     # Ultralytics would look for a network, and write its settings into the user's home.
     settings = {
@@ -81,17 +83,21 @@ def write_samples(folder):
     """)
     encode = ["encode", str(folder / "instances.json"), "-o", str(folder / "targets.npz")]
     app(encode, standalone_mode=False)
+    write_model(folder)
 
 
-def write_model(folder):
-    """Blank photos, and an ONNX file that finds the first box of instances.json in any."""
+def write_photos(folder):
     import cv2
-    import numpy as np
-    from onnx import TensorProto, helper, numpy_helper, save
 
     (folder / "images").mkdir()
     for i in (1, 2, 3):
         cv2.imwrite(str(folder / "images" / f"{i}.jpg"), np.zeros((480, 640, 3), "uint8"))
+
+
+def write_model(folder):
+    """An ONNX file that finds the first box of instances.json in any photo."""
+    from onnx import TensorProto, helper, numpy_helper, save
+
     outputs = {
         "output0": np.float32([[[40, 140, 240, 320, 0.9, 0, 1]]]),
         "output1": np.ones((1, 1, 160, 160), "float32"),

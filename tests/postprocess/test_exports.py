@@ -241,7 +241,7 @@ def test_nan_is_never_a_detection(backend, name):
         ("yolov8-obb", {}),
         ("yolo-end2end", {}),
         ("detr", {}),
-        ("tf-ssd", {"agnostic": False, "max_detections": None}),
+        ("tf-ssd", {"agnostic": False, "max_detections": None, "score_threshold": 0.001}),
     ],
     ids=str,
 )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fastprior import Postprocessor, postprocessor_names
-from fastprior.postprocess import postprocessor
+from fastprior.postprocess import running
 from fixtures.heads import sigmoid, synthetic_outputs
 
 from ..support import assert_same_bits
@@ -241,11 +241,11 @@ def test_a_stream_of_right_outputs_is_seldom_looked_at(name):
     """Crowded and close-up scenes too: no frame may be refused."""
     post = Postprocessor(name, None if "ssd" in name else 128)
     frames = [synthetic_outputs(post, 2, images=8, objects=n, seed=n) for n in (0, 1, 4, 30)]
-    check = postprocessor.refuse_implausible
-    with mock.patch.object(postprocessor, "refuse_implausible", side_effect=check) as looked:
+    check = running.refuse_implausible
+    with mock.patch.object(running, "refuse_implausible", side_effect=check) as looked:
         for outputs in frames:
-            post(outputs)
+            post(outputs, 99)
         first = looked.call_count
         for outputs in frames:
-            post(outputs)
+            post(outputs, 99)
     assert 1 <= first == looked.call_count < 32
