@@ -49,6 +49,7 @@ def follow(page, folder):
     write_samples(folder)
     if "import onnxruntime" in page.read_text():
         write_photos(folder)
+        write_model(folder)
     simulated = str(int("NUMBA_ENABLE_CUDASIM" in page.read_text()))
     # Ultralytics would look for a network, and write its settings into the user's home.
     settings = {
@@ -83,7 +84,6 @@ def write_samples(folder):
     """)
     encode = ["encode", str(folder / "instances.json"), "-o", str(folder / "targets.npz")]
     app(encode, standalone_mode=False)
-    write_model(folder)
 
 
 def write_photos(folder):

@@ -10,7 +10,7 @@ import pytest
 
 import fastprior
 
-from .pages import write_samples
+from .pages import write_model, write_samples
 
 EXPORTED = {name: getattr(fastprior, name) for name in fastprior.__all__}
 
@@ -35,6 +35,7 @@ pytestmark = pytest.mark.parametrize("public", public_callables())
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     write_samples(folder)
+    write_model(folder)
     return folder
 
 
