@@ -1,6 +1,6 @@
 """Whole processes on an empty cache, in runs of a script that compiles one trivial parallel kernel.
 
-python -m bench.first_call [ROUNDS] [COMMAND ...]     # by default 5 and encode
+python -m bench.first_call [ROUNDS] [JOB ...]     # by default 3, and every job
 """
 
 import os
@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from statistics import median
 
 TRIVIAL = """
 import numba, numpy as np
@@ -21,21 +20,51 @@ def count(out):
 count(np.empty(10))
 """
 
+_START = """
+import numpy as np
+from fastprior import *
+grid = point_grid(32, (8, 16))
+boxes, scores = grid.boxes, np.full((20, 3), 0.01, "float32")
+rotated, outputs = np.c_[boxes, scores[:, 0]], dict(scores=scores, predicted=boxes)
+"""
+_LOSS = """
+import torch
+from fastprior.losses import *
+logits = torch.full((1, 20, 4), -5.0, requires_grad=True)
+given, labels = torch.tensor([[0.25, 0.25, 0.5, 0.5]]), torch.tensor([1])
+"""
+JOBS = {
+    "encode": "from fastprior.cli import app; app(['encode'])",
+    "Assigner": "Assigner(grid)(boxes)",
+    "ATSSAssigner": "ATSSAssigner(grid)(boxes, None)",
+    "FCOSAssigner": "FCOSAssigner(point_grid(32, (8, 16, 32, 64, 128)))(boxes, None)",
+    "MaxIoUAssigner": "MaxIoUAssigner(grid)(boxes, None)",
+    "HungarianAssigner": "HungarianAssigner()(boxes / 99, None, scores=-scores, predicted=boxes / 99)",
+    "SimOTAAssigner": "SimOTAAssigner(grid)(boxes, None, **outputs)",
+    "TaskAlignedAssigner": "TaskAlignedAssigner(grid)(boxes, None, **outputs)",
+    "box_iou": "box_iou(boxes, boxes)",
+    "rotated box_iou": "box_iou(rotated, rotated, angle='radians-cw')",
+    "box_pairs": "box_pairs(boxes)",
+    "nms": "nms(boxes, scores[:, 0], 0.5)",
+    "rotated nms": "nms(rotated, scores[:, 0], 0.5, angle='radians-cw')",
+    "soft_nms": "soft_nms(boxes, scores[:, 0])",
+    "detect": "detect(grid, 0 * boxes, scores, background=0)",
+    "Postprocessor": "Postprocessor('yolov8', 32)(np.zeros((1, 5, 21)))",
+    "Postprocessor with masks": "Postprocessor('yolov8-seg', 32)([np.zeros((1, 37, 21)), np.zeros((1, 32, 8, 8))])",
+}
+# Their times leave out the import of PyTorch.
+LOSSES = {}
 
-def seconds(*args):
+
+def seconds(script):
     with tempfile.TemporaryDirectory() as cache:
         environment, start = {**os.environ, "NUMBA_CACHE_DIR": cache}, time.perf_counter()
-        subprocess.run([sys.executable, *args], env=environment, capture_output=True, check=True)
+        command = [sys.executable, "-c", script]
+        subprocess.run(command, env=environment, capture_output=True, check=True)
         return time.perf_counter() - start
 
 
-def measure(command, rounds):
-    """Medians of the trivial script's time, the command's, and their ratio in each round."""
-    pairs = [(seconds("-c", TRIVIAL), seconds("-m", "fastprior", *command)) for _ in range(rounds)]
-    return *map(median, zip(*pairs, strict=True)), median(ours / unit for unit, ours in pairs)
-
-
-if __name__ == "__main__":
-    rounds, command = int([*sys.argv, 5][1]), sys.argv[2:] or ["encode"]
-    unit, ours, ratio = measure(command, rounds)
-    print(f"trivial {unit:.2f} s, fastprior {' '.join(command)} {ours:.2f} s: {ratio:.1f}x")
+def job_seconds(job):
+    if job in LOSSES:
+        return seconds(_LOSS + LOSSES[job]) - seconds("import torch")
+    return seconds(JOBS[job] if job == "encode" else _START + JOBS[job])

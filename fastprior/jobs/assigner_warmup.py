@@ -19,6 +19,7 @@ def warm_assigners(backend: Backend) -> None:
         boxes = backend.result(np.array(priors))
         for plain in (ATSSAssigner(priors), FCOSAssigner(priors), MaxIoUAssigner(priors)):
             plain(boxes, None)
+        ATSSAssigner(priors, ignore_iof=0.5)(boxes, None, regions=boxes)
         plain.sparse(boxes, None)
         scores = backend.result(np.zeros_like(priors.boxes))
         for reading in (HungarianAssigner(), SimOTAAssigner(priors), TaskAlignedAssigner(priors)):

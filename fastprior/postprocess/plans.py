@@ -143,5 +143,6 @@ def _suppression(found: Match, top_k: int, is_rotated: bool) -> tuple[Suppressio
         family.weighted,
         1 if agnostic else family.classes or found.classes,
         listed if fast_nms else most,
+        listed,
     )
     return rule, fast_nms

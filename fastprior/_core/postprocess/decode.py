@@ -151,7 +151,16 @@ def candidate(
     else:
         for side in range(4):
             a, b, c, d = b, c, d, _mean_bin(job.coding.bins, ref, image, prior, side)
-    return candidate_from(job, image, level, prior, group, (a, b, c, d))
+    box, compared, is_sound = candidate_from(job, image, level, prior, group, (a, b, c, d))
+    return box, compared, is_sound and has_finite_extras(job, image, level, prior)
+
+
+@shared
+def has_finite_extras(job: PostprocessArgs, image: int, level: int, prior: int) -> bool:
+    extras, are_finite = field(job, level, EXTRAS), True
+    for i in range(job.head.extras):
+        are_finite &= is_finite(real_in(extras, image, prior, i))
+    return are_finite
 
 
 @shared
@@ -166,9 +175,7 @@ def candidate_from(
     a, b = mul(a, coding.x_scale), mul(b, coding.y_scale)
     x1, x2, width = _decode_axis(coding, left, right, across, a, mul(c, coding.width_scale))
     y1, y2, height = _decode_axis(coding, top, bottom, down, b, mul(d, coding.height_scale))
-    box, extras = _held(job, image, EARLY_LOW, (x1, y1, x2, y2)), field(job, level, EXTRAS)
-    for i in range(job.head.extras):
-        is_sound &= is_finite(real_in(extras, image, prior, i))
+    box = _held(job, image, EARLY_LOW, (x1, y1, x2, y2))
     return box, _as_compared(job, image, group, box, width, height), is_sound & is_finite_box(box)
 
 

@@ -71,6 +71,7 @@ class Suppression(NamedTuple):
     weighted: bool
     groups: int  # classes that it keeps apart
     most: int  # rows that the walk finds for an image
+    candidates: int  # the most that top_k lets through
 
 
 class FastNms(NamedTuple):

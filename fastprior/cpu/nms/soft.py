@@ -1,11 +1,11 @@
 """Soft-NMS, pruned by position.
 
 Nearby boxes share a block. A box that is taken meets only the blocks whose hulls it touches, and
-the next best is found among the blocks' best scores.
+the next best is found among the blocks' best scores. Each class has a run of its own.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..._core.postprocess.soft_nms import GONE, Decay, decayed, first_score
 from ..._core.types import FIELDS, LANES, NONE, Array, NumPyArray
 from ..index.blocks import clear_lane, lanes_touching, put_lane, tile_ious
 from ..runtime.bits import lowest_bit
-from ..runtime.buffers import flat, new_buffer
+from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel
 from ..runtime.simd import at_least, highest, lane_of
@@ -33,17 +33,24 @@ class _Layout(NamedTuple):
 
 def nms_soft(decay: Decay) -> tuple[NumPyArray, NumPyArray]:
     """The rows that are taken, best first, and their scores at that time."""
-    rows, scores = np.empty(len(decay.boxes), np.int64), np.empty_like(decay.scores)
-    count = _soft_nms(decay, rows, scores, types=decay.boxes.dtype)
-    return rows[:count], scores[:count]
+    classes, count = np.asarray(decay.classes), len(decay.boxes)
+    members, offsets = np.arange(count), np.array([0, count])
+    if len(classes):
+        members = np.argsort(classes, kind="stable")
+        offsets = np.r_[0, np.flatnonzero(np.diff(classes[members])) + 1, count]
+    rows, scores = np.empty(count, np.int64), np.empty_like(decay.scores)
+    count = _soft_nms(decay, members, offsets, rows, scores, types=decay.boxes.dtype)
+    # A class's scores never rise, and its ties go by row, so one sort merges the classes.
+    order: Any = np.lexsort((rows[:count], -scores[:count])) if len(classes) else slice(count)
+    return rows[order], scores[order]
 
 
 @helper
-def _order(decay: Decay, sorter: Sorter) -> int:
+def _order(decay: Decay, members: Array, size: int, sorter: Sorter) -> int:
     """Put the rows that take part in bands from top to bottom, each from side to side."""
     boxes, count = decay.boxes, 0
-    for row in range(len(boxes)):
-        sorter.items[count] = row
+    for i in range(size):
+        sorter.items[count] = row = members[i]
         count += first_score(decay, box_at(boxes, row), decay.scores[row]) >= 0
     band = LANES * (1 + int(math.sqrt(count // LANES)))
     for axis in range(1, -1, -1):
@@ -112,9 +119,10 @@ def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None
 
 
 @helper
-def _take_all(decay: Decay, sorter: Sorter, layout: _Layout, taken: Array, scores: Array) -> int:
-    rows, count = sorter.items, 0
-    _lay_out(decay, rows, _order(decay, sorter), layout)
+def _take_all(
+    decay: Decay, rows: Array, layout: _Layout, taken: Array, scores: Array, count: int
+) -> int:
+    """After the `count` that are taken already. Returns their new number."""
     while True:
         slot = _best_slot(rows, layout)
         if slot == NONE:
@@ -126,13 +134,14 @@ def _take_all(decay: Decay, sorter: Sorter, layout: _Layout, taken: Array, score
 
 
 @Kernel
-def _soft_nms(decay: Decay, taken: Array, scores: Array) -> int:
-    groups = len(taken) // LANES**2 + 1
-    layout = _Layout(
-        groups,
-        new_buffer(groups * LANES * FIELDS * LANES, scores),
-        new_buffer(groups * LANES**2, scores),
-        new_buffer(groups * FIELDS * LANES, scores),
-        new_buffer(groups * LANES, scores),
-    )
-    return _take_all(decay, new_sorter(len(taken)), layout, flat(taken), flat(scores))
+def _soft_nms(decay: Decay, members: Array, offsets: Array, taken: Array, scores: Array) -> int:
+    most, sorter, count = len(taken) // LANES**2 + 1, new_sorter(len(taken)), 0
+    blocks, live = new_buffer(most * FIELDS * LANES**2, scores), new_buffer(most * LANES**2, scores)
+    hulls, tops = new_buffer(most * FIELDS * LANES, scores), new_buffer(most * LANES, scores)
+    for nth in range(len(offsets) - 1):
+        first, stop = flat(offsets)[nth], flat(offsets)[nth + 1]
+        size = _order(decay, part(members, first), stop - first, sorter)
+        layout = _Layout(size // LANES**2 + 1, blocks, live, hulls, tops)
+        _lay_out(decay, sorter.items, size, layout)
+        count = _take_all(decay, sorter.items, layout, flat(taken), flat(scores), count)
+    return count

@@ -2,6 +2,7 @@
 
 Each round gathers the next candidates, sorts them and runs greedy NMS on them. It reads only the
 priors whose best score can still reach the round, so most are never read again, sorted or decoded.
+An image that keeps very many boxes goes to `crowds.py`.
 """
 
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ..._core.postprocess.decode import (
     SUMS_BEFORE_POINTS,
     add_to_row,
     candidate_from,
+    has_finite_extras,
     plain_numbers,
     start_row,
     write_result,
@@ -48,9 +50,11 @@ from ..runtime.pool import Queue, items, ranges
 from ..runtime.simd import ALL_LANES
 from ..select.sort import Sorter, new_sorter, sort_items
 from .best_scores import find_best_scores, new_running
+from .crowds import suppress_crowds
 from .gather import Gathering, next_candidates
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
+_MOST_KEPT = 1024  # Past this, to meet every kept box costs more than an index does.
 _WALK_WORK = 50_000  # of one image
 
 
@@ -65,10 +69,6 @@ class _Scratch(NamedTuple):
 
 def postprocess_find(job: PostprocessArgs) -> Found:
     images, head = job.images, job.head
-    rows, width = images * job.suppression.most, SUMS_BEFORE_POINTS + head.coordinates
-    found = Found(
-        np.empty(2 * images, INT64), np.empty(rows, INT64), np.empty((rows, width), FLOAT32)
-    )
     # Objectness spares reading most scores, but itself may take a cache line for each prior.
     reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
     best_scores = BestScores(
@@ -76,14 +76,20 @@ def postprocess_find(job: PostprocessArgs) -> Found:
     )
     scan = _find_softmax_scores if job.selection.softmax_columns else _find_best_scores
     scan(job, best_scores, work=images * reads // 4, types=PostprocessArgs)
-    _walk_images(
-        job,
-        best_scores,
-        count_quotas(job),
-        found,
-        work=(images > 1) * images * _WALK_WORK,
-        types=PostprocessArgs,
-    )
+    found = _walk_all(job, best_scores)
+    if job.suppression.most > _MOST_KEPT and NONE in np.asarray(found.counts).tolist():
+        most = job.suppression.candidates
+        listing = job.suppression._replace(is_greedy=False, weighted=False, most=most)
+        suppress_crowds(job, _walk_all(job._replace(suppression=listing), best_scores), found)
+    return found
+
+
+def _walk_all(job: PostprocessArgs, best_scores: BestScores) -> Found:
+    images, rows = job.images, job.images * job.suppression.most
+    sums = np.empty((rows, SUMS_BEFORE_POINTS + job.head.coordinates), FLOAT32)
+    found = Found(np.empty(2 * images, INT64), np.empty(rows, INT64), sums)
+    work = (images > 1) * images * _WALK_WORK
+    _walk_images(job, best_scores, count_quotas(job), found, work=work, types=PostprocessArgs)
     return found
 
 
@@ -118,7 +124,7 @@ def _mean_bins(ref: StridedRef, image: int, prior: int, bins: int, weights: Arra
 def _walk(
     job: PostprocessArgs, best_scores: BestScores, image: int, scratch: _Scratch, found: Found
 ) -> tuple[int, int]:
-    """Returns the number of detections, and the best candidate's key or NONE."""
+    """Returns the number of detections or NONE for a crowd, and the best candidate's key or NONE."""
     rule, sorter, kept, seen = job.suppression, scratch.sorter, scratch.kept, scratch.gathering.seen
     for i in range(scratch.quotas):
         seen[i], kept.last_slot[i] = 0, NONE
@@ -147,13 +153,16 @@ def _walk(
             slot = NONE
             if rule.is_greedy:
                 slot = suppressor(kept, group, compared, rule.least_iou, rule.weighted)
-            if slot == NONE and total < rule.most:
+            is_used = total < rule.most if slot == NONE else rule.weighted
+            if not (is_used and has_finite_extras(job, image, level, prior)):
+                continue
+            if slot == NONE:
+                if total == _MOST_KEPT and rule.is_greedy:
+                    return NONE, best
                 blocks = keep(kept, group, compared, blocks)
                 slot = kept.last_slot[group]
                 scratch.rows[slot], total = image * rule.most + total, total + 1
                 start_row(found, scratch.rows[slot], key)
-            elif slot == NONE or not rule.weighted:
-                continue
             add_to_row(job, found, scratch.rows[slot], image, key, box)
             if total == rule.most and not rule.weighted:
                 return total, best

@@ -9,9 +9,9 @@ from ...math.arithmetic import ZERO, greater, mul, shared
 from ...math.elementary import INFINITY, sqrt
 from ...math.sort_keys import NOTHING, index_of, key_of, score_of
 from ...strided import StridedRef, box_in
-from ...types import BACKGROUND, IGNORED, Array, Box, Real
+from ...types import IGNORED, Array, Box, Real
 from ..point_grid import Level, around, centre_of, margin, window, x_of, y_of
-from ..records import RaggedRef
+from ..records import AssignArgs
 from ..regions import is_in_a_region, pair_iou
 from ..top_k import clear, offer, raise_to
 
@@ -27,15 +27,15 @@ class ATSS(NamedTuple):
 
 
 @shared
+def mark_if_ignored(job: AssignArgs, rule: ATSS, image: int, prior: int) -> None:
+    """Once for each prior, in `matched`, before any box looks at it."""
+    if is_in_a_region(job.regions, image, box_in(job.priors.ref, 0, prior), rule.ignore_iof):
+        job.out.matched[image * job.width + prior] = IGNORED
+
+
+@shared
 def rank_nearest(
-    level: Level,
-    priors: StridedRef,
-    regions: RaggedRef,
-    rule: ATSS,
-    image: int,
-    box: Box,
-    keys: Array,
-    at: int,
+    job: AssignArgs, level: Level, rule: ATSS, image: int, box: Box, keys: Array, at: int
 ) -> None:
     """List one level's candidates, with their IoUs as scores."""
     x, y = centre_of(box)
@@ -48,9 +48,7 @@ def rank_nearest(
             for column in range(left, right):
                 prior, across = level.first + row * level.columns + column, x_of(level, column) - x
                 distance = sqrt(mul(across, across) + mul(down, down))
-                if regions.width and is_in_a_region(
-                    regions, image, box_in(priors, 0, prior), rule.ignore_iof
-                ):
+                if job.regions.width and job.out.matched[image * job.width + prior] == IGNORED:
                     distance = _FAR
                 offer(keys, at, rule.top_k, key_of(-distance, prior))
         unseen = mul(reach, _ALMOST) - mul(abs(x) + abs(y), _ROUNDING)
@@ -61,7 +59,7 @@ def rank_nearest(
     for i in range(at, at + rule.top_k):
         if keys[i] != NOTHING:
             prior = index_of(keys[i])
-            keys[i] = key_of(pair_iou(box_in(priors, 0, prior), box), prior)
+            keys[i] = key_of(pair_iou(box_in(job.priors.ref, 0, prior), box), prior)
 
 
 @shared
@@ -87,15 +85,3 @@ def claim_above_threshold(
             x, y = centre_of(box_in(priors, 0, prior))
             if margin(x, y, box) > _INSIDE:
                 raise_to(best, base + prior, key_of(score_of(keys[i]), slot))
-
-
-@shared
-def verdict(
-    priors: StridedRef, regions: RaggedRef, rule: ATSS, image: int, prior: int, key: int
-) -> tuple[int, Real]:
-    """For a prior of an image that has boxes."""
-    if key:
-        return index_of(key), score_of(key)
-    if regions.width and is_in_a_region(regions, image, box_in(priors, 0, prior), rule.ignore_iof):
-        return IGNORED, ZERO
-    return BACKGROUND, ZERO

@@ -8,6 +8,7 @@ from ...._core.assign.matchers.atss import ATSS
 from ...._core.assign.point_grid import level_at
 from ...._core.assign.records import AssignArgs, GroundTruth
 from ...._core.boxes.geometry import four_at
+from ...._core.math.sort_keys import index_of, score_of
 from ...._core.types import Array
 from ...runtime.compile import helper
 from ...runtime.launch import ParallelKernel
@@ -28,18 +29,16 @@ def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: ATSS) -> 
 def _match(
     job: AssignArgs, gt: GroundTruth, rule: ATSS, image: int, best: Array, keys: Array
 ) -> None:
-    priors, regions = job.priors.ref, job.regions
+    for prior in range(job.width if part_of(job.regions, image)[1] else 0):
+        rules.mark_if_ignored(job, rule, image, prior)
     for slot in range(gt.starts[image], gt.stops[image]):
         box = four_at(gt.boxes, slot)
         for index in range(job.grid.levels):
             level = level_at(job.grid, index)
-            rules.rank_nearest(level, priors, regions, rule, image, box, keys, index * rule.top_k)
-        rules.claim_above_threshold(priors, box, slot, keys, len(keys), best, 0)
-    usual = -1 if part_of(regions, image)[1] else 0  # With regions, every prior gets a verdict.
-    base = image * job.width
-    prior = next_unlike(best, 0, job.width, usual)
+            rules.rank_nearest(job, level, rule, image, box, keys, index * rule.top_k)
+        rules.claim_above_threshold(job.priors.ref, box, slot, keys, len(keys), best, 0)
+    base, prior = image * job.width, next_unlike(best, 0, job.width, 0)
     while prior < job.width:
-        found = rules.verdict(priors, regions, rule, image, prior, best[prior])
-        job.out.matched[base + prior], job.out.quality[base + prior] = found
-        best[prior] = 0
-        prior = next_unlike(best, prior + 1, job.width, usual)
+        key, best[prior] = best[prior], 0
+        job.out.matched[base + prior], job.out.quality[base + prior] = index_of(key), score_of(key)
+        prior = next_unlike(best, prior + 1, job.width, 0)

@@ -10,7 +10,8 @@ from ...._core.assign.top_k import LONGEST_LIST
 from ...._core.assign.writing import put_match
 from ...._core.boxes.geometry import four_at
 from ...._core.math.arithmetic import ZERO
-from ...._core.types import BACKGROUND, NONE
+from ...._core.math.sort_keys import index_of, score_of
+from ...._core.types import NONE
 from ...runtime.blocks import each_block, each_in_block, each_in_grid, split
 from ...runtime.language import barrier, block_memory, int64, kernel, thread
 from ...runtime.launcher import Launcher
@@ -18,8 +19,18 @@ from .thread_tiles import box_blocks, prior_blocks
 
 
 def match(launcher: Launcher, job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+    if job.regions.width:
+        launcher.launch(_mark_ignored, prior_blocks(job), job, gt, rule)
     launcher.launch(_claim, box_blocks(gt), job, gt, rule)
-    launcher.launch(_finish, prior_blocks(job), job, gt, rule)
+    launcher.launch(_finish, prior_blocks(job), job, gt)
+
+
+@kernel()
+def _mark_ignored(job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+    for index in each_in_grid(job.images * job.width):
+        image, prior = split(index, job.width)
+        if gt.starts[image] < gt.stops[image]:
+            rules.mark_if_ignored(job, rule, image, prior)
 
 
 @kernel(32)
@@ -32,7 +43,7 @@ def _claim(job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
             box = four_at(gt.boxes, slot)
             for index in each_in_block(job.grid.levels):
                 level = level_at(job.grid, index)
-                rules.rank_nearest(level, priors, job.regions, rule, image, box, keys, index * k)
+                rules.rank_nearest(job, level, rule, image, box, keys, index * k)
             barrier()
             if thread() == 0:
                 size, base = job.grid.levels * k, image * job.width
@@ -41,11 +52,10 @@ def _claim(job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
 
 
 @kernel()
-def _finish(job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+def _finish(job: AssignArgs, gt: GroundTruth) -> None:
     for index in each_in_grid(job.images * job.width):
         image, prior = split(index, job.width)
-        slot, quality = int64(BACKGROUND), ZERO
-        if gt.starts[image] < gt.stops[image]:
-            key = job.out.labels[index]
-            slot, quality = rules.verdict(job.priors.ref, job.regions, rule, image, prior, key)
+        slot, quality, key = int64(job.out.matched[index]), ZERO, job.out.labels[index]
+        if key:
+            slot, quality = index_of(key), score_of(key)
         put_match(job, gt, image, prior, slot, quality)
