@@ -72,13 +72,16 @@ def network_input(photo, post):
 
 def detect(session, post, photo):
     image, (given, *others) = network_input(photo, post), session.get_inputs()
+    if given.shape[1] == 1:
+        image = np.einsum("bchw,c->bhw", image, [0.299, 0.587, 0.114])[:, None]
+    image = image.repeat(given.shape[0] if isinstance(given.shape[0], int) else 1, axis=0)
     feed = {given.name: image.astype("float16" if "float16" in given.type else "float32")}
     for mask in others:  # DETR's pixel_mask: nothing is padding.
-        sides = zip(mask.shape, (1, *image.shape[2:]), strict=True)
+        sides = zip(mask.shape, image[:, 0].shape, strict=True)
         feed[mask.name] = np.ones(
             [own if isinstance(own, int) else side for own, side in sides], "int64"
         )
-    return post(session.run(None, feed), photo, image_size=image.shape[2:])
+    return post(session.run(None, feed), photo, image_size=image)[0]
 
 
 def draw(photo, found, names=None):

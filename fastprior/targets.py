@@ -60,8 +60,10 @@ class _Ragged(_Result, Generic[Part]):
         return self._with_rows(np.array([0, stop - start], INT64), lambda part: part[start:stop])
 
     def _with_rows(self, offsets: NumPyArray, take: Callable[[Any], Any]) -> Self:
-        parts = list(vars(self).values())[1:]
-        rows = (take(part) if hasattr(part, "shape") else part for part in parts)
+        parts = list(vars(self).items())[1:]
+        rows = (
+            part if part is None or name == "mask_sizes" else take(part) for name, part in parts
+        )
         kind: Any = type(self)
         return cast(Self, kind(_like(self.offsets, offsets), *rows))
 
@@ -181,6 +183,8 @@ class Detections(_Ragged[Part]):
         >>> found.select(found.labels == 7).scores.tolist()
         [0.5]
         """
+        if isinstance(mask, slice):
+            raise TypeError("mask must be a boolean for each row; got a slice")
         chosen, offsets = to_host("mask", mask), to_host("offsets", self.offsets)
         if chosen.shape != (offsets[-1],) or (chosen.size and chosen.dtype != bool):
             raise ValueError(

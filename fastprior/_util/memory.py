@@ -1,11 +1,15 @@
-"""Refuses at once what cannot fit in the machine's memory."""
+"""Refuses at once what cannot fit in the machine's memory, and keeps freed memory at hand."""
 
 import functools
 import math
 import os
 from typing import NoReturn
 
+import numpy as np
+
 from .._core.types import DType, Shape
+
+_LEAST_MAPPED, _MOST_KEPT = 128 << 10, 31 << 20  # glibc's bounds, in bytes
 
 
 @functools.cache
@@ -24,6 +28,20 @@ def check_memory(rows: int, bytes_each: int, what: str) -> None:
     """For the working memory of a call, whose input may be broadcast and so take none."""
     if rows * bytes_each > _memory():
         _refuse_size(f"a call with {rows:,} {what}", rows * bytes_each)
+
+
+def keep_when_freed(size: int) -> None:
+    """Have malloc keep a call's several arrays for the next, which spares it their page faults.
+
+    glibc returns free memory to the system beyond twice the largest block that was ever freed.
+    """
+    if size > _LEAST_MAPPED:
+        _free_a_block(min(2 << size.bit_length(), _MOST_KEPT))
+
+
+@functools.cache
+def _free_a_block(size: int) -> None:
+    np.empty(size, np.uint8)  # It is never touched.
 
 
 def _refuse_size(what: str, size: int) -> NoReturn:

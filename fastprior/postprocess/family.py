@@ -99,8 +99,8 @@ class Family:
         prototype_stride: the input's pixels to one of theirs.
         softmax: Whether the scores, with the background's, still need a softmax.
         normalized: Whether decoded boxes and points are fractions of the input.
-        dynamic: Whether the input's size varies, so that each call has to give it.
-        coarsest_stride: In place of `strides`, which then double up to it as the shapes tell.
+        dynamic: True if each call has to give the input's size, and False if it cannot change.
+        coarsest_stride: The network's. Any `strides` that are left out double up to it.
         keep_classes: The labels that are wanted. By default all.
         class_names: One for each label.
         output_names: For outputs that come as a sequence.
@@ -147,7 +147,7 @@ class Family:
     prototype_stride: int = 4
     softmax: bool = False
     normalized: bool = False
-    dynamic: bool = False
+    dynamic: bool | None = None
     coarsest_stride: int | None = None
     keep_classes: Sequence[int] | None = None
     class_names: Sequence[str] | None = None
@@ -195,7 +195,8 @@ def is_decoded(family: Family) -> bool:
 
 
 def has_priors(family: Family) -> bool:
-    return any(part is not None for part in (family.priors, family.strides, family.coarsest_stride))
+    on_a_grid = family.coarsest_stride is not None and not has_column(family, "label")
+    return on_a_grid or family.priors is not None or family.strides is not None
 
 
 def _labels(name: str, values: Any) -> tuple[int, ...]:
@@ -225,10 +226,11 @@ _CHOICES = {
 }  # fmt: skip
 _FLAGS = (
     "y_first", "logits", "root", "inclusive", "multi_label", "agnostic", "weighted", "clip_points",
-    "visibility", "softmax", "normalized", "dynamic",
+    "visibility", "softmax", "normalized",
 )  # fmt: skip
 _OPTIONAL: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(["classes", "top_k", "max_detections", "coarsest_stride"], checks.count),
+    "dynamic": checks.flag,
     "iou_threshold": checked_threshold,
     "keep_classes": _labels,
     "class_names": _names,
@@ -280,7 +282,7 @@ def _refuse_conflicts(family: Family) -> None:
         'boxes with an angle are "cxcywh", without bins, y_first, overlap, weighted or clip': (
             has_column(family, "angle") and not is_plain
         ),
-        "softmax goes without logits, root, multi_label, objectness and label": (
+        "a softmax gives a prior one class: leave out multi_label, logits, root and objectness": (
             family.softmax and (other_scores or family.multi_label)
         ),
         'normalized and coarsest_stride are for "xyxy" and "cxcywh" without bins': (

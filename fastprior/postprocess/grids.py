@@ -11,7 +11,7 @@ from .._util import checks
 from ..priors.anchors import anchor_by_anchor, at_strides
 from ..priors.presets import preset
 from ..priors.prior_set import PriorSet
-from .family import Family
+from .family import Family, has_priors
 
 
 def priors_of(family: Family, image_size: tuple[int, int], rows: int = 1) -> PriorSet:
@@ -52,10 +52,10 @@ def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int
 
 def with_each_strides(family: Family) -> Iterator[Family]:
     """The family; or if it knows only its coarsest stride, one for each possible finest."""
-    if family.strides is not None or family.priors is not None or not family.coarsest_stride:
+    if family.strides is not None or family.priors is not None or not has_priors(family):
         yield family
         return
-    strides = [family.coarsest_stride]
+    strides = [checks.count("coarsest_stride", family.coarsest_stride)]
     while strides[0] % 4 == 0:
         strides.insert(0, strides[0] // 2)
     for first in sorted(range(len(strides)), key=lambda i: strides[i] != 8):  # The usual first.

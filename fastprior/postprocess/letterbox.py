@@ -95,7 +95,11 @@ class Letterbox:
         photo, image = size_of(photo_size), checks.size("image_size", image_size)
         found = placements([photo], image, checks.choice("align", align, get_args(Align)))
         if stride is not None:
-            spare = ((image - found.resized[0]) % checks.count("stride", stride)).astype(int)
+            if any(side % checks.count("stride", stride) for side in image):
+                raise ValueError(
+                    f"image_size must be a multiple of the stride {stride}; got {image}"
+                )
+            spare = (-found.resized[0] % stride).astype(int)
             image = checks.size("image_size", found.resized[0] + spare)
             found = found._replace(paddings=spare[None] // 2 * (align == "center"))
         vars(self).update(

@@ -8,7 +8,7 @@ from typing import NoReturn
 from .._util import checks
 from .._util.kinds import Size
 from .families import FAMILIES, FamilyName
-from .family import Family, has_priors
+from .family import Family, has_priors, is_decoded
 from .grids import priors_of, sizes_with_as_many_priors, with_each_strides
 from .layouts import Given, Match, describe, match, slots_of
 
@@ -65,10 +65,25 @@ def fitting_families(image_size: Size, given: Sequence[Given], unless: str = "")
             elif len(theirs.priors) <= _MOST_QUERIES:
                 yield name
                 break
+    if not unless:
+        yield from _other_strides(
+            "yolov8", replace(FAMILIES["yolov8"], image_size=image_size), given
+        )
+
+
+def _other_strides(name: str, family: Family, given: Sequence[Given]) -> Iterator[str]:
+    """As those of P2 and P6 models."""
+    for coarsest in (
+        (32, 64) if family.strides and is_decoded(family) and not family.anchors else ()
+    ):
+        theirs = match(replace(family, strides=None, coarsest_stride=coarsest), given)
+        if theirs and theirs.family.strides != family.strides:
+            yield f"{name} with strides={theirs.family.strides}"
 
 
 def _other_forms(name: str, family: Family, given: Sequence[Given]) -> Iterator[str]:
-    """This family at other sizes."""
+    """This family with other strides, or at other sizes."""
+    yield from _other_strides(name, family, given)
     if sizes := [size for size in _likely_sizes(family, given) if _match_at(family, size, given)]:
         listed = ", ".join(map(str, sizes[:6]))
         if any(output.axes == "BCHW" for output in family.outputs):

@@ -17,6 +17,7 @@ from .frames import Pair
 from .layouts import Given, match
 from .misfits import fitting_families, refuse_shapes
 from .outputs import TRANSFORMERS_OUTPUTS
+from .photos import height_and_width
 
 
 class _Session(Protocol):
@@ -33,13 +34,16 @@ _Sides: TypeAlias = tuple[int | None, ...]  # None where a side is dynamic
 
 # For each task: its heads, then the family of its raw output and that of its finished rows.
 _TASKS: dict[str, tuple[tuple[str, ...], FamilyName, FamilyName]] = {
-    "detect": (("Detect", "v10Detect"), "yolov8", "yolo-end2end"),
-    "segment": (("Segment", "Segment26"), "yolov8-seg", "yolo-end2end-seg"),
+    "detect": (("Detect", "v10Detect", "WorldDetect"), "yolov8", "yolo-end2end"),
+    "segment": (
+        ("Segment", "Segment26", "YOLOESegment", "YOLOESegment26"),
+        "yolov8-seg",
+        "yolo-end2end-seg",
+    ),
     "pose": (("Pose", "Pose26"), "yolov8-pose", "yolo-end2end-pose"),
     "obb": (("OBB", "OBB26"), "yolov8-obb", "yolo-end2end-obb"),
 }
 _LONGEST_LITERAL = 10_000_000  # characters
-_MOST_CHANNELS = 4
 
 
 class _Interface(NamedTuple):
@@ -115,8 +119,7 @@ def _input_size(file: _Interface) -> Pair | None:
     """Of the first input with four axes, whose channels may come first or last."""
     for shape in file.inputs:
         if len(shape) == 4:
-            is_last = (shape[3] or _MOST_CHANNELS + 1) <= _MOST_CHANNELS
-            height, width = shape[1:3] if is_last else shape[2:]
+            height, width = height_and_width(shape)
             return (height, width) if height and width else None
     return None
 
@@ -198,7 +201,9 @@ def _settings_in(file: _Interface, row: Family, fixed: Pair | None) -> dict[str,
             raise ValueError(f"kpt_shape must be [K, 2] or [K, 3]; got {reprlib.repr(shape)}")
         settings.update(points=shape[0], visibility=shape[1] == 3)
     if row.coding == "cxcywh" and row.strides and not row.anchors:
-        settings.update(strides=None, coarsest_stride=_literal(file, "stride"))
+        settings["strides"] = None
+    if "strides" in settings or has_column(row, "label"):
+        settings["coarsest_stride"] = _literal(file, "stride")
     for sides in file.outputs.values() if row.prototypes else ():
         if len(sides) == 4:
             settings["prototypes"] = sides[1] or row.prototypes

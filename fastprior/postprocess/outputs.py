@@ -9,6 +9,7 @@ from .._backends.base import Backend
 from .._core.types import FLOAT32, Array, NumPyArray
 from .._util import checks
 from .._util.kinds import Kind
+from .family import Family
 
 HostOutputs: TypeAlias = NumPyArray | Sequence[NumPyArray] | Mapping[Any, NumPyArray]
 KindOutputs: TypeAlias = Kind | Sequence[Kind] | Mapping[Any, Kind]
@@ -19,19 +20,19 @@ TRANSFORMERS_OUTPUTS = "logits", "pred_boxes"
 _NESTED = (list, tuple, dict)
 
 
-def named_arrays(outputs: Any, names: Sequence[str] | None) -> list[tuple[Any, Any]]:
+def named_arrays(outputs: Any, family: Family) -> list[tuple[Any, Any]]:
     """Each array, after its key or its position.
 
     Lists and dicts among them are passed over: PyTorch's YOLO models add their raw maps so.
     So is all else beside the two outputs of transformers' detectors.
     """
     if isinstance(outputs, (list, tuple)):
-        if names and len(names) == len(outputs):
-            return named_arrays(dict(zip(names, outputs, strict=True)), None)
+        if (names := family.output_names) and len(names) == len(outputs):
+            return named_arrays(dict(zip(names, outputs, strict=True)), family)
         pairs: Any = enumerate(outputs)
     elif type(outputs) is np.ndarray or not isinstance(outputs, Mapping):
         pairs = [(0, outputs)]
-    elif all(key in outputs for key in TRANSFORMERS_OUTPUTS):
+    elif len(family.outputs) == 2 and all(key in outputs for key in TRANSFORMERS_OUTPUTS):
         pairs = [(key, outputs[key]) for key in TRANSFORMERS_OUTPUTS]
     else:
         pairs = outputs.items()

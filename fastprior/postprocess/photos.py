@@ -42,8 +42,19 @@ def photo_sizes(given: Any, images: int) -> tuple[tuple[int, int], ...]:
     return tuple(checks.size("photo_size", row) for row in rows)
 
 
-def size_of(photo: Any, name: str = "photo_size") -> tuple[int, int]:
-    return _size_of_photo(photo) or checks.size(name, photo)
+def size_of(photo: Any) -> tuple[int, int]:
+    return _size_of_photo(photo) or checks.size("photo_size", photo)
+
+
+def input_size(given: Any) -> tuple[int, int]:
+    """Of a network's input, which may have any number of channels, or of its size."""
+    shape = tuple(getattr(given, "shape", ()))
+    return checks.size("image_size", height_and_width(shape) if len(shape) > 2 else given)
+
+
+def height_and_width(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Channels come first, unless the last side is so short. A side that is unknown is None."""
+    return shape[-3:-1] if shape[-1] is not None and shape[-1] <= _MOST_CHANNELS else shape[-2:]
 
 
 def _size_of_photo(photo: Any) -> tuple[int, int] | None:
@@ -52,6 +63,6 @@ def _size_of_photo(photo: Any) -> tuple[int, int] | None:
         return checks.size("photo_size", (photo.height, photo.width))
     shape = tuple(getattr(photo, "shape", ()))
     if len(shape) in (3, 4) and min(shape[-3], shape[-1]) <= _MOST_CHANNELS:
-        shape = shape[-3:-1] if shape[-1] <= _MOST_CHANNELS else shape[-2:]
+        shape = height_and_width(shape)
     is_photo = len(shape) == 2 and min(shape) > _MOST_CHANNELS
     return checks.size("photo_size", shape) if is_photo else None

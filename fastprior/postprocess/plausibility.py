@@ -89,11 +89,11 @@ def _centres(corners: NumPyArray) -> NumPyArray:
 
 def _swapped(sample: Sample) -> str | None:
     def look_like_scores(values: NumPyArray) -> bool:
-        return bool(
-            np.median(values) < _BACKGROUND_LOGIT
-            if sample.family.logits or sample.family.softmax
-            else _are_probabilities(values).all()
-        )
+        if sample.family.normalized and (sample.family.logits or sample.family.softmax):
+            return not _are_probabilities(values).all()  # The boxes are fractions.
+        if sample.family.logits:
+            return bool(np.median(values) < _BACKGROUND_LOGIT)
+        return bool(_are_probabilities(values).all())
 
     if (
         sample.match.is_a_guess
@@ -174,6 +174,10 @@ def _no_classes(sample: Sample) -> str | None:
     extras = count - int(likely.argmax())
     if sample.objectness.size:
         extras = min(extras, _MASK_COEFFICIENTS)
+    elif extras == count or family.prototypes or sample.angles.size:
+        return (
+            f"some scores are high even at the background. If they are right, pass classes={count}"
+        )
     meaning = "an oriented (OBB) model's angle" if extras == 1 else "keypoints or mask coefficients"
     others = "yolov8-obb" if extras == 1 else "yolov8-pose or yolov8-seg"
     return _extra_columns(sample, extras, meaning, others) + or_else

@@ -24,7 +24,7 @@ from .layouts import slots_of
 from .letterbox import Resize
 from .onnx_files import OnnxModel, family_of
 from .outputs import HostOutputs, KindOutputs, Quantization, dequantized, named_arrays
-from .photos import Photo, size_of
+from .photos import Photo, input_size
 from .plans import Plan, plan_for
 from .running import run, run_on_arrays
 
@@ -124,9 +124,9 @@ class Postprocessor:
         names = [field.name for field in dataclasses.fields(row)]
         for setting in settings.keys() - names:
             raise TypeError(f"{setting!r} is no setting; they are {', '.join(names)}")
-        sized: dict[str, Any] = (
-            {} if image_size is None else {"image_size": image_size, "dynamic": False}
-        )
+        sized: dict[str, Any] = {}
+        if image_size is not None:
+            sized = {"image_size": image_size, "dynamic": None if row.dynamic else row.dynamic}
         self.__setstate__((name, dataclasses.replace(row, **{**sized, **settings})))
 
     def __getstate__(self) -> tuple[str, Family]:
@@ -195,10 +195,14 @@ class Postprocessor:
         >>> Postprocessor("tf-ssd")(outputs, [(480, 640), (720, 1280)]).counts.tolist()
         [0, 1]
         """
-        arrays, flushes = named_arrays(outputs, self.family.output_names), flushes_subnormals()
+        arrays, flushes = named_arrays(outputs, self.family), flushes_subnormals()
         size = self.image_size
         if image_size is not None:
-            size = size_of(image_size, "image_size")
+            size = input_size(image_size)
+            if size != self.image_size and self.family.dynamic is False:
+                raise ValueError(
+                    f"image_size is {size}, but the model's input is {self.image_size}"
+                )
         elif self.family.dynamic:
             self._check_size_is_needless(photo_size)
         own = [(key, a.shape, a.strides, a.dtype) for key, a in arrays if type(a) is np.ndarray]

@@ -26,7 +26,7 @@ SQUARE, WIDE = (192, 192), (160, 224)
 EXPORTS = [
     ("yolo11n", WIDE, True, False),
     ("yolov8n-p2", SQUARE, None, True),
-    ("yolo26n", SQUARE, False, True),
+    ("yolo26n-p6", SQUARE, False, True),
     ("yolo11n-pose", WIDE, None, False),
     ("yolo26n-pose", SQUARE, False, False),
     ("yolo11n-seg", SQUARE, None, True),

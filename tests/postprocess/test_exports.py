@@ -102,6 +102,8 @@ def test_transformers_other_outputs_are_passed_over():
     logits, boxes = synthetic_outputs(post, classes=4)
     named = {"enc_topk_bboxes": 1 - boxes, "pred_boxes": boxes, "logits": logits, "loss": None}
     assert_same_bits(post(named).boxes, post([logits, boxes]).boxes)
+    three = Postprocessor("rt-detr", outputs=[*post.family.outputs, Output(["objectness"])])
+    assert not len(three({"pred_boxes": boxes, "logits": logits, "obj": boxes[..., :1] - 99}).boxes)
 
 
 @pytest.mark.parametrize("visibility", [True, False])
@@ -286,7 +288,7 @@ def test_each_call_may_have_its_own_size(name):
         outputs = synthetic_outputs(fixed, classes=3)
         wanted = fixed(outputs, PHOTOS[0]).boxes
         assert len(wanted)
-        for given in size, np.zeros((1, 3, *size)):
+        for given in size, np.zeros((1, 10, *size)), np.zeros((1, *size, 3)):
             assert_same_bits(post(outputs, PHOTOS[0], image_size=given).boxes, wanted)
     with pytest.raises(ValueError, match=r"no fixed size.* pass image_size"):
         post(outputs, PHOTOS[0])
@@ -312,6 +314,8 @@ def test_a_letterbox_for_a_dynamic_export(photo, align, size, padding):
     box = Letterbox(photo, 640, align=align, stride=32)
     assert (box.image_size, box.padding) == (size, padding)
     assert box == Letterbox(photo, size, align=align)
+    with pytest.raises(ValueError, match="a multiple of the stride 32"):
+        Letterbox(photo, 600, stride=32)
 
 
 def test_a_yolov5_with_masks_is_a_row_of_data():

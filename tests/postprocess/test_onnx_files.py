@@ -34,7 +34,7 @@ def model(*outputs, given=(1, 3, 96, 160), names=None, metadata=USUAL, **changes
         ("yolov8", [RAW], {}, {"strides": (8, 16, 32)}),
         ("yolov8", [(4, 6, 1275)], {}, {"strides": (4, 8, 16, 32)}),
         ("yolov8", [("batch", 6, 75)], {"head": None}, {"strides": (16, 32)}),
-        ("yolo-end2end", [ROWS], {"end2end": True, "head": "v10Detect"}, {}),
+        ("yolo-end2end", [ROWS], {"end2end": True, "head": "v10Detect"}, {"coarsest_stride": 32}),
         ("yolo-end2end", [ROWS], {"end2end": False, "args": {"nms": True}}, {}),
         ("rt-detr-ultralytics", [ROWS], {"head": "RTDETRDecoder"}, {}),
         ("yolov8-obb", [(1, 7, 315)], {"task": "obb", "head": "OBB26"}, {}),
@@ -60,7 +60,10 @@ def test_the_file_tells(tmp_path, name, outputs, changes, settings):
     assert {key: getattr(post.family, key) for key in settings} == settings
     assert (post.family.classes, post.family.score_threshold) == (2, 0.125)
     assert pickle.loads(pickle.dumps(post)) == post
-    assert post(synthetic_outputs(post)).offsets[-1]
+    outputs = synthetic_outputs(post)
+    assert post(outputs, image_size=(96, 160)).offsets[-1]
+    with pytest.raises(ValueError, match=r"the model's input is \(96, 160\)"):
+        post(outputs, image_size=(160, 96))
 
 
 @pytest.mark.parametrize("strides", [(8, 16, 32), (4, 8, 16, 32)])

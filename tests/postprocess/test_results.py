@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from fastprior import Postprocessor
+from fastprior import Detections, Postprocessor
 from fixtures.heads import synthetic_outputs
 
 from ..support import assert_same_bits
@@ -84,3 +84,8 @@ def test_keypoints(extras, third):
 def test_bad_ids(arguments, message):
     with pytest.raises(ValueError, match=message):
         Postprocessor("yolo-end2end")(np.array([[0, 0, 40, 40, 0.75, 2]])).to_coco(*arguments)
+
+
+def test_parts_that_are_lists_go_by_row():
+    found = Detections([0, 1, 2], [[0] * 4, [1] * 4], [0.5, 0.25], ["cat", "dog"], [0, 1])
+    assert found[1].labels == ["dog"]

@@ -55,6 +55,7 @@ from .gather import Gathering, next_candidates
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
 _MOST_KEPT = 1024  # Past this, to meet every kept box costs more than an index does.
+_LEAST_PART = 4096  # priors: the prefetcher needs long runs of each class
 _WALK_WORK = 50_000  # of one image
 
 
@@ -124,7 +125,7 @@ def _mean_bins(ref: StridedRef, image: int, prior: int, bins: int, weights: Arra
 def _walk(
     job: PostprocessArgs, best_scores: BestScores, image: int, scratch: _Scratch, found: Found
 ) -> tuple[int, int]:
-    """Returns the number of detections or NONE for a crowd, and the best candidate's key or NONE."""
+    """The number of detections or NONE for a crowd, and the best candidate's key or NONE."""
     rule, sorter, kept, seen = job.suppression, scratch.sorter, scratch.kept, scratch.gathering.seen
     for i in range(scratch.quotas):
         seen[i], kept.last_slot[i] = 0, NONE
@@ -183,8 +184,10 @@ def _new_scratch(job: PostprocessArgs, quotas: int) -> _Scratch:
 @ParallelKernel
 def _find_best_scores(queue: Queue, job: PostprocessArgs, best_scores: BestScores) -> None:
     running, out = new_running(), BestScores(flat(best_scores.scores), flat(best_scores.classes))
-    for start, stop in ranges(queue, job.images * job.head.priors):
-        find_best_scores(job, start, stop, running, out)
+    total = job.images * job.head.priors
+    parts = max(total // _LEAST_PART // queue.threads, 1) * queue.threads
+    for nth in items(queue, parts):
+        find_best_scores(job, total * nth // parts, total * (nth + 1) // parts, running, out)
 
 
 @ParallelKernel
