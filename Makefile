@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint docs coverage test-peers bench bench-gpu clean
+.PHONY: demo test lint docs coverage test-peers bench figures bench-gpu clean
 
 demo: .venv/.demo
 	mkdir -p build
@@ -27,6 +27,12 @@ test-peers: .venv-peers/.installed
 
 bench: .venv-peers/.installed
 	.venv-peers/bin/pytest bench -q --benchmark-quiet $(ARGS)
+
+# Every table of times in the docs, from one run. Leave the machine alone meanwhile.
+figures:
+	mkdir -p build
+	$(MAKE) bench ARGS='--rounds 3 --benchmark-max-time 0.15 --benchmark-min-rounds 3 --benchmark-json build/bench.json'
+	.venv-peers/bin/python -m bench.tables build/bench.json
 
 bench-gpu: .venv-peers/.installed
 	.venv-peers/bin/python -m fastprior.gpu_check $(ARGS)

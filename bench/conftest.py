@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import time
 from collections import defaultdict
 from statistics import median
 
@@ -54,18 +55,24 @@ def size(request):
 def measure(benchmark, nth_round):
     """Check one side's result, then time it. The ratios are to the side measured first."""
 
-    def run(job, side, call, check=None, slow=False):
+    def run(job, side, call, check=None, slow=False, pause=0):
         check = check or (lambda result: None)
         benchmark.group, benchmark.name = job, side
         if slow:  # Seconds a call: it runs once, and that result is checked.
             if nth_round > 0:
                 pytest.skip("slow")
             check(benchmark.pedantic(call, rounds=1))
+        elif pause:  # The mean, since what a busy machine costs is a few very late calls.
+            check(call())
+            benchmark.extra_info["statistic"] = "mean"
+            benchmark.pedantic(call, setup=lambda: time.sleep(pause), rounds=200)
         else:
             check(call())
             benchmark(call)
         if benchmark.stats:
-            _medians[job][side].append(benchmark.stats.stats.median)
+            _medians[job][side].append(
+                getattr(benchmark.stats.stats, "mean" if pause else "median")
+            )
 
     return run
 

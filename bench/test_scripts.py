@@ -1,6 +1,5 @@
 """The scripts, at a tiny size, so that they do not rot."""
 
-import subprocess
 import sys
 
 import numpy as np
@@ -10,12 +9,11 @@ from fastprior.io.synthetic import synthetic_annotations
 
 from . import (
     agreement,
-    contention,
-    first_call,
     fitting,
     footprint,
     loss_curve,
     scaling,
+    tables,
     training_step,
 )
 
@@ -35,19 +33,20 @@ def test_footprint():
     assert [megabytes > 50 for _, _, megabytes in footprint.measure([(10, 3)])] == [True] * 3
 
 
-def test_first_call_starts_from_an_empty_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    probe = "import os; assert not os.listdir(os.environ['NUMBA_CACHE_DIR'])"
-    (tmp_path / "kernel").touch()
-    assert first_call.seconds("-c", probe) > 0
-    with pytest.raises(subprocess.CalledProcessError):  # A failed command has no time.
-        first_call.measure(["priors", "no-such-preset"], 1)
+def test_tables():
+    def entry(group, name, seconds):
+        return {"group": group, "name": name, "stats": {"median": seconds}, "extra_info": {}}
 
-
-def test_contention():
-    means = contention.measure(2, pause=0, loads=(1,))
-    assert list(means) == [1]
-    assert min(means[1]) > 0
+    sides = [("fastprior", 2e-4), ("floor", 1e-4), ("A", 9), ("B", 0.01), ("B", 0.03), ("B", 5)]
+    run = {"benchmarks": [entry("NMS, ten", *side) for side in sides] + [entry("IoU", "A", 1)]}
+    start = "<!-- times: NMS, (.*) ; Ours=>first ; floor ; closest ; others -->\n"
+    page = tables.rewritten(f"{start}old<!-- end --> and more", run)
+    assert (
+        "| ten | 0.20 | 0.10 (0.50x) | B 30 (150x) | A 9,000 (45,000x), B 30 (150x) |\n\n<" in page
+    )
+    assert tables.rewritten(page, run) == page
+    with pytest.raises(ValueError, match="no time for 'C'"):
+        tables.rewritten("<!-- times: IoU ; C -->\n<!-- end -->", run)
 
 
 def test_fitting():

@@ -1,0 +1,93 @@
+"""Rewrites the tables of times in the README and docs/ from one run's JSON. `make figures` does both.
+
+python -m bench.tables RUN.json
+
+A table lies between `<!-- times: JOBS ; COLUMN ; ... -->` and `<!-- end -->`. JOBS is a regular
+expression for whole titles, whose group, if it has one, names the row. A column is a side's name, or
+`Heading=>NAME`. NAME may also be `first`, `others` (those without a column) or `closest` (peer).
+"""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+ROOT = Path(__file__).parents[1]
+_BLOCK = re.compile(r"(<!-- (times|machine):? ?(.*?) -->\n).*?(<!-- end -->)", re.S)
+_NO_PEER = re.compile(r"fastprior|floor|mirror|a copy")
+
+
+def times_in(run):
+    """For each job, each side's milliseconds: the median of its rounds."""
+    rounds = defaultdict(lambda: defaultdict(list))
+    for entry in run["benchmarks"]:
+        seconds = entry["stats"][entry["extra_info"].get("statistic", "median")]
+        rounds[entry["group"]][entry["name"]].append(1e3 * seconds)
+    return {job: {side: median(ms) for side, ms in sides.items()} for job, sides in rounds.items()}
+
+
+def rounded(value, digits=2):
+    value = float(f"{value:.{digits}g}")
+    return f"{value:,.0f}" if value >= 10 else f"{value:#.{digits}g}"
+
+
+def cell(name, sides, named):
+    (first, base), *_ = sides.items()
+
+    def time(side):
+        ratio = "" if side == first else f" ({rounded(sides[side] / base)}x)"
+        return rounded(sides[side], 2 + (sides[side] >= 1)).rstrip(".") + ratio
+
+    if name == "others":
+        return ", ".join(f"{side} {time(side)}" for side in list(sides)[1:] if side not in named)
+    if name == "closest":
+        peers = [side for side in sides if not _NO_PEER.match(side)]
+        return f"{(side := min(peers, key=sides.get))} {time(side)}" if peers else ""
+    side = first if name == "first" else name
+    return time(side) if side in sides else ""
+
+
+def table(description, times):
+    pattern, *columns = (part.strip() for part in description.split(" ; "))
+    headings = [column.partition("=>")[0] for column in columns]
+    names = [column.rpartition("=>")[2] for column in columns]
+    aligned = ["---" if name in ("others", "closest") else "--:" for name in names]
+    rows = []
+    for job, sides in times.items():
+        if found := re.fullmatch(pattern, job):
+            label = next(filter(None, found.groups()), job).strip()
+            rows.append([label, *(cell(name, sides, names) for name in names)])
+    for i, name in enumerate(names, 1):
+        if not any(row[i] for row in rows):
+            raise ValueError(f"the run has no time for {name!r} of {pattern!r}")
+    lines = [["Milliseconds", *headings], ["---", *aligned], *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def machine(run):
+    info = run["machine_info"]
+    processor, flags = info["cpu"]["brand_raw"], info["cpu"].get("flags", [])
+    vectors = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else info["machine"]
+    return f"**Hardware.** {info['cpu']['count']} cores of an {processor} ({vectors}).\n"
+
+
+def rewritten(page, run):
+    times = times_in(run)
+
+    def block(found):
+        text = machine(run) if found[2] == "machine" else table(found[3], times)
+        return f"{found[1]}\n{text}\n{found[4]}"
+
+    return _BLOCK.sub(block, page)
+
+
+if __name__ == "__main__":
+    run = json.loads(Path(sys.argv[1]).read_bytes())
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    texts = [
+        rewritten(page.read_text("utf-8"), run) for page in pages
+    ]  # All, before any is written.
+    for page, text in zip(pages, texts, strict=True):
+        page.write_text(text, "utf-8")
