@@ -1,10 +1,10 @@
-"""Rewrites the tables of times in the README and docs/ from one run's JSON. `make figures` does both.
+"""Rewrites the tables of times in the README and docs/ from one run's JSON, for `make figures`.
 
 python -m bench.tables RUN.json
 
 A table lies between `<!-- times: JOBS ; COLUMN ; ... -->` and `<!-- end -->`. JOBS is a regular
-expression for whole titles, whose group, if it has one, names the row. A column is a side's name, or
-`Heading=>NAME`. NAME may also be `first`, `others` (those without a column) or `closest` (peer).
+expression for whole titles, whose group, if it has one, names the row. A column is a side's name,
+or `Heading=>NAME`. NAME may also be `first`, `others` (without a column) or `closest` (the peer).
 """
 
 import json

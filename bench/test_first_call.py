@@ -30,7 +30,7 @@ CALLS = {
     "ATSSAssigner": "ATSSAssigner(grid)(boxes, None)",
     "FCOSAssigner": "FCOSAssigner(grid)(boxes, None)",
     "MaxIoUAssigner": "MaxIoUAssigner(grid)(boxes, None)",
-    "HungarianAssigner": "HungarianAssigner()(boxes[:1] / 9, None, scores=-scores, predicted=boxes)",
+    "HungarianAssigner": "HungarianAssigner()(boxes[:1], None, scores=-scores, predicted=boxes)",
     "SimOTAAssigner": "SimOTAAssigner(grid)(boxes, None, **outputs)",
     "TaskAlignedAssigner": "TaskAlignedAssigner(grid)(boxes, None, **outputs)",
     "box_iou": "box_iou(boxes, boxes)",
@@ -50,12 +50,12 @@ WITH_TORCH = """
 import torch
 from fastprior.losses import *
 logits = torch.full((1, 4, 4), -5.0, requires_grad=True)
-objects = [torch.tensor([[0.25, 0.25, 0.5, 0.5]])], [torch.tensor([1])]
+box, labels = torch.tensor([[0.25, 0.25, 0.5, 0.5]]), [torch.tensor([1])]
 """
 LOSSES = {
     "class_loss": "class_loss(logits, torch.tensor([[1, -1, -1, -2]]))",
-    "SetLoss": "SetLoss()(logits, logits.sigmoid(), *objects)",
-    "YoloLoss": "YoloLoss([8])(logits.repeat(1, 16, 1), logits, *objects, image_size=16)",
+    "SetLoss": "SetLoss()(logits, logits.sigmoid(), [box], labels)",
+    "YoloLoss": "YoloLoss([8])(logits.repeat(1, 16, 1), logits, [16 * box], labels, image_size=16)",
 }
 
 JOBS = {
@@ -78,9 +78,7 @@ def run_cold(script):
 @pytest.mark.parametrize("side", ["a trivial kernel", "fastprior"])
 @pytest.mark.parametrize("job", JOBS)
 def test_first_call(measure, size, job, side):
-    if size(False, True):  # Only to see that the scripts work, with the kernels in the cache.
-        if side == "fastprior":
-            exec(JOBS[job].replace("app(['encode'])", ""), {})
-        return
-    script = JOBS[job] if side == "fastprior" else TRIVIAL
-    measure(f"First call of {job}", side, lambda: run_cold(script), slow=True)
+    script = JOBS[job] if side == "fastprior" else size(TRIVIAL, "")
+    # To see only that a script works, it runs here, with the kernels that are in the cache.
+    run = size(run_cold, lambda code: exec(code.replace("app(['encode'])", ""), {}))
+    measure(f"First call of {job}", side, lambda: run(script), slow=True)
