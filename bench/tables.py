@@ -15,7 +15,9 @@ from pathlib import Path
 from statistics import median
 
 ROOT = Path(__file__).parents[1]
-_BLOCK = re.compile(r"(<!-- (times|machine):? ?(.*?) -->\n).*?(<!-- end -->)", re.S)
+_BLOCK = re.compile(
+    r"(<!-- (times|machine):? ?(.*?) -->\n)(?:\n|\|.*\n|\*\*Hardware.*\n)*(<!-- end -->)?"
+)
 _NO_PEER = re.compile(r"fastprior|floor|mirror|a copy")
 
 
@@ -57,6 +59,8 @@ def table(description, times):
     rows = []
     for job, sides in times.items():
         if found := re.fullmatch(pattern, job):
+            if "fastprior=>first" in columns and not next(iter(sides)).startswith("fastprior"):
+                raise ValueError(f"the run's first side of {job!r} is not fastprior")
             label = next(filter(None, found.groups()), job).strip()
             rows.append([label, *(cell(name, sides, names) for name in names)])
     for i, name in enumerate(names, 1):
@@ -77,6 +81,8 @@ def rewritten(page, run):
     times = times_in(run)
 
     def block(found):
+        if not found[4]:
+            raise ValueError(f"only a table may lie between {found[1]!r} and <!-- end -->")
         text = machine(run) if found[2] == "machine" else table(found[3], times)
         return f"{found[1]}\n{text}\n{found[4]}"
 

@@ -40,11 +40,15 @@ def test_tables():
     sides = [("fastprior", 2e-4), ("floor", 1e-4), ("A", 9), ("B", 0.01), ("B", 0.03), ("B", 5)]
     run = {"benchmarks": [entry("NMS, ten", *side) for side in sides] + [entry("IoU", "A", 1)]}
     start = "<!-- times: NMS, (.*) ; Ours=>first ; floor ; closest ; others -->\n"
-    page = tables.rewritten(f"{start}old<!-- end --> and more", run)
+    page = tables.rewritten(f"{start}| old |\n<!-- end --> and more", run)
     assert (
         "| ten | 0.20 | 0.10 (0.50x) | B 30 (150x) | A 9,000 (45,000x), B 30 (150x) |\n\n<" in page
     )
     assert tables.rewritten(page, run) == page
+    with pytest.raises(ValueError, match="only a table"):
+        tables.rewritten(f"{start}Prose\n{start}<!-- end -->", run)
+    with pytest.raises(ValueError, match="is not fastprior"):
+        tables.rewritten("<!-- times: IoU ; fastprior=>first -->\n<!-- end -->", run)
     with pytest.raises(ValueError, match="no time for 'C'"):
         tables.rewritten("<!-- times: IoU ; C -->\n<!-- end -->", run)
 

@@ -1,6 +1,5 @@
 """What a public call needs of the device on which it runs, and the checks of `out=`."""
 
-import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ import numpy as np
 from .._core.kernels import Kernels, V
 from .._core.types import DType, NumPyArray, Shape
 from .._util.kinds import AnyArray
-from .._util.memory import keep_when_freed
 from .libraries import is_tensor, note_writing, origin
 
 
@@ -129,8 +127,6 @@ class Backend(ABC, Generic[V]):
     ) -> tuple[list[Any], list[V]]:
         """As `output` for several, which may not overlap each other. The views are flat."""
         results, views, taken = [], [], [*inputs]
-        if self.is_host and not buffers:
-            keep_when_freed(sum([math.prod(shape) * dtype.itemsize for shape, dtype in layouts]))
         for i, (shape, dtype) in enumerate(layouts):
             if buffers:
                 name, out = buffers[i]

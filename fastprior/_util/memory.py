@@ -33,15 +33,11 @@ def check_memory(rows: int, bytes_each: int, what: str) -> None:
 def keep_when_freed(size: int) -> None:
     """Have malloc keep a call's several arrays for the next, which spares it their page faults.
 
-    glibc returns free memory to the system beyond twice the largest block that was ever freed.
+    glibc returns free memory to the system beyond twice the largest block that was ever freed. So
+    this frees a block of their total size, which tells it as much as one such array would.
     """
-    if size > _LEAST_MAPPED:
-        _free_a_block(min(2 << size.bit_length(), _MOST_KEPT))
-
-
-@functools.cache
-def _free_a_block(size: int) -> None:
-    np.empty(size, np.uint8)  # It is never touched.
+    if _LEAST_MAPPED < size <= _MOST_KEPT:
+        np.empty(size, np.uint8)  # It is never touched.
 
 
 def _refuse_size(what: str, size: int) -> NoReturn:

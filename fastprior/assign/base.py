@@ -1,6 +1,7 @@
 """The call that all assigners but `Assigner` share: a batch goes in, targets come out."""
 
 import functools
+import math
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .._inputs.strided import NO_LISTS, NO_PREDICTIONS, Reader
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike, BatchLike
+from .._util.memory import keep_when_freed
 from ..targets import Assignment, SparseAssignment
 from .layout import Layout
 
@@ -252,6 +254,8 @@ class BaseAssigner:
         self, backend: Backend, shape: Shape, buffers: list[tuple[str, Any]], inputs: list[Array]
     ) -> tuple[list[Any], AssignOutputs]:
         layouts = (shape, INT32), (shape, INT64), (shape, FLOAT32), ((*shape, 4), FLOAT32)
+        if backend.is_host and not buffers:
+            keep_when_freed(math.prod(shape) * (32 if self._coding else 16))
         results, views = backend.outputs(layouts[: 4 if self._coding else 3], buffers, inputs)
         if not self._coding:  # No target is written, but the kernels need an array of that type.
             results.append(None)

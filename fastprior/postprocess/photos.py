@@ -49,12 +49,14 @@ def size_of(photo: Any) -> tuple[int, int]:
 def input_size(given: Any) -> tuple[int, int]:
     """Of a network's input, which may have any number of channels, or of its size."""
     shape = tuple(getattr(given, "shape", ()))
-    return checks.size("image_size", height_and_width(shape) if len(shape) > 2 else given)
+    size = height_and_width(shape) if len(shape) > 2 else _size_of_photo(given)
+    return checks.size("image_size", size or given)
 
 
 def height_and_width(shape: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Channels come first, unless the last side is so short. A side that is unknown is None."""
-    return shape[-3:-1] if shape[-1] is not None and shape[-1] <= _MOST_CHANNELS else shape[-2:]
+    """Channels come first, unless the last side is short. A side that is unknown is None."""
+    is_last = shape[-1] is not None and shape[-1] < max(shape[-3] or 0, _MOST_CHANNELS + 1)
+    return shape[-3:-1] if is_last else shape[-2:]
 
 
 def _size_of_photo(photo: Any) -> tuple[int, int] | None:

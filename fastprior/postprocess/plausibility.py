@@ -91,7 +91,7 @@ def _swapped(sample: Sample) -> str | None:
     def look_like_scores(values: NumPyArray) -> bool:
         if sample.family.normalized and (sample.family.logits or sample.family.softmax):
             return not _are_probabilities(values).all()  # The boxes are fractions.
-        if sample.family.logits:
+        if sample.family.logits or sample.family.softmax:
             return bool(np.median(values) < _BACKGROUND_LOGIT)
         return bool(_are_probabilities(values).all())
 

@@ -288,7 +288,7 @@ def test_each_call_may_have_its_own_size(name):
         outputs = synthetic_outputs(fixed, classes=3)
         wanted = fixed(outputs, PHOTOS[0]).boxes
         assert len(wanted)
-        for given in size, np.zeros((1, 10, *size)), np.zeros((1, *size, 3)):
+        for given in size, np.zeros((1, 10, *size)), np.zeros((1, *size, 6)), np.zeros(size):
             assert_same_bits(post(outputs, PHOTOS[0], image_size=given).boxes, wanted)
     with pytest.raises(ValueError, match=r"no fixed size.* pass image_size"):
         post(outputs, PHOTOS[0])

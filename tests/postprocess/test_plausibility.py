@@ -148,6 +148,11 @@ CASES = {
     "swapped logits": (ours("retinanet", 64), lambda: made("retinanet", 64, 4)[::-1], "names"),
     "swapped too": (ours("efficientdet", 64), lambda: made("efficientdet", 64, 4)[::-1], "names"),
     "swapped probabilities": (ours("tf-ssd", 96), lambda: made("tf-ssd", 96)[::-1], "names"),
+    "swapped before a softmax": (
+        ours("tf-ssd", 96, softmax=True),
+        lambda: made("tf-ssd", 96, logits=True)[::-1],
+        "names",
+    ),
     "swapped softmax": (ours("detr"), lambda: [abs(made("detr")[1]), made("detr")[0] + 9], "names"),
     "yolo26": (ours("yolov8-raw"), lambda: made("yolov8-raw", classes=80, bins=1), "bins=1"),
     "no pose": (ours("yolov8-pose"), lambda: made("yolov8", classes=80), "Use yolov8,"),

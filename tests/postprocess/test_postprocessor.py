@@ -409,7 +409,10 @@ def test_a_batch_on_cuda_is_three_launches_and_one_read_back():
     ("name", "settings"),
     [
         ("yolox", {"score_threshold": 0}),
-        ("yolox", {"score_threshold": 0, "max_detections": 1100, "weighted": True}),
+        (
+            "yolox",
+            {"score_threshold": 0, "max_detections": 4100, "weighted": True, "iou_threshold": 0.9},
+        ),
         ("yolov8", {"score_threshold": 0, "max_detections": None, "multi_label": True}),
         ("scrfd", {"score_threshold": 0}),
         ("mediapipe-face", {"score_threshold": 0}),
@@ -418,11 +421,12 @@ def test_a_batch_on_cuda_is_three_launches_and_one_read_back():
 )
 def test_crowds_on_the_cpu(name, settings):
     """Between two ordinary images, one that keeps over a thousand boxes."""
-    post = Postprocessor(name, (352, 448), class_shift=0, **settings)
+    post = Postprocessor(name, (448, 480), class_shift=0, **settings)
     outputs = synthetic_outputs(post, classes=2, images=3)
     for part in outputs:
         by_prior = part.transpose(0, 2, 1) if name == "yolov8" else part
         by_prior[::2, 99:] = np.nan
     found = post(outputs)
+    assert len(post.priors) > 4100
     assert check(found, post, outputs, **settings)
     assert found.counts[0] < 1024 < found.counts[1]

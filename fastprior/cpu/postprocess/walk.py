@@ -42,6 +42,7 @@ from ..._core.postprocess.scores import (
 from ..._core.postprocess.signature import SAMPLES, sample_signature
 from ..._core.strided import StridedRef, real_in
 from ..._core.types import FLOAT32, INT32, INT64, LANES, NONE, Array, Box
+from ..._util.memory import check_memory
 from ..nms.kept import Kept, keep, new_kept, suppressor
 from ..runtime.buffers import flat, new_buffer
 from ..runtime.compile import allocator, helper
@@ -54,7 +55,10 @@ from .crowds import suppress_crowds
 from .gather import Gathering, next_candidates
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
-_MOST_KEPT = 1024  # Past this, to meet every kept box costs more than an index does.
+# With so many kept, and room for so many, an index is quicker than to meet every kept box.
+_MOST_KEPT, _CROWD = 1024, 4096
+_CROWD_BYTES = 200  # for each candidate
+_EVERY_IMAGE = np.empty(0, INT64)
 _LEAST_PART = 4096  # priors: the prefetcher needs long runs of each class
 _WALK_WORK = 50_000  # of one image
 
@@ -77,20 +81,25 @@ def postprocess_find(job: PostprocessArgs) -> Found:
     )
     scan = _find_softmax_scores if job.selection.softmax_columns else _find_best_scores
     scan(job, best_scores, work=images * reads // 4, types=PostprocessArgs)
-    found = _walk_all(job, best_scores)
-    if job.suppression.most > _MOST_KEPT and NONE in np.asarray(found.counts).tolist():
+    found = _walk_all(job, best_scores, _EVERY_IMAGE)
+    if job.suppression.most > _CROWD and NONE in np.asarray(found.counts).tolist():
         most = job.suppression.candidates
         listing = job.suppression._replace(is_greedy=False, weighted=False, most=most)
-        suppress_crowds(job, _walk_all(job._replace(suppression=listing), best_scores), found)
+        check_memory(most, _CROWD_BYTES, "candidates in an image")
+        listed = _walk_all(job._replace(suppression=listing), best_scores, found.counts)
+        suppress_crowds(job, listed, found)
     return found
 
 
-def _walk_all(job: PostprocessArgs, best_scores: BestScores) -> Found:
+def _walk_all(job: PostprocessArgs, best_scores: BestScores, counts: Array) -> Found:
+    """Given earlier `counts`, only the images that have NONE there."""
     images, rows = job.images, job.images * job.suppression.most
     sums = np.empty((rows, SUMS_BEFORE_POINTS + job.head.coordinates), FLOAT32)
     found = Found(np.empty(2 * images, INT64), np.empty(rows, INT64), sums)
     work = (images > 1) * images * _WALK_WORK
-    _walk_images(job, best_scores, count_quotas(job), found, work=work, types=PostprocessArgs)
+    _walk_images(
+        job, best_scores, count_quotas(job), counts, found, work=work, types=PostprocessArgs
+    )
     return found
 
 
@@ -158,7 +167,7 @@ def _walk(
             if not (is_used and has_finite_extras(job, image, level, prior)):
                 continue
             if slot == NONE:
-                if total == _MOST_KEPT and rule.is_greedy:
+                if total == _MOST_KEPT and rule.is_greedy and rule.most > _CROWD:
                     return NONE, best
                 blocks = keep(kept, group, compared, blocks)
                 slot = kept.last_slot[group]
@@ -201,13 +210,20 @@ def _find_softmax_scores(queue: Queue, job: PostprocessArgs, out: BestScores) ->
 
 @ParallelKernel
 def _walk_images(
-    queue: Queue, job: PostprocessArgs, best_scores: BestScores, quotas: int, found: Found
+    queue: Queue,
+    job: PostprocessArgs,
+    best_scores: BestScores,
+    quotas: int,
+    earlier: Array,
+    found: Found,
 ) -> None:
     scratch, own = (
         _new_scratch(job, quotas),
         BestScores(flat(best_scores.scores), flat(best_scores.classes)),
     )
     for image in items(queue, job.images):
+        if len(earlier) and flat(earlier)[image] != NONE:
+            continue
         found.counts[image], best = _walk(job, own, image, scratch, found)
         signature = 0
         for nth in range(SAMPLES):
