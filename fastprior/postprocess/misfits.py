@@ -82,8 +82,7 @@ def _other_strides(name: str, family: Family, given: Sequence[Given]) -> Iterato
 
 
 def _other_forms(name: str, family: Family, given: Sequence[Given]) -> Iterator[str]:
-    """This family with other strides, or at other sizes."""
-    yield from _other_strides(name, family, given)
+    """This family at other sizes, or with other strides."""
     if sizes := [size for size in _likely_sizes(family, given) if _match_at(family, size, given)]:
         listed = ", ".join(map(str, sizes[:6]))
         if any(output.axes == "BCHW" for output in family.outputs):
@@ -93,6 +92,7 @@ def _other_forms(name: str, family: Family, given: Sequence[Given]) -> Iterator[
                 f"{name} at several sizes, such as {listed} (the shapes do not tell which: pass "
                 "the height and width of the network's input as image_size)"
             )
+    yield from _other_strides(name, family, given)
 
 
 def _likely_sizes(family: Family, given: Sequence[Given]) -> list[tuple[int, int]]:
