@@ -36,14 +36,17 @@ def rounded(value, digits=2):
 
 
 def cell(name, sides, named):
-    (first, base), *_ = sides.items()
+    """Ratios are to the first column. Peers allocate, so `first` prefers our side that does."""
+    first = next(side for side in ["fastprior, allocating", *sides] if side in sides)
+    first = named[0] if named[0] in sides else first
+    base = sides[first]
 
     def time(side):
         ratio = "" if side == first else f" ({rounded(sides[side] / base)}x)"
         return rounded(sides[side], 2 + (sides[side] >= 1)).rstrip(".") + ratio
 
     if name == "others":
-        return ", ".join(f"{side} {time(side)}" for side in list(sides)[1:] if side not in named)
+        return ", ".join(f"{side} {time(side)}" for side in sides if side not in (first, *named))
     if name == "closest":
         peers = [side for side in sides if not _NO_PEER.match(side)]
         return f"{(side := min(peers, key=sides.get))} {time(side)}" if peers else ""

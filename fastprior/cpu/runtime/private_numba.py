@@ -1,6 +1,6 @@
 """Every private name of Numba's CPU target that we use. `compile.py` can do without them all.
 
-They buy a shorter first call and a quicker start: docs/internals.md has the times both ways.
+They buy a shorter first call and a quicker start: docs/internals.md says how much.
 """
 
 import gc
