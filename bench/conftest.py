@@ -70,9 +70,8 @@ def measure(benchmark, nth_round):
             check(call())
             benchmark(call)
         if benchmark.stats:
-            _medians[job][side].append(
-                getattr(benchmark.stats.stats, "mean" if pause else "median")
-            )
+            statistic = benchmark.extra_info.get("statistic", "median")
+            _medians[job][side].append(getattr(benchmark.stats.stats, statistic))
 
     return run
 

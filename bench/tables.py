@@ -43,7 +43,7 @@ def cell(name, sides, named):
 
     def time(side):
         ratio = "" if side == first else f" ({rounded(sides[side] / base)}x)"
-        return rounded(sides[side], 2 + (sides[side] >= 1)).rstrip(".") + ratio
+        return rounded(sides[side], 2 + (sides[side] >= 1)) + ratio
 
     if name == "others":
         return ", ".join(f"{side} {time(side)}" for side in sides if side not in (first, *named))

@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, Self, cast
+from typing import Any, ClassVar, Generic, Self, cast
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class _Ragged(_Result, Generic[Part]):
     """The first field is `offsets`, and the others have a row for each item."""
 
     offsets: Part
+    _by_image: ClassVar[tuple[str, ...]] = ()  # the fields that have one for each image instead
 
     @property
     @uncompiled
@@ -62,7 +63,7 @@ class _Ragged(_Result, Generic[Part]):
     def _with_rows(self, offsets: NumPyArray, take: Callable[[Any], Any]) -> Self:
         parts = list(vars(self).items())[1:]
         rows = (
-            part if part is None or name == "mask_sizes" else take(part) for name, part in parts
+            part if part is None or name in self._by_image else take(part) for name, part in parts
         )
         kind: Any = type(self)
         return cast(Self, kind(_like(self.offsets, offsets), *rows))
@@ -317,6 +318,7 @@ class MaskDetections(Detections[Part]):
 
     masks: Part
     mask_sizes: tuple[tuple[int, int], ...]
+    _by_image = ("mask_sizes",)
 
     @uncompiled
     def __getitem__(self, image: int) -> Self:

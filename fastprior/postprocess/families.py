@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 from .._core.boxes.coding import MOST_LOG
+from .._util import checks
 from ..priors.anchors import YOLOV5_ANCHORS
 from ..priors.presets import PRESETS, PresetName
 from .family import Column, Family, Output
@@ -176,6 +177,13 @@ FAMILIES: dict[FamilyName, Family] = {
     "conditional-detr": _DEFORMABLE_DETR,
 }
 # fmt: on
+
+
+def named_row(argument: str, given: Any) -> tuple[str, Family]:
+    """From a name or a Family: what errors call it, and its row."""
+    if isinstance(given, Family):
+        return "this family", given
+    return given, FAMILIES[checks.choice(argument, given, FAMILIES)]
 
 
 def postprocessor_names() -> list[FamilyName]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
+from .._core.postprocess.records import MOST_LABELS
 from .._inputs.thresholds import checked_threshold
 from .._util import checks
 from .._util.kinds import Numbers, Size
@@ -219,7 +220,6 @@ def _names(name: str, values: Any) -> tuple[str, ...]:
     return names
 
 
-MOST_LABELS = 2**24  # A float32 holds no more.
 _MOST_PER_CELL = 1024
 _CHOICES = {
     "coding": BoxCoding, "top_k_of": Scope, "overlap": Overlap, "resize": Resize, "clip": Clip

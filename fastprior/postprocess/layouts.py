@@ -175,8 +175,11 @@ def _forms(family: Family, priors: PriorSet) -> Iterator[tuple[Family, list[Slot
             )
 
 
-def match(family: Family, given: Sequence[Given]) -> Match | None:
-    """At the family's image_size. The shapes tell any strides or number of rows that it lacks."""
+def match(family: Family, given: Sequence[Given], known: PriorSet | None = None) -> Match | None:
+    """At the family's image_size. The shapes tell any strides or number of rows that it lacks.
+
+    `known` are its priors, if they have been made already.
+    """
     size = checks.size("image_size", family.image_size)
     counts = {
         array.shape[-2 + (family.outputs[0].axes == "BCN")]
@@ -185,7 +188,7 @@ def match(family: Family, given: Sequence[Given]) -> Match | None:
     }
     for own in with_each_strides(family):
         for rows in [0] if has_priors(own) else sorted(counts - {0}):
-            priors = priors_of(own, size, rows)
+            priors = priors_of(own, size, rows) if known is None else known
             for form, slots in _forms(own, priors):
                 if found := _match(form, priors, slots, given):
                     return found

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 from .._core.types import FLOAT32
 from .._util import checks
 from .._util.extras import require
-from .families import FAMILIES, FamilyName
+from .families import FAMILIES, FamilyName, named_row
 from .family import Family, has_column
 from .frames import Pair
 from .layouts import Given, match
@@ -58,9 +58,7 @@ def family_of(model: Any, named: Any, image_size: Pair | None) -> tuple[str, Fam
     fixed = _input_size(file)
     if fixed and image_size not in (None, fixed):
         raise ValueError(f"image_size is {image_size}, but the model's input is {fixed}")
-    name = _name_in(file, fixed or image_size) if named is None else named
-    row = name if isinstance(name, Family) else FAMILIES[checks.choice("family", name, FAMILIES)]
-    name = name if isinstance(name, str) else "this family"
+    name, row = named_row("family", _name_in(file, fixed or image_size) if named is None else named)
     try:
         row = replace(row, dynamic=not fixed, **_settings_in(file, row, fixed))
     except (TypeError, ValueError) as error:

@@ -11,6 +11,7 @@ from .._core.types import FLOAT32, UINT8, NumPyArray
 from .._inputs.thresholds import least_above
 from .._util.memory import check_memory
 from .._util.subnormals import next_above
+from ..priors.prior_set import PriorSet
 from .family import BoxCoding, Family, Overlap, Scope, has_column, has_priors
 from .frames import Pair
 from .grids import scales_of
@@ -31,9 +32,19 @@ class Plan(NamedTuple):
     plausible: set[int]  # the signatures of the values that have passed their checks
 
 
-def plan_for(name: str, family: Family, size: Pair, arrays: tuple[Any, ...], flushes: bool) -> Plan:
-    given, family = [Given(*array) for array in arrays], replace(family, image_size=size)
-    found = match(family, given) or refuse_shapes(name, family, given)
+def plan_for(
+    name: str,
+    family: Family,
+    priors: PriorSet | None,
+    size: Pair,
+    arrays: tuple[Any, ...],
+    flushes: bool,
+) -> Plan:
+    """`priors` are for the family's own size, and all plans at that size share them."""
+    if size != family.image_size:
+        family, priors = replace(family, image_size=size), None
+    given = [Given(*array) for array in arrays]
+    found = match(family, given, priors) or refuse_shapes(name, family, given)
     refuse_lookalike(name, found, given)
     if len(found.priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")

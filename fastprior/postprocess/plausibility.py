@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.postprocess.records import MOST_LABELS
 from .._core.postprocess.signature import LARGE, REACH
 from .._core.score_range import MOST_PROBABILITY, SLACK, SMALL, sample_index
 from .._core.types import NumPyArray
 from ..priors.prior_set import PriorSet
-from .family import MOST_LABELS, Family, has_priors, is_decoded
+from .family import Family, has_priors, is_decoded
 from .grids import priors_of, scales_of, sizes_with_as_many_priors
 from .layouts import Match, read_rows
 

@@ -16,7 +16,7 @@ from .._util.kinds import AnyArray, FilePath, Kind, Numbers, Size
 from .._util.subnormals import flushes_subnormals
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
-from .families import FAMILIES, FamilyName
+from .families import FamilyName, named_row
 from .family import Anchors, BoxCoding, Clip, Family
 from .frames import Pair
 from .grids import priors_of
@@ -90,8 +90,7 @@ class Postprocessor:
         image_size: Size | None = None,
         **settings: Unpack[Settings],
     ) -> None:
-        row = name if isinstance(name, Family) else FAMILIES[checks.choice("name", name, FAMILIES)]
-        self._set_up(name if isinstance(name, str) else "this family", row, image_size, settings)
+        self._set_up(*named_row("name", name), image_size, settings)
 
     @classmethod
     @uncompiled
@@ -139,7 +138,7 @@ class Postprocessor:
         if family.priors is not None or family.strides is not None:
             priors = priors_of(family, size)
             slots_of(family, priors)  # Outputs that cannot suit the priors are an error now.
-        plans = functools.lru_cache(256)(functools.partial(plan_for, name, family))
+        plans = functools.lru_cache(256)(functools.partial(plan_for, name, family, priors))
         vars(self).update(name=name, family=family, image_size=size, priors=priors, _plans=plans)
 
     @property

@@ -255,6 +255,13 @@ def test_a_family_of_ones_own(backend):
     np.testing.assert_allclose(box[2:] - box[:2], np.exp([0.5, 0.75]) * (40, 10), rtol=1e-6)
 
 
+def test_batches_of_any_size_share_the_priors(monkeypatch):
+    post = Postprocessor("yolov8", 64)
+    monkeypatch.delattr("fastprior.postprocess.layouts.priors_of")
+    for images in (1, 2):
+        assert len(post(synthetic_outputs(post, classes=2, images=images))) == images
+
+
 def test_it_is_frozen_and_pickles():
     post = Postprocessor("yolov5-raw", (64, 96), iou_threshold=0.1)
     copy = pickle.loads(pickle.dumps(post))

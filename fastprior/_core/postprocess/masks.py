@@ -23,7 +23,6 @@ class Axis(NamedTuple):
     """Of one mask."""
 
     samples: int  # of a prototype
-    zoom: int
     start: int
     length: int
     zoom_step: Real
@@ -46,7 +45,7 @@ def _axis(masks: MaskArgs, image: int, axis: int, low: Real, high: Real) -> Axis
     samples, start = masks.rows if axis else masks.columns, crops[row, START + axis]
     zoom_step, pixel_step = ONE / np.float32(zoom), np.float32(length) / np.float32(side)
     first, stop = _ceiling(low, side), _ceiling(high, side)
-    return Axis(samples, zoom, start, length, zoom_step, pixel_step, first, stop)
+    return Axis(samples, start, length, zoom_step, pixel_step, first, stop)
 
 
 @shared

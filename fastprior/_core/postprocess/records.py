@@ -12,6 +12,7 @@ from .detect import DetectionRows
 # EXTRAS ride along with a box: its points, its angle or its mask's coefficients.
 FIRST, STOP = 0, 1
 BOX, SCORES, OBJECTNESS, LABELS, EXTRAS, PROTOTYPES, LEVEL_COLUMNS = range(2, 44, 6)
+MOST_LABELS = 2**24  # A float32 holds no more.
 # Values of Coding.kind.
 (
     CODING_XYXY,

@@ -9,6 +9,7 @@ from ..strided import StridedRef, real_in
 from ..types import NONE, Real
 from .records import (
     LABELS,
+    MOST_LABELS,
     SCOPE_CLASS,
     SCOPE_LEVEL,
     BestScores,
@@ -22,7 +23,7 @@ NO_SCORE = np.float32(-1)
 BEFORE_ALL = 2**63 - 1  # a key
 # The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
 _SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
-_LABEL_LIMIT = np.float32(2**24)
+_LABEL_LIMIT = np.float32(MOST_LABELS)
 
 
 @shared

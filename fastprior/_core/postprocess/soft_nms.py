@@ -31,10 +31,8 @@ def first_score(decay: Decay, box: Box, score: Real) -> Real:
 
 
 @shared
-def decayed(decay: Decay, best: int, row: int, score: Real, overlap: Real) -> Real:
-    """For an overlap of least_iou or more."""
-    if len(decay.classes) and decay.classes[best] != decay.classes[row]:
-        return score
+def decayed(decay: Decay, score: Real, overlap: Real) -> Real:
+    """For an overlap of least_iou or more, with a box of its class."""
     if decay.linear:
         score = mul(score, ONE - overlap)
     else:

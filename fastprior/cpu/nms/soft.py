@@ -20,7 +20,7 @@ from ..runtime.compile import helper
 from ..runtime.launch import Kernel
 from ..runtime.simd import at_least, highest, lane_of
 from ..runtime.simd_memory import load_flat
-from ..select.sort import Sorter, descending_key, new_sorter, sort_items
+from ..select.sort import Sorter, by_class, descending_key, new_sorter, sort_items
 
 
 class _Layout(NamedTuple):
@@ -33,15 +33,13 @@ class _Layout(NamedTuple):
 
 def nms_soft(decay: Decay) -> tuple[NumPyArray, NumPyArray]:
     """The rows that are taken, best first, and their scores at that time."""
-    classes, count = np.asarray(decay.classes), len(decay.boxes)
-    members, offsets = np.arange(count), np.array([0, count])
-    if len(classes):
-        members = np.argsort(classes, kind="stable")
-        offsets = np.r_[0, np.flatnonzero(np.diff(classes[members])) + 1, count]
-    rows, scores = np.empty(count, np.int64), np.empty_like(decay.scores)
-    count = _soft_nms(decay, members, offsets, rows, scores, types=decay.boxes.dtype)
+    size = len(decay.boxes)
+    members, offsets = by_class(decay.classes, size)
+    rows, scores = np.empty(size, np.int64), np.empty_like(decay.scores)
+    listed = np.arange(size) if members is None else members
+    count = _soft_nms(decay, listed, offsets, rows, scores, types=decay.boxes.dtype)
     # A class's scores never rise, and its ties go by row, so one sort merges the classes.
-    order: Any = np.lexsort((rows[:count], -scores[:count])) if len(classes) else slice(count)
+    order: Any = slice(count) if members is None else np.lexsort((rows[:count], -scores[:count]))
     return rows[order], scores[order]
 
 
@@ -99,7 +97,7 @@ def _best_slot(rows: Array, layout: _Layout) -> int:
 
 
 @helper
-def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None:
+def _lower_scores(decay: Decay, best: int, layout: _Layout) -> None:
     box = box_at(decay.boxes, best)
     for group in range(layout.groups):
         blocks = lanes_touching(layout.hulls, group, box)
@@ -114,7 +112,7 @@ def _lower_scores(decay: Decay, best: int, rows: Array, layout: _Layout) -> None
                 lane = lowest_bit(lanes)
                 lanes &= lanes - 1
                 slot, overlap = first + lane, lane_of(ious, lane)
-                layout.scores[slot] = decayed(decay, best, rows[slot], layout.scores[slot], overlap)
+                layout.scores[slot] = decayed(decay, layout.scores[slot], overlap)
             layout.tops[block] = highest(load_flat(layout.scores, first))
 
 
@@ -129,7 +127,7 @@ def _take_all(
             return count
         taken[count], scores[count], layout.scores[slot] = rows[slot], layout.scores[slot], GONE
         layout.tops[slot // LANES] = highest(load_flat(layout.scores, slot // LANES * LANES))
-        _lower_scores(decay, rows[slot], rows, layout)
+        _lower_scores(decay, rows[slot], layout)
         count += 1
 
 

@@ -10,8 +10,8 @@ from ..._core.boxes.records import SuppressArgs, image_of
 from ..._core.types import FIELDS, INT64, LANES, NONE, Array, NumPyArray
 from ..runtime.buffers import flat, new_buffer, part, prefetch
 from ..runtime.compile import helper
-from ..runtime.launch import Kernel, read_only
-from ..select.sort import descending_key, new_sorter, sort_items, sorted_rows
+from ..runtime.launch import Kernel
+from ..select.sort import by_class, descending_key, new_sorter, sort_items
 from .runs import RUN, RUN_SIZE, listed_overlaps
 from .search import STACK, HullIndex, hull_index, touching
 
@@ -29,11 +29,8 @@ class _Scratch(NamedTuple):
 
 def nms_by_metric(job: SuppressArgs) -> NumPyArray:
     """The kept rows, best first."""
-    count, classes = len(job.scores), np.asarray(job.classes)
-    members, offsets, kept = None, np.array([0, count]), np.empty(count, INT64)
-    if len(classes):
-        members = np.asarray(sorted_rows(np.arange(count), read_only(classes)))
-        offsets = np.r_[0, np.flatnonzero(np.diff(classes[members])) + 1, count]
+    members, offsets = by_class(job.classes, len(job.scores))
+    kept = np.empty(len(job.scores), INT64)
     index = hull_index(np.asarray(job.shapes), offsets, members)
     return kept[: _suppress(job, index, offsets, kept, types=(job.shapes.dtype, job.scores.dtype))]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.types import NONE, Array, Real
+from ..._core.types import NONE, Array, NumPyArray, Real
 from ..runtime.bits import bit_length, float_bits
 from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import allocator, helper
-from ..runtime.launch import Kernel
+from ..runtime.launch import Kernel, read_only
 
 _DIGIT_BITS, _MOST_BITS = 11, 31
 _SHORT, _MANY = 12, 16384
@@ -43,6 +43,15 @@ def sorted_rows(rows: Array, keys: Array) -> Array:
     out = np.empty_like(rows)
     _sort_rows(rows, keys, out)
     return out
+
+
+def by_class(classes: Array, count: int) -> tuple[NumPyArray | None, NumPyArray]:
+    """The rows class by class, and where each class starts. Without classes: None, and one run."""
+    if not len(classes):
+        return None, np.array([0, count])
+    labels = np.asarray(classes)
+    members = np.asarray(sorted_rows(np.arange(count), read_only(labels)))
+    return members, np.r_[0, np.flatnonzero(np.diff(labels[members])) + 1, count]
 
 
 @Kernel

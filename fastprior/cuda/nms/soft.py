@@ -32,8 +32,10 @@ def _soft_nms(decay: Decay, live: Array, taken: Array, scores: Array, total: Arr
             elif last != NONE and score >= decay.least_score:
                 better = box_at(decay.boxes, last)
                 overlap = iou(better, area(better, NO_OFFSET), box, area(box, NO_OFFSET))
-                if overlap >= decay.least_iou:
-                    score = decayed(decay, last, row, score, overlap)
+                if overlap >= decay.least_iou and (
+                    not len(decay.classes) or decay.classes[last] == decay.classes[row]
+                ):
+                    score = decayed(decay, score, overlap)
             live[row] = score
             if score > top:
                 top, best = score, row
