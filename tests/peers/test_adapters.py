@@ -207,8 +207,9 @@ def test_simota_with_priors_in_bfloat16():
     assert torch.equal(ours.assign(**arguments).gt_inds, exact)
 
 
-def test_the_releases_pickles_open_and_train():
-    path = ROOT / "tests/releases/fbee9ca-adapters.pickle.xz"
+@pytest.mark.parametrize("release", ["fbee9ca", "c7e75ef"])
+def test_the_releases_pickles_open_and_train(release):
+    path = ROOT / f"tests/releases/{release}-adapters.pickle.xz"
     stored = pickle.loads(lzma.decompress(path.read_bytes()))
     for name in record_adapters.NAMES:
         trainee = models.build(name)
