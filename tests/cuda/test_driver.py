@@ -181,7 +181,7 @@ def test_a_second_process_loads_from_disk_and_a_damaged_file_compiles_again(tmp_
             )
             areas = fastprior.box_area(strided).copy_to_host().tolist()
             del boxes, strided
-            cuda.close()  # It frees the scratch memory too.
+            cuda.current_context().reset()  # It frees the scratch memory too.
         print(areas, "fastprior.cuda.runtime.lowering" in sys.modules)
     """
 

@@ -82,6 +82,8 @@ def test_the_ptx_of_every_kernel(report):
             hot = [loop for loop in innermost_loops(ptx) if "div.rn.f" in loop]
             assert hot, kernel
             assert not re.findall(r"(?:div|rem)\.[su]64", "".join(hot)), kernel
+        if kernel == "boxes._box_iou":  # 1 stands in for a numerator of 0, which is slow to divide.
+            assert re.search(r"selp\.[bf]\d\d\s+[^;]*0[fd]3F(80|F0)0000", ptx)
 
 
 def test_the_patterns_find_what_they_are_for():

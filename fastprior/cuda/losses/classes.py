@@ -40,7 +40,7 @@ def _moved(job: ClassArgs, prior: int, column: int, by: tuple[int, int]) -> tupl
     return (prior + 1, column - job.classes) if column >= job.classes else (prior, column)
 
 
-@kernel(WIDTH)
+@kernel(WIDTH, resident=6)
 def _sums(job: ClassArgs, runs: int, parts: Array) -> None:
     lanes, step = block_memory(WIDTH, 1, np.float32), _position(job, WIDTH)
     for task in each_block(job.images * runs):
@@ -55,7 +55,7 @@ def _sums(job: ClassArgs, runs: int, parts: Array) -> None:
         fold(lanes, 1, parts, task)
 
 
-@kernel(WIDTH)
+@kernel(WIDTH, resident=6)
 def _gradient(job: ClassArgs, runs: int, upstream: Upstream, out: StridedRef) -> None:
     step = _position(job, WIDTH)
     for task in each_block(job.images * runs):

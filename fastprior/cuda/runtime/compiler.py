@@ -27,7 +27,8 @@ def code_for(kernel: Kernel, args: tuple[Any, ...], gpu: str) -> tuple[str, byte
     stored = kernel_cache.read(name)
     if stored is None:
         with compiling():
-            jitted = cuda.jit(function, launch_bounds=kernel.threads, lto=False)
+            bounds = (kernel.threads, kernel.resident) if kernel.resident else kernel.threads
+            jitted = cuda.jit(function, launch_bounds=bounds, lto=False)
             with event.trigger_event("numba:compile", {"dispatcher": jitted}):  # As for the CPU.
                 entry, code = numba_internals.machine_code(jitted, signature_of(args))
         stored = entry.encode() + b"\n" + code

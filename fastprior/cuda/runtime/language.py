@@ -34,11 +34,18 @@ class Kernel(NamedTuple):
 
     function: Callable[..., None]
     threads: int
+    resident: int | None
 
 
-def kernel(threads: int = THREADS) -> Callable[[Callable[..., None]], Kernel]:
-    """Stands for `@cuda.jit`, which a driver applies when the kernel is first launched."""
-    return lambda function: Kernel(function, threads)
+def kernel(
+    threads: int = THREADS, resident: int | None = None
+) -> Callable[[Callable[..., None]], Kernel]:
+    """Stands for `@cuda.jit`, which a driver applies when the kernel is first launched.
+
+    `resident` blocks must fit on a multiprocessor at once, which caps the kernel's registers. That
+    pays where threads mostly wait for memory.
+    """
+    return lambda function: Kernel(function, threads, resident)
 
 
 def device(function: Function) -> Function:

@@ -340,10 +340,20 @@ def _by_precision(function: Any, single: Any, double: Any) -> None:
         return lambda a, b: chosen(a, b)
 
 
+@intrinsic
+def _opaque(context: Any, value: Any) -> Any:
+    """The value itself, through an instruction that the optimiser cannot see into."""
+    move = ("mov.f32 $0, $1;", "=f,f") if value == types.float32 else ("mov.f64 $0, $1;", "=d,d")
+    return value(value), lambda _, builder, __, args: _convert(
+        builder, args[0], args[0].type, *move
+    )
+
+
 def _divide(a: Real, b: Real) -> Real:
-    # A numerator of 0 sends the whole warp through the slow path of IEEE division.
+    # A numerator of 0 sends the whole warp through the slow path of IEEE division. The optimiser
+    # would put that numerator back, since the quotient is not used then.
     trivial = (a == arithmetic.ZERO) & (b > arithmetic.ZERO)
-    quotient = (arithmetic.ONE if trivial else a) / b
+    quotient = _opaque(arithmetic.ONE if trivial else a) / b
     return a if trivial else quotient
 
 

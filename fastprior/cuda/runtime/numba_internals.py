@@ -65,7 +65,7 @@ def define_iterator(kind: Any, advance: Callable[[Any, Any], tuple[Any, Any]]) -
 
 
 def on_context_reset(callback: Callable[[], None]) -> Any:
-    """`cuda.close()` frees all that Numba allocated. Keep what this returns to be told."""
+    """A reset of the context frees all that Numba allocated. Keep what this returns to be told."""
     canary = cuda.current_context().memalloc(1)
     weakref.finalize(canary.owner, callback).atexit = False
     return canary

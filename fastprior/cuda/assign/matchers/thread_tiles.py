@@ -48,6 +48,9 @@ def merge_lists(keys: Array, size: int, members: int) -> None:
         barrier()
         if thread() & (2 * gap - 1) == 0 and thread() + gap < members:
             for i in range(size):
-                offer(keys, thread() * size, size, keys[(thread() + gap) * size + i])
+                key = keys[(thread() + gap) * size + i]
+                if key <= keys[(thread() + 1) * size - 1]:
+                    break  # The rest of that list is lower still.
+                offer(keys, thread() * size, size, key)
         gap *= 2
     barrier()
