@@ -1,6 +1,7 @@
 """Exact, fast kernels for object detectors: priors, IoU, target assignment, decoding and NMS."""
 
 from . import mirror
+from ._backends.choose import synchronize
 from ._version import __version__ as __version__
 from .assign.assigner import Assigner
 from .assign.atss import ATSSAssigner
@@ -102,4 +103,5 @@ __all__ = [
     "read_prototxt",
     "soft_nms",
     "strided_anchors",
+    "synchronize",
 ]

@@ -21,8 +21,7 @@ from ._core.types import (
     Real,
     Shape,
 )
-from ._inputs.arrays import box_view, precision
-from ._inputs.counts import host_offsets
+from ._inputs.arrays import box_view, host_offsets, precision
 from ._inputs.metrics import NEEDS_ANGLE, any_boxes, convention_of, metric_of, shapes_of
 from ._util import checks
 from ._util.dynamo import uncompiled

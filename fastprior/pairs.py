@@ -9,9 +9,8 @@ from ._backends.base import Backend
 from ._backends.choose import backend_for
 from ._core.boxes.records import PairRows, SearchArgs
 from ._core.types import INT64, Array, NumPyArray
-from ._inputs.arrays import precision
+from ._inputs.arrays import host_offsets, precision
 from ._inputs.batch import MOST_BOXES
-from ._inputs.counts import host_offsets
 from ._inputs.metrics import any_boxes, metric_of, shapes_of
 from ._inputs.thresholds import checked_threshold, least_above
 from ._util.dynamo import uncompiled

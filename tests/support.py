@@ -1,5 +1,6 @@
 """Back ends, recorded cases and exact comparison."""
 
+import contextlib
 import json
 import math
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from fastprior import Targets
+from fastprior import Targets, synchronize
+from fastprior._backends.choose import named_backend
 from fastprior.cuda.runtime.language import SIMULATED
 
 DATA = Path(__file__).parent / "data"
@@ -81,20 +83,36 @@ class Backend:
     def untouched(self, array):
         return (np.ascontiguousarray(self.get(array)).view(np.uint8) == POISON).all()
 
+    def at_once_or_late(self):
+        """A block by whose end a call that does not wait has raised its error, or warned."""
+        return reporting_late() if self.name == "cuda" else contextlib.nullcontext()
+
     def check_guards(self):
         for whole in self._guarded:
             assert self.untouched(whole[:GUARD])
             assert self.untouched(whole[len(whole) - GUARD :])
 
 
+@contextlib.contextmanager
+def reporting_late():
+    """Calls on the GPU do not look at its log of faults. The end of the block does."""
+    with named_backend("cuda") as backend:
+        backend.kernels.fault_log().due = math.inf
+    try:
+        yield
+    finally:
+        synchronize(cuda.device_array(1))
+
+
 def driver_calls(call):
     """What a second call asks of a driver that counts. A read-back must be small."""
     import standin_gpu
 
-    call()
-    standin_gpu.reset()
-    call()
-    counts = standin_gpu.stats()["driver"]
+    with reporting_late():
+        call()
+        standin_gpu.reset()
+        call()
+        counts = standin_gpu.stats()["driver"]
     assert counts.get("d2h_bytes", 0) <= 1024
     # The wait that ends a read-back is part of it.
     counts["synchronisations"] = counts.get("synchronisations", 0) - counts.get("d2h", 0)

@@ -6,7 +6,7 @@ import typing
 import pytest
 
 from fastprior._util.kinds import RuleName
-from fastprior.assign.rules import RULES
+from fastprior.assign.assigner import RULES
 from fastprior.io.reading import READERS, AnnotationFormat
 from fastprior.postprocess.families import FAMILIES, FamilyName
 from fastprior.priors.dialects import DIALECTS, DialectName

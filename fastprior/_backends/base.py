@@ -40,22 +40,20 @@ class Backend(ABC, Generic[V]):
         """
 
     @abstractmethod
-    def concatenate(self, views: Sequence[V], dtype: DType, otherwise: int = 0) -> V: ...
-
-    @abstractmethod
     def reshape(self, view: V, *shape: int) -> V:
         """Of a contiguous view."""
-
-    @abstractmethod
-    def hide_padding(self, labels: V, present: V, label: int) -> V:
-        """A padded batch's flat labels, with `label` where a mask or counts leave a row out."""
 
     @abstractmethod
     def by_prior(self, view: V, dtype: DType) -> Any:
         """A (..., P, C) input as the kernels read it: here flat, and on a GPU where it lies."""
 
     @abstractmethod
-    def ones(self, count: int) -> V: ...
+    def fault_reports(self, waits: bool) -> V:
+        """Where kernels report bad input (see `_core/assign/faults.py`).
+
+        A call that `waits` gets two int64 zeros of its own, and reads the first. Any other call on
+        a GPU gets the device's log, which the backend looks at as calls end.
+        """
 
     @abstractmethod
     def scratch(self, shape: Shape, dtype: DType) -> V:
@@ -100,9 +98,8 @@ class Backend(ABC, Generic[V]):
     @abstractmethod
     def overlaps(self, view: V, others: Sequence[V]) -> bool: ...
 
-    def offsets_of(self, counts: V, rows: int) -> V:
-        """Of counts on a GPU, without waiting. All are NONE if the counts do not fit `rows`."""
-        raise NotImplementedError
+    def synchronize(self) -> None:
+        """Wait for the call's stream, and have the call end with any fault that is in the log."""
 
     def check_memory(self, rows: int, bytes_each: int, what: str) -> None:
         """Refuse work that cannot fit. A GPU does that by itself, when it allocates."""

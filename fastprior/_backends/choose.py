@@ -8,6 +8,8 @@ import numpy as np
 
 from .._core.types import NumPyArray
 from .._util import checks
+from .._util.dynamo import uncompiled
+from .._util.kinds import AnyArray
 from .base import Backend
 from .cuda_status import require_cuda
 from .host import HOST, TORCH_HOST
@@ -43,6 +45,22 @@ def backend_for(named_arrays: Iterable[tuple[str, Any]]) -> Backend:
     if device in ("", "cpu"):
         return _TORCH_HOST if library == "torch" else _HOST
     return _device_backend(library, leader)
+
+
+@uncompiled
+def synchronize(array: AnyArray) -> None:
+    """Wait for a GPU, and raise any error that an assigner or a loss has found there.
+
+    Calls that do not wait report bad input late, as a later call ends. Use this where no call
+    follows: after the last step, or after the replays of a CUDA graph.
+
+    Args:
+        array: Any array on that GPU, such as a result. For one on the host nothing happens.
+
+    >>> synchronize(Assigner(preset("ssd300"), invalid="skip")([[0.1, 0.2, 0.5, 0.6]]).labels)
+    """
+    with backend_for([("array", array)]) as backend:
+        backend.synchronize()
 
 
 def is_on_host(name: str, value: Any) -> bool:

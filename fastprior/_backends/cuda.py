@@ -6,18 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._core.strided import KINDS, NUMBERS
-from .._core.types import INT32, INT64, DType, NumPyArray, Shape
-from ..cuda import CudaKernels, boxes, copy
+from .._core.strided import KINDS
+from .._core.types import INT64, DType, NumPyArray, Shape
+from .._util.faults import announce
+from ..cuda import CudaKernels, copy
 from ..cuda.runtime.driver import LEGACY_STREAM
-from ..cuda.runtime.launcher import Allocate, Launcher, driver_for
+from ..cuda.runtime.launcher import Allocate, FaultLog, Launcher, driver_for
 from ..cuda.runtime.views import Strided, View
 from .base import Backend
 from .cuda_tensors import tensor_view, torch_names
 from .host import HOST
 from .libraries import goes_anywhere, is_tensor
-
-_ONE = np.ones(1, INT64)
 
 
 def misaligned(name: str) -> ValueError:
@@ -28,7 +27,9 @@ class CudaBackend(Backend[View]):
     """`leader` is the input whose device and stream the call uses. Its views are `View`s."""
 
     is_host = False
+    _graphs_own_memory = False
     _launcher: Launcher
+    _log: FaultLog | None = None  # if this call reports to it
 
     def __init__(self, leader: Any) -> None:
         self._leader = leader
@@ -46,10 +47,18 @@ class CudaBackend(Backend[View]):
         try:
             for stream in self._other_streams:
                 self._driver.order(self._launcher.stream, stream)
-            self._launcher.release()
+            word = self._launcher.poll(self._log) if self._log and exception[0] is None else 0
+            self._launcher.release(self._graphs_own_memory)
         finally:
             if self._must_leave:
                 self._driver.leave()
+        if word:
+            announce(word, is_late=True)
+
+    def synchronize(self) -> None:
+        self._driver.wait(self._launcher.stream)
+        self._log = self._launcher.fault_log()
+        self._log.due = 0
 
     def _device_index(self) -> int | None:
         return None
@@ -125,22 +134,8 @@ class CudaBackend(Backend[View]):
         copy.copy(self._launcher, view, converted, otherwise)
         return converted
 
-    def concatenate(self, views: Sequence[View], dtype: DType, otherwise: int = 0) -> View:
-        joined = self.scratch((sum([view.shape[0] for view in views]), *views[0].shape[1:]), dtype)
-        copy.join(self._launcher, views, joined, otherwise)
-        return joined
-
     def reshape(self, view: View, *shape: int) -> View:
         return view.prefix(*shape)
-
-    def hide_padding(self, labels: View, present: View, label: int) -> View:
-        if not labels.size:
-            return labels
-        if present.dtype not in NUMBERS:
-            present = self.convert(present, INT64, otherwise=-1)
-        hidden = self.scratch(labels.shape, labels.dtype)
-        copy.hide_padding(self._launcher, labels, present, label, hidden)
-        return hidden
 
     def by_prior(self, view: View, dtype: DType) -> Any:
         images = view.merged_axes(slice(-2))
@@ -154,14 +149,11 @@ class CudaBackend(Backend[View]):
         )
         return Strided(view, image // size, prior // size, column // size)
 
-    def ones(self, count: int) -> View:
-        return self.convert(View(self.resident(_ONE).address, (count,), (0,), INT64), INT64)
-
-    def offsets_of(self, counts: View, rows: int) -> View:
-        offsets = self.scratch((len(counts) + 1,), INT64)
-        given = self.convert(counts, INT32 if counts.dtype == INT32 else INT64, otherwise=-1)
-        boxes.offsets_from_counts(self._launcher, given, offsets, rows)
-        return offsets
+    def fault_reports(self, waits: bool) -> View:
+        if waits:
+            return self._launcher.zeros((2,), INT64)
+        self._log = self._launcher.fault_log()
+        return self._log.view
 
     def scratch(self, shape: Shape, dtype: DType) -> View:
         return self._launcher.scratch(shape, dtype)

@@ -47,28 +47,14 @@ class HostBackend(Backend[NumPyArray]):
             converted[(converted != view) | ((converted < 0) & (view > 0))] = otherwise
         return read_only(converted)
 
-    def concatenate(
-        self, views: Sequence[NumPyArray], dtype: DType, otherwise: int = 0
-    ) -> NumPyArray:
-        if dtype.kind == "i" and any(map(may_be_fractional, {v.dtype for v in views if len(v)})):
-            views = [self.convert(view, dtype, otherwise) for view in views]
-        with np.errstate(over="ignore"):
-            joined = np.concatenate(views, dtype=dtype, casting="unsafe")
-        return read_only(np.ascontiguousarray(joined))
-
     def reshape(self, view: NumPyArray, *shape: int) -> NumPyArray:
         return view.reshape(shape)
-
-    def hide_padding(self, labels: NumPyArray, present: NumPyArray, label: int) -> NumPyArray:
-        if present.ndim == 1:
-            present = np.arange(len(labels) // max(len(present), 1)) < present[:, None]
-        return read_only(np.where(present.ravel(), labels, labels.dtype.type(label)))
 
     def by_prior(self, view: NumPyArray, dtype: DType) -> Any:
         return self.convert(view, dtype).ravel()
 
-    def ones(self, count: int) -> NumPyArray:
-        return read_only(np.ones(count, INT64))
+    def fault_reports(self, waits: bool) -> NumPyArray:
+        return np.zeros(2, INT64)
 
     def check_memory(self, rows: int, bytes_each: int, what: str) -> None:
         check_memory(rows, bytes_each, what)

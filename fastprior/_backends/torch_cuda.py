@@ -24,14 +24,14 @@ def _torch_allocator(index: int) -> Allocate:
 
 
 class TorchCudaBackend(CudaBackend):
+    _graphs_own_memory = True
+
     def __init__(self, leader: Any) -> None:
         self._leader, self._torch = leader, torch_names()
 
     def __exit__(self, *exception: object) -> None:
-        super().__exit__()
-        if isinstance(
-            exception[1], MemoryError
-        ):  # Trainers catch PyTorch's, and try a smaller batch.
+        super().__exit__(*exception)
+        if exception[0] is MemoryError:  # Trainers catch PyTorch's, and try a smaller batch.
             raise self._torch.module.cuda.OutOfMemoryError(f"CUDA out of memory: {exception[1]}")
 
     def _device_index(self) -> int:

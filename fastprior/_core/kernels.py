@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from .assign.anchor import AnchorOutputs, Batch, PriorIndex, Rule, SparseMatches
-from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch
+from .assign.anchor import AnchorOutputs, PriorIndex, Rule, SparseMatches
+from .assign.records import AssignArgs, AssignOutputs, GroundTruth, RawBatch, Validity
 from .boxes.coding import Decoding
 from .boxes.metrics import Metric
 from .boxes.records import MatrixArgs, PairRows, SearchArgs, SuppressArgs
-from .losses.records import ClassArgs, Matches, PairArgs, SetArgs, Totals, Upstream, YoloArgs
+from .losses.records import ClassArgs, Gradients, Rows, Totals, Upstream, YoloArgs
 from .postprocess.detect import DetectArgs, DetectionRows, Picks
 from .postprocess.records import FastNms, Found, MaskArgs, PostprocessArgs, Results
 from .postprocess.soft_nms import Decay
@@ -74,40 +74,41 @@ class PriorKernels(Protocol[V_contra]):
 class AnchorKernels(Protocol[V_contra]):
     """Of `Assigner`. The index is on the host, and the outputs are flat."""
 
-    def anchor_validate(self, batch: Batch, rule: Rule) -> int: ...
-
     def anchor_dense(
-        self, priors: PriorIndex, rule: Rule, batch: Batch, out: AnchorOutputs
+        self, priors: PriorIndex, rule: Rule, gt: GroundTruth, out: AnchorOutputs
     ) -> None: ...
 
-    def anchor_match(self, priors: PriorIndex, rule: Rule, batch: Batch) -> SparseMatches: ...
+    def anchor_match(
+        self, priors: PriorIndex, rule: Rule, gt: GroundTruth, faults: V_contra
+    ) -> SparseMatches: ...
 
     def anchor_write_sparse(
         self,
         priors: PriorIndex,
         rule: Rule,
-        batch: Batch,
+        gt: GroundTruth,
         matched: SparseMatches,
         offsets: V_contra,
         prior_out: V_contra,
         out: AnchorOutputs,
     ) -> None: ...
 
-    def anchor_best_ious(self, priors: PriorIndex, rule: Rule, batch: Batch) -> Array: ...
+    def anchor_best_ious(self, priors: PriorIndex, rule: Rule, gt: GroundTruth) -> Array: ...
 
 
 class MatcherKernels(Protocol[V_contra]):
-    """Of the other assigners. The type of `rule` chooses the matcher."""
+    """Of every batch, and of the other assigners. The type of `rule` chooses the matcher."""
 
-    def matcher_validate(self, batch: RawBatch) -> tuple[int, int]: ...
-
-    def matcher_verdict(self, batch: RawBatch) -> Array: ...
-
-    def matcher_gather(self, batch: RawBatch) -> GroundTruth: ...
-
-    def matcher_run(
-        self, batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]
+    def gather_boxes(
+        self,
+        batch: RawBatch,
+        valid: Validity,
+        faults: V_contra,
+        job: AssignArgs | None,
+        may_write: bool,
     ) -> GroundTruth: ...
+
+    def matcher_run(self, job: AssignArgs, gt: GroundTruth, rule: tuple[Any, ...]) -> None: ...
 
     def matcher_count(self, job: AssignArgs) -> NumPyArray: ...
 
@@ -128,20 +129,18 @@ class LossKernels(Protocol[V_contra]):
 
     def class_gradient(self, job: ClassArgs, upstream: Upstream, out: StridedRef) -> None: ...
 
-    def pair_sums(self, job: PairArgs, parts: V_contra) -> None: ...
+    def row_sums(
+        self, job: tuple[Any, ...], rows: Rows, faults: V_contra, parts: V_contra
+    ) -> None: ...
 
-    def pair_gradient(self, job: PairArgs, upstream: Upstream, out: StridedRef) -> None: ...
+    def row_gradient(
+        self, job: tuple[Any, ...], rows: Rows, upstream: Upstream, out: Gradients
+    ) -> None: ...
 
     def yolo_decode(self, job: YoloArgs, boxes: V_contra) -> None: ...
 
-    def yolo_sums(self, job: YoloArgs, boxes: V_contra, parts: V_contra) -> None: ...
-
-    def yolo_gradient(self, job: YoloArgs, upstream: Upstream, out: StridedRef) -> None: ...
-
-    def query_sums(self, job: SetArgs, matches: Matches, parts: V_contra) -> None: ...
-
-    def query_gradient(
-        self, job: SetArgs, upstream: Upstream, logits: StridedRef, boxes: StridedRef
+    def yolo_gradient(
+        self, job: YoloArgs, rows: Rows, upstream: Upstream, out: Gradients
     ) -> None: ...
 
     def loss_totals(self, job: Totals) -> None: ...

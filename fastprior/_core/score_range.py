@@ -44,9 +44,10 @@ def tally_of(score: Real) -> int:
     return _FINITE + (_OUTSIDE if is_outside else 0) + (_TINY if is_tiny else 0)
 
 
+@shared
 def contradicts(tally: int, expected: int, size: int) -> bool:
     """Whether a sample of `size` scores is of the other kind than the `expected` one."""
-    finite, outside, tiny = (tally >> shift & (1 << _BITS) - 1 for shift in (0, _BITS, 2 * _BITS))
+    finite, outside, tiny = tally % _OUTSIDE, tally % _TINY // _OUTSIDE, tally // _TINY
     if expected == LOGITS:
         return not outside and min(finite, size) >= _LEAST_SAMPLES and 4 * tiny >= 3 * finite
     return expected == PROBABILITIES and outside > 0

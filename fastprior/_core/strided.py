@@ -11,7 +11,7 @@ import numpy as np
 
 from .math.arithmetic import HALF, ZERO, mul, shared
 from .math.elementary import bits_of, from_bits, is_finite
-from .types import BFLOAT16, Box, Real
+from .types import BFLOAT16, NOT_WHOLE, Box, Real
 
 # The code of each dtype that fastprior reads. `StridedRef` holds those up to KIND_UINT8; a back end
 # first converts the others.
@@ -182,9 +182,7 @@ def box_in(ref: StridedRef, image: int, row: int) -> Box:
 
 @shared
 def label_in(ref: StridedRef, image: int, row: int) -> Any:
-    """0 without labels, and -1 for a float that is no whole number."""
-    if ref.kind == KIND_ABSENT:
-        return np.int64(0)
+    """NOT_WHOLE for a float that is no whole number."""
     if ref.kind >= KIND_INT64:
         return whole_in(ref, image, row)
     if ref.kind == KIND_FLOAT64:
@@ -193,7 +191,7 @@ def label_in(ref: StridedRef, image: int, row: int) -> Any:
         value = np.float64(real_in(ref, image, row, 0))
     if abs(value) < INT64_LIMIT and np.float64(np.int64(value)) == value:
         return np.int64(value)
-    return np.int64(-1)
+    return np.int64(NOT_WHOLE)
 
 
 @shared

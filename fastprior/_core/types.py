@@ -52,6 +52,8 @@ BACKGROUND = -1
 IGNORED = -2
 # No box, or no prior.
 NONE = -1
+# In place of a label that is no whole number within int64.
+NOT_WHOLE = -(2**63)
 
 # Box formats.
 XYXY = 0

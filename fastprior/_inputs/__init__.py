@@ -1,1 +1,1 @@
-"""What users pass: checks, arrays, batches, devices and optional dependencies."""
+"""What users pass: arrays, batches, metrics and thresholds."""

@@ -1,149 +1,270 @@
-"""The one reader of ground-truth batches: a list of images, joined rows, or a padded array."""
+"""The one reader of ground-truth batches: a list of images, joined rows, or a padded array.
 
-import functools
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+Kernels read a batch where it lies, in any dtype and with any strides. A call goes like this:
+
+    batch = RaggedBatch(boxes, labels, counts)
+    with batch.backend_for(other_arrays) as backend:
+        raw = batch.read(Reader(backend))          # checks shapes; keep the Reader until the end
+        gt = batch.gather(backend, Validity())     # the valid boxes alone, or an error
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._backends.base import Backend
 from .._backends.choose import backend_for, is_on_host, to_host
-from .._core.types import INT64, Array, NumPyArray, Shape
-from .arrays import box_view
-from .counts import check_count_layout, host_offsets
+from .._backends.libraries import may_be_fractional
+from .._core.assign import faults
+from .._core.assign.ground_truth import ANGLE_LIMIT
+from .._core.assign.records import (
+    ANY_UNITS,
+    CONTESTED,
+    FRACTIONS,
+    NEVER_FLAT,
+    NO_LISTS,
+    PIXELS,
+    AssignArgs,
+    GroundTruth,
+    RaggedRef,
+    RawBatch,
+    Validity,
+)
+from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
+from .._core.types import FLOAT32, FLOAT64, INT64, NOT_WHOLE, Array, DType, NumPyArray, Shape
+from .._util.faults import announce
+from .arrays import box_view, check_count_layout, host_offsets
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 _BYTES_PER_BOX = 48  # of an assigner's working memory, at least
+_LEAST_TELLING_PRIORS = 256  # Fewer may lie near the origin by chance.
 
 Named = list[tuple[str, Any]]
+# A NamedTuple's own constructor takes twice as long, and a call makes a dozen of them.
+record: Any = tuple.__new__
 
 
-class BatchViews(NamedTuple):
-    """A batch whose shapes are checked. Its arrays are the caller's own."""
+class Reader:
+    """Gives kernels the addresses of one call's arrays, and keeps their memory alive."""
 
-    form: Literal["list", "joined", "padded", "one image"]
-    boxes: Sequence[Array]  # one for each image of a list; else a single array
-    labels: Sequence[Array]  # likewise, or none
-    images: int
-    rows: int  # with any padding
-    # At most one of these says which rows an image has.
-    offsets: NumPyArray | None = None  # on the host, and checked
-    counts: Array | None = None  # on a GPU, and unchecked
-    mask: Array | None = None
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.views: list[Array] = []  # No output may overlap them.
 
-    @property
-    def arrays(self) -> list[Array]:
-        """No output may overlap these."""
-        lengths = self.mask if self.counts is None else self.counts
-        return [*self.boxes, *self.labels, *(() if lengths is None else (lengths,))]
+    def ref(self, view: Array, dtypes: set[DType] = REALS, has_columns: bool = True) -> StridedRef:
+        """Of (B, N, C), or without columns (B, N). Axes that it lacks at the front have no step."""
+        self.views.append(view)
+        dtype = view.dtype
+        if dtype not in dtypes:  # An unusual type, or another byte order.
+            dtype = FLOAT64 if dtypes is REALS or dtype.kind == "f" else INT64
+            view = self.backend.convert(view, dtype, NOT_WHOLE)
+            self.views.append(view)
+        steps = (0, 0, 0) + view.strides if has_columns else (0, 0) + view.strides + (0,)
+        ref: StridedRef = record(
+            StridedRef, (self.backend.address(view), KINDS[dtype]) + steps[-3:]
+        )
+        return ref
+
+    def boxes(self, view: Array) -> RaggedRef:
+        """(N, 4) or (B, N, 4)."""
+        boxes: RaggedRef = record(RaggedRef, (self.ref(view), 0, view.shape[-2]))
+        return boxes
+
+    def parts(self, views: Sequence[Array], dtypes: set[DType]) -> RaggedRef:
+        """Vectors or matrices, one for each image."""
+        table: list[int] = []
+        for view in views:
+            address, kind, _, row_step, column_step = self.ref(view, dtypes, len(view.shape) > 1)
+            table += address, kind, row_step, column_step, view.shape[0]
+        parts = self.ref(self.backend.upload(np.array(table, INT64)), NUMBERS)
+        return RaggedRef(NO_REF, parts.address, max(table[4::5]))
+
+    def box_lists(self, name: str, value: Any, batch: Shape) -> RaggedRef:
+        """A list with each image's boxes, a (B, N, 4) array, or one (N, 4) array for all."""
+        if batch and is_list_of_images(value):
+            if len(value) != batch[0]:
+                raise ValueError(f"{name} has {len(value)} images, but boxes has {batch[0]}")
+            return self.parts([box_view(self.backend, *n) for n in _by_image(name, value)], REALS)
+        view = self.backend.view(name, value)
+        if view.ndim != 3:
+            view = box_view(self.backend, name, value)
+        elif (view.shape[0], view.shape[2]) != (*batch, 4):
+            wanted = f"({batch[0]}, N, 4)" if batch else "(N, 4)"
+            raise ValueError(f"{name} must have shape {wanted}; got {tuple(view.shape)}")
+        return self.boxes(view)
 
 
 class RaggedBatch:
     """The `boxes`, `labels` and `counts` of one call, as the user gave them."""
 
+    # `read` sets these.
+    raw: RawBatch
+    shape: Shape  # (B,), or () for one image without counts
+    label_views: Sequence[Array] = ()  # one for each image of a list; else one, or none
+
     def __init__(self, boxes: Any, labels: Any, counts: Any, columns: int = 4) -> None:
         self.boxes, self.labels, self.counts, self.columns = boxes, labels, counts, columns
-        self._is_list = is_list_of_images(boxes)
-        if self._is_list and counts is not None:
-            raise ValueError(
-                "counts goes with concatenated boxes or a padded array, not with a list of images"
-            )
-        if self._is_list and labels is not None:
-            _check_label_lists(labels, len(boxes))
-        self._is_plain = self._is_list and _are_plain(boxes, labels or (), columns)
+        self.is_list = isinstance(boxes, (list, tuple)) and is_list_of_images(boxes)
+        if self.is_list:
+            check_lists(boxes, labels, counts)
 
     def backend_for(self, others: Named) -> Backend:
         """Counts may stay on the host, so they have no say."""
-        if self._is_plain:
-            return backend_for([("boxes of image 0", self.boxes[0]), *others])
-        if not self._is_list:
+        if not self.is_list:
             return backend_for([("boxes", self.boxes), ("labels", self.labels), *others])
         return backend_for(
             [*named_parts("boxes", self.boxes), *named_parts("labels", self.labels), *others]
         )
 
-    def on_host(self) -> "RaggedBatch":
-        """A copy, in which to find what a kernel has flagged."""
+    def read(self, reader: Reader, dtype: DType = FLOAT32) -> RawBatch:
+        """Check the shapes. Nothing is read from a GPU, unless only the counts are there.
 
-        def copy(name: str, value: Any) -> Any:
-            if value is None:
-                return None
-            return [to_host(name, v) for v in value] if self._is_list else to_host(name, value)
-
-        boxes, labels = copy("boxes", self.boxes), copy("labels", self.labels)
-        return RaggedBatch(boxes, labels, copy("counts", self.counts), self.columns)
-
-    def read(self, backend: Backend, most_rows: int = MOST_BOXES) -> BatchViews:
-        """Nothing is read from a GPU, unless the counts are there and the boxes are not."""
-        views = self._read_list(backend) if self._is_list else self._read_array(backend)
-        if views.rows > most_rows:
-            raise ValueError(f"boxes has {views.rows:,} rows; a batch holds at most {most_rows:,}")
-        backend.check_memory(views.rows, _BYTES_PER_BOX, "boxes")
-        return views
-
-    def _read_list(self, backend: Backend) -> BatchViews:
-        boxes, labels = self.boxes, self.labels or ()
-        if not self._is_plain:
-            boxes = self._each(
-                backend, "boxes", boxes, functools.partial(box_view, columns=self.columns)
+        `dtype` is the precision in which the boxes will be used.
+        """
+        raw = self.raw = self._lists(reader, dtype) if self.is_list else self._arrays(reader)
+        if raw.rows >= CONTESTED:
+            raise ValueError(
+                f"boxes has {raw.rows:,} rows; a batch holds at most {CONTESTED - 1:,}"
             )
-            labels = self._each(backend, "labels", labels, type(backend).view)
-        lengths = [part.shape[0] for part in boxes]
-        for image, (part, length) in enumerate(zip(labels, lengths, strict=False)):
-            if part.shape != (length,):
-                _one_each(f"labels of image {image}", part, (length,))
-        offsets = np.array([0, *itertools.accumulate(lengths)], INT64)
-        return BatchViews("list", boxes, labels, len(boxes), offsets.item(-1), offsets)
+        reader.backend.check_memory(max(raw.rows, raw.images), _BYTES_PER_BOX, "boxes")
+        return raw
 
-    def _each(
-        self,
-        backend: Backend,
-        name: str,
-        parts: Sequence[Any],
-        view: Callable[[Backend, str, Any], Array],
-    ) -> list[Array]:
+    def gather(
+        self, backend: Backend, valid: Validity, job: AssignArgs | None = None
+    ) -> GroundTruth:
+        """The valid boxes. Unless invalid ones are skipped, it waits for a GPU to check them.
+
+        With a `job` it also checks the predictions, and readies the job for `matcher_run`.
+        """
+        waits = backend.is_host or not valid.skips
+        reports, kernels = backend.fault_reports(waits), backend.kernels
+        gt = kernels.gather_boxes(self.raw, valid, reports, job, not waits)
+        if waits and (word := backend.download(reports).item(0)):
+            self.announce(word, valid, f"scores has {valid.most_label + 1} columns")
+        if waits and job and not backend.is_host:  # Only now may it write to the outputs.
+            return kernels.gather_boxes(self.raw, valid, reports, job, True)
+        return gt
+
+    def announce(self, word: int, valid: Validity, classes: str = "") -> None:
+        """Raise or warn for a kernel's report, with the bad value. It reads that from a GPU."""
+        kind, image, row = faults.unpacked(word)
+        if kind == faults.BAD_COUNTS:
+            _check_counts(self.counts, to_host("boxes", self.boxes).shape[:-1])
+        if kind > faults.IGNORE_LABEL or not faults.is_error(word):
+            return announce(word)
+        words = {"classes": classes}
+        if valid.flat == NEVER_FLAT:  # Adapters and losses have no such setting.
+            words["cure"] = "Pass invalid='skip' to leave it out"
+        if self.counts is None and not self.is_list and self.shape:
+            words["cure"] = "If it is padding, pass counts. " + words.get("cure", "Or else mend it")
+        if kind != faults.BAD_BOX:
+            label = valid.usual_label if self.labels is None else self._row(self.labels, image, row)
+            return announce(word, False, value=label, **words)
+        with np.errstate(over="ignore"):
+            box = self._row(self.boxes, image, row).astype(valid.zero.dtype)
+        value = f"[{', '.join(map(str, box))}] in {box.dtype}"
+        turned = f", and an angle within {ANGLE_LIMIT:.0f}" * (len(box) > 4)
+        return announce(word, False, value=value, turned=turned, **words)
+
+    def _row(self, given: Any, image: int, row: int) -> Any:
+        if self.is_list:
+            return to_host("boxes", given[image])[row]
+        if not self.raw.joined:
+            return to_host("boxes", given)[image, row]
+        first = 0 if self.counts is None else host_offsets(self.counts)[image]
+        return to_host("boxes", given)[first + row]
+
+    def _lists(self, reader: Reader, dtype: DType) -> RawBatch:
+        backend, images = reader.backend, len(self.boxes)
+        boxes, labels = (
+            self._each(backend, "boxes", self.boxes),
+            self._each(backend, "labels", self.labels or ()),
+        )
+        forms = {(part.shape[1:], part.dtype) for part in boxes}
+        if any(shape != (self.columns,) or kind.kind == "b" for shape, kind in forms):
+            boxes = [box_view(backend, *n, self.columns) for n in _by_image("boxes", self.boxes)]
+        lengths = list(map(len, boxes))
+        if labels and [part.shape for part in labels] != list(zip(lengths)):
+            for (name, part), length in zip(_by_image("labels", labels), lengths, strict=True):
+                _one_each(name, part, (length,))
+        self.shape, self.label_views, rows = (images,), labels, sum(lengths)
+        if not backend.is_host:  # To join them would take two launches.
+            names = reader.parts(labels, NUMBERS) if labels else NO_LISTS
+            return RawBatch(reader.parts(boxes, REALS), names, NO_REF, NO_REF, images, rows, False)
+        backend.check_memory(rows, _BYTES_PER_BOX, "boxes")
+        reader.views += boxes + labels
+        with np.errstate(over="ignore"):  # What becomes infinite is reported as a bad box.
+            joined = reader.boxes(np.concatenate(boxes, dtype=dtype, casting="unsafe"))
+        names = NO_LISTS
+        if labels:
+            if any(map(may_be_fractional, {part.dtype for part in labels if part.size})):
+                labels = [backend.convert(part, INT64, NOT_WHOLE) for part in labels]
+            whole = np.concatenate(labels, dtype=INT64, casting="unsafe")
+            names = RaggedRef(reader.ref(whole, NUMBERS, False), 0, rows)
+        counts = reader.ref(np.array(lengths, INT64), NUMBERS, False)
+        return RawBatch(joined, names, counts, NO_REF, images, rows, True)
+
+    def _each(self, backend: Backend, name: str, parts: Sequence[Any]) -> list[Any]:
+        are_views = backend.is_host and {*map(type, parts)} == {np.ndarray}
+        if are_views and all(dtype.kind in "fiub" for dtype in {part.dtype for part in parts}):
+            return list(parts)
         try:
-            return [view(backend, name, part) for part in parts]
+            return [backend.view(name, part) for part in parts]
         except (TypeError, ValueError):
             pass  # Naming every image takes as long as viewing it, so only a failure does.
         backend_for([*_by_image("boxes", self.boxes), *_by_image("labels", self.labels or ())])
-        return [view(backend, *named) for named in _by_image(name, parts)]
+        return [backend.view(*named) for named in _by_image(name, parts)]
 
-    def _read_array(self, backend: Backend) -> BatchViews:
-        boxes, counts = backend.view("boxes", self.boxes), self.counts
-        shape, is_padded = boxes.shape[:-1], len(boxes.shape) == 3
-        if len(shape) not in (1, 2) or boxes.shape[-1] != self.columns or boxes.dtype.kind == "b":
-            if is_padded:
+    def _arrays(self, reader: Reader) -> RawBatch:
+        backend, columns = reader.backend, self.columns
+        boxes = backend.view("boxes", self.boxes)
+        shape = boxes.shape[:-1]
+        if not 0 < len(shape) < 3 or boxes.shape[-1] != columns or boxes.dtype.kind == "b":
+            if len(shape) == 2:
                 raise ValueError(
-                    f"padded boxes must be (B, N, {self.columns}) numbers; "
+                    f"padded boxes must be (B, N, {columns}) numbers; "
                     f"got {boxes.shape} of {boxes.dtype}"
                 )
-            boxes = box_view(
-                backend, "boxes", self.boxes, self.columns
-            )  # Only an empty one passes.
-            shape = (0,)
-        labels = []
+            boxes, shape = box_view(backend, "boxes", self.boxes, columns), (0,)  # If it is empty.
+        labels, counts, mask, self.shape = NO_LISTS, NO_REF, NO_REF, shape[:-1]
         if self.labels is not None:
-            labels.append(_one_each("labels", backend.view("labels", self.labels), shape))
-        offsets = on_gpu = mask = None
-        images = shape[0] if is_padded else 1
-        if counts is None:
-            pass
-        elif is_padded and _axes(counts) > 1:
-            mask = _mask(backend, counts, shape)
+            view = _one_each("labels", backend.view("labels", self.labels), shape)
+            labels = record(RaggedRef, (reader.ref(view, NUMBERS, False), 0, shape[-1]))
+            self.label_views = (view,)
+        if self.counts is not None:
+            view = self._counts(backend, shape)
+            ref = reader.ref(view, NUMBERS, False)
+            counts, mask = (ref, NO_REF) if len(view.shape) == 1 else (NO_REF, ref)
+            self.shape = view.shape[:1]
+        size = self.shape[0] if self.shape else 1, boxes.size // columns, len(shape) == 1
+        raw: RawBatch = record(RawBatch, (reader.boxes(boxes), labels, counts, mask) + size)
+        return raw
+
+    def _counts(self, backend: Backend, shape: Shape) -> Array:
+        """Or the mask. Either may stay on the host."""
+        stays = not backend.is_host and is_on_host("counts", self.counts)
+        view: Any = (to_host if stays or backend.is_host else backend.view)("counts", self.counts)
+        if len(shape) == 2 and len(view.shape) > 1:
+            if _one_each("the mask in counts", view, shape).dtype.kind != "b":
+                raise TypeError(f"the mask in counts must have dtype bool; got {view.dtype}")
         else:
-            if backend.is_host or is_on_host("counts", counts):
-                offsets = _fitting_offsets(counts, shape)
-                images = len(offsets) - 1
-            else:
-                check_count_layout(on_gpu := backend.view("counts", counts))
-                images = len(on_gpu)
-            if is_padded and images != shape[0]:
-                raise ValueError(f"counts has {images} images, but boxes has {shape[0]}")
-        form: Any = "padded" if is_padded else "one image" if counts is None else "joined"
-        rows = boxes.size // self.columns
-        return BatchViews(form, [boxes], labels, images, rows, offsets, on_gpu, mask)
+            check_count_layout(view)
+            if len(shape) == 2 and len(view) != shape[0]:
+                raise ValueError(f"counts has {len(view)} images, but boxes has {shape[0]}")
+            if stays or not view.size:  # A GPU would report it late, or without images never.
+                _check_counts(self.counts, shape)
+        return backend.upload(view) if stays else view
+
+
+def units_of(priors: Any) -> int:
+    """What priors ask of the boxes. In an image of a few pixels the two look alike."""
+    if isinstance(priors, np.ndarray):  # Other numbers may be metres as well as pixels.
+        are_fractions = (
+            len(priors) >= _LEAST_TELLING_PRIORS and -1 <= priors.min() <= priors.max() <= 2
+        )
+        return FRACTIONS if are_fractions else ANY_UNITS
+    return FRACTIONS if priors.normalized else PIXELS if min(priors.image_size) >= 16 else ANY_UNITS
 
 
 def is_list_of_images(boxes: Any) -> bool:
@@ -151,18 +272,18 @@ def is_list_of_images(boxes: Any) -> bool:
     if not isinstance(boxes, list | tuple) or not boxes:
         return False
     first = boxes[0]
-    if not isinstance(first, list | tuple):
-        described = (
-            None if hasattr(first, "shape") else getattr(first, "__cuda_array_interface__", None)
-        )
-        shape = tuple(described["shape"] if described else getattr(first, "shape", ()))
-        return len(shape) > 1 or shape == (0,)
-    return not first or isinstance(first[0], list | tuple) or getattr(first[0], "ndim", 0) > 0
+    if isinstance(first, list | tuple):
+        return not first or isinstance(first[0], list | tuple) or getattr(first[0], "ndim", 0) > 0
+    if hasattr(first, "shape"):
+        shape = tuple(first.shape)
+    else:
+        shape = tuple(getattr(first, "__cuda_array_interface__", {}).get("shape", ()))
+    return len(shape) > 1 or shape == (0,)
 
 
 def named_parts(name: str, value: Any) -> Named:
     """An argument's arrays, for `backend_for`. The first of many of one type stands for all."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return [(name, value)]
     is_uniform = value and hasattr(value[0], "shape") and len({*map(type, value)}) == 1
     return [(f"{name} of image 0", value[0])] if is_uniform else _by_image(name, value)
@@ -178,45 +299,23 @@ def _one_each(name: str, view: Array, shape: Shape) -> Array:
     return view
 
 
-def _mask(backend: Backend, mask: Any, shape: Shape) -> Array:
-    name = "the mask in counts"
-    on_host = not backend.is_host and is_on_host(name, mask)  # Like counts, it may stay there.
-    view = backend.upload(to_host(name, mask)) if on_host else backend.view(name, mask)
-    if _one_each(name, view, shape).dtype.kind != "b":
-        raise TypeError(f"{name} must have dtype bool; got {view.dtype}")
-    return view
-
-
-def _fitting_offsets(counts: Any, shape: Shape) -> NumPyArray:
-    offsets = host_offsets(counts)
-    if len(shape) == 1 and offsets.item(-1) != shape[0]:
-        raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {shape[0]} rows")
+def _check_counts(counts: Any, shape: Shape) -> None:
+    offsets: NumPyArray = host_offsets(counts)
+    if len(shape) < 2 and offsets.item(-1) != sum(shape):
+        raise ValueError(f"counts sum to {offsets[-1]}, but boxes has {sum(shape)} rows")
     if len(shape) == 2 and (most := (offsets[1:] - offsets[:-1]).max(initial=0)) > shape[1]:
         raise ValueError(f"counts has {most}, but boxes is padded to {shape[1]} rows")
-    return offsets
 
 
-def _axes(value: Any) -> int:
-    """np.ndim would take another library's device array for a scalar."""
-    if not hasattr(value, "ndim") and hasattr(value, "__cuda_array_interface__"):
-        return len(value.__cuda_array_interface__["shape"])
-    return int(value.ndim if hasattr(value, "ndim") else to_host("counts", value).ndim)
-
-
-def _are_plain(boxes: Sequence[Any], labels: Sequence[Any], columns: int) -> bool:
-    """Whether all are NumPy arrays that serve as their own views."""
-    row = (columns,)
-    for part in boxes:
-        if type(part) is not np.ndarray or part.shape[1:] != row or part.dtype.kind not in "fiu":
-            return False
-    return all(type(part) is np.ndarray and part.dtype.kind in "fiub" for part in labels)
-
-
-def _check_label_lists(labels: Any, images: int) -> None:
-    if not isinstance(labels, list | tuple):
+def check_lists(boxes: Any, labels: Any, counts: Any) -> None:
+    if counts is not None:
+        raise ValueError(
+            "counts goes with concatenated boxes or a padded array, not with a list of images"
+        )
+    if labels is not None and not isinstance(labels, list | tuple):
         raise TypeError(
             "labels must be a list with one array per image, like boxes; "
             f"got {type(labels).__name__}"
         )
-    if len(labels) != images:
-        raise ValueError(f"labels has {len(labels)} images, but boxes has {images}")
+    if labels is not None and len(labels) != len(boxes):
+        raise ValueError(f"labels has {len(labels)} images, but boxes has {len(boxes)}")

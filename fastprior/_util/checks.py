@@ -42,6 +42,18 @@ def finite(name: str, value: Any) -> float:
     return result
 
 
+def not_negative(name: str, value: Any, most: float = math.inf) -> float:
+    result = finite(name, value)
+    if not 0 <= result <= most:
+        limits = "0 or more" if most == math.inf else f"from 0 to {most}"
+        raise ValueError(f"{name} must be {limits}; got {value!r}")
+    return result
+
+
+def above_zero(name: str, value: Any) -> float:
+    return positive(name, [value])[0]
+
+
 def integer(name: str, value: Any) -> int:
     result = number(name, value)
     if not (math.isfinite(result) and result.is_integer()):
@@ -56,10 +68,11 @@ def label(name: str, value: Any) -> int:
     return result
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     result = integer(name, value)
-    if result < least:
-        raise ValueError(f"{name} must be at least {least}; got {value!r}")
+    if not least <= result <= most:
+        limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {limits}; got {value!r}")
     return result
 
 

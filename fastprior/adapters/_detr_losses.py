@@ -22,9 +22,10 @@ Result = tuple[Tensor, dict[str, Tensor], list[dict[str, Tensor]] | None]
 def _set_loss(kind: Any, focal: tuple[float, ...], costs: tuple[Any, ...], **more: Any) -> SetLoss:
     names = "class_cost", "class_weight", "l1_weight", "giou_weight", "focal_alpha", "focal_gamma"
     assigner = HungarianAssigner(**dict(zip(names, costs, strict=False)))
-    return SetLoss(
-        kind, **dict(zip(("alpha", "gamma"), focal, strict=False)), assigner=assigner, **more
-    )
+    more |= dict(zip(("alpha", "gamma"), focal, strict=False))
+    criterion = SetLoss(kind, assigner=assigner, **more)
+    criterion.skips_padding = False
+    return criterion
 
 
 def _ground_truth(targets: Any) -> tuple[Tensor, Tensor, list[int]]:

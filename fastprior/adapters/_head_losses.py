@@ -71,7 +71,7 @@ def retinanet_class_loss(
 ) -> Tensor:
     logits, matched = outputs["cls_logits"], torch.stack(list(matches))
     labels = _labels(targets, matched, _rows(targets, matched))
-    sums = class_loss(logits, labels, kind="focal", per_image=True)
+    sums = class_loss(logits, labels, kind="focal", background=-1, per_image=True)
     return (sums / (matched >= 0).sum(1).clamp(min=1)).mean()
 
 
@@ -93,7 +93,7 @@ def fcos_losses(
     centreness = (ratios[..., 0] * ratios[..., 1]).sqrt()
     predicted = head.box_coder.decode(outputs["bbox_regression"], priors)
     sums = {
-        "classification": class_loss(logits, labels, kind="focal"),
+        "classification": class_loss(logits, labels, kind="focal", background=-1),
         "bbox_regression": iou_loss(predicted, boxes, has_box),
         "bbox_ctrness": class_loss(
             outputs["bbox_ctrness"], torch.where(has_box, 0, -2), centreness

@@ -15,7 +15,7 @@ from ._losses import agrees, resident
 METHOD = "get_assigned_targets_and_loss"  # Losses with masks or keypoints call it too.
 _STEPS = (METHOD, "preprocess", "bbox_decode")
 _GAINS = ("box", "cls", "dfl")
-_FAR_AWAY = -10_000.0
+_FAR_AWAY = 1e6
 
 
 def has_stock_terms(holder: Any) -> bool:

@@ -2,27 +2,82 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, TypedDict, overload
 
 import numpy as np
 
 from .. import cpu
 from .._backends.base import Backend
-from .._core.assign.anchor import AnchorOutputs, Batch, Rule
-from .._core.assign.verdicts import ANY_UNITS, INVALID, WRONG_UNITS
-from .._core.types import INT32, INT64, Array, NumPyArray, Shape
-from .._inputs.batch import BatchViews, RaggedBatch
-from .._inputs.invalid import Validity, refuse_invalid, units_of
-from .._inputs.packed import label_type, pack
+from .._core.assign.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
+from .._core.assign.records import Validity
+from .._core.types import INT32, INT64, NOT_WHOLE, Array, DType, NumPyArray, Shape
+from .._inputs.batch import RaggedBatch, Reader, record, units_of
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, Numbers, RuleName
-from .._util.subnormals import flushes_subnormals
+from .._util.subnormals import flushes_subnormals, least_positive
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
-from .rules import RULES, Settings, kernel_rule, thresholds
 
-_PARTS = ("matched", "labels", "deltas")
+
+class Settings(TypedDict):
+    """Keywords of an Assigner."""
+
+    rule: RuleName
+    positive: float
+    negative: float
+    variances: tuple[float, float, float, float]
+    background: int
+    ignore: int
+
+
+class _Row(NamedTuple):
+    """The matching rules are rows of data for the same kernels."""
+
+    rescue: int
+    strict: bool = False  # an IoU must exceed `positive`, not just reach it
+    last_wins: bool = False
+    least: float = 0.0
+    negative: float = 1.0  # the default is this or `positive`, whichever is lower
+
+
+RULES: dict[RuleName, _Row] = {
+    "ssd": _Row(LAST_BOX),
+    "retinanet": _Row(ALL_TIED, negative=0.4),
+    "dali": _Row(LAST_BOX, strict=True, last_wins=True),
+    "caffe": _Row(BIPARTITE, least=1e-6),
+}
+
+
+def thresholds(rule: RuleName, positive: float, negative: float | None) -> tuple[float, float]:
+    positive = checks.number("positive", positive)
+    if negative is None:
+        negative = min(RULES[rule].negative, positive)
+    negative = checks.number("negative", negative)
+    if not 0 < negative <= positive <= 1:
+        raise ValueError(
+            f"0 < negative <= positive <= 1 must hold; got negative={negative}, positive={positive}"
+        )
+    return positive, negative
+
+
+def _kernel_rule(
+    rule: RuleName,
+    positive: float,
+    negative: float,
+    background: int,
+    ignore: int,
+    dtype: DType,
+    flushes: bool,
+) -> Rule:
+    row, real = RULES[rule], dtype.type
+    # The least normal number would lose subnormal IoUs, which the originals do match.
+    least = max(real(row.least), least_positive(dtype, flushes))
+    high, low = max(real(positive), least), max(real(negative), least)
+    if row.strict:
+        above = np.nextafter(high, real(2))
+        high, low = above, (above if low == high else low)
+    return Rule(high, low, least, row.last_wins, row.rescue, background, ignore)
 
 
 class Assigner:
@@ -72,7 +127,7 @@ class Assigner:
         positive, negative = thresholds(rule, positive, negative)
         background, ignore = checks.label("background", background), checks.label("ignore", ignore)
         self._invalid = invalid
-        self._raises = checks.choice("invalid", invalid, ("raise", "skip")) == "raise"
+        skips = checks.choice("invalid", invalid, ("raise", "skip")) == "skip"
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
             boxes = priors.boxes
@@ -87,8 +142,17 @@ class Assigner:
             "background": background,
             "ignore": ignore,
         }
-        settings = rule, positive, negative, background, ignore, units_of(priors), boxes.dtype
-        self._rules = functools.cache(functools.partial(kernel_rule, *settings))
+        settings = rule, positive, negative, background, ignore, boxes.dtype
+        self._rules = functools.cache(functools.partial(_kernel_rule, *settings))
+        self._valid = Validity(
+            zero=boxes.dtype.type(0),
+            units=units_of(priors),
+            least_label=NOT_WHOLE,
+            background=background,
+            ignore=ignore,
+            usual_label=1,
+            skips=skips,
+        )
         self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
         self._too_wide = [
             f"{name}={label}"
@@ -140,23 +204,28 @@ class Assigner:
         >>> assigner([[[4, 0, 8, 3]], []], [[7], []]).labels.tolist()
         [[0, 7], [0, 0]]
         """
-        if out is not None and not isinstance(out, Targets):
-            raise TypeError(f"out must be a Targets; got {type(out).__name__}")
-        given = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
-        ragged = RaggedBatch(boxes, labels, counts)
-        with ragged.backend_for(given) as backend:
-            views = ragged.read(backend)
-            batch = self._packed(backend, views)
-            if self._raises:
-                self._report(ragged, views, backend.kernels.anchor_validate(batch, self._rule))
-            if given and not len(batch.boxes):
-                batch = self._with_labels_like(backend, batch, backend.buffer(*given[1]))
-            shape: Shape = (len(self._index.boxes),)
-            if views.form != "one image":
-                shape = (views.images, *shape)
-            inputs = views.arrays if given else []
-            results, outputs = self._outputs(backend, shape, batch, given, inputs)
-            backend.kernels.anchor_dense(self._index, self._rule, batch, outputs)
+        buffers = []
+        if out is not None:
+            if not isinstance(out, Targets):
+                raise TypeError(f"out must be a Targets; got {type(out).__name__}")
+            buffers = [
+                ("out.matched", out.matched),
+                ("out.labels", out.labels),
+                ("out.deltas", out.deltas),
+            ]
+        batch, priors = RaggedBatch(boxes, labels, counts), self._index.boxes
+        with batch.backend_for(buffers) as backend:
+            reader = Reader(backend)
+            rows, kind = batch.read(reader, priors.dtype).rows, self._label_type(batch)
+            if buffers and not rows:  # Such as [[], []], which has no label type of its own.
+                is_narrow = backend.buffer(*buffers[1]).dtype == INT32
+                kind = INT32 if is_narrow and not self._too_wide else INT64
+            shape = (*batch.shape, len(priors))
+            results, outputs = self._outputs(backend, shape, kind, buffers, reader.views)
+            gt = batch.gather(backend, self._valid)
+            backend.kernels.anchor_dense(
+                self._index, self._rules(flushes_subnormals()), gt, outputs
+            )
         return Targets(*results) if out is None else out
 
     @overload
@@ -182,23 +251,22 @@ class Assigner:
         >>> assigner.sparse([[4, 0, 8, 3]], [7]).prior.tolist()
         [1]
         """
-        ragged = RaggedBatch(boxes, labels, counts)
-        with ragged.backend_for([]) as backend:
-            views = ragged.read(backend)
-            batch = self._packed(backend, views)
-            job = self._index, self._rule, batch
-            matched = backend.kernels.anchor_match(*job)
-            if self._raises:
-                self._report(ragged, views, matched.verdict)
-            offsets, offsets_view = backend.empty((len(batch.offsets),), INT64)
+        batch = RaggedBatch(boxes, labels, counts)
+        with batch.backend_for([]) as backend:
+            reader, kernels = Reader(backend), backend.kernels
+            raw, kind = batch.read(reader, self._index.boxes.dtype), self._label_type(batch)
+            # Not `batch.gather`, since the report comes back with the number of rows.
+            reports = backend.fault_reports(True)
+            gt = kernels.gather_boxes(raw, self._valid, reports, None, False)
+            job = self._index, self._rules(flushes_subnormals()), gt
+            matched = kernels.anchor_match(*job, reports)
+            if matched.fault:
+                batch.announce(matched.fault, self._valid)
+            offsets, offsets_view = backend.empty((raw.images + 1,), INT64)
             prior, prior_view = backend.empty((matched.rows,), INT32)
-            results, out = self._outputs(backend, (matched.rows,), batch, [], [])
-            backend.kernels.anchor_write_sparse(*job, matched, offsets_view, prior_view, out)
+            results, out = self._outputs(backend, (matched.rows,), kind, (), ())
+            kernels.anchor_write_sparse(*job, matched, offsets_view, prior_view, out)
         return SparseTargets(offsets, prior, *results)
-
-    @property
-    def _rule(self) -> Rule:
-        return self._rules(flushes_subnormals())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is quicker to build than to send, and device copies cannot be sent.
@@ -210,40 +278,35 @@ class Assigner:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
         return f"Assigner(<{len(self._index.boxes)} priors>, {settings}, invalid={self._invalid!r})"
 
-    def _with_labels_like(self, backend: Backend, empty: Batch, model: Array) -> Batch:
-        """A batch without boxes, such as [[], []], has no label type of its own."""
-        dtype = INT32 if model.dtype == INT32 and not self._too_wide else INT64
-        return empty._replace(labels=backend.convert(backend.upload(np.empty(0, dtype)), dtype))
+    def _label_type(self, batch: RaggedBatch) -> DType:
+        """int32 if the user's labels are, else int64."""
+        views = batch.label_views
+        if not views and 1 in (self._valid.background, self._valid.ignore):
+            raise ValueError(
+                "without labels every box is 1, which is background or ignore here; pass labels"
+            )
+        if len(views) == 1:
+            dtypes = {views[0].dtype}
+        else:  # An empty image's dtype is often an accident, as with np.array([]).
+            dtypes = {view.dtype for view in views if view.size}
+            dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
+        if dtypes != {INT32}:
+            return INT64
+        if self._too_wide:
+            raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
+        return INT32
 
     def _outputs(
         self,
         backend: Backend,
         shape: Shape,
-        batch: Batch,
-        given: list[tuple[str, Any]],
-        inputs: list[Array],
+        label_type: DType,
+        buffers: Sequence[tuple[str, Any]],
+        inputs: Sequence[Array],
     ) -> tuple[list[Any], AnchorOutputs]:
-        layouts = (shape, INT32), (shape, batch.labels.dtype), ((*shape, 4), batch.boxes.dtype)
-        results, views = backend.outputs(layouts, given, inputs)
-        return results, AnchorOutputs(*views)
-
-    def _packed(self, backend: Backend, views: BatchViews) -> Batch:
-        background, ignore = self._settings["background"], self._settings["ignore"]
-        if not views.labels and 1 in (background, ignore):
-            raise ValueError(
-                "without labels every box is 1, which is background or ignore here; pass labels"
-            )
-        kind = label_type(views.labels)
-        if self._too_wide and kind == INT32:
-            raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
-        return pack(backend, views, self._index.boxes.dtype, kind, ignore)
-
-    def _report(self, ragged: RaggedBatch, views: BatchViews, verdict: int) -> None:
-        has_unread_counts = views.form == "padded" and views.counts is not None
-        if verdict in (WRONG_UNITS, INVALID) or has_unread_counts:
-            rule = self._rule
-            valid = Validity(self._index.boxes.dtype, rule.background, rule.ignore, rule.units)
-            refuse_invalid(ragged, valid, may_be_padding=True)
+        layouts = (shape, INT32), (shape, label_type), ((*shape, 4), self._index.boxes.dtype)
+        results, views = backend.outputs(layouts, buffers, inputs)
+        return results, record(AnchorOutputs, views)
 
 
 def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
@@ -256,15 +319,16 @@ def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:
 
 def best_ious(assigner: Assigner, backend: Backend[Any], boxes: NumPyArray) -> NumPyArray:
     """Each valid host box's highest IoU with a prior, whoever is given that prior."""
-    ones, offsets = np.ones(len(boxes), INT64), np.array([0, len(boxes)], INT64)
-    batch = Batch(*(backend.convert(backend.upload(a), a.dtype) for a in (boxes, ones, offsets)))
-    rule = kernel_rule("ssd", 1, 1, 0, 0, ANY_UNITS, boxes.dtype, flushes_subnormals())
-    return backend.download(backend.kernels.anchor_best_ious(assigner._index, rule, batch))
+    batch, reader = RaggedBatch(backend.result(boxes), None, None), Reader(backend)
+    batch.read(reader)
+    gt = batch.gather(backend, Validity(zero=boxes.dtype.type(0)))
+    rule = _kernel_rule("ssd", 1, 1, 0, 0, boxes.dtype, flushes_subnormals())
+    return backend.download(backend.kernels.anchor_best_ious(assigner._index, rule, gt))
 
 
 def reaches_positive(assigner: Assigner, ious: NumPyArray) -> NumPyArray:
     """In the priors' precision, and strictly if the rule says so."""
-    reaches: NumPyArray = ious >= assigner._rule.positive
+    reaches: NumPyArray = ious >= assigner._rules(flushes_subnormals()).positive
     return reaches
 
 

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from .._core.assign.matchers.atss import ATSS
-from .._core.assign.top_k import LONGEST_LIST
+from .._util import checks
 from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .base import BaseAssigner, Coding, Invalid
-from .layout import list_length, not_negative, points
+from .base import BaseAssigner, Coding, Invalid, list_length, points
 
 
 class ATSSAssigner(BaseAssigner):
@@ -22,10 +21,8 @@ class ATSSAssigner(BaseAssigner):
         top_k: Candidates of a box on each level.
         ignore_iof: A prior with more than this share of its area in one of the call's `regions`
             is ignored, and is a candidate only where its level has too few others.
-        coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background: The label of priors without a box.
-        ignore: The label of priors that the loss should leave out.
-        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    `coding`, `background`, `ignore` and `invalid` are as in `MaxIoUAssigner`.
 
     >>> priors = point_grid(64, (8, 16, 32), offset=0, scale=2)
     >>> ATSSAssigner(priors, top_k=3).sparse([[15, 15, 49, 49]], [2]).prior
@@ -45,16 +42,15 @@ class ATSSAssigner(BaseAssigner):
         invalid: Invalid = "raise",
     ) -> None:
         layout = points(priors)
-        top_k = list_length("top_k", top_k, LONGEST_LIST // layout.levels)
-        ignore_iof = None if ignore_iof is None else not_negative("ignore_iof", ignore_iof, 1)
+        top_k = list_length("top_k", top_k, layout.levels)
+        ignore_iof = (
+            None if ignore_iof is None else checks.not_negative("ignore_iof", ignore_iof, 1)
+        )
         reach = math.sqrt(top_k / math.pi) + 0.35
         super().__init__(
             layout,
             ATSS(top_k, np.float32(ignore_iof or 0), np.float32(reach)),
+            (coding, background, ignore, invalid),
             top_k=top_k,
             ignore_iof=ignore_iof,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )

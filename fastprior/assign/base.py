@@ -2,26 +2,39 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._backends.base import Backend
+from .._backends.host import HOST
 from .._core.assign import records
-from .._core.assign.records import AssignArgs, AssignOutputs, PointGrid, RaggedRef, RawBatch
-from .._core.assign.verdicts import ANY_UNITS, INVALID, WRONG_UNITS
-from .._core.score_range import LOGITS, PROBABILITIES, contradicts
-from .._core.strided import NO_REF
-from .._core.types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Array, Shape
-from .._inputs.batch import RaggedBatch, named_parts
-from .._inputs.invalid import Validity, refuse_invalid, units_of
-from .._inputs.strided import NO_LISTS, NO_PREDICTIONS, Reader
+from .._core.assign.point_grid import Level, level_table
+from .._core.assign.records import (
+    ANY_UNITS,
+    AS_PREDICTED,
+    NO_LISTS,
+    NO_PREDICTIONS,
+    AssignArgs,
+    AssignOutputs,
+    PointGrid,
+    Predictions,
+    RaggedRef,
+    Validity,
+)
+from .._core.assign.top_k import LONGEST_LIST
+from .._core.score_range import LOGITS, NO_SCORES, PROBABILITIES
+from .._core.types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Array, NumPyArray, Real, Shape
+from .._inputs.arrays import real_view
+from .._inputs.batch import RaggedBatch, Reader, named_parts, record, units_of
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike, BatchLike
 from .._util.memory import keep_when_freed
+from ..priors.points import write_level
+from ..priors.prior_set import PriorSet, checked_priors
 from ..targets import Assignment, SparseAssignment
-from .layout import Layout
 
 Coding: TypeAlias = Literal["corners", "deltas", "distances"]
 Invalid: TypeAlias = Literal["raise", "skip"]
@@ -32,27 +45,69 @@ _CODINGS = {
     "deltas": records.TARGET_DELTAS,
     "distances": records.TARGET_DISTANCES,
 }
-_PARTS = ("matched", "labels", "quality", "targets")
-_ANY_CLASS = 2**63 - 1
-_SCORE_KINDS = {"probabilities": PROBABILITIES, "logits": LOGITS}
-_WRONG_SCORES = {
-    "probabilities": "scores must be probabilities, not logits, but some lie outside [0, 1]; "
-    "apply the sigmoid first",
-    "logits": "scores must be logits, but they look like probabilities: all lie in [0, 1], and "
-    "most below 0.1; pass them without the sigmoid or softmax",
-}
+_SCORE_KINDS = {None: NO_SCORES, "probabilities": PROBABILITIES, "logits": LOGITS}
+_OUT_NAMES = "out.matched", "out.labels", "out.quality", "out.targets"
+_MOST_CELLS = 2**22  # along one side, so that float32 tells neighbouring points apart
 
 
-class _Arguments(NamedTuple):
-    batch: RaggedBatch
-    scores: Any
-    predicted: Any
-    priors: Any
-    regions: Any
+class Layout(NamedTuple):
+    """An assigner's own priors, as its kernels need them."""
+
+    priors: Any = None  # as given
+    boxes: NumPyArray | None = None  # float32
+    table: NumPyArray = level_table([])
+    levels: int = 0
+    variances: tuple[Real, ...] = (np.float32(1),) * 4
+
+    def check_coding(self, coding: str, call_may_bring_priors: bool) -> None:
+        if coding == "distances" and not self.levels:
+            raise ValueError("coding='distances' needs priors with levels, such as a point_grid")
+        if coding == "deltas" and self.priors is None and not call_may_bring_priors:
+            raise ValueError("coding='deltas' needs priors, and this assigner has none")
+
+
+def any_priors(priors: Any) -> Layout:
+    """A PriorSet, a (P, 4) array or None."""
+    if priors is None:
+        return Layout()
+    if not isinstance(priors, PriorSet):
+        boxes = checked_priors("priors", priors)
+        return Layout(boxes, HOST.convert(boxes, FLOAT32))
+    height, width = priors.image_size if priors.normalized else (1, 1)
+    levels = [
+        Level(first, *grid.cells, grid.step[0] / height, grid.step[1] / width, grid.offset, side)
+        for grid, first in zip(priors.levels, priors.level_offsets, strict=False)
+        for side in [grid.sides[0, 0] / width]
+    ]
+    boxes, variances = HOST.convert(priors.boxes, FLOAT32), tuple(map(np.float32, priors.variances))
+    return Layout(priors, boxes, level_table(levels), len(levels), variances)
+
+
+def points(priors: Any) -> Layout:
+    """For the matchers that find a cell by arithmetic, and never search the priors."""
+    if not isinstance(priors, PriorSet) or not priors.levels:
+        raise ValueError("priors has no levels; make it with point_grid(image_size, strides)")
+    if priors.normalized:
+        raise ValueError("priors must be in pixels, like those of point_grid; they are normalized")
+    for i, (grid, first) in enumerate(zip(priors.levels, priors.level_offsets, strict=False)):
+        if len(grid.sides) != 1:
+            raise ValueError(f"priors must have one per cell; level {i} has {len(grid.sides)}")
+        if max(grid.cells) > _MOST_CELLS or min(grid.step) <= 0:
+            raise ValueError(f"priors: level {i} has {grid.cells} cells at a step of {grid.step}")
+        expected = np.empty((grid.size, 4), FLOAT32)
+        write_level(grid, expected)
+        if np.abs(priors.boxes[first : first + grid.size] - expected).max() > 0.01 * min(grid.step):
+            raise ValueError(f"priors: level {i} is clipped, or not centred on its cells")
+    return any_priors(priors)
+
+
+def list_length(name: str, value: Any, lists: int = 1) -> int:
+    """Of the lists of best priors that a box keeps."""
+    return checks.count(name, value, 1, LONGEST_LIST // lists)
 
 
 class BaseAssigner:
-    """A subclass checks its settings, and gives the record that chooses its kernels."""
+    """A subclass checks its own settings, and gives the record that chooses its kernels."""
 
     # What `scores` holds, if the rule reads predictions.
     _scores: ClassVar[Literal["probabilities", "logits", None]] = None
@@ -60,17 +115,23 @@ class BaseAssigner:
     _box_format = XYXY
     _allows_flat = False
 
-    def __init__(self, layout: Layout, rule: Any, **settings: Any) -> None:
-        coding = settings["coding"]
+    def __init__(self, layout: Layout, rule: Any, common: Sequence[Any], **settings: Any) -> None:
+        """`common` are the settings that all have: coding, background, ignore and invalid."""
+        coding, background, ignore, invalid = common
         if coding is not None:
             layout.check_coding(checks.choice("coding", coding, _CODINGS), self._takes_priors)
-        for name in ("background", "ignore"):
-            settings[name] = checks.label(name, settings[name])
-        self._raises = checks.choice("invalid", settings["invalid"], ("raise", "skip")) == "raise"
-        self._layout, self._rule, self._settings = layout, rule, settings
+        self._labels = checks.label("background", background), checks.label("ignore", ignore)
+        self._skips = checks.choice("invalid", invalid, ("raise", "skip")) == "skip"
+        self._layout, self._rule = layout, rule
+        self._settings: dict[str, Any] = settings | {
+            "coding": coding,
+            "background": self._labels[0],
+            "ignore": self._labels[1],
+            "invalid": invalid,
+        }
         self._coding = _CODINGS.get(coding, records.NO_TARGETS)
-        self._units = units_of(layout.priors)
-        self._labels = settings["background"], settings["ignore"]
+        self._units = AS_PREDICTED if layout.priors is None else units_of(layout.priors)
+        self._validities: dict[tuple[int, bool], Validity] = {}
 
     @uncompiled
     def __call__(
@@ -109,19 +170,24 @@ class BaseAssigner:
         >>> found.labels.tolist(), found.targets[0, 0].tolist()
         ([[3, -1, -1, -1], [-1, -1, -1, -1]], [0.5, 0.5, 0.5, 0.75])
         """
-        if out is not None and not isinstance(out, Assignment):
-            raise TypeError(f"out must be an Assignment; got {type(out).__name__}")
-        if out is not None and (out.targets is None) == bool(self._coding):
-            wanted = "an array" if self._coding else "None"
-            coding = self._settings["coding"]
-            raise ValueError(f"out.targets must be {wanted} with coding={coding!r}")
-        given = _Arguments(self._batch(boxes, labels, counts), scores, predicted, priors, regions)
-        buffers = [] if out is None else [(f"out.{part}", getattr(out, part)) for part in _PARTS]
-        with self._backend_for(given, buffers) as backend:
+        buffers = []
+        if out is not None:
+            if not isinstance(out, Assignment):
+                raise TypeError(f"out must be an Assignment; got {type(out).__name__}")
+            if (out.targets is None) == bool(self._coding):
+                wanted, coding = "an array" if self._coding else "None", self._settings["coding"]
+                raise ValueError(f"out.targets must be {wanted} with coding={coding!r}")
+            parts = out.matched, out.labels, out.quality, out.targets
+            buffers = list(zip(_OUT_NAMES, parts, strict=True))
+        batch = RaggedBatch(boxes, labels, counts, 5 if self._box_format == CXCYWHR else 4)
+        others = scores, predicted, priors, regions
+        with batch.backend_for(self._named(*others) + buffers) as backend:
             reader = Reader(backend)
-            raw, inputs, shape = self._read(reader, given)
+            valid, inputs = self._read(reader, batch, *others)
+            shape = (*batch.shape, inputs[1])
             results, outputs = self._outputs(backend, shape, buffers, reader.views)
-            backend.kernels.matcher_run(raw, AssignArgs._make((*inputs, outputs, True)), self._rule)
+            job = record(AssignArgs, (*inputs, outputs, True))
+            backend.kernels.matcher_run(job, batch.gather(backend, valid, job), self._rule)
         return Assignment(*results) if out is None else out
 
     @uncompiled
@@ -147,16 +213,18 @@ class BaseAssigner:
         >>> found.offsets.tolist(), found.prior.tolist()
         ([0, 0, 2], [1, 3])
         """
-        given = _Arguments(self._batch(boxes, labels, counts), scores, predicted, priors, regions)
-        with self._backend_for(given, []) as backend:
+        batch = RaggedBatch(boxes, labels, counts, 5 if self._box_format == CXCYWHR else 4)
+        others = scores, predicted, priors, regions
+        with batch.backend_for(self._named(*others)) as backend:
             reader = Reader(backend)
-            raw, inputs, _ = self._read(reader, given)
-            size = raw.images * inputs[1]
+            valid, inputs = self._read(reader, batch, *others)
+            size = inputs[0] * inputs[1]
             spare = 0 if backend.is_host else size  # A GPU's matchers use the labels as scratch.
             sizes = (size, INT32), (spare, INT64), (size, FLOAT32), (0, FLOAT32)
             scratch = self._record_of([backend.scratch((count,), dtype) for count, dtype in sizes])
             job = AssignArgs._make((*inputs, scratch, False))
-            gt = backend.kernels.matcher_run(raw, job, self._rule)
+            gt = batch.gather(backend, valid, job)
+            backend.kernels.matcher_run(job, gt, self._rule)
             parts = backend.kernels.matcher_count(job)
             starts = np.zeros(parts.size + 1, INT64)
             np.cumsum(parts, out=starts[1:])
@@ -178,73 +246,79 @@ class BaseAssigner:
             parts.insert(0, f"<{len(self._layout.priors)} priors>")
         return f"{type(self).__name__}({', '.join(parts)})"
 
-    def _batch(self, boxes: Any, labels: Any, counts: Any) -> RaggedBatch:
-        return RaggedBatch(boxes, labels, counts, 5 if self._box_format == CXCYWHR else 4)
-
-    def _backend_for(self, given: _Arguments, buffers: list[tuple[str, Any]]) -> Backend:
+    def _named(
+        self, scores: Any, predicted: Any, priors: Any, regions: Any
+    ) -> list[tuple[str, Any]]:
+        """The call's other arrays, if they are those that the rule takes."""
         name = type(self).__name__
-        if self._scores and (given.scores is None or given.predicted is None):
+        if self._scores and (scores is None or predicted is None):
             raise TypeError(f"{name} needs scores ({self._scores}) and predicted")
-        if not self._scores and (given.scores is not None or given.predicted is not None):
+        if not self._scores and (scores is not None or predicted is not None):
             raise TypeError(f"{name} reads no predictions; leave out scores and predicted")
-        if given.priors is not None and not self._takes_priors:
-            raise TypeError(f"{name} takes no priors in a call")
-        if given.priors is not None and self._coding == records.TARGET_DISTANCES:
-            raise ValueError("coding='distances' needs strides, which priors in a call lack")
-        if self._takes_priors and given.priors is None and self._layout.priors is None:
+        named = [("scores", scores), ("predicted", predicted)]
+        if priors is not None:
+            if not self._takes_priors:
+                raise TypeError(f"{name} takes no priors in a call")
+            if self._coding == records.TARGET_DISTANCES:
+                raise ValueError("coding='distances' needs strides, which priors in a call lack")
+            named += named_parts("priors", priors)
+        elif self._takes_priors and self._layout.priors is None:
             raise TypeError(f"{name} needs priors, when it is built or in the call")
-        if given.regions is not None and self._settings.get("ignore_iof") is None:
-            raise TypeError("regions needs a MaxIoUAssigner or an ATSSAssigner with ignore_iof")
-        named = []
-        for name, value in zip(given._fields[1:], given[1:], strict=True):
-            if value is not None:
-                named += named_parts(name, value)
-        return given.batch.backend_for(named + buffers)
+        if regions is not None:
+            if self._settings.get("ignore_iof") is None:
+                raise TypeError("regions needs a MaxIoUAssigner or an ATSSAssigner with ignore_iof")
+            named += named_parts("regions", regions)
+        return named
 
-    def _read(self, reader: Reader, given: _Arguments) -> tuple[RawBatch, tuple[Any, ...], Shape]:
-        """The batch, the first fields of an AssignArgs, and the shape of a dense result."""
-        backend, layout = reader.backend, self._layout
-        views = given.batch.read(backend, records.CONTESTED - 1)
-        rows = reader.batch(views)
-        batch = () if views.form == "one image" else (rows.images,)
-        priors, regions, predictions, classes = NO_LISTS, NO_LISTS, NO_PREDICTIONS, _ANY_CLASS
-        if given.priors is not None:
-            priors = reader.box_lists("priors", given.priors, batch)
+    def _read(
+        self,
+        reader: Reader,
+        batch: RaggedBatch,
+        scores: Any,
+        predicted: Any,
+        priors: Any,
+        regions: Any,
+    ) -> tuple[Validity, tuple[Any, ...]]:
+        """What the batch's rows must be, and the first fields of an AssignArgs."""
+        backend, layout, images = reader.backend, self._layout, batch.read(reader).images
+        boxes, predictions, classes = NO_LISTS, NO_PREDICTIONS, 2**63
+        if priors is not None:
+            boxes = reader.box_lists("priors", priors, batch.shape)
         elif layout.boxes is not None:
-            priors = reader.boxes(backend.resident(layout.boxes))
+            boxes = reader.boxes(backend.resident(layout.boxes))
         if self._scores:
-            width = None if layout.boxes is None else priors.width
-            outputs, columns = (given.scores, given.predicted), given.batch.columns
-            predictions, width = reader.predictions(*outputs, batch, width, columns)
-            priors, classes = RaggedRef(priors.ref, 0, width), predictions.classes
-        if given.regions is not None:
-            regions = reader.box_lists("regions", given.regions, batch)
-        size = rows.images * priors.width * classes
+            width = None if layout.boxes is None else boxes.width
+            scores = _predictions(backend, "scores", scores, batch.shape, width, None)
+            width, classes = scores.shape[-2:]
+            predicted = _predictions(
+                backend, "predicted", predicted, batch.shape, width, batch.columns
+            )
+            predictions = Predictions(reader.ref(scores), reader.ref(predicted), classes)
+            boxes = boxes if boxes.width == width else RaggedRef(boxes.ref, 0, width)
+        ignored = NO_LISTS if regions is None else reader.box_lists("regions", regions, batch.shape)
+        grid = record(PointGrid, (backend.resident(layout.table), layout.levels))
+        key = classes, priors is None
+        valid = self._validities.get(key) or self._validities.setdefault(key, self._validity(*key))
+        return valid, (images, boxes.width, boxes, grid, ignored, predictions)
+
+    def _validity(self, classes: int, has_own_priors: bool) -> Validity:
         # A library's own logits may lie just above 0 at first, and so look like probabilities.
         is_trusted = self._allows_flat and self._scores == "logits"
-        sampled = predictions.scores if self._raises and size and not is_trusted else NO_REF
-        units = self._units if given.priors is None else ANY_UNITS
-        box_rule = self._box_format, self._allows_flat
-        raw = RawBatch(*rows, *box_rule, classes, *self._labels, units, sampled, priors.width)
-        if self._raises:
-            verdict, tally = backend.kernels.matcher_validate(raw)
-            if verdict in (WRONG_UNITS, INVALID):
-                refuse_invalid(
-                    given.batch, Validity(FLOAT32, *self._labels, units, classes, *box_rule)
-                )
-            if (
-                sampled != NO_REF
-                and self._scores
-                and contradicts(tally, _SCORE_KINDS[self._scores], size)
-            ):
-                raise ValueError(_WRONG_SCORES[self._scores])
-        grid = PointGrid(backend.resident(layout.table), layout.levels)
-        inputs = rows.images, priors.width, priors, grid, regions, predictions
-        return raw, inputs, (*batch, priors.width)
+        return Validity(
+            box_format=self._box_format,
+            flat=records.ANY_FLAT if self._allows_flat else records.NEVER_FLAT,
+            units=self._units if has_own_priors else ANY_UNITS,
+            most_label=classes - 1,
+            background=self._labels[0],
+            ignore=self._labels[1],
+            skips=self._skips,
+            scores=NO_SCORES if is_trusted else _SCORE_KINDS[self._scores],
+        )
 
     def _follow_original(self) -> None:
         """Other libraries match a box whose width or height is 0 like any other, in any units."""
         self._allows_flat, self._units = True, ANY_UNITS
+        self._validities.clear()
 
     def _record_of(self, buffers: list[Array]) -> AssignOutputs:
         settings = self._coding, self._box_format, *self._labels, self._layout.variances
@@ -261,6 +335,20 @@ class BaseAssigner:
             results.append(None)
             views.append(views[-1])
         return results, self._record_of(views)
+
+
+def _predictions(
+    backend: Backend, name: str, value: Any, batch: Shape, width: int | None, columns: int | None
+) -> Array:
+    """(B, P, C), or (P, C) for one image. None allows any size."""
+    view = real_view(backend, name, value)
+    shape = view.shape
+    fits = len(shape) == len(batch) + 2 and shape[:-2] == batch
+    if not (fits and width in (None, shape[-2]) and columns in (None, shape[-1])):
+        sides = *map(str, batch), "P" if width is None else str(width), str(columns or "C")
+        hint = "; transpose its last two axes" if fits and shape[-1] == width else ""
+        raise ValueError(f"{name} must have shape ({', '.join(sides)}); got {shape}{hint}")
+    return view
 
 
 def as_original(assigner: Subclass) -> Subclass:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._core.assign.matchers.fcos import FCOS
+from .._util import checks
 from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .base import BaseAssigner, Coding, Invalid
-from .layout import above_zero, points
+from .base import BaseAssigner, Coding, Invalid, points
 
 
 class FCOSAssigner(BaseAssigner):
@@ -18,10 +18,8 @@ class FCOSAssigner(BaseAssigner):
     Args:
         priors: A `point_grid`; the usual one has offset=0.
         radius: How near the centre a point must be, in widths of its prior.
-        coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background: The label of priors without a box.
-        ignore: The label of priors that the loss should leave out.
-        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    `coding`, `background`, `ignore` and `invalid` are as in `MaxIoUAssigner`.
 
     >>> priors = point_grid(64, (8, 16, 32), offset=0)
     >>> FCOSAssigner(priors).sparse([[10, 10, 22, 22]], [2]).quality
@@ -39,15 +37,12 @@ class FCOSAssigner(BaseAssigner):
         ignore: int = -2,
         invalid: Invalid = "raise",
     ) -> None:
-        radius = above_zero("radius", radius)
+        radius = checks.above_zero("radius", radius)
         super().__init__(
             points(priors),
             FCOS(np.float32(radius), np.float32(0)),
+            (coding, background, ignore, invalid),
             radius=radius,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )
 
 

@@ -9,8 +9,7 @@ from .._core.types import CXCYWH, XYWH, XYXY
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import BoxFormat
-from .base import BaseAssigner, Coding, Invalid
-from .layout import Layout, not_negative
+from .base import BaseAssigner, Coding, Invalid, Layout
 
 _FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
 
@@ -29,10 +28,9 @@ class HungarianAssigner(BaseAssigner):
         focal_alpha: The focal loss's weight of positives.
         focal_gamma: Its exponent.
         box_format: Of `boxes` and `predicted` alike.
-        coding: The form of `targets`: None or "corners".
-        background: The label of queries without a box.
-        ignore: A label that no box may have. No query is ever ignored.
-        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    `coding`, `background`, `ignore` and `invalid` are as in `MaxIoUAssigner`.
+    `coding` can only be None or "corners", and no query is ever ignored.
 
     >>> assigner = HungarianAssigner()
     >>> predicted = [[0.2, 0.2, 0.1, 0.1], [0.6, 0.6, 0.3, 0.3]]
@@ -60,11 +58,11 @@ class HungarianAssigner(BaseAssigner):
     ) -> None:
         focal = checks.choice("class_cost", class_cost, ("focal", "softmax")) == "focal"
         numbers = {
-            "class_weight": not_negative("class_weight", class_weight),
-            "l1_weight": not_negative("l1_weight", l1_weight),
-            "giou_weight": not_negative("giou_weight", giou_weight),
-            "focal_alpha": not_negative("focal_alpha", focal_alpha, 1),
-            "focal_gamma": not_negative("focal_gamma", focal_gamma),
+            "class_weight": checks.not_negative("class_weight", class_weight),
+            "l1_weight": checks.not_negative("l1_weight", l1_weight),
+            "giou_weight": checks.not_negative("giou_weight", giou_weight),
+            "focal_alpha": checks.not_negative("focal_alpha", focal_alpha, 1),
+            "focal_gamma": checks.not_negative("focal_gamma", focal_gamma),
         }
         if not (class_weight or l1_weight or giou_weight):
             raise ValueError("class_weight, l1_weight and giou_weight must not all be 0")
@@ -72,11 +70,8 @@ class HungarianAssigner(BaseAssigner):
         super().__init__(
             Layout(),
             Hungarian(focal, *map(np.float32, numbers.values())),
+            (coding, background, ignore, invalid),
             class_cost=class_cost,
             **numbers,
             box_format=box_format,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )

@@ -8,8 +8,7 @@ from .._core.assign.matchers import max_iou
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike
-from .base import BaseAssigner, Coding, Invalid
-from .layout import above_zero, any_priors, not_negative
+from .base import BaseAssigner, Coding, Invalid, any_priors
 
 _RESCUES = {"all": max_iou.ALL, "first": max_iou.FIRST, "own": max_iou.OWN}
 
@@ -57,10 +56,12 @@ class MaxIoUAssigner(BaseAssigner):
         ignore: int = -2,
         invalid: Invalid = "raise",
     ) -> None:
-        positive = not_negative("positive", above_zero("positive", positive), 1)
-        negative = not_negative("negative", negative, positive)
-        min_positive = not_negative("min_positive", min_positive, 1)
-        ignore_iof = None if ignore_iof is None else not_negative("ignore_iof", ignore_iof, 1)
+        positive = checks.not_negative("positive", checks.above_zero("positive", positive), 1)
+        negative = checks.not_negative("negative", negative, positive)
+        min_positive = checks.not_negative("min_positive", min_positive, 1)
+        ignore_iof = (
+            None if ignore_iof is None else checks.not_negative("ignore_iof", ignore_iof, 1)
+        )
         how = max_iou.NO_RESCUE
         if rescue is not None:
             how = _RESCUES[checks.choice("rescue", rescue, _RESCUES)]
@@ -68,13 +69,10 @@ class MaxIoUAssigner(BaseAssigner):
         super().__init__(
             any_priors(priors),
             max_iou.MaxIoU(how, *thresholds),
+            (coding, background, ignore, invalid),
             positive=positive,
             negative=negative,
             min_positive=min_positive,
             rescue=rescue,
             ignore_iof=ignore_iof,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )

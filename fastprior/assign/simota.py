@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._core.assign.matchers.dynamic_k import DynamicK
+from .._util import checks
 from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .base import BaseAssigner, Coding, Invalid
-from .layout import list_length, not_negative, points
+from .base import BaseAssigner, Coding, Invalid, list_length, points
 
 
 class SimOTAAssigner(BaseAssigner):
@@ -21,10 +21,8 @@ class SimOTAAssigner(BaseAssigner):
         top_k: How many IoUs are summed.
         iou_weight: The weight of the cost's IoU term.
         class_weight: That of its class term.
-        coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background: The label of priors without a box.
-        ignore: The label of priors that the loss should leave out.
-        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    `coding`, `background`, `ignore` and `invalid` are as in `MaxIoUAssigner`.
 
     >>> priors = point_grid(64, (8, 16, 32))
     >>> assigner, scores = SimOTAAssigner(priors), np.full((84, 5), 0.5)
@@ -48,18 +46,15 @@ class SimOTAAssigner(BaseAssigner):
         ignore: int = -2,
         invalid: Invalid = "raise",
     ) -> None:
-        radius, top_k = not_negative("radius", radius), list_length("top_k", top_k)
-        iou_weight = not_negative("iou_weight", iou_weight, 1e4)
-        class_weight = not_negative("class_weight", class_weight)
+        radius, top_k = checks.not_negative("radius", radius), list_length("top_k", top_k)
+        iou_weight = checks.not_negative("iou_weight", iou_weight, 1e4)
+        class_weight = checks.not_negative("class_weight", class_weight)
         super().__init__(
             points(priors),
             DynamicK(False, top_k, *map(np.float32, (radius, iou_weight, class_weight))),
+            (coding, background, ignore, invalid),
             radius=radius,
             top_k=top_k,
             iou_weight=iou_weight,
             class_weight=class_weight,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )

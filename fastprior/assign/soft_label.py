@@ -3,10 +3,10 @@
 import numpy as np
 
 from .._core.assign.matchers.dynamic_k import DynamicK
+from .._util import checks
 from .._util.dynamo import uncompiled
 from ..priors.prior_set import PriorSet
-from .base import BaseAssigner, Coding, Invalid
-from .layout import list_length, not_negative, points
+from .base import BaseAssigner, Coding, Invalid, list_length, points
 
 
 class SoftLabelAssigner(BaseAssigner):
@@ -20,10 +20,8 @@ class SoftLabelAssigner(BaseAssigner):
         radius: The distance at which the penalty is 1.
         top_k: How many IoUs are summed.
         iou_weight: The weight of the IoU's cost.
-        coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background: The label of priors without a box.
-        ignore: The label of priors that the loss should leave out.
-        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    `coding`, `background`, `ignore` and `invalid` are as in `MaxIoUAssigner`.
 
     >>> priors = point_grid(64, (8, 16, 32))
     >>> assigner, logits = SoftLabelAssigner(priors), np.zeros((84, 5))
@@ -46,16 +44,13 @@ class SoftLabelAssigner(BaseAssigner):
         ignore: int = -2,
         invalid: Invalid = "raise",
     ) -> None:
-        radius, top_k = not_negative("radius", radius), list_length("top_k", top_k)
-        iou_weight = not_negative("iou_weight", iou_weight, 1e4)
+        radius, top_k = checks.not_negative("radius", radius), list_length("top_k", top_k)
+        iou_weight = checks.not_negative("iou_weight", iou_weight, 1e4)
         super().__init__(
             points(priors),
             DynamicK(True, top_k, *map(np.float32, (radius, iou_weight, 1))),
+            (coding, background, ignore, invalid),
             radius=radius,
             top_k=top_k,
             iou_weight=iou_weight,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )

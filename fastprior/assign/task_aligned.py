@@ -5,11 +5,11 @@ import numpy as np
 from .._core.assign.matchers.task_aligned import TaskAligned
 from .._core.types import CXCYWHR
 from .._inputs.metrics import convention_of
+from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import Angle
 from ..priors.prior_set import PriorSet
-from .base import BaseAssigner, Coding, Invalid
-from .layout import above_zero, list_length, not_negative, points
+from .base import BaseAssigner, Coding, Invalid, list_length, points
 
 
 class TaskAlignedAssigner(BaseAssigner):
@@ -25,10 +25,8 @@ class TaskAlignedAssigner(BaseAssigner):
         beta: The exponent of the overlap.
         angle: For rotated boxes, as in `box_iou`. Boxes and predictions are then cx, cy, w, h and
             the angle, their overlap is ProbIoU, and there is no `coding`.
-        coding: The form of `targets`: None, "corners", "deltas" or "distances".
-        background: The label of priors without a box.
-        ignore: The label of priors that the loss should leave out.
-        invalid: Whether a bad box or label is an error, or matches nothing.
+
+    `coding`, `background`, `ignore` and `invalid` are as in `MaxIoUAssigner`.
 
     >>> priors = point_grid(64, (8, 16, 32))
     >>> assigner = TaskAlignedAssigner(priors, top_k=3)
@@ -56,7 +54,7 @@ class TaskAlignedAssigner(BaseAssigner):
     ) -> None:
         layout, top_k = points(priors), list_length("top_k", top_k)
         final_k = None if final_k is None else list_length("final_k", final_k)
-        alpha, beta = not_negative("alpha", alpha), above_zero("beta", beta)
+        alpha, beta = checks.not_negative("alpha", alpha), checks.above_zero("beta", beta)
         least_side = priors.levels[min(1, layout.levels - 1)].step[1]
         kept = 0 if final_k in (None, top_k) else final_k or 0  # The original skips the step then.
         real, convention = np.float32, convention_of(angle)
@@ -67,15 +65,12 @@ class TaskAlignedAssigner(BaseAssigner):
         super().__init__(
             layout,
             TaskAligned(top_k, kept, real(alpha), real(beta), real(least_side), False, convention),
+            (coding, background, ignore, invalid),
             top_k=top_k,
             final_k=final_k,
             alpha=alpha,
             beta=beta,
             angle=angle,
-            coding=coding,
-            background=background,
-            ignore=ignore,
-            invalid=invalid,
         )
 
     def _follow_original(self) -> None:

@@ -10,7 +10,7 @@ import typer
 
 from .._backends.choose import named_backend
 from .._util.atomic import refuse_same_file, replacing
-from ..assign.rules import thresholds
+from ..assign.assigner import thresholds
 from ..jobs.batches import check_priors
 from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent
 from ..report.coverage import coverage as measure

@@ -4,15 +4,12 @@ It has the entry points of `Kernels`, and a few steps that run on the host for b
 """
 
 from .assign.anchor.match import anchor_best_ious, anchor_dense, anchor_match, anchor_write_sparse
-from .assign.run import matcher_count, matcher_gather, matcher_run, matcher_write_sparse
-from .assign.validate import anchor_validate, matcher_validate, matcher_verdict
+from .assign.run import gather_boxes, matcher_count, matcher_run, matcher_write_sparse
 from .boxes import box_area, box_convert, box_convert_rotated, box_iou, offsets_from_counts
 from .index.tiles import build_index
 from .losses.classes import class_gradient, class_sums
-from .losses.pairs import pair_gradient, pair_sums
-from .losses.sets import query_gradient, query_sums
-from .losses.sums import loss_totals
-from .losses.yolo import yolo_decode, yolo_gradient, yolo_sums
+from .losses.rows import loss_totals, row_gradient, row_sums
+from .losses.yolo import yolo_decode, yolo_gradient
 from .mirror import mirror_box_iou, mirror_prior_box
 from .nms.greedy import bind_nms, nms_greedy
 from .nms.soft import nms_soft
@@ -31,7 +28,6 @@ __all__ = [
     "anchor_best_ious",
     "anchor_dense",
     "anchor_match",
-    "anchor_validate",
     "anchor_write_sparse",
     "bind_nms",
     "box_area",
@@ -47,12 +43,10 @@ __all__ = [
     "detect_pick",
     "detect_write",
     "first_bad_prior",
+    "gather_boxes",
     "loss_totals",
     "matcher_count",
-    "matcher_gather",
     "matcher_run",
-    "matcher_validate",
-    "matcher_verdict",
     "matcher_write_sparse",
     "mirror_box_iou",
     "mirror_prior_box",
@@ -63,8 +57,6 @@ __all__ = [
     "offsets_from_counts",
     "overlap_aligned",
     "overlap_matrix",
-    "pair_gradient",
-    "pair_sums",
     "pairs_at_least",
     "pairs_count",
     "pairs_index",
@@ -76,9 +68,8 @@ __all__ = [
     "postprocess_write_masks",
     "postprocess_write_rotated",
     "prior_box",
-    "query_gradient",
-    "query_sums",
+    "row_gradient",
+    "row_sums",
     "yolo_decode",
     "yolo_gradient",
-    "yolo_sums",
 ]

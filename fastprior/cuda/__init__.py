@@ -1,9 +1,9 @@
 """The CUDA back end. Its entry points are those of `fastprior.cpu`, bound to a launcher."""
 
 from . import boxes, mirror, priors
-from .assign import run, validate
+from .assign import run
 from .assign.anchor import match
-from .losses import classes, pairs, sets, sums, yolo
+from .losses import classes, rows
 from .nms import greedy, soft
 from .overlaps import matrix, merge
 from .overlaps import pairs as box_pairs
@@ -29,29 +29,22 @@ class CudaKernels(Launcher):
     pairs_count = box_pairs.pairs_count
     pairs_write = box_pairs.pairs_write
 
-    anchor_validate = validate.anchor_validate
     anchor_dense = match.anchor_dense
     anchor_match = match.anchor_match
     anchor_write_sparse = match.anchor_write_sparse
     anchor_best_ious = match.anchor_best_ious
 
-    matcher_validate = validate.matcher_validate
-    matcher_verdict = validate.matcher_verdict
-    matcher_gather = run.matcher_gather
+    gather_boxes = run.gather_boxes
     matcher_run = run.matcher_run
     matcher_count = run.matcher_count
     matcher_write_sparse = run.matcher_write_sparse
 
     class_sums = classes.class_sums
     class_gradient = classes.class_gradient
-    pair_sums = pairs.pair_sums
-    pair_gradient = pairs.pair_gradient
-    yolo_decode = yolo.yolo_decode
-    yolo_sums = yolo.yolo_sums
-    yolo_gradient = yolo.yolo_gradient
-    query_sums = sets.query_sums
-    query_gradient = sets.query_gradient
-    loss_totals = sums.loss_totals
+    row_sums = rows.row_sums
+    row_gradient = yolo_gradient = rows.row_gradient
+    yolo_decode = rows.yolo_decode
+    loss_totals = rows.loss_totals
 
     nms_greedy = greedy.nms_greedy
     nms_by_metric = greedy.nms_by_metric

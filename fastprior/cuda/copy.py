@@ -4,12 +4,11 @@ The source's dtype is an argument, so there is one compiled variant for each dty
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from .._core import strided
-from .._core.strided import INT64_LIMIT, KINDS, StridedRef, whole_in
+from .._core.strided import INT64_LIMIT, KINDS
 from .._core.types import Array, Real
 from .runtime.blocks import each_in_grid, split
 from .runtime.language import device, float_from_bits, holds_integers, int64, kernel, read
@@ -17,7 +16,6 @@ from .runtime.launcher import Launcher, blocks_for
 from .runtime.views import View
 
 _AXES = 4
-_FIRST_ROW, _ADDRESS, _KIND, _ROW_STRIDE, _COLUMN_STRIDE = range(5)
 
 
 def copy(launcher: Launcher, source: View, out: View, otherwise: int) -> None:
@@ -31,38 +29,6 @@ def copy(launcher: Launcher, source: View, out: View, otherwise: int) -> None:
         )
         args = address, KINDS[source.dtype], sides, strides, otherwise, out, part * size, size
         launcher.launch(_copy, blocks_for(size), *args)
-
-
-def join(launcher: Launcher, sources: Sequence[View], out: View, otherwise: int) -> None:
-    """Concatenate vectors, or matrices of one width, in one launch."""
-    table: list[int] = []
-    rows = 0
-    for source in sources:
-        if source.size:
-            strides = source.strides
-            table += rows, source.address, KINDS[source.dtype], strides[0], strides[-1]
-            rows += source.shape[0]
-    if rows:
-        parts = launcher.upload(np.array(table, np.int64).reshape(-1, 5))
-        launcher.launch(_join, blocks_for(out.size), parts, out.size // rows, otherwise, out)
-
-
-def hide_padding(launcher: Launcher, labels: View, present: View, label: int, out: View) -> None:
-    """`present` is a (B, N) mask or (B,) counts, of a dtype that `StridedRef` holds."""
-    is_mask, width = present.ndim > 1, out.size // len(present)
-    steps = present.strides[0], present.strides[-1] * is_mask, 0
-    ref = StridedRef(present.address, KINDS[present.dtype], *steps)
-    launcher.launch(_hide_padding, blocks_for(out.size), labels, ref, is_mask, width, label, out)
-
-
-@kernel()
-def _hide_padding(
-    labels: Array, present: StridedRef, is_mask: bool, width: int, label: int, out: Array
-) -> None:
-    for i in each_in_grid(out.size):
-        image, row = split(i, width)
-        is_box = whole_in(present, image, row) > (0 if is_mask else row)
-        out[i] = labels[i] if is_box else label
 
 
 @device
@@ -131,17 +97,3 @@ def _copy(
                 rest, index = 0, rest
             position += index * stride
         _put(out, first + i, position, kind, otherwise)
-
-
-@kernel()
-def _join(parts: Array, width: int, otherwise: int, out: Array) -> None:
-    for i in each_in_grid(out.size):
-        row, column = split(i, width)
-        part, after = 0, len(parts)
-        while after - part > 1:
-            middle = (part + after) >> 1
-            part, after = (middle, after) if parts[middle, _FIRST_ROW] <= row else (part, middle)
-        position = (
-            parts[part, _ADDRESS] + (row - parts[part, _FIRST_ROW]) * parts[part, _ROW_STRIDE]
-        )
-        _put(out, i, position + column * parts[part, _COLUMN_STRIDE], parts[part, _KIND], otherwise)

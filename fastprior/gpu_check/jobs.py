@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.types import NumPyArray
-from .._losses.yolo import yolo_head
 from ..assign import Assigner
 from ..assign.atss import ATSSAssigner
 from ..assign.base import BaseAssigner
@@ -194,11 +193,11 @@ def _logits(*shape: int) -> NumPyArray:
 
 
 def _yolo_loss(images: int, side: int) -> CheckJob:
-    head = yolo_head((side, side), (8, 16, 32), 16, 10, None, 0.5, 6.0)
-    data = stretched(synthetic_annotations(images), head.layout.priors)
-    outputs = [_logits(images, columns, len(head.layout.priors)) for columns in (64, 80)]
+    priors = point_grid(side, (8, 16, 32))
+    data = stretched(synthetic_annotations(images), priors)
+    outputs = [_logits(images, columns, len(priors)) for columns in (64, 80)]
     inputs = data.boxes, data.labels % 80, data.counts, *outputs, np.ones(3, "float32")
-    return CheckJob(inputs, partial(losses.yolo_step, head))
+    return CheckJob(inputs, partial(losses.yolo_step, side))
 
 
 def _set_loss(layers: int, images: int, queries: int) -> CheckJob:

@@ -7,17 +7,10 @@ import numpy as np
 
 from .._backends.choose import backend_for
 from .._core.types import Shape
-from .._inputs.batch import RaggedBatch
-from .._losses.call import Saved
-from .._losses.classes import ClassInputs, class_backward, class_forward, class_rule
-from .._losses.pairs import PairInputs, pair_backward, pair_forward
-from .._losses.sets import SetInputs, SetRule, set_backward, set_forward
-from .._losses.yolo import YoloHead, YoloInputs, yolo_backward, yolo_forward
-from ..assign.base import rule_of
-from ..assign.hungarian import HungarianAssigner
+from ..losses import passes
 
-_FOCAL = class_rule("focal", None, 2, False)
-_SET_RULE = SetRule(_FOCAL, 0, rule_of(HungarianAssigner())[0])
+_FOCAL = "focal", None, 2, False, -1, -2, False
+_DETR = "focal", (0.25, 2, 0), (1, 2, 5, 2, 0.25, 2), True
 _DTYPES = {"labels": "i8", "matched": "i4"}
 
 
@@ -33,37 +26,35 @@ def _whole(logits: Any, predicted: Any, terms: Shape, rows: Shape, **more: Shape
     return _results(logits, terms=terms, **saved, **gradients, **more)
 
 
-def yolo_step(head: YoloHead, *given: Any, out: Any = None) -> Any:
+def yolo_step(side: int, *given: Any, out: Any = None) -> Any:
     *batch, distances, logits, upstream = given
-    rows, inputs = (logits.shape[0], logits.shape[2]), YoloInputs(distances, logits, None)
+    rows, inputs = (logits.shape[0], logits.shape[2]), (distances, logits, None)
     out = out or _whole(logits, distances, (3,), rows, matched=rows)
-    saved = Saved(out.scales, out.labels, out.quality, out.boxes)
-    yolo_forward(inputs, RaggedBatch(*batch), head, out.terms, saved, out.matched)
-    yolo_backward(inputs, head, saved, upstream, out.of_boxes, out.of_logits)
+    saved = out.scales, out.labels, out.quality, out.boxes
+    head = (side, side), (8, 16, 32), (16, 10, 10, 0.5, 6)
+    passes.yolo_forward((out.terms, *saved, out.matched), False, *inputs, *batch, *head)
+    passes.yolo_backward((out.of_boxes, out.of_logits), upstream, *inputs, *saved, *head)
     return out
 
 
 def set_step(*given: Any, out: Any = None) -> Any:
     *batch, logits, predicted, upstream = given
-    inputs = SetInputs(logits, predicted)
     out = out or _whole(logits, predicted, upstream.shape, logits.shape[:2])
-    saved = Saved(out.scales, out.labels, out.quality, out.boxes)
-    set_forward(inputs, RaggedBatch(*batch), _SET_RULE, None, None, out.terms, saved)
-    set_backward(inputs, _SET_RULE, saved, upstream, out.of_logits, out.of_boxes)
+    saved, rule = (out.scales, out.labels, out.quality, out.boxes), (upstream.shape[:1], *_DETR)
+    passes.set_forward((out.terms, *saved), False, logits, predicted, *batch, None, None, *rule)
+    passes.set_backward((out.of_logits, out.of_boxes), upstream, logits, predicted, *saved, *rule)
     return out
 
 
 def focal_step(logits: Any, labels: Any, upstream: Any, out: Any = None) -> Any:
-    inputs = ClassInputs(logits, labels, None, None)
     out = out or _results(logits, total=(1,), of_logits=logits.shape)
-    class_forward(inputs, _FOCAL, (-1, -2), out.total)
-    class_backward(inputs, _FOCAL, (-1, -2), upstream, out.of_logits)
+    passes.class_forward([out.total], False, logits, labels, None, None, *_FOCAL)
+    passes.class_backward([out.of_logits], upstream, logits, labels, None, None, *_FOCAL)
     return out
 
 
 def giou_step(predicted: Any, target: Any, upstream: Any, out: Any = None) -> Any:
-    inputs = PairInputs(predicted, target, None)
     out = out or _results(predicted, total=(1,), of_boxes=predicted.shape)
-    pair_forward(inputs, "giou", out.total)
-    pair_backward(inputs, "giou", upstream, out.of_boxes)
+    passes.iou_forward([out.total], False, predicted, target, None, "giou")
+    passes.iou_backward([out.of_boxes], upstream, predicted, target, None, "giou")
     return out

@@ -23,7 +23,7 @@ from .._core.types import BACKGROUND, IGNORED, NumPyArray
 from .._util import checks
 from .._util.kinds import FilePath, HostData, Resize
 from .._util.memory import check_fits
-from ..assign.rules import RULES, Settings
+from ..assign.assigner import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets
 from .archives import checked_version, load_archive

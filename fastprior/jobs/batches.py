@@ -8,12 +8,11 @@ from .._backends.choose import to_host
 from .._core.types import NumPyArray
 from .._util import checks
 from .._util.kinds import DataRule
-from ..assign.assigner import Assigner, settings_of
+from ..assign.assigner import RULES, Assigner, settings_of
 from ..assign.atss import ATSSAssigner
+from ..assign.base import points
 from ..assign.fcos import FCOSAssigner
-from ..assign.layout import points
 from ..assign.max_iou import MaxIoUAssigner
-from ..assign.rules import RULES
 from ..io.annotations import Annotations
 from ..io.target_file import TargetSettings
 from ..priors.prior_set import PriorSet

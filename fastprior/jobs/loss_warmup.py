@@ -5,14 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._backends.base import Backend
-from .._inputs.batch import RaggedBatch
-from .._losses.call import Saved
-from .._losses.classes import class_rule
-from .._losses.pairs import PairInputs, pair_backward, pair_forward
-from .._losses.sets import SetInputs, SetRule, set_backward, set_forward
-from .._losses.yolo import YoloInputs, yolo_backward, yolo_forward, yolo_head
-from ..assign.base import rule_of
-from ..assign.hungarian import HungarianAssigner
+from ..losses import passes
 
 
 def warm_losses(backend: Backend) -> None:
@@ -23,20 +16,18 @@ def warm_losses(backend: Backend) -> None:
 
     with backend:
         outputs, terms, gradients = ones(1, 4, 4), ones(3), (ones(1, 4, 4), ones(1, 4, 4))
-        batch = RaggedBatch(ones(1, 4), ones(1, dtype="i8"), None)
-        saved = Saved(ones(3), ones(1, 4, dtype="i8"), ones(1, 4), ones(1, 4, 4))
+        batch = ones(1, 4), ones(1, dtype="i8"), None
+        saved = ones(3), ones(1, 4, dtype="i8"), ones(1, 4), ones(1, 4, 4)
 
-        pairs = PairInputs(outputs, outputs, None)
-        pair_forward(pairs, "giou", ones(1))
-        pair_backward(pairs, "giou", ones(1), gradients[0])
+        bce = "bce", None, 2, False, -1, -2, False
+        passes.class_forward([ones(1)], False, outputs, saved[1], None, None, *bce)
+        passes.iou_forward([ones(1)], False, outputs, outputs, None, "giou")
+        passes.iou_backward(gradients[:1], ones(1), outputs, outputs, None, "giou")
 
-        head, given = (
-            yolo_head((16, 16), (8,), 1, 1, None, 1, 1),
-            YoloInputs(outputs, outputs, None),
-        )
-        yolo_forward(given, batch, head, terms, saved, ones(1, 4, dtype="i4"))
-        yolo_backward(given, head, saved, terms, *gradients)
+        given, head = (outputs, outputs, None), ((16, 16), (8,), (1, 1, 1, 1, 1))
+        passes.yolo_forward((terms, *saved, ones(1, 4, dtype="i4")), False, *given, *batch, *head)
+        passes.yolo_backward(gradients, terms, *given, *saved, *head)
 
-        rule = SetRule(class_rule("focal", None, 2, False), 0, rule_of(HungarianAssigner())[0])
-        set_forward(SetInputs(outputs, outputs), batch, rule, None, None, terms, saved)
-        set_backward(SetInputs(outputs, outputs), rule, saved, terms, *gradients)
+        rule = (), "focal", (0.25, 2, 0), (1, 2, 5, 2, 0.25, 2), True
+        passes.set_forward((terms, *saved), False, outputs, outputs, *batch, None, None, *rule)
+        passes.set_backward(gradients, terms, outputs, outputs, *saved, *rule)

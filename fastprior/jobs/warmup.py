@@ -60,10 +60,11 @@ def _assignment(backend: Backend, boxes: NumPyArray) -> None:
     for rule in ("caffe", "ssd"):
         assigner = Assigner(boxes, variances=1, rule=rule)
         for kind in (np.int32, np.int64):
-            labels, counts = backend.result(np.ones(2, kind)), backend.result(np.array([2], kind))
-            assigner([given, given], [labels, labels])
-            assigner.sparse(given, labels, counts)
-            assigner(backend.result(boxes[None]), backend.result(np.ones((1, 2), kind)), counts)
+            labels = backend.result(np.ones(2, kind))
+            assigner(given, labels)
+            assigner.sparse(given, labels)
+    # Unusual dtypes are converted first.
+    assigner(*(backend.result(np.array(part, np.int16)) for part in (boxes, [1, 1], [2])))
     best_ious(assigner, backend, boxes)
 
 

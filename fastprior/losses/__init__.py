@@ -1,7 +1,24 @@
 """Detectors' losses for PyTorch, whose values and gradients fastprior's kernels compute."""
 
-from .sets import SetLoss
-from .terms import class_loss, iou_loss
-from .yolo import YoloLoss
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .sets import SetLoss
+    from .terms import class_loss, iou_loss
+    from .yolo import YoloLoss
 
 __all__ = ["SetLoss", "YoloLoss", "class_loss", "iou_loss"]
+_MODULES = {"SetLoss": "sets", "YoloLoss": "yolo", "class_loss": "terms", "iou_loss": "terms"}
+
+
+def __getattr__(name: str) -> Any:
+    """PyTorch is imported only with one of these names, since `passes` must work without it."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

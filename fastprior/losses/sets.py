@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 
 from .._core.types import CXCYWH
-from .._losses.classes import class_rule
 from .._util import checks
 from ..assign.base import rule_of
 from ..assign.hungarian import HungarianAssigner
-from ..assign.layout import not_negative
-from . import _operators
-from ._arguments import batch, constant, optional, tensor
+from . import operators
+from .operators import batch, on_host, optional, tensor
+from .passes import class_rule
 
 
 class SetLoss(torch.nn.Module):
@@ -34,6 +33,8 @@ class SetLoss(torch.nn.Module):
     tensor([3.8123, 0.2500, 0.5000])
     """
 
+    skips_padding = True  # The adapter turns it off, since transformers counts a row of zeros.
+
     def __init__(
         self,
         kind: Literal["focal", "varifocal", "softmax"] = "focal",
@@ -51,7 +52,7 @@ class SetLoss(torch.nn.Module):
         if not is_softmax and no_object_weight != 0.1:
             raise ValueError(f"no_object_weight needs kind='softmax'; kind is {kind!r}")
         rule = class_rule("bce" if is_softmax else kind, alpha, gamma, False)
-        no_object = not_negative("no_object_weight", no_object_weight)
+        no_object = checks.not_negative("no_object_weight", no_object_weight)
         self._weights = [float(rule.alpha), float(rule.gamma), no_object]
         if assigner is None and is_softmax:
             assigner = HungarianAssigner(class_cost="softmax", class_weight=1)
@@ -90,33 +91,33 @@ class SetLoss(torch.nn.Module):
             matched: (B, Q) integers in place of the matching, as for denoising: each query's row
                 among its image's boxes, or -1.
             divisor: Of the sums, such as the mean number of boxes on all devices. By default it is
-                the number of matched queries, and at least 1. A softmax term is a weighted mean.
+                the number of boxes, or with `matched` of matched queries, and at least 1. A softmax
+                term is a weighted mean.
 
         Returns:
             (L, 3) or (3,) float32: the class, L1 and GIoU terms.
         """
         shape = tuple(tensor("logits", logits).shape)
-        if len(shape) not in (3, 4) or not shape[0]:
+        if len(shape) not in (3, 4):
             raise ValueError(f"logits must have shape (L, B, Q, C) or (B, Q, C); got {shape}")
+        if len(shape) == 4 and not shape[0]:
+            raise ValueError(f"logits must have at least one layer; got shape {shape}")
         if tuple(tensor("predicted", predicted).shape) != (*shape[:-1], 4):
             got = tuple(predicted.shape)
             raise ValueError(
                 f"predicted must have shape {(*shape[:-1], 4)}, like logits; got {got}"
             )
-        if isinstance(divisor, Tensor):
-            constant("divisor", divisor)
-        elif divisor is not None:
-            divisor = torch.tensor(divisor, device="cpu")
-        return _operators.set_loss(
+        return operators.set_loss(
             logits.flatten(0, -3),
             predicted.flatten(0, -3),
-            [*shape[:-3], 3],
-            *batch(boxes, labels, counts),
+            *batch(logits, boxes, labels, counts),
             optional("matched", matched),
-            divisor,
+            on_host("divisor", divisor),
+            shape[:-3],
             self.kind,
             self._weights,
             self._matcher,
+            self.skips_padding,
         )[0]
 
     def extra_repr(self) -> str:

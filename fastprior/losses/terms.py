@@ -1,16 +1,31 @@
 """Single terms, for a loss of your own."""
 
-from typing import Literal
+from typing import Any, Literal, TypeAlias
 
+import torch
 from torch import Tensor
 
-from . import _operators
-from ._arguments import constant, optional, tensor
+from .._core.types import BACKGROUND, IGNORED
+from .._util import checks
+from ..targets import Assignment, SparseAssignment, SparseTargets, Targets
+from . import operators
+from .operators import constant, optional, tensor
+from .passes import METRICS, class_rule
+
+Result: TypeAlias = Targets | SparseTargets | Assignment | SparseAssignment
+_RESULTS = Targets, SparseTargets, Assignment, SparseAssignment
+
+
+class _Default(int):
+    """A number that the caller has not chosen."""
+
+
+_USUAL_BACKGROUND = _Default(BACKGROUND)
 
 
 def class_loss(
     logits: Tensor,
-    labels: Tensor,
+    labels: Tensor | Result,
     quality: Tensor | None = None,
     *,
     kind: Literal["bce", "focal", "varifocal"] = "bce",
@@ -18,7 +33,7 @@ def class_loss(
     gamma: float = 2.0,
     class_weights: Tensor | None = None,
     detach_weight: bool = False,
-    background: int = -1,
+    background: int = _USUAL_BACKGROUND,
     ignore: int = -2,
     per_image: bool = False,
 ) -> Tensor:
@@ -26,14 +41,18 @@ def class_loss(
 
     Args:
         logits: (B, P, C) or (P, C), with any strides.
-        labels: (B, P) or (P,) integers: a class counted from 0, `background` or `ignore`.
-        quality: The target of each prior's class, shaped like `labels`. None makes it 1.
+        labels: An assigner's whole result, dense or sparse, which says by itself which priors are
+            background or ignored. Or (B, P) or (P,) integers: a class counted from 0, `background`
+            or `ignore`. Either way, a class is a column of `logits`.
+        quality: (B, P) or (P,): the target of each prior's class. None makes it 1, except that the
+            varifocal loss takes an assigner's own `quality`.
         kind: Binary cross-entropy, the focal loss or the varifocal loss.
         alpha: The focal loss's weight of positives (0.25), or the varifocal's of negatives (0.75).
         gamma: The exponent of either.
         class_weights: (C,). Each multiplies its whole column.
         detach_weight: Whether the focal weight carries no gradient, as in RT-DETR.
-        background: The label of priors whose targets are all 0.
+        background: The label of priors whose targets are all 0. Unless you pass it, labels in which
+            most priors have the first class or the last are an error, as `Assigner`'s would be.
         ignore: The label of priors that are left out.
         per_image: Whether to return (B,) sums in place of one.
 
@@ -46,24 +65,37 @@ def class_loss(
     """
     if tensor("logits", logits).ndim not in (2, 3):
         raise ValueError(f"logits must have shape (B, P, C) or (P, C); got {tuple(logits.shape)}")
-    return _operators.class_loss(
+    is_given = background is not _USUAL_BACKGROUND
+    if not torch.compiler.is_compiling():  # An operator would answer a wrong type with its schema.
+        class_rule(kind, alpha, gamma, detach_weight)
+        background, ignore = checks.label("background", background), checks.label("ignore", ignore)
+        per_image, detach_weight = checks.flag("per_image", per_image), bool(detach_weight)
+    if isinstance(labels, _RESULTS):
+        if quality is None and kind == "varifocal" and hasattr(labels, "quality"):
+            quality = _dense(labels, labels.quality, logits, 0)
+        matched = tensor("labels.matched", labels.matched)
+        # A box's own negative label must not pass for the background's.
+        named = torch.where(matched < 0, matched, labels.labels + IGNORED * (labels.labels < 0))
+        labels = _dense(labels, named, logits, BACKGROUND)
+        is_given, background, ignore = True, BACKGROUND, IGNORED
+    return operators.class_loss(
         logits,
         constant("labels", labels),
         optional("quality", quality),
         optional("class_weights", class_weights),
-        per_image,
         kind,
         alpha,
         gamma,
         detach_weight,
-        background,
+        background if is_given else None,
         ignore,
+        per_image,
     )
 
 
 def iou_loss(
     predicted: Tensor,
-    target: Tensor,
+    target: Tensor | Assignment | SparseAssignment,
     weight: Tensor | None = None,
     *,
     metric: Literal["iou", "giou", "diou", "ciou"] = "giou",
@@ -72,9 +104,9 @@ def iou_loss(
 
     Args:
         predicted: (N, 4) or (B, N, 4) corners, with any strides.
-        target: Corners, shaped like `predicted`.
-        weight: One number or boolean for each pair. The target of a 0 is not read, so a dense
-            assignment's `targets` can go in whole.
+        target: Corners, shaped like `predicted`. Or the whole result of an assigner that has
+            coding="corners"; then only the priors that have a box count.
+        weight: One number or boolean for each pair. The target of a 0 is not read.
         metric: IoU, or its generalised, distance or complete form.
 
     Returns:
@@ -83,5 +115,29 @@ def iou_loss(
     >>> iou_loss(torch.tensor([[0.0, 0, 2, 2]]), torch.tensor([[0.0, 0, 2, 1]]))
     tensor(0.5000)
     """
-    given = tensor("predicted", predicted), constant("target", target), optional("weight", weight)
-    return _operators.iou_loss(*given, metric)
+    tensor("predicted", predicted)
+    checks.choice("metric", metric, METRICS)
+    weight = optional("weight", weight)
+    if isinstance(target, _RESULTS):
+        if isinstance(target, (Targets, SparseTargets)) or target.targets is None:
+            raise TypeError("target has no corners; it needs an assigner with coding='corners'")
+        has_box = _dense(target, tensor("target.matched", target.matched) >= 0, predicted, 0)
+        if weight is None or weight.shape == has_box.shape:  # The operator refuses any other.
+            weight = has_box if weight is None else weight.masked_fill(~has_box, 0)
+        target = _dense(target, target.targets, predicted, 0)
+    return operators.iou_loss(predicted, constant("target", target), weight, metric)
+
+
+def _dense(result: Any, part: Any, predictions: Tensor, background: int) -> Tensor:
+    """A part of an assigner's result, with an entry for every prior."""
+    if not hasattr(result, "offsets"):
+        return part
+    shape, images = predictions.shape[:-1], result.offsets.shape[0] - 1
+    if images != (shape[0] if len(shape) > 1 else 1):
+        raise ValueError(
+            f"the targets have {images} images, but the predictions are {predictions.shape}"
+        )
+    rows = torch.arange(part.shape[0], device=part.device)
+    image = torch.searchsorted(result.offsets, rows, right=True) - 1
+    dense = part.new_full((images, shape[-1], *part.shape[1:]), background)
+    return dense.index_put_((image, result.prior.long()), part).reshape(*shape, *part.shape[1:])

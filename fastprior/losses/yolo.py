@@ -1,17 +1,19 @@
 """The loss of YOLOv8, YOLO11 and YOLO26."""
 
+import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._util import checks
 from .._util.kinds import Size
-from ..assign.layout import above_zero, list_length, not_negative
+from ..assign.base import list_length
 from ..priors.points import checked_strides
 from ..targets import Assignment
-from . import _operators
-from ._arguments import batch, tensor
+from . import operators
+from .operators import batch, tensor
 
 
 class YoloLoss(torch.nn.Module):
@@ -48,12 +50,12 @@ class YoloLoss(torch.nn.Module):
         self.strides, self.bins = checked_strides(strides), checks.count("bins", bins)
         self.top_k = list_length("top_k", top_k)
         self.final_k = None if final_k is None else list_length("final_k", final_k)
-        self.alpha, self.beta = not_negative("alpha", alpha), above_zero("beta", beta)
+        self.alpha, self.beta = checks.not_negative("alpha", alpha), checks.above_zero("beta", beta)
         weights = None
         if class_weights is not None:
             weights = torch.as_tensor(class_weights, dtype=torch.float32).detach()
             for weight in weights.flatten().tolist():
-                not_negative("class_weights", weight)
+                checks.not_negative("class_weights", weight)
         self.register_buffer("class_weights", weights, persistent=False)
 
     def forward(
@@ -104,20 +106,29 @@ class YoloLoss(torch.nn.Module):
         """
         if tensor("logits", logits).ndim != 3:
             raise ValueError(f"logits must have shape (B, C, P); got {tuple(logits.shape)}")
-        size = list(image_size) if isinstance(image_size, Iterable) else [image_size, image_size]
-        if len(size) != 2 or any(isinstance(side, float) for side in size):
-            raise ValueError(f"image_size must be one or two integers; got {image_size!r}")
-        terms, _, classes, quality, targets, matched = _operators.yolo_loss(
+        terms, _, classes, quality, targets, matched = operators.yolo_loss(
             tensor("distances", distances),
             logits,
             self.class_weights,
-            *batch(boxes, labels, counts),
-            size,
-            list(self.strides),
-            [self.bins, self.top_k, self.final_k or self.top_k],
-            [self.alpha, self.beta],
+            *batch(logits, boxes, labels, counts),
+            _sides(image_size),
+            self.strides,
+            [self.bins, self.top_k, self.final_k or self.top_k, self.alpha, self.beta],
         )
         return terms, Assignment(matched, classes, quality, targets)
 
     def extra_repr(self) -> str:
         return f"{self.strides}, bins={self.bins}, top_k={self.top_k}, final_k={self.final_k}"
+
+
+def _sides(image_size: Any) -> list[Any]:
+    """Under `torch.compile` they may be symbols, which `checks.size` would turn into constants."""
+    sides = list(image_size) if checks.is_list(image_size) else [image_size, image_size]
+    try:
+        height, width = (
+            side if isinstance(side, (int, torch.SymInt)) else operator.index(side)
+            for side in sides
+        )
+    except (TypeError, ValueError):
+        raise ValueError(f"image_size must be one or two integers; got {image_size!r}") from None
+    return [height, width]

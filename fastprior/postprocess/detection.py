@@ -9,8 +9,7 @@ import numpy as np
 from .._backends.choose import to_host
 from .._core.postprocess.detect import DetectArgs, DetectionRows, Picks
 from .._core.types import INT32, INT64, NONE, DType, NumPyArray, Real
-from .._inputs.arrays import precision
-from .._inputs.counts import host_offsets
+from .._inputs.arrays import host_offsets, precision
 from .._inputs.thresholds import checked_threshold, least_above
 from .._util import checks
 from .._util.dynamo import uncompiled

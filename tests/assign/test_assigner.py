@@ -1,6 +1,7 @@
 """The Assigner's arguments, results and memory."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -111,13 +112,18 @@ def test_a_bad_label_is_named_or_skipped(backend, assigner, label):
         assigner(*batch)
     for rule in ("ssd", "retinanet"):
         skipping = Assigner(PRIORS, variances=1, rule=rule, invalid="skip")
-        assert backend.get(skipping(*batch).labels).tolist() == [4, 0, 0]
+        with (
+            warnings.catch_warnings(record=True, action="always") as seen,
+            backend.at_once_or_late(),
+        ):
+            assert backend.get(skipping(*batch).labels).tolist() == [4, 0, 0]
+        assert ["background's label" in str(each.message) for each in seen] == [True] * (label == 0)
 
 
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
-        ((np.zeros((2, 3, 4)),), r"boxes: image 0, row 0 is \[0.0"),
+        ((np.zeros((2, 3, 4)),), r"boxes: image 0, row 0 is \[0.0.*If it is padding, pass counts"),
         ((np.zeros((2, 3, 5)),), r"padded boxes must be \(B, N, 4\)"),
         ((np.array([[FIRST]]), None, [2]), "counts has 2, but boxes is padded to 1"),
         (([FIRST], None, [2]), "counts sum to 2, but boxes has 1 rows"),

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -185,24 +186,9 @@ def test_an_invalid_box_is_named_or_skipped(backend, box, label, message):
         case.assigner()(*put(backend, [case.boxes, case.labels]), **inputs(backend, case), out=out)
     assert all(backend.untouched(part) for part in (out.matched, out.labels, out.quality))
     expected.matched[2][expected.matched[2] == 1] = 2  # The other rows keep their numbers.
-    assert_same(run(backend, case, invalid="skip"), expected)
-
-
-@pytest.mark.parametrize(
-    ("shape", "counts", "message"),
-    [
-        ((3, 4), [1, 1], "counts sum to 2, but boxes has 3 rows"),
-        ((3, 4), [2, 9], "counts sum to 11, but boxes has 3 rows"),
-        ((3, 4), [4, -1], "counts must not be negative"),
-        ((2, 3, 4), [1, 4], "counts has 4, but boxes is padded to 3 rows"),
-    ],
-)
-def test_counts_that_do_not_fit(backend, shape, counts, message):
-    batch = backend.put(np.broadcast_to(F([2, 2, 14, 14]), shape)), None, backend.put(counts)
-    with pytest.raises(ValueError, match=message):
-        fastprior.FCOSAssigner(GRID)(*batch)
-    if backend.name == "cuda":  # Unchecked, they must still read no row that is not there.
-        assert backend.get(fastprior.FCOSAssigner(GRID, invalid="skip")(*batch).matched).max() == 0
+    with warnings.catch_warnings(record=True, action="always") as seen, backend.at_once_or_late():
+        assert_same(run(backend, case, invalid="skip"), expected)
+    assert ["class may be lost" in str(each.message) for each in seen] == [True] * (label > 2)
 
 
 BOXES, LABELS = [np.ones((2, 4)).cumsum(axis=1)] * 2, [[0, 1]] * 2

@@ -178,7 +178,7 @@ def test_hungarian_in_other_formats(backend, box_format):
 
 @predicting_rules
 @pytest.mark.parametrize("part", ["scores", "predicted"])
-def test_a_prediction_that_is_not_finite_never_matches(backend, name, part):
+def test_a_stray_nan_never_matches_and_divergence_is_an_error(backend, name, part):
     case = small_case(name, 0, (3,), coding="corners")
     spoilt = np.flatnonzero(case.run().matched[0] >= 0)
     for nth, point in enumerate(spoilt):
@@ -191,7 +191,10 @@ def test_a_prediction_that_is_not_finite_never_matches(backend, name, part):
     assert np.isfinite(found.targets).all()
     assert_same(found, case.run())
     case.inputs[part][:] = np.nan
-    assert (run(backend, case).matched == -1).all()
+    with pytest.raises(ValueError, match="predictions of image 0 are not finite"):
+        run(backend, case)
+    with pytest.warns(UserWarning, match="may have diverged"), backend.at_once_or_late():
+        assert (run(backend, case, invalid="skip").matched == -1).all()
 
 
 @pytest.mark.parametrize(

@@ -80,4 +80,5 @@ def test_bad_input(backend):
         with pytest.raises(ValueError, match=message):
             run(**changes)
     assert set(run(spoiled, invalid="skip")[0]) == {-1, 0}
-    assert (run(predicted=predicted * np.float32([1, 1, 1, 1, np.nan])) == -1).all()
+    with pytest.raises(ValueError, match="training has diverged"):
+        run(predicted=predicted * np.float32([1, 1, 1, 1, np.nan]))

@@ -99,12 +99,8 @@ def test_priors_on_a_grid(backend, rule):
             for step in random.choice([0, 0, 9], random.integers(1, 4))
         )
         images = [samples.mixed_boxes(random, n, priors.boxes) for n in (6, 0, 3)]
-        images[2][-1] = (
-            0.2,
-            0.3,
-            0.6,
-            0.9,
-        )  # With all outside the image, they would pass for pixels.
+        # With all its boxes outside, an image would pass for one in pixels.
+        images[0][-1] = images[2][-1] = 0.2, 0.3, 0.6, 0.9
         check_against_oracle(backend, priors, images, rule=rule)
 
     check()

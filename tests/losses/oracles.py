@@ -131,6 +131,7 @@ def one_layer(logits, predicted, boxes, labels, kind, upstream, matched=None, di
         inputs = {"scores": logits, "predicted": predicted}
         case = scenes.Case(name, None, scenes.STOCK[name][3], boxes, labels, inputs)
         matched = matrix_oracles.expected(case)[0]
+        divisor = divisor or sum(map(len, boxes))
     logits, predicted, has_box = np.float64(logits), np.float64(predicted), matched >= 0
     classes, target = np.full(matched.shape, -1), np.ones(predicted.shape)
     for image, query in np.argwhere(has_box):

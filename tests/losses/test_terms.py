@@ -111,10 +111,58 @@ def test_a_label_that_means_nothing(backend, label, layout):
     logits, labels, _ = class_inputs((2, 9, 4), layout)
     labels[1, 7], view = label, VIEWS[layout][1]
     with pytest.raises(ValueError, match=rf"labels\[1, 7\] is {label}, but logits has 4 classes"):
-        passes.class_loss(backend, logits, labels, view=view, explains=backend.name == "cuda")
+        passes.class_loss(backend, logits, labels, view=view, waits=backend.name == "cuda")
     if backend.name == "cuda":
-        out, gradient = passes.class_loss(backend, logits, labels, view=view)
+        late = r"labels\[1, 7\] is no class.*reports this late"
+        with pytest.raises(ValueError, match=late), backend.at_once_or_late():
+            out, gradient = passes.class_loss(backend, logits, labels, view=view)
         assert np.isnan([*out, *gradient[1, 7]]).all()
+
+
+@pytest.mark.parametrize("rule", RULES, ids=str)
+@pytest.mark.parametrize("quality", [1, 0.5])
+def test_an_infinite_logit_has_the_gradient_of_a_large_one(backend, rule, quality):
+    signs, labels = np.float32([[1, -1], [1, -1], [1, -1]]), np.array([-1, 0, 1])
+    given = labels, np.full(3, quality, "f4")
+    out, gradient = passes.class_loss(backend, signs * np.inf, *given, rule=rule)
+    np.testing.assert_allclose(
+        gradient, oracles.sigmoid_losses(signs * 30, *given, *rule)[1], atol=1e-6
+    )
+    assert out == np.inf
+    sure = np.float32([[np.inf, -np.inf]])
+    assert passes.class_loss(backend, sure, np.array([0]), rule=rule)[0] < 1e-30
+
+
+@pytest.mark.parametrize(("background", "images"), [(0, 1), (3, 1), (0, 2)])
+def test_a_background_that_would_be_trained_as_a_class_is_refused(backend, background, images):
+    logits, labels = np.zeros((2, 40, 4), "f4"), np.full((2, 40), background)
+    labels[:, :9], labels[:, 9] = 2, -1
+    usual = {"upstream": np.ones(images), "waits": True}
+    with pytest.raises(ValueError, match=r"seems to be the background's.*whole result"):
+        passes.class_loss(backend, logits, labels, reserved=(None, -2), **usual)
+    for given, reserved in [
+        ((logits, labels), -1),  # The user has said what the background is.
+        ((logits, labels % 2 - 2), None),
+        ((logits[:, 8:20], labels[:, 8:20]), None),
+        ((logits[..., :1], labels * 0), None),  # such as centre-ness
+    ]:
+        assert passes.class_loss(backend, *given, reserved=(reserved, -2), **usual)[0].all()
+
+
+def test_targets_and_weights_that_are_out_of_range(backend):
+    logits, labels, quality = np.zeros((3, 7), "f4"), np.array([-1, 2, 2]), np.float32([9, 1, 1.5])
+    a, b, weight = box_pairs((2, 3))
+    inverted, wild, negative = b.copy(), b.copy(), weight.copy()
+    inverted[1, 2], wild[0, 1, 0], negative[1, 0] = [5, 0, 4, 9], np.nan, -1
+    for loss, given, message in [
+        (passes.class_loss, (logits, labels, quality), r"quality\[2\] is 1.5, but a target must"),
+        (passes.class_loss, (logits, labels, None, 5.5 - np.arange(7)), "class_weights must be"),
+        (passes.iou_loss, (a, inverted), r"target\[1, 2\] is \[5. 0. 4. 9.\], but must be"),
+        (passes.iou_loss, (a, wild), r"target\[0, 1\] is \[ ?nan"),
+        (passes.iou_loss, (a, b, negative), r"weight\[1, 0\] is -1.0, but must be 0 or more"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            loss(backend, *given, waits=True)
 
 
 @pytest.mark.parametrize(

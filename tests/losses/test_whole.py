@@ -134,15 +134,21 @@ def spoiled(boxes, labels):
     yield [boxes[0], boxes[1] * np.nan], labels, r"boxes: image 1, row 0 is \[nan"
 
 
+def assert_nan_then_an_error(loss, backend, *given):
+    with pytest.raises(ValueError, match=r"image 1.*reports this late"), backend.at_once_or_late():
+        found = loss(backend, *given)
+    assert all(np.isnan(part).all() for part in found)
+
+
 def test_yolo_refuses_a_bad_batch_or_where_it_may_not_wait_gives_nan(backend):
     *outputs, boxes, labels = yolo_inputs([2, 1], 1)
-    fractions = [own / 80 for own in boxes], labels, "multiply fractions by the image size"
+    fractions = [boxes[0], boxes[1] / 80], labels, "image 1 .*multiply fractions by the image size"
     for *truth, message in [*spoiled(boxes, labels), fractions]:
         given = *outputs, batch_of(backend, *truth), SIZE, STRIDES
         with pytest.raises(ValueError, match=message):
-            passes.yolo_loss(backend, *given, explains=backend.name == "cuda")
+            passes.yolo_loss(backend, *given, waits=backend.name == "cuda")
         if backend.name == "cuda":
-            assert all(np.isnan(part).all() for part in passes.yolo_loss(backend, *given))
+            assert_nan_then_an_error(passes.yolo_loss, backend, *given)
 
 
 def set_inputs(kind, counts, layers=2, queries=6):
@@ -195,15 +201,13 @@ def test_given_matches_and_a_divisor(backend, form):
 def test_given_matches_count_the_rows_that_a_mask_leaves_out(backend):
     logits, predicted, boxes, labels = set_inputs("focal", [4], layers=1)
     mask, matched = np.array([[False, True, False, True]]), np.array([[3, -1, 1, -1, -1, -1]])
-    batch = passes.RaggedBatch(*map(backend.put, (boxes, labels, mask)))
+    batch = list(map(backend.put, (boxes, labels, mask)))
     ours = passes.set_loss(backend, logits, predicted, batch, "focal", [UPSTREAM], matched)
     check_layers(ours, logits, predicted, (boxes, labels), "focal", [UPSTREAM], matched)
     for row in 0, 2, 4, -2:
         matched[0, 4] = row
         with pytest.raises(ValueError, match=rf"matched\[0, 4\] is {row}, which is neither -1 nor"):
-            passes.set_loss(
-                backend, logits, predicted, batch, "focal", None, matched, explains=True
-            )
+            passes.set_loss(backend, logits, predicted, batch, "focal", None, matched, waits=True)
 
 
 @pytest.mark.parametrize("kind", ["focal", "softmax"])
@@ -219,15 +223,45 @@ def test_a_query_that_cannot_be_matched_spoils_its_layer(backend, kind, which, v
 @pytest.mark.parametrize("kind", ["focal", "softmax"])
 def test_a_set_loss_refuses_a_bad_batch_or_where_it_may_not_wait_gives_nan(backend, kind):
     *outputs, boxes, labels = set_inputs(kind, [2, 1])
-    pixels = [own * 640 for own in boxes], labels, "must be fractions of the image"
+    pixels = [boxes[0], boxes[1] * 640], labels, "image 1 .*must be fractions of the image"
     for *truth, message in [*spoiled(boxes, labels), pixels]:
         given = *outputs, batch_of(backend, *truth, "joined"), kind
         with pytest.raises(ValueError, match=message):
-            passes.set_loss(backend, *given, explains=backend.name == "cuda")
+            passes.set_loss(backend, *given, waits=backend.name == "cuda")
         if backend.name == "cuda":
-            assert all(np.isnan(part).all() for part in passes.set_loss(backend, *given))
+            assert_nan_then_an_error(passes.set_loss, backend, *given)
     given = outputs[0], outputs[1] - 0.1, batch_of(backend, boxes, labels), kind
     with pytest.raises(ValueError, match="predicted has a side of -"):
-        passes.set_loss(backend, *given, explains=True)
+        passes.set_loss(backend, *given, waits=True)
     with pytest.raises(ValueError, match="divisor must be"):
         passes.set_loss(backend, *outputs, batch_of(backend, boxes, labels), kind, divisor=0)
+    with pytest.raises(ValueError, match="divisor must be"), backend.at_once_or_late():
+        passes.set_loss(
+            backend, *outputs, batch_of(backend, boxes, labels), kind, divisor=backend.put([0.0])
+        )
+
+
+@pytest.mark.parametrize(("filler", "label"), [(0, 0), (0, -1), (-1, -1), (-1, 0)])
+def test_padding_needs_no_counts(backend, filler, label):
+    def padded(boxes, labels):
+        rows, names = np.full((2, 4, 4), filler, "f4"), np.full((2, 4), label)
+        for image, own in enumerate(boxes):
+            rows[image, 4 - len(own) :], names[image, 4 - len(own) :] = own, labels[image]
+        return backend.put(rows), backend.put(names), None
+
+    cpu, (*outputs, boxes, labels) = Backend("cpu"), set_inputs("focal", [2, 1], layers=1)
+    expected = passes.set_loss(cpu, *outputs, batch_of(cpu, boxes, labels), "focal")
+    assert_as_on_cpu(passes.set_loss(backend, *outputs, padded(boxes, labels), "focal"), expected)
+    *outputs, boxes, labels = yolo_inputs([2, 1], 1, size=(16, 32))
+    expected = passes.yolo_loss(cpu, *outputs, batch_of(cpu, boxes, labels), (16, 32), STRIDES)
+    found = passes.yolo_loss(backend, *outputs, padded(boxes, labels), (16, 32), STRIDES)
+    assert_as_on_cpu(found, expected)
+
+
+@pytest.mark.parametrize("counts", [None, []])
+def test_a_batch_of_no_images(backend, counts):
+    batch = backend.put(np.empty((0, 4))), backend.put(np.empty(0)), counts
+    outputs = np.empty((2, 0, 6, 3), "f4"), np.empty((2, 0, 6, 4), "f4")
+    assert passes.set_loss(backend, *outputs, batch, "softmax")[0].tolist() == [[0] * 3] * 2
+    outputs = np.empty((0, 4, 75), "f4"), np.empty((0, 3, 75), "f4")
+    assert passes.yolo_loss(backend, *outputs, batch, SIZE, STRIDES)[0].tolist() == [0] * 3

@@ -2,10 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..boxes.geometry import is_valid_box
-from ..math.arithmetic import shared
-from ..types import Array, Box, Real
-from .verdicts import INVALID, units_verdict
+from ..types import Array, Real
 
 # Values of Rule.rescue: how a box gets its own best prior.
 LAST_BOX = 0
@@ -33,36 +30,18 @@ class Rule(NamedTuple):
     rescue: int
     background: int
     ignore: int
-    units: int
 
 
-class Batch(NamedTuple):
-    boxes: Array  # (N, 4)
-    labels: Array  # (N,)
-    offsets: Array  # (B + 1,)
-
-
-# The capacity of a MatchRows on the first try. A matcher that finds more rows starts again.
+# The room for sparse rows on the first try. A matcher that finds more rows starts again.
 ROWS_PER_BOX = 512
 
 
-class MatchRows(NamedTuple):
-    """The priors that are not background, in parts that lie in the order they were finished.
-
-    A part is an image on the CPU, and a chunk of an image's priors on CUDA.
-    """
-
-    starts: Array
-    counts: Array
-    prior: Array
-    matched: Array
-
-
 class SparseMatches(NamedTuple):
-    found: MatchRows
-    row_offsets: Array  # each part's first row in the sparse form, then the total
+    """The priors that are not background, before there are results to write them to."""
+
+    found: Any  # a back end's own
     rows: int
-    verdict: int  # On CUDA it shares the read-back of `rows`.
+    fault: int  # The report on the batch. On a GPU it shares the read-back of `rows`.
 
 
 class AnchorOutputs(NamedTuple):
@@ -71,13 +50,3 @@ class AnchorOutputs(NamedTuple):
     matched: Array
     labels: Array
     deltas: Array
-
-
-@shared
-def is_usable(box: Box, label: int, rule: Rule) -> Any:
-    return is_valid_box(box) & (label != rule.background) & (label != rule.ignore)
-
-
-@shared
-def verdict_on(box: Box, label: int, rule: Rule) -> int:
-    return units_verdict(box, rule.units) if is_usable(box, label, rule) else INVALID

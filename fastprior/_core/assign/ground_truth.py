@@ -1,24 +1,81 @@
-"""Which rows of a batch are boxes."""
+"""Which rows of a batch are boxes, and what is wrong with the others.
 
-from typing import Any
+Each back end has one kernel, `gather_boxes`, that goes through a batch with these steps. It copies
+the valid boxes into a `GroundTruth`, and reports the first fault that it finds.
+"""
 
 import numpy as np
 
 from ..boxes.geometry import convert, is_valid_box, is_valid_or_flat_box, put_four
-from ..math.arithmetic import ZERO, shared
-from ..score_range import sample_index, tally_of
-from ..strided import KIND_ABSENT, StridedRef, box_in, label_in, load_int64, real_in, whole_in
-from ..types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Box, Real
-from .records import GroundTruth, RaggedRef, RawBatch
-from .verdicts import INVALID, rotated_core, units_verdict
+from ..math.arithmetic import HALF, ONE, ZERO, mul, rounded, shared
+from ..math.elementary import LARGEST, is_finite
+from ..score_range import LOGITS, contradicts, sample_index, tally_of
+from ..strided import (
+    KIND_ABSENT,
+    KIND_FLOAT64,
+    StridedRef,
+    box_in,
+    is_finite_box,
+    label_in,
+    load_float64,
+    load_int64,
+    real_in,
+    row_offset,
+    whole_in,
+)
+from ..types import CXCYWHR, FLOAT32, INT32, INT64, NOT_WHOLE, XYXY, Array, Box, DType, Real
+from .faults import (
+    BACKGROUND_LABEL,
+    BAD_BOX,
+    DIVERGED,
+    FRACTIONAL_LABEL,
+    HIGH_LABEL,
+    IGNORE_LABEL,
+    IMAGE_ERROR,
+    NEGATIVE_LABEL,
+    NO_FAULT,
+    NOT_FRACTIONS,
+    NOT_LOGITS,
+    NOT_PIXELS,
+    NOT_PROBABILITIES,
+    ROW_ERROR,
+    WARNING,
+    report,
+)
+from .records import (
+    AS_PREDICTED,
+    FLAT_OR_PADDING,
+    FRACTIONS,
+    NEVER_FLAT,
+    PIXELS,
+    GroundTruth,
+    Predictions,
+    RaggedRef,
+    RawBatch,
+    Validity,
+)
 
-ANGLE_LIMIT, _NAN = np.float32(1e4), np.float32(np.nan)
-_GT_TYPES: list[Any] = [FLOAT32, FLOAT32, INT64, INT32, INT32, INT64, INT64]
+ANGLE_LIMIT = np.float32(1e4)
+
+# What a box says of its units. An image's verdict is the greatest of its boxes', so one box that
+# fits excuses the rest. A doubtful image is wrong unless some box of the batch fits.
+UNDECIDED, DOUBTFUL, WRONG_UNITS, RIGHT_UNITS = range(4)
+_SLACK, _FAR, _CORE, _SMALL = map(np.float32, (0.05, 7, 1 / 64, 1.5))
+_PROBES = 8  # of an image's predictions
 
 
-def gt_layouts(slots: int, images: int) -> list[tuple[tuple[int], np.dtype[Any]]]:
-    sizes = 4 * slots, slots, slots, slots, slots, images, images
-    return [((size,), dtype) for size, dtype in zip(sizes, _GT_TYPES, strict=True)]
+def gt_layouts(slots: int, images: int, dtype: DType) -> list[tuple[tuple[int], DType]]:
+    """Of the fields of a `GroundTruth`."""
+    by_slot, by_image = (slots,), (images,)
+    return [
+        ((4 * slots,), dtype),
+        (by_slot, FLOAT32),
+        (by_slot, INT64),
+        (by_slot, INT32),
+        (by_slot, INT32),
+        (by_image, INT64),
+        (by_image, INT64),
+    ]
 
 
 @shared
@@ -36,7 +93,7 @@ def part_of(lists: RaggedRef, image: int) -> tuple[StridedRef, int]:
 
 @shared
 def row_count(batch: RawBatch, image: int, first: int) -> int:
-    """How many rows an image has from `first`. Counts on a GPU come unchecked."""
+    """How many rows an image has from `first`. A wrong count is held to the rows that exist."""
     rows = part_of(batch.boxes, image)[1]
     if batch.counts.kind == KIND_ABSENT:
         return rows
@@ -44,21 +101,9 @@ def row_count(batch: RawBatch, image: int, first: int) -> int:
 
 
 @shared
-def angle_at(batch: RawBatch, image: int, row: int) -> Real:
-    return (
-        real_in(part_of(batch.boxes, image)[0], image, row, 4)
-        if batch.box_format == CXCYWHR
-        else ZERO
-    )
-
-
-@shared
-def row_at(batch: RawBatch, image: int, row: int) -> tuple[Box, int]:
-    """Its box and its label. A wild angle spoils the box."""
-    boxes, labels = part_of(batch.boxes, image)[0], part_of(batch.labels, image)[0]
-    a, b, c, d = box_in(boxes, image, row)
-    a = a if abs(angle_at(batch, image, row)) <= ANGLE_LIMIT else _NAN
-    return (a, b, c, d), label_in(labels, image, row)
+def is_miscounted(batch: RawBatch, image: int, count: int) -> bool:
+    """Whether `row_count` had to change the image's count."""
+    return batch.counts.kind != KIND_ABSENT and bool(whole_in(batch.counts, 0, image) != count)
 
 
 @shared
@@ -67,31 +112,144 @@ def is_present(batch: RawBatch, image: int, row: int) -> bool:
 
 
 @shared
-def is_valid(batch: RawBatch, box: Box, label: int) -> Any:
-    is_class = (label >= 0) & (label < batch.classes)
-    is_reserved = (label == batch.background) | (label == batch.ignore)
-    corners = convert(box, batch.box_format, XYXY)
-    is_box = is_valid_or_flat_box(corners) if batch.allows_flat else is_valid_box(corners)
-    return is_class and not is_reserved and is_box
+def _box_like(ref: StridedRef, image: int, row: int, like: Real) -> Box:
+    if ref.kind != KIND_FLOAT64:
+        a, b, c, d = box_in(ref, image, row)
+        return rounded(a, like), rounded(b, like), rounded(c, like), rounded(d, like)
+    at, step = row_offset(ref, image, row), ref.column_step
+    return (
+        rounded(load_float64(ref.address, at), like),
+        rounded(load_float64(ref.address, at + step), like),
+        rounded(load_float64(ref.address, at + 2 * step), like),
+        rounded(load_float64(ref.address, at + 3 * step), like),
+    )
 
 
 @shared
-def raw_verdict_on(batch: RawBatch, box: Box, label: int) -> int:
-    """Centres and sides in fractions pass the test of corners in fractions too."""
-    corners = rotated_core(box) if batch.box_format == CXCYWHR else box
-    return units_verdict(corners, batch.units) if is_valid(batch, box, label) else INVALID
+def row_at(batch: RawBatch, valid: Validity, image: int, row: int) -> tuple[Box, Real, int]:
+    """Its box, its angle and its label."""
+    boxes, labels = part_of(batch.boxes, image)[0], part_of(batch.labels, image)[0]
+    angle = real_in(boxes, image, row, 4) if valid.box_format == CXCYWHR else ZERO
+    label = valid.usual_label if labels.kind == KIND_ABSENT else label_in(labels, image, row)
+    return _box_like(boxes, image, row, valid.zero), angle, label
 
 
 @shared
-def score_sample(batch: RawBatch, nth: int) -> int:
-    """The tally of one of the scores that `score_range` samples."""
-    if batch.scores.kind == KIND_ABSENT:
-        return 0
-    image, prior = sample_index(nth, 0, batch.images), sample_index(nth, 1, batch.priors)
-    return tally_of(real_in(batch.scores, image, prior, sample_index(nth, 2, batch.classes)))
+def fault_of(valid: Validity, box: Box, angle: Real, label: int) -> int:
+    corners = convert(box, valid.box_format, XYXY)
+    is_box = is_valid_box(corners) if valid.flat == NEVER_FLAT else is_valid_or_flat_box(corners)
+    if not (is_box and abs(angle) <= ANGLE_LIMIT):
+        return BAD_BOX
+    if label == NOT_WHOLE:
+        return FRACTIONAL_LABEL
+    if label < valid.least_label:
+        return NEGATIVE_LABEL
+    if label > valid.most_label:
+        return HIGH_LABEL
+    if label == valid.background:
+        return BACKGROUND_LABEL
+    return IGNORE_LABEL if label == valid.ignore else NO_FAULT
 
 
 @shared
-def keep(gt: GroundTruth, slot: int, image: int, row: int, box: Box, label: int) -> None:
+def is_kept(
+    valid: Validity, box: Box, angle: Real, label: int, faults: Array, image: int, row: int
+) -> bool:
+    """Whether a row is a valid box. If it is not, that is reported."""
+    is_blank = (box[0] <= ZERO) & (box[0] == box[1]) & (box[0] == box[2]) & (box[0] == box[3])
+    if is_blank and valid.flat == FLAT_OR_PADDING:
+        return False
+    kind = fault_of(valid, box, angle, label)
+    # To skip these would lose a whole class, whose number is off by one.
+    loses_a_class = (kind == HIGH_LABEL) | ((kind == BACKGROUND_LABEL) & (label >= 0))
+    if loses_a_class or (kind != NO_FAULT and not valid.skips):
+        report(faults, WARNING if valid.skips else ROW_ERROR, kind, image, row)
+    return kind == NO_FAULT
+
+
+@shared
+def keep(
+    gt: GroundTruth, slot: int, image: int, row: int, box: Box, angle: Real, label: int
+) -> None:
     put_four(gt.boxes, slot, box)
-    gt.labels[slot], gt.rows[slot], gt.images[slot] = label, row, image
+    gt.angles[slot], gt.labels[slot], gt.rows[slot], gt.images[slot] = angle, label, row, image
+
+
+@shared
+def _lies_within(box: Box, margin: Real) -> bool:
+    """The unit square, grown by a margin."""
+    low, high = -margin, ONE + margin
+    return bool((box[0] >= low) & (box[1] >= low) & (box[2] <= high) & (box[3] <= high))
+
+
+@shared
+def units_verdict(box: Box, box_format: int, units: int) -> int:
+    """Of a valid box."""
+    x1, y1, x2, y2 = corners = convert(box, box_format, XYXY)
+    if box_format == CXCYWHR:
+        # Before its turn, a box in fractions may stick far out of the image. So only the middle
+        # of a small one counts.
+        share = _CORE if (box[2] < _SMALL) & (box[3] < _SMALL) else HALF
+        across, down = mul(box[2], share), mul(box[3], share)
+        x1, y1, x2, y2 = corners = box[0] - across, box[1] - down, box[0] + across, box[1] + down
+    if units == FRACTIONS and not _lies_within(corners, ONE):
+        return DOUBTFUL if _lies_within(corners, _FAR) else WRONG_UNITS  # A crop enlarges boxes.
+    if units == PIXELS and _lies_within(corners, _SLACK):
+        if ((x2 - x1 >= ONE) & (y2 - y1 >= ONE)) | (x2 == x1):  # A whole pixel, or the whole image.
+            return UNDECIDED
+        return DOUBTFUL if (x1 <= ZERO) & (y1 <= ZERO) else WRONG_UNITS  # A crop leaves slivers.
+    return RIGHT_UNITS
+
+
+@shared
+def report_units(faults: Array, units: int, image: int) -> None:
+    report(faults, IMAGE_ERROR, NOT_FRACTIONS if units == FRACTIONS else NOT_PIXELS, image, 0)
+
+
+@shared
+def units_in(valid: Validity, predictions: Predictions, width: int) -> int:
+    """The units that boxes must have. Two predictions inside the first pixel are fractions."""
+    if valid.units != AS_PREDICTED or not width:
+        return valid.units
+    first, last = box_in(predictions.boxes, 0, 0), box_in(predictions.boxes, 0, width - 1)
+    is_small = units_verdict(first, valid.box_format, PIXELS) == WRONG_UNITS
+    is_small &= units_verdict(last, valid.box_format, PIXELS) == WRONG_UNITS
+    return FRACTIONS if is_small else valid.units
+
+
+@shared
+def score_sample(predictions: Predictions, images: int, width: int, nth: int) -> int:
+    """The tally of one of the scores that `score_range` samples."""
+    image, prior = sample_index(nth, 0, images), sample_index(nth, 1, width)
+    column = sample_index(nth, 2, predictions.classes)
+    return tally_of(real_in(predictions.scores, image, prior, column))
+
+
+@shared
+def check_scores(valid: Validity, tally: int, size: int, faults: Array) -> None:
+    if contradicts(tally, valid.scores, size):
+        kind = NOT_LOGITS if valid.scores == LOGITS else NOT_PROBABILITIES
+        report(faults, WARNING if valid.skips else IMAGE_ERROR, kind, 0, 0)
+
+
+@shared
+def check_divergence(
+    valid: Validity, predictions: Predictions, width: int, image: int, faults: Array
+) -> None:
+    """A NaN in a network's weights or input spreads to all of an image's predictions, so a few
+    probes find it. Each loop usually ends at its first."""
+    if valid.flat != NEVER_FLAT:  # A library's trainer has its own ways with a NaN.
+        return
+    boxes = scores = 0
+    while boxes < _PROBES:
+        prior = boxes * width // _PROBES
+        angle = real_in(predictions.boxes, image, prior, 4) if valid.box_format == CXCYWHR else ZERO
+        if is_finite_box(box_in(predictions.boxes, image, prior)) and is_finite(angle):
+            break
+        boxes += 1
+    while scores < _PROBES:  # A logit of -inf is how a class is masked.
+        if real_in(predictions.scores, image, scores * width // _PROBES, 0) <= LARGEST:
+            break
+        scores += 1
+    if max(boxes, scores) == _PROBES:
+        report(faults, WARNING if valid.skips else IMAGE_ERROR, DIVERGED, image, 0)

@@ -6,13 +6,18 @@ Focal loss: Lin et al. (2017). Varifocal loss: Zhang et al. (2021).
 import numpy as np
 
 from ..assign.class_sums import NAN
-from ..math.arithmetic import ONE, ZERO, greater, mul, shared
-from ..math.elementary import TWO, exp_of_negative, log1p_of_fraction, power
+from ..assign.faults import BAD_CLASS_WEIGHT, BAD_QUALITY, NO_CLASS, ROW_ERROR, report
+from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
+from ..math.elementary import LARGEST, TWO, exp_of_negative, log1p_of_fraction, power
 from ..strided import KIND_ABSENT, load_int64, real_in
-from ..types import Real
+from ..types import Array, Real
 from .records import BCE, FOCAL, ClassArgs, ClassRule, Targets
+from .sums import Terms
 
 _TINY = np.finfo(np.float32).tiny
+# Far below this entropy, the slope of the focal weight is 0. Times infinity it would be NaN.
+_MOST_ENTROPY = np.float32(1e4)
+_SLACK = np.float32(0.01)  # of a quality, for its rounding
 
 
 @shared
@@ -39,7 +44,9 @@ def negative_loss(
     if kind == BCE:
         return entropy, present
     weight = mul(ONE - rule.alpha if rule.kind == FOCAL else rule.alpha, power(present, gamma))
-    through_weight = mul(mul(ZERO if rule.detached else gamma, absent), entropy)
+    through_weight = mul(
+        mul(ZERO if rule.detached else gamma, absent), lesser(_MOST_ENTROPY, entropy)
+    )
     return mul(weight, entropy), mul(weight, present + through_weight)
 
 
@@ -49,7 +56,8 @@ def _positive_loss(
 ) -> tuple[Real, Real]:
     present, absent = _sigmoids(logit, small)
     rest = ONE - target
-    entropy = mul(logit, rest if logit > ZERO else -target) + tail
+    share = rest if logit > ZERO else -target
+    entropy = tail if share == ZERO else mul(logit, share) + tail  # The logit may be infinite.
     slope = mul(present, rest) - mul(absent, target)
     if rule.kind == BCE:
         return entropy, slope
@@ -59,7 +67,8 @@ def _positive_loss(
         balance = mul(rule.alpha, target) + mul(ONE - rule.alpha, rest)
         weight = mul(balance, power(miss, rule.gamma))
         growth = mul(rest - target, mul(present, absent)) / greater(miss, _TINY)
-        slope += mul(mul(ZERO if rule.detached else rule.gamma, growth), entropy)
+        growth = mul(ZERO if rule.detached else rule.gamma, growth)
+        slope += mul(growth, lesser(_MOST_ENTROPY, entropy))
     return mul(weight, entropy), mul(weight, slope)
 
 
@@ -96,6 +105,26 @@ def logit_loss(job: ClassArgs, image: int, prior: int, column: int) -> tuple[Rea
 @shared
 def class_weight(job: ClassArgs, column: int) -> Real:
     return ONE if job.weights.kind == KIND_ABSENT else real_in(job.weights, 0, column, 0)
+
+
+@shared
+def label_terms(job: ClassArgs, group: int, image: int, prior: int, faults: Array) -> Terms:
+    """Checks a prior's targets. Its last two terms count the first class and the last."""
+    column = prior if image == 0 else job.classes
+    while column < job.classes:  # The first image's priors share out the classes' weights.
+        if not ZERO <= class_weight(job, column) <= LARGEST:
+            report(faults, ROW_ERROR, BAD_CLASS_WEIGHT, 0, 0)
+        column += job.width
+    label, quality = label_at(job.targets, image, prior), job.targets.quality
+    if label == job.background or label == job.ignore:
+        return ZERO, ZERO, ZERO, ZERO
+    if not 0 <= label < job.classes:
+        report(faults, ROW_ERROR, NO_CLASS, image, prior)
+    elif quality.kind != KIND_ABSENT:
+        target = real_in(quality, image, prior, 0)
+        if target < -_SLACK or target > ONE + _SLACK:  # A NaN comes of a prediction, and stays.
+            report(faults, ROW_ERROR, BAD_QUALITY, image, prior)
+    return ZERO, ZERO, ONE if label == 0 else ZERO, ONE if label == job.classes - 1 else ZERO
 
 
 @shared

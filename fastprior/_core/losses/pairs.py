@@ -5,15 +5,17 @@ It follows `boxes/metrics.py` step by step, since the derivative needs each quan
 
 import numpy as np
 
-from ..boxes.geometry import NO_OFFSET, overlap_sides
+from ..assign.class_sums import NAN
+from ..assign.faults import BAD_TARGET, BAD_WEIGHT, ROW_ERROR, report
+from ..boxes.geometry import NO_OFFSET, is_valid_or_flat_box, overlap_sides
 from ..boxes.metrics import ASPECT_WEIGHT, CIOU, GIOU, IOU, hull_sides
 from ..boxes.rotated import EPSILON
 from ..math.arithmetic import HALF, ONE, ZERO, greater, mul, shared
 from ..math.elementary import TWO, atan
-from ..strided import KIND_ABSENT, StridedRef, box_in, put_box_in, real_in
-from ..types import Box, Real
-from .records import PairArgs
-from .sums import Terms
+from ..strided import KIND_ABSENT, box_in, put_box_in, real_in
+from ..types import Array, Box, Real
+from .records import Gradients, PairArgs, Upstream
+from .sums import Terms, factor_of
 
 _ANGLE_WEIGHT = np.float32(ASPECT_WEIGHT)
 
@@ -100,24 +102,38 @@ def overlap_loss(a: Box, b: Box, metric: int, epsilon: Real, pad: Real) -> tuple
 
 
 @shared
-def _weighted(job: PairArgs, image: int, row: int) -> tuple[Real, Box]:
-    """With a weight of 0 the target is not read, but a prediction must still be finite."""
-    weight = ONE if job.weight.kind == KIND_ABSENT else real_in(job.weight, image, row, 0)
-    predicted = box_in(job.predicted, image, row)
+def _weight(job: PairArgs, image: int, row: int) -> Real:
+    return ONE if job.weight.kind == KIND_ABSENT else real_in(job.weight, image, row, 0)
+
+
+@shared
+def _weighted(job: PairArgs, image: int, row: int) -> tuple[Real, Box, bool]:
+    """The loss, its gradient, and whether the target is a box.
+
+    With a weight of 0 the target is not read, but a prediction must still be finite.
+    """
+    weight, predicted = _weight(job, image, row), box_in(job.predicted, image, row)
     fault = zero_if_finite(predicted)
     if weight == ZERO:
-        return fault, (fault, fault, fault, fault)
+        return fault, (fault, fault, fault, fault), True
     target = box_in(job.target, image, row)
     loss, _, gradient = overlap_loss(predicted, target, job.metric, EPSILON, ZERO)
-    weight += fault + zero_if_finite(target)
-    return mul(loss, weight), scaled(gradient, weight)
+    is_box = bool(is_valid_or_flat_box(target))
+    weight = weight + fault if is_box and weight > ZERO else NAN
+    return mul(loss, weight), scaled(gradient, weight), is_box
 
 
 @shared
-def pair_terms(job: PairArgs, image: int, row: int) -> Terms:
-    return ZERO, _weighted(job, image, row)[0], ZERO, ZERO
+def pair_terms(job: PairArgs, group: int, image: int, row: int, faults: Array) -> Terms:
+    loss, _, is_box = _weighted(job, image, row)
+    if loss != loss and (not is_box or _weight(job, image, row) < ZERO):
+        report(faults, ROW_ERROR, BAD_WEIGHT if is_box else BAD_TARGET, image, row)
+    return ZERO, loss, ZERO, ZERO
 
 
 @shared
-def put_pair_gradient(job: PairArgs, image: int, row: int, factor: Real, out: StridedRef) -> None:
-    put_box_in(out, image, row, scaled(_weighted(job, image, row)[1], factor))
+def put_pair_gradient(
+    job: PairArgs, group: int, image: int, row: int, upstream: Upstream, out: Gradients
+) -> None:
+    gradient = scaled(_weighted(job, image, row)[1], factor_of(upstream, group, 0))
+    put_box_in(out.boxes, image, row, gradient)

@@ -12,8 +12,17 @@ from ..types import Array, Real
 
 # Values of ClassRule.kind.
 BCE, FOCAL, VARIFOCAL = range(3)
-# Values of Totals.kind.
-PLAIN_SUM, YOLO_TERMS, SET_TERMS, SOFTMAX_SET_TERMS = range(4)
+# Values of Totals.kind. A guarded sum checks that the background's label has not become a class.
+PLAIN_SUM, GUARDED_SUM, YOLO_TERMS, SET_TERMS, SOFTMAX_SET_TERMS = range(5)
+
+
+class Rows(NamedTuple):
+    """How many rows a loss has."""
+
+    groups: int
+    images: int  # of one group
+    width: int  # rows of one image
+    cost: int  # of a row on the CPU, beside writing one value
 
 
 class ClassRule(NamedTuple):
@@ -49,8 +58,6 @@ class PairArgs(NamedTuple):
     predicted: StridedRef
     target: StridedRef
     weight: StridedRef
-    images: int
-    width: int
     metric: int
 
 
@@ -65,11 +72,15 @@ class YoloArgs(NamedTuple):
     targets: Targets
 
 
+class Points(NamedTuple):
+    job: YoloArgs
+    decoded: Array  # flat: (images, 4, points)
+
+
 class SetArgs(NamedTuple):
     """Each decoder layer is a group."""
 
     predictions: Predictions
-    images: int
     width: int
     group_size: int
     softmax: bool
@@ -80,6 +91,7 @@ class SetArgs(NamedTuple):
 class Matches(NamedTuple):
     """The boxes of a set loss's queries."""
 
+    job: SetArgs
     gt: GroundTruth
     given: StridedRef  # rows within each image, for all layers; if absent, `slots` says
     slots: Array
@@ -90,18 +102,26 @@ class Totals(NamedTuple):
     """From partial sums to results. A group has `class_parts` and `row_parts` of them."""
 
     kind: int
-    groups: int
+    rows: Rows
     class_sums: Array
     class_parts: int
     row_sums: Array
     row_parts: int
+    faults: Array
     out: Array
     scales: Array  # what each result's sum was multiplied by
-    verdict: StridedRef = NO_REF  # of the batch
-    divisor: StridedRef = NO_REF  # if absent, `fixed_divisor`; if that is 0, the loss's own
+    # The first of these that is given is the divisor. Without any, it is the rows' last term.
+    divisor: StridedRef = NO_REF
     fixed_divisor: Real = ZERO
-    rows: Real = ZERO  # of a group
+    boxes: tuple[StridedRef, StridedRef] = (NO_REF, NO_REF)  # each image's first slot and last
     no_object_weight: Real = ZERO
+
+
+class Gradients(NamedTuple):
+    """To write. Each has the axes of the input that it belongs to."""
+
+    boxes: StridedRef
+    logits: StridedRef
 
 
 class Upstream(NamedTuple):

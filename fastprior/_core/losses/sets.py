@@ -1,6 +1,7 @@
 """DETR's terms for one query: L1 and GIoU of boxes as centres and sides, and the softmax loss."""
 
-from ..assign.class_sums import NAN, highest_score
+from ..assign.class_sums import highest_score
+from ..assign.faults import BAD_MATCH, IMAGE_ERROR, NEGATIVE_SIDE, report
 from ..assign.matchers.hungarian import softmax_sum
 from ..assign.records import GroundTruth
 from ..boxes.geometry import convert, four_at
@@ -20,10 +21,10 @@ from ..strided import (
     store_float32,
     whole_in,
 )
-from ..types import BACKGROUND, CXCYWH, XYXY, Box, Real
+from ..types import BACKGROUND, CXCYWH, XYXY, Array, Box, Real
 from .classes import label_at
 from .pairs import overlap_loss, scaled, sign, zero_if_finite
-from .records import Matches, SetArgs, Upstream
+from .records import Gradients, Matches, SetArgs, Upstream
 from .sums import Terms, factor_of
 
 CLASS_COLUMN, L1_COLUMN, GIOU_COLUMN = range(3)
@@ -41,10 +42,10 @@ def _slot_of_row(gt: GroundTruth, image: int, row: int) -> int:
 
 
 @shared
-def _slot_of(job: SetArgs, matches: Matches, layer: int, image: int, query: int) -> int:
+def _slot_of(matches: Matches, image: int, own: int, query: int) -> int:
+    """`own` counts the images within their layer."""
     if matches.given.kind == KIND_ABSENT:
-        return int(matches.slots[image * job.width + query])
-    own = image - layer * job.group_size
+        return int(matches.slots[image * matches.job.width + query])
     row = whole_in(matches.given, own, query)
     return BACKGROUND if row == BACKGROUND else _slot_of_row(matches.gt, own, row)
 
@@ -62,17 +63,22 @@ def _softmax_target(job: SetArgs, label: int) -> tuple[int, Real]:
 
 
 @shared
-def query_terms(job: SetArgs, matches: Matches, layer: int, image: int, query: int) -> Terms:
+def query_terms(matches: Matches, layer: int, image: int, query: int, faults: Array) -> Terms:
     """It also writes the query's targets."""
+    job, own = matches.job, image - layer * matches.job.group_size
     slot, predicted = (
-        _slot_of(job, matches, layer, image, query),
+        _slot_of(matches, image, own, query),
         box_in(job.predictions.boxes, image, query),
     )
     label, target = slot, (ZERO, ZERO, ZERO, ZERO)
     entropy = giou = iou = l1 = ZERO
+    count = zero_if_finite(predicted)
+    if slot == NO_SUCH_ROW:  # Not a row's error, since a bad box may be its cause.
+        report(faults, IMAGE_ERROR, BAD_MATCH, own, query)
     # The matching passes over a box with a negative side, which would hide it from the loss.
-    is_bad = slot == NO_SUCH_ROW or predicted[2] < ZERO or predicted[3] < ZERO
-    count = NAN if is_bad else zero_if_finite(predicted)
+    # Unlike a NaN, that is no overflow which a scaler could skip.
+    if count == ZERO and (predicted[2] < ZERO or predicted[3] < ZERO):
+        report(faults, IMAGE_ERROR, NEGATIVE_SIDE, own, query)
     if slot >= 0:
         label, target, count = matches.gt.labels[slot], four_at(matches.gt.boxes, slot), count + ONE
         giou, iou, _ = _giou_loss(predicted, target)
@@ -116,13 +122,7 @@ def _put_softmax_gradient(
 
 @shared
 def put_query_gradient(
-    job: SetArgs,
-    layer: int,
-    image: int,
-    query: int,
-    upstream: Upstream,
-    logits: StridedRef,
-    boxes: StridedRef,
+    job: SetArgs, layer: int, image: int, query: int, upstream: Upstream, out: Gradients
 ) -> None:
     """Of its box, and of its logits if they are a softmax's."""
     scale = real_in(upstream.scales, 0, layer, L1_COLUMN)
@@ -137,6 +137,7 @@ def put_query_gradient(
             mul(slopes[2] - slopes[0], HALF) + mul(l1, sign(a[2] - b[2])),
             mul(slopes[3] - slopes[1], HALF) + mul(l1, sign(a[3] - b[3])),
         )
-    put_box_in(boxes, image, query, gradient)
+    put_box_in(out.boxes, image, query, gradient)
     if job.softmax:
-        _put_softmax_gradient(job, image, query, factor_of(upstream, layer, CLASS_COLUMN), logits)
+        factor = factor_of(upstream, layer, CLASS_COLUMN)
+        _put_softmax_gradient(job, image, query, factor, out.logits)

@@ -8,16 +8,18 @@ at once.
 import numpy as np
 
 from ..assign.class_sums import NAN
-from ..assign.verdicts import INVALID, WRONG_UNITS
-from ..math.arithmetic import ONE, ZERO, greater, mul, shared
+from ..assign.faults import BAD_DIVISOR, IMAGE_ERROR, OTHER_BACKGROUND, is_error, report
+from ..assign.top_k import raise_to
+from ..math.arithmetic import HALF, ONE, ZERO, greater, mul, shared
 from ..strided import KIND_ABSENT, real_in, whole_in
 from ..types import Array, Real
-from .records import PLAIN_SUM, SOFTMAX_SET_TERMS, YOLO_TERMS, Totals, Upstream
+from .records import GUARDED_SUM, PLAIN_SUM, SOFTMAX_SET_TERMS, YOLO_TERMS, Totals, Upstream
 
 FOLD = 16
 WIDTH = FOLD * FOLD  # and the rows of a part
 RUN = 16 * WIDTH  # the logits of a part
 TERMS = 4
+_LEAST_GUARDED = np.float32(32)  # rows. Among fewer, most may well have one class.
 
 # A row's share of the class term, the overlap term, the distance term and their divisor.
 Terms = tuple[Real, Real, Real, Real]
@@ -72,20 +74,42 @@ def _put_result(job: Totals, at: int, total: Real, scale: Real) -> None:
 
 
 @shared
-def conclude(job: Totals, group: int, totals: Terms) -> None:
-    """A NaN in the divisor's sum spoils every result and gradient, and so does a bad batch."""
-    classes, overlap, distance, count = totals
-    if job.kind == PLAIN_SUM:
-        job.out[group] = classes + overlap
-        return
-    verdict = whole_in(job.verdict, 0, 0)
-    unit = NAN if (verdict == WRONG_UNITS) | (verdict == INVALID) | (count != count) else ONE
-    divisor = job.fixed_divisor if job.fixed_divisor > ZERO else greater(ONE, count)
+def _divisor(job: Totals, count: Real) -> Real:
     if job.divisor.kind != KIND_ABSENT:
         divisor = real_in(job.divisor, 0, 0, 0)
-    scale = class_scale = unit / divisor if divisor > ZERO else NAN
+        if not divisor > ZERO:
+            report(job.faults, IMAGE_ERROR, BAD_DIVISOR, 0, 0)
+        return divisor
+    if job.fixed_divisor > ZERO:
+        return job.fixed_divisor
+    starts, stops = job.boxes
+    if starts.kind != KIND_ABSENT:
+        boxes = 0
+        for image in range(job.rows.images):
+            boxes += whole_in(stops, 0, image) - whole_in(starts, 0, image)
+        count = np.float32(boxes)
+    return greater(ONE, count)
+
+
+@shared
+def conclude(job: Totals, group: int, totals: Terms) -> None:
+    """Bad input spoils every result, and so does a NaN in the divisor's sum.
+
+    A GPU reports bad input late, and until then no step should learn from it.
+    """
+    classes, overlap, distance, count = totals
+    rows, divisor = np.float32(job.rows.images * job.rows.width), _divisor(job, count)
+    is_mostly_one_class = rows >= _LEAST_GUARDED and greater(distance, count) > mul(rows, HALF)
+    if job.kind == GUARDED_SUM and is_mostly_one_class:
+        report(job.faults, IMAGE_ERROR, OTHER_BACKGROUND, 0, 0)
+    word = raise_to(job.faults, 0, 0)  # An atomic read, since another group may be reporting.
+    unit = NAN if is_error(word) or count != count else ONE
+    if job.kind == PLAIN_SUM or job.kind == GUARDED_SUM:
+        job.out[group] = mul(classes + overlap, unit)
+        return
+    scale = class_scale = unit / divisor
     if job.kind == SOFTMAX_SET_TERMS:  # A weighted mean.
-        weights = count + mul(job.no_object_weight, job.rows - count)
+        weights = count + mul(job.no_object_weight, rows - count)
         class_scale = unit / (weights if weights > ZERO else ONE)
     is_yolo = job.kind == YOLO_TERMS
     _put_result(job, 3 * group + (1 if is_yolo else 0), classes, class_scale)

@@ -13,7 +13,7 @@ from ..strided import StridedRef, box_in, put_real_in, real_in
 from ..types import Array, Box, Real
 from .classes import label_at
 from .pairs import overlap_loss, sign, zero_if_finite
-from .records import Upstream, YoloArgs
+from .records import Gradients, Points, Upstream, YoloArgs
 from .sums import Terms, factor_of
 
 BOX_COLUMN, CLASS_COLUMN, DISTANCE_COLUMN = range(3)
@@ -107,8 +107,9 @@ def _positive_terms(job: YoloArgs, image: int, point: int) -> tuple[Real, Real]:
 
 
 @shared
-def point_terms(job: YoloArgs, boxes: Array, image: int, point: int) -> Terms:
-    """`boxes` are the decoded ones, as (images, 4, points). All must be finite."""
+def point_terms(points: Points, group: int, image: int, point: int, faults: Array) -> Terms:
+    """Every decoded box must be finite."""
+    job, boxes = points.job, points.decoded
     at, width = np.uint64(4 * image * job.width + point), np.uint64(job.width)
     second, third = at + width, at + width + width
     fault = zero_if_finite((boxes[at], boxes[second], boxes[third], boxes[third + width]))
@@ -127,10 +128,9 @@ def background_slope(upstream: Upstream) -> Real:
 
 
 @shared
-def put_point_gradient(
+def put_positive_gradient(
     job: YoloArgs, image: int, point: int, upstream: Upstream, out: StridedRef
 ) -> None:
-    """Of a positive point."""
     quality = real_in(job.targets.quality, image, point, 0)
     box_factor = mul(factor_of(upstream, 0, BOX_COLUMN), quality)
     factor = mul(mul(factor_of(upstream, 0, DISTANCE_COLUMN), quality), _QUARTER)
@@ -157,3 +157,15 @@ def put_point_gradient(
         lengths, highests = _rotated(lengths, ZERO), _rotated(highests, ZERO)
         totals, slopes = _rotated(totals, ZERO), _rotated(slopes, ZERO)
         target = _rotated(target, ZERO)
+
+
+@shared
+def put_point_gradient(
+    job: YoloArgs, group: int, image: int, point: int, upstream: Upstream, out: Gradients
+) -> None:
+    if label_at(job.targets, image, point) >= 0:
+        put_positive_gradient(job, image, point, upstream, out.boxes)
+    else:
+        slope = background_slope(upstream)
+        for column in range(4 * job.bins):
+            put_real_in(out.boxes, image, point, column, slope)

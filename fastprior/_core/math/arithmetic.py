@@ -36,9 +36,14 @@ def for_each_shared(register_with: Callable[[Any], None]) -> None:
         register_with(function)
 
 
-def register(overload: Any, function: Function, body: Function, **options: Any) -> None:
-    """Make one back end's kernels run `body` where they call `function`."""
-    overload(function, strict=False, **options)(lambda *argument_types: body)
+def register(overload: Any, function: Function, body: Any, **options: Any) -> None:
+    """Make one back end's kernels run `body` where they call `function`.
+
+    A dict has a body for each class of record that the first argument may be.
+    """
+    overload(function, strict=False, **options)(
+        lambda *types: body[types[0].instance_class] if isinstance(body, dict) else body
+    )
 
 
 # Each back end has its own implementation of these.

@@ -1,34 +1,37 @@
 """The shared call: gather the valid boxes, run a rule's matcher, write dense or sparse targets."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
-from ..._core.assign.ground_truth import (
-    angle_at,
-    gt_layouts,
-    is_present,
-    is_valid,
-    keep,
-    row_at,
-    row_count,
-)
+from ..._core.assign import ground_truth as steps
+from ..._core.assign.faults import BAD_COUNTS, ROW_ERROR, report
 from ..._core.assign.matchers.atss import ATSS
 from ..._core.assign.matchers.dynamic_k import DynamicK
 from ..._core.assign.matchers.fcos import FCOS
 from ..._core.assign.matchers.hungarian import Hungarian
 from ..._core.assign.matchers.max_iou import MaxIoU
 from ..._core.assign.matchers.task_aligned import TaskAligned
-from ..._core.assign.records import NO_TARGETS, AssignArgs, AssignOutputs, GroundTruth, RawBatch
+from ..._core.assign.records import (
+    NO_TARGETS,
+    AssignArgs,
+    AssignOutputs,
+    GroundTruth,
+    Predictions,
+    RawBatch,
+    Validity,
+)
 from ..._core.assign.writing import count_matches, write_matches, write_row
 from ..._core.math.arithmetic import ZERO
-from ..._core.types import BACKGROUND, Array, NumPyArray
+from ..._core.score_range import SAMPLES
+from ..._core.types import BACKGROUND, NONE, Array, NumPyArray
+from ..runtime.buffers import flat
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel, ParallelKernel
 from ..runtime.pool import Queue, items
 from .matchers import atss, dynamic_k, fcos, hungarian, max_iou, task_aligned
 from .matchers.images import fill, next_unlike
-from .validate import count_valid
 
 _MATCHERS: dict[type, ParallelKernel] = {
     ATSS: atss.match_images,
@@ -43,22 +46,28 @@ _BOX_WORK = 3000  # what a box costs beside writing one value
 _ONE_VARIANT = "the records' types never change"
 
 
-def matcher_gather(batch: RawBatch, layers: int = 1) -> GroundTruth:
-    slots = batch.rows if batch.joined else count_valid(batch)
-    layouts = gt_layouts(layers * slots, layers * batch.images)
-    gt = GroundTruth(*[np.empty(*layout) for layout in layouts])
-    _gather(batch, gt, types=_ONE_VARIANT)
-    return gt
+def gather_boxes(
+    batch: RawBatch, valid: Validity, faults: Array, job: AssignArgs | None, may_write: bool
+) -> GroundTruth:
+    layers, units, dtype = 1, valid.units, valid.zero.dtype
+    if job and batch.images:
+        layers, predictions = job.images // batch.images, job.predictions
+        if valid.scores and job.width and predictions.classes:
+            given = valid, predictions, job.images, job.width, faults
+            units = _check_predictions(*given, types=_ONE_VARIANT)
+    layouts = steps.gt_layouts(layers * batch.rows, layers * batch.images, dtype)
+    gt = GroundTruth._make(itertools.starmap(np.empty, layouts))
+    used = _gather(batch, valid, units, gt, faults, types=dtype)
+    # The matchers size their scratch by the labels, and padding needs none.
+    return gt if used == layers * batch.rows else gt._replace(labels=gt.labels[:used])
 
 
-def matcher_run(batch: RawBatch, job: AssignArgs, rule: tuple[Any, ...]) -> GroundTruth:
-    gt = matcher_gather(batch, job.images // max(batch.images, 1))
+def matcher_run(job: AssignArgs, gt: GroundTruth, rule: tuple[Any, ...]) -> None:
     values = 2 * job.images * job.width if job.images > 1 else 0
     work = values and values + len(gt.labels) * _BOX_WORK
     _MATCHERS[type(rule)](job, gt, rule, work=work, types=_ONE_VARIANT)
     if job.dense:
         _write_dense(job, gt, work=values, types=_ONE_VARIANT)
-    return gt
 
 
 def matcher_count(job: AssignArgs) -> NumPyArray:
@@ -76,22 +85,56 @@ def matcher_write_sparse(
 
 
 @Kernel
-def _gather(batch: RawBatch, gt: GroundTruth) -> None:
-    slot, first = 0, 0
+def _check_predictions(
+    valid: Validity, predictions: Predictions, images: int, width: int, faults: Array
+) -> int:
+    """Returns the units that the boxes must have."""
+    tally = 0
+    for nth in range(SAMPLES):
+        tally += steps.score_sample(predictions, images, width, nth)
+    steps.check_scores(valid, tally, images * width * predictions.classes, faults)
+    for image in range(images):
+        steps.check_divergence(valid, predictions, width, image, faults)
+    return steps.units_in(valid, predictions, width)
+
+
+@Kernel
+def _gather(batch: RawBatch, valid: Validity, units: int, gt: GroundTruth, faults: Array) -> int:
+    """Returns how many slots it has used. They have no gaps between them."""
+    slots = GroundTruth(
+        flat(gt.boxes),
+        flat(gt.angles),
+        flat(gt.labels),
+        flat(gt.rows),
+        flat(gt.images),
+        flat(gt.starts),
+        flat(gt.stops),
+    )
+    slot, first, doubtful, some_fit, miscounted = 0, 0, NONE, False, False
     for copy in range(len(gt.starts)):
-        image = copy % batch.images
+        image, verdict = copy % batch.images, steps.UNDECIDED
         first = first if image else 0
-        count, gt.starts[copy] = row_count(batch, image, first), slot
+        count, slots.starts[copy] = steps.row_count(batch, image, first), slot
         for nth in range(count):
-            # The slots were counted earlier, and another thread may have changed the arrays since.
-            if is_present(batch, image, nth) and slot < len(gt.labels):
-                box, label = row_at(batch, image, first + nth)
-                if is_valid(batch, box, label):
-                    keep(gt, slot, copy, nth, box, label)
-                    gt.angles[slot] = angle_at(batch, image, first + nth)
+            if steps.is_present(batch, image, nth):
+                box, angle, label = steps.row_at(batch, valid, image, first + nth)
+                if steps.is_kept(valid, box, angle, label, flat(faults), image, nth):
+                    steps.keep(slots, slot, copy, nth, box, angle, label)
+                    verdict = max(verdict, steps.units_verdict(box, valid.box_format, units))
                     slot += 1
-        gt.stops[copy] = slot
+        slots.stops[copy] = slot
         first += count if batch.joined else 0
+        miscounted |= steps.is_miscounted(batch, image, count)
+        some_fit |= verdict == steps.RIGHT_UNITS
+        if verdict == steps.WRONG_UNITS:
+            steps.report_units(flat(faults), units, image)
+        elif verdict == steps.DOUBTFUL and doubtful == NONE:
+            doubtful = image
+    if doubtful != NONE and not some_fit:
+        steps.report_units(flat(faults), units, doubtful)
+    if miscounted or (batch.joined and first != batch.rows):
+        report(flat(faults), ROW_ERROR, BAD_COUNTS, 0, 0)
+    return slot
 
 
 @helper

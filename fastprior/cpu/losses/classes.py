@@ -13,8 +13,8 @@ from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
+from .rows import ONE_VARIANT, fold
 from .runs import load_run, store_run
-from .sums import ONE_VARIANT, fold
 
 # Where two more arrays follow a run's values. The gaps keep them out of each other's cache sets.
 _SMALL, _TAIL, _SCRATCH = RUN + 80, 2 * RUN + 160, 3 * RUN + 160

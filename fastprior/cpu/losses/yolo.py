@@ -4,20 +4,19 @@ import numpy as np
 
 from ..._core.losses import yolo as rules
 from ..._core.losses.classes import label_at
-from ..._core.losses.records import Upstream, YoloArgs
-from ..._core.losses.sums import NO_TERMS, TERMS, WIDTH, parts_of, put_terms
+from ..._core.losses.records import Gradients, Rows, Upstream, YoloArgs
 from ..._core.math.arithmetic import ZERO, divide, greater, mul
 from ..._core.math.elementary import exp_of_negative
 from ..._core.strided import StridedRef, row_offset
 from ..._core.types import LANES, Array
-from ..runtime.buffers import flat, new_buffer, part
+from ..runtime.buffers import new_buffer, part
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
 from ..runtime.simd import spread
 from ..runtime.simd_memory import load_flat, store_flat
+from .rows import ONE_VARIANT
 from .runs import load_run, store_run
-from .sums import ONE_VARIANT, fold
 
 _POINTS = 33 * LANES  # of a run. With a power of two, the bins would share their cache sets.
 
@@ -30,13 +29,9 @@ def yolo_decode(job: YoloArgs, boxes: Array) -> None:
     _decode(job, boxes, work=_work(job), types=ONE_VARIANT)
 
 
-def yolo_sums(job: YoloArgs, boxes: Array, parts: Array) -> None:
-    _sums(job, boxes, parts, work=8 * job.images * job.width, types=ONE_VARIANT)
-
-
-def yolo_gradient(job: YoloArgs, upstream: Upstream, out: StridedRef) -> None:
-    """The points of one column of `out` follow each other."""
-    _gradient(job, upstream, out, work=_work(job), types=ONE_VARIANT)
+def yolo_gradient(job: YoloArgs, rows: Rows, upstream: Upstream, out: Gradients) -> None:
+    """As `row_gradient`, but it fills whole columns, whose points must follow each other."""
+    _gradient(job, upstream, out.boxes, work=_work(job), types=ONE_VARIANT)
 
 
 @helper
@@ -81,19 +76,6 @@ def _decode(queue: Queue, job: YoloArgs, boxes: Array) -> None:
 
 
 @ParallelKernel
-def _sums(queue: Queue, job: YoloArgs, boxes: Array, parts: Array) -> None:
-    lanes, each = new_buffer(TERMS * WIDTH, np.float32), parts_of(job.width, WIDTH)
-    for task in items(queue, job.images * each):
-        image, first = task // each, task % each * WIDTH
-        for lane in range(WIDTH):
-            point, terms = first + lane, NO_TERMS
-            if point < job.width:
-                terms = rules.point_terms(job, boxes, image, point)
-            put_terms(lanes, lane, terms)
-        fold(lanes, TERMS, flat(parts), task)
-
-
-@ParallelKernel
 def _gradient(queue: Queue, job: YoloArgs, upstream: Upstream, out: StridedRef) -> None:
     blank, slope = new_buffer(job.width, np.float32), rules.background_slope(upstream)
     for point in range(job.width):
@@ -104,4 +86,4 @@ def _gradient(queue: Queue, job: YoloArgs, upstream: Upstream, out: StridedRef) 
             store_run(address, out.kind, job.width, blank)
         for point in range(job.width):
             if label_at(job.targets, image, point) >= 0:
-                rules.put_point_gradient(job, image, point, upstream, out)
+                rules.put_positive_gradient(job, image, point, upstream, out)

@@ -76,10 +76,10 @@ def _inner(function: Function, options: dict[str, Any]) -> Function:
     return cast(Function, dispatcher)
 
 
-def register_overload(function: Any, body: Any, compiled: Any) -> None:
+def register_overload(function: Any, body: Any, compiled: Any = None) -> None:
     """Make kernels run `body` where they call `function`. `compiled` does the same as `body`."""
     arithmetic.register(overload, function, body, target="cpu", jit_options=HELPER_OPTIONS)
-    if not WHY_PUBLIC:
+    if compiled and not WHY_PUBLIC:
         private_numba.REPLACEMENTS[id(function)] = compiled
 
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.assign.anchor import BIPARTITE, Batch, PriorIndex, Rule, is_usable
-from ..._core.boxes.geometry import NO_OFFSET, area, box_at, iou, iou_bound
+from ..._core.assign.anchor import BIPARTITE, PriorIndex, Rule
+from ..._core.assign.records import GroundTruth
+from ..._core.boxes.geometry import NO_OFFSET, area, iou, iou_bound
 from ..._core.math.arithmetic import ZERO, greater
 from ..._core.math.sort_keys import wins
 from ..._core.types import (
@@ -40,13 +41,13 @@ from ..runtime.language import (
     device,
     int64,
     kernel,
+    load_four,
     steps,
     thread,
 )
 from ..runtime.launcher import Launcher
 from ..runtime.views import empty_view
 
-UNUSABLE = -2
 _THREADS = 128
 _LANE_BITS = LANES.bit_length() - 1
 _TWIGS = 1024  # that are bounded at a time
@@ -57,7 +58,7 @@ _NO_TABLE = empty_view(INT32)
 
 
 class BestPriors(NamedTuple):
-    """For each box, the prior that it is given (or NONE, or UNUSABLE) and their IoU (or 0)."""
+    """For each box, the prior that it is given (or NONE) and their IoU (or 0)."""
 
     prior: Array
     iou: Array
@@ -71,19 +72,19 @@ class _Holders(NamedTuple):
     found: BestPriors
 
 
-def best_priors(launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batch) -> BestPriors:
-    boxes, count = len(batch.boxes), len(priors.boxes)
+def best_priors(launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth) -> BestPriors:
+    boxes, count = len(gt.labels), len(priors.boxes)
     found = BestPriors(
         launcher.scratch((boxes,), INT32), launcher.scratch((boxes,), priors.boxes.dtype)
     )
-    launcher.launch(_best_priors, boxes, priors, rule, batch, _Holders(_NO_TABLE, 0, found))
+    launcher.launch(_best_priors, boxes, priors, rule, gt, _Holders(_NO_TABLE, 0, found))
     if rule.rescue == BIPARTITE and boxes > 1:
-        images = min(len(batch.offsets) - 1, max(1, _HOLDERS // count))
+        images = min(len(gt.starts), max(1, _HOLDERS // count))
         tables, waiting = (
             launcher.scratch((images * count,), INT32),
             launcher.scratch((boxes,), INT32),
         )
-        launcher.launch(_settle, images, priors, rule, batch, found, tables, waiting)
+        launcher.launch(_settle, images, priors, rule, gt, found, tables, waiting)
     return found
 
 
@@ -203,24 +204,23 @@ def _search(
 
 
 @kernel(_THREADS)
-def _best_priors(priors: PriorIndex, rule: Rule, batch: Batch, holders: _Holders) -> None:
-    for row in each_block(len(batch.boxes)):
-        box = box_at(batch.boxes, row)
-        score, prior = ZERO, UNUSABLE
-        if is_usable(box, batch.labels[row], rule):
-            score, prior = _search(priors, rule, box, row, holders)
+def _best_priors(priors: PriorIndex, rule: Rule, gt: GroundTruth, holders: _Holders) -> None:
+    for row in each_block(len(gt.labels)):
+        score, prior = ZERO, NONE
+        if gt.images[row] != NONE:
+            score, prior = _search(priors, rule, load_four(gt.boxes, row), row, holders)
         if thread() == 0:
             holders.found.prior[row], holders.found.iou[row] = prior, score
 
 
 @device
-def _propose(priors: PriorIndex, rule: Rule, batch: Batch, holders: _Holders, row: int) -> None:
+def _propose(priors: PriorIndex, rule: Rule, gt: GroundTruth, holders: _Holders, row: int) -> None:
     """The box takes the best prior that it can, and one that it ousts looks again."""
     found = holders.found
     while row != NONE:
         score, prior = found.iou[row], found.prior[row]
         if not _can_take(holders, row, prior, score):
-            score, prior = _search(priors, rule, box_at(batch.boxes, row), row, holders)
+            score, prior = _search(priors, rule, load_four(gt.boxes, row), row, holders)
         ousted = holders.table[holders.first + prior] if prior != NONE else NONE
         barrier()
         if thread() == 0:
@@ -233,7 +233,12 @@ def _propose(priors: PriorIndex, rule: Rule, batch: Batch, holders: _Holders, ro
 
 @kernel(_THREADS)
 def _settle(
-    priors: PriorIndex, rule: Rule, batch: Batch, found: BestPriors, tables: Array, waiting: Array
+    priors: PriorIndex,
+    rule: Rule,
+    gt: GroundTruth,
+    found: BestPriors,
+    tables: Array,
+    waiting: Array,
 ) -> None:
     """Gale and Shapley's deferred acceptance, whose result does not depend on the order of turns.
 
@@ -242,8 +247,8 @@ def _settle(
     """
     holders = _Holders(tables, block() * len(priors.boxes), found)
     count = block_memory(1, 1, np.int32)
-    for image in each_block(len(batch.offsets) - 1):
-        first, last = batch.offsets[image], batch.offsets[image + 1]
+    for image in each_block(len(gt.starts)):
+        first, last = gt.starts[image], gt.stops[image]
         for prior in each_in_block(len(priors.boxes)):
             tables[holders.first + prior] = NONE
         if thread() == 0:
@@ -256,5 +261,5 @@ def _settle(
                     waiting[first + atomic_add(count, 0, 1)] = min(earlier, row)
         barrier()
         for i in steps(first, first + count[0], 1):
-            _propose(priors, rule, batch, holders, int64(waiting[i]))
+            _propose(priors, rule, gt, holders, int64(waiting[i]))
         barrier()

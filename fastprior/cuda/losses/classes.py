@@ -11,7 +11,7 @@ from ..._core.types import Array
 from ..runtime.blocks import each_block, each_in_block, split
 from ..runtime.language import block_memory, device, kernel, quotient, steps
 from ..runtime.launcher import Launcher
-from .sums import fold
+from .rows import fold
 
 
 def class_sums(launcher: Launcher, job: ClassArgs, parts: Array) -> None:

@@ -16,6 +16,7 @@ class Driver(abc.ABC):
 
     takes_other_libraries = True
     index = 0
+    seconds_between_polls = 0.1  # of the log of faults
 
     def __init__(self) -> None:
         self.resident: dict[int, tuple[Any, Any]] = {}
@@ -39,6 +40,10 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def stream_of(self, stream: Any) -> int:
         """The handle of one of Numba's streams, or for 0 that of its default."""
+
+    @abc.abstractmethod
+    def new_stream(self) -> int:
+        """One that waits for no other."""
 
     @abc.abstractmethod
     def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:

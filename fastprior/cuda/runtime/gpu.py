@@ -71,7 +71,7 @@ class Gpu(Driver):
         device = _checked(api.cuDeviceGet(index))
         self._context = _checked(api.cuDevicePrimaryCtxRetain(device))
         self._handle = int(self._context)
-        self._kernels: dict[Kernel, tuple[Flatten, dict[Any, _Variant]]] = {}
+        self._kernels: dict[tuple[Kernel, type], tuple[Flatten, dict[Any, _Variant]]] = {}
         self._canary = None
         self.index, self._is_alone = index, _checked(api.cuDeviceGetCount()) == 1
         self._uploads: collections.deque[tuple[Any, bytes]] = collections.deque()
@@ -109,6 +109,9 @@ class Gpu(Driver):
             return int(stream)
         return PER_THREAD_STREAM if cuda.config.CUDA_PER_THREAD_DEFAULT_STREAM else LEGACY_STREAM
 
+    def new_stream(self) -> int:
+        return int(_checked(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
     def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:
         numba_internals.trim_shape_caches()
         return _with_free_memory(lambda: cuda.device_array(shape, dtype, stream=stream))
@@ -127,9 +130,10 @@ class Gpu(Driver):
         self._uploads.clear()
 
     def launch(self, stream: int, kernel: Kernel, blocks: int, args: tuple[Any, ...]) -> None:
-        if kernel not in self._kernels:
-            self._kernels.setdefault(kernel, (flattener(args), {}))
-        flatten, variants = self._kernels[kernel]
+        key = kernel, type(args[0])  # Some kernels take one of several records.
+        flatten, variants = self._kernels.get(key) or self._kernels.setdefault(
+            key, (flattener(args), {})
+        )
         kinds, values = flatten(args)
         variant = variants.get(kinds)
         if variant is None:

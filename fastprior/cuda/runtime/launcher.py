@@ -3,13 +3,14 @@
 import functools
 import math
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from ..._core.types import BFLOAT16, DType, NumPyArray, Shape
+from ..._core.types import BFLOAT16, INT64, DType, NumPyArray, Shape
 from .driver import PER_THREAD_STREAM, Driver
 from .language import SIMULATED, THREADS, Kernel
 from .simulator import Simulator
@@ -22,7 +23,8 @@ _MOST_BLOCKS = 1 << 20
 _LEAST_BUFFER, _LARGEST_KEPT = 1 << 12, 1 << 26  # bytes
 _MOST_STREAMS = 64
 _idle_lock = threading.Lock()
-_captured: list[Any] = []  # what a CUDA graph may use again at any time
+_captured: dict[int, Any] = {}  # what a CUDA graph may use again at any time, by its id
+_EMPTY_LOG = np.zeros(1, INT64)
 
 
 @functools.cache
@@ -44,6 +46,17 @@ def blocks_for(items: int, per_block: int = THREADS) -> int:
     return -(-items // per_block)
 
 
+class FaultLog:
+    """One int64 on a device, in which kernels report bad input to a call that does not wait.
+
+    The host reads it through a stream of its own, and so does not wait for any kernel. That still
+    takes as long as a launch or two, so it does so only now and then.
+    """
+
+    def __init__(self, view: View, stream: int) -> None:
+        self.view, self.stream, self.due = view, stream, 0.0
+
+
 class Launcher:
     """Take one with `borrow`, and `release` it when all of the call's work is queued.
 
@@ -63,8 +76,7 @@ class Launcher:
     def borrow(cls, driver: Driver, stream: int, allocate: Allocate, capturing: bool) -> Self:
         """`allocate` must be equal from call to call, for buffers to be reused."""
         if capturing:
-            _captured.append(cls(driver, stream, allocate, None))
-            return cast(Self, _captured[-1])
+            return cls(driver, stream, allocate, None)
         key = allocate, stream, threading.get_ident() if stream == PER_THREAD_STREAM else 0
         with _idle_lock:
             home = driver.idle[key] = driver.idle.pop(key, [])  # Now it is the newest.
@@ -74,12 +86,15 @@ class Launcher:
                 del driver.idle[next(iter(driver.idle))]
         return cls(driver, stream, allocate, key)
 
-    def release(self) -> None:
+    def release(self, graphs_own_memory: bool) -> None:
+        """PyTorch gives a graph its own pool, which keeps freed scratch while the graph lives."""
         if self._home is not None:
             self._used = 0
             self._oversized.clear()
             if (home := self.driver.idle.get(self._home)) is not None:
                 home.append(self)
+        elif not graphs_own_memory:
+            _captured[id(self)] = self
 
     def launch(self, kernel: Kernel, blocks: int, *args: Any) -> None:
         if blocks:
@@ -155,14 +170,31 @@ class Launcher:
         entry = known.get(identity)
         if entry is None:
             if self._home is None:
-                raise _in_capture("copy priors to the device: make the same call once before")
+                raise _in_capture("set up tables on the device: make the same call once before")
             made = make(self._upload_resident)
             self.driver.wait(self.stream)
             life = weakref.ref(key, lambda _: known.pop(identity, None))
             entry = known.setdefault(identity, (made, life))
         if self._home is None:
-            _captured.append(entry[0])
+            _captured[id(entry[0])] = entry[0]
         return cast(Tables, entry[0])
+
+    def fault_log(self) -> FaultLog:
+        return self.tables(_EMPTY_LOG, self._new_log)
+
+    def poll(self, log: FaultLog) -> int:
+        """The log's report, which it clears; or 0 if there is none, or it is not time to look."""
+        if self._home is None or (now := time.monotonic()) < log.due:
+            return 0
+        log.due, word = now + self.driver.seconds_between_polls, np.empty(1, INT64)
+        self.driver.read(log.stream, log.view.address, word)
+        if word.item():
+            self.driver.clear(log.stream, log.view.address, word.nbytes)
+            self.driver.wait(log.stream)
+        return int(word.item())
+
+    def _new_log(self, upload: Callable[[NumPyArray], View]) -> FaultLog:
+        return FaultLog(upload(_EMPTY_LOG), self.driver.new_stream())
 
     def _upload_resident(self, host: NumPyArray) -> View:
         address, owner = self.driver.allocate(host.nbytes) if host.size else (0, None)

@@ -18,6 +18,7 @@ from numba.cuda.extending import (
 
 from ..._core import strided
 from ..._core.assign import top_k
+from ..._core.losses import rows
 from ..._core.math import arithmetic
 from ..._core.types import Real
 from . import language
@@ -26,7 +27,7 @@ from .numba_internals import alias, define_iterator
 _HALF, _WORD, _LONG = (ir.IntType(bits) for bits in (16, 32, 64))
 _SHARED_SPACE = 3
 _ALL = 0xFFFFFFFF  # threads of a warp
-_taught: set[Any] = set()
+_registered: set[Any] = set()
 
 
 class Span(types.Type):
@@ -62,16 +63,16 @@ class _StepsModel(models.StructModel):
         )
 
 
-def _teach(function: Any, body: Any) -> None:
-    if function not in _taught:
-        _taught.add(function)
+def _register_overload(function: Any, body: Any) -> None:
+    if function not in _registered:
+        _registered.add(function)
         options = {"target": "cuda", "jit_options": {"forceinline": True}}
         arithmetic.register(overload, function, body, **options)
 
 
 def register_device_functions() -> None:
     for function in language.DEVICE_FUNCTIONS:
-        _teach(function, function)
+        _register_overload(function, function)
 
 
 def _instruction(function: Any) -> Callable[[Any], Any]:
@@ -142,15 +143,17 @@ _for_spans(len, lambda span: _length(span))
 
 alias(language.int32, types.int32)
 alias(language.int64, types.int64)
-_teach(language.thread, lambda: cuda.threadIdx.x)
-_teach(language.block, lambda: cuda.blockIdx.x)
-_teach(language.block_size, lambda: cuda.blockDim.x)
-_teach(language.grid_size, lambda: cuda.gridDim.x)
-_teach(language.barrier, lambda: cuda.syncthreads())
-_teach(language.any_in_block, lambda condition: cuda.syncthreads_or(types.int32(condition)) != 0)
-_teach(language.shuffle, lambda value, lane: cuda.shfl_sync(_ALL, value, lane))
-_teach(language.ballot, lambda condition: cuda.ballot_sync(_ALL, condition) & _ALL)
-_teach(language.lowest_bit, lambda bits: types.int64(cuda.ffs(types.int32(bits))) - 1)
+_register_overload(language.thread, lambda: cuda.threadIdx.x)
+_register_overload(language.block, lambda: cuda.blockIdx.x)
+_register_overload(language.block_size, lambda: cuda.blockDim.x)
+_register_overload(language.grid_size, lambda: cuda.gridDim.x)
+_register_overload(language.barrier, lambda: cuda.syncthreads())
+_register_overload(
+    language.any_in_block, lambda condition: cuda.syncthreads_or(types.int32(condition)) != 0
+)
+_register_overload(language.shuffle, lambda value, lane: cuda.shfl_sync(_ALL, value, lane))
+_register_overload(language.ballot, lambda condition: cuda.ballot_sync(_ALL, condition) & _ALL)
+_register_overload(language.lowest_bit, lambda bits: types.int64(cuda.ffs(types.int32(bits))) - 1)
 
 
 @_instruction(language.steps)
@@ -188,16 +191,16 @@ def _block_memory(context: Any, length: Any, width: Any, like: Any) -> Any:
     if not isinstance(length, types.Literal):
         return None  # Numba then asks again, with the constants' values.
     dtype = like.dtype if isinstance(like, Span) else like.instance_type
-    rows, columns = length.literal_value, width.literal_value
+    height, columns = length.literal_value, width.literal_value
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.get_data_type(dtype)
-        layout = ir.ArrayType(element, rows * columns)
+        layout = ir.ArrayType(element, height * columns)
         memory = cgutils.add_global_variable(builder.module, layout, "shared", _SHARED_SPACE)
         memory.linkage, memory.align = "internal", language.WIDE
         memory.initializer = ir.Constant(layout, ir.Undefined)
         data = builder.addrspacecast(memory, element.as_pointer())
-        return cgutils.make_anonymous_struct(builder, [data, _LONG(rows), _LONG(columns)])
+        return cgutils.make_anonymous_struct(builder, [data, _LONG(height), _LONG(columns)])
 
     return Span(dtype)(length, width, like), lower
 
@@ -359,7 +362,7 @@ def _divide(a: Real, b: Real) -> Real:
 
 def _define_load(function: Any, dtype: str) -> None:
     kind = getattr(types, dtype)
-    _teach(function, lambda address, offset: language.read(address + offset, kind))
+    _register_overload(function, lambda address, offset: language.read(address + offset, kind))
 
 
 def _define_store(function: Any, dtype: str) -> None:
@@ -375,21 +378,25 @@ def _define_store(function: Any, dtype: str) -> None:
 
         return types.void(types.int64, types.int64, value), lower
 
-    _teach(function, lambda address, offset, value: store(address, offset, value))
+    _register_overload(function, lambda address, offset, value: store(address, offset, value))
 
 
 for _load_and_type in strided.LOADS.items():
     _define_load(*_load_and_type)
 for _store_and_type in strided.STORES.items():
     _define_store(*_store_and_type)
-_teach(top_k.raise_to, lambda span, index, value: language.atomic_max(span, index, value))
+_register_overload(
+    top_k.raise_to, lambda span, index, value: language.atomic_max(span, index, value)
+)
+_register_overload(rows.row_terms, rows.TERMS_OF)
+_register_overload(rows.put_row_gradient, rows.GRADIENT_OF)
 
 # The assembler fuses a plain product into a following sum, but never these.
 _by_precision(arithmetic.mul, libdevice.fmul_rn, libdevice.dmul_rn)
 _by_precision(arithmetic.quick_max, libdevice.fmaxf, libdevice.fmax)
 _by_precision(arithmetic.quick_min, libdevice.fminf, libdevice.fmin)
-_teach(arithmetic.rounded, lambda value, like: _rounded(value, like))
-_teach(arithmetic.divide, _divide)
-_teach(arithmetic.greater, arithmetic.greater)
-_teach(arithmetic.lesser, arithmetic.lesser)
-arithmetic.for_each_shared(lambda function: _teach(function, function))
+_register_overload(arithmetic.rounded, lambda value, like: _rounded(value, like))
+_register_overload(arithmetic.divide, _divide)
+_register_overload(arithmetic.greater, arithmetic.greater)
+_register_overload(arithmetic.lesser, arithmetic.lesser)
+arithmetic.for_each_shared(lambda function: _register_overload(function, function))

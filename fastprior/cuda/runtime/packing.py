@@ -50,11 +50,12 @@ def flattener(args: tuple[Any, ...]) -> Flatten:
         if isinstance(arg, tuple):
             return "(" + "".join(f"{pattern(part)}, " for part in arg) + ")"
         name = next(names)
-        kinds.append(f"{name}.dtype" if type(arg) is View else f"type({name})")
+        if type(arg) is not int:  # Most are. A float in its place would fail to be packed.
+            kinds.append(f"{name}.dtype" if type(arg) is View else f"type({name})")
         parameters.append(f"*{name}.fields" if type(arg) is View else name)
         return name
 
     unpack, made = pattern(args), dict[str, Flatten]()
-    result = f"({', '.join(kinds)},), ({', '.join(parameters)},)"
+    result = f"({''.join(f'{kind}, ' for kind in kinds)}), ({', '.join(parameters)},)"
     exec(f"def flatten(args):\n {unpack} = args\n return {result}", made)
     return made["flatten"]

@@ -21,6 +21,7 @@ class Simulator(Driver):
     takes_other_libraries = False  # Their addresses are a real GPU's.
     # It starts an operating-system thread for each CUDA thread.
     blocks, threads = 2, 2
+    seconds_between_polls = 0
 
     def enter(self) -> bool:
         return False
@@ -33,6 +34,9 @@ class Simulator(Driver):
         return View(address, tuple(array.shape), array.strides, array.dtype, array)
 
     def stream_of(self, stream: Any) -> int:
+        return 0
+
+    def new_stream(self) -> int:
         return 0
 
     def new_array(self, shape: Shape, dtype: DType, stream: Any) -> Any:

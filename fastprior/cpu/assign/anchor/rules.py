@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._core.assign.anchor import ALL_TIED, Batch, PriorIndex, Rule, is_usable
+from ...._core.assign.anchor import ALL_TIED, PriorIndex, Rule
 from ...._core.boxes.geometry import box_at
 from ...._core.types import NONE, Array, Real
 from ...index.search import Search, find, hit_at
@@ -18,7 +18,7 @@ class Rivals(NamedTuple):
     """One thread's state of an image's boxes."""
 
     order: Array  # the batch's `tree_order`, or empty
-    rows: Array  # the usable ones
+    rows: Array  # in that order
     tree: Tree  # over `rows`
     wanted: Array  # each box's best prior among those that were free when it last looked
     wanted_iou: Array
@@ -52,8 +52,8 @@ def _clear(values: Array) -> None:
 
 
 @helper
-def _plant(rivals: Rivals, boxes: Array, usable: int) -> None:
-    plant(rivals.tree, boxes, rivals.rows[:usable])
+def _plant(rivals: Rivals, boxes: Array) -> None:
+    plant(rivals.tree, boxes, rivals.rows[: len(boxes)])
     _clear(rivals.settled[: (len(boxes) + 63) // 64])
 
 
@@ -61,19 +61,17 @@ def _plant(rivals: Rivals, boxes: Array, usable: int) -> None:
 def match_among_rivals(
     priors: PriorIndex,
     rule: Rule,
-    batch: Batch,
-    image: int,
+    all_boxes: Array,
+    first: int,
+    last: int,
     search: Search,
     state: MatchState,
     rivals: Rivals,
 ) -> None:
-    first, last = batch.offsets[image], batch.offsets[image + 1]
-    boxes, usable, planted, contested = batch.boxes[first:last], 0, False, False
+    boxes, planted, contested = all_boxes[first:last], False, False
     for i in range(len(boxes)):
-        row = rivals.order[first + i] if len(rivals.order) else i
-        rivals.rows[usable] = row
-        usable += is_usable(box_at(boxes, row), batch.labels[first + row], rule)
-    for i in range(usable):
+        rivals.rows[i] = rivals.order[first + i] if len(rivals.order) else i
+    for i in range(len(boxes)):
         row = signed(rivals.rows[i])
         found = find(search, box_at(boxes, row), rule.least, rule.negative)
         prior, iou = claim_hits(state, rule, search, found, row)
@@ -82,12 +80,12 @@ def match_among_rivals(
             contested |= hold(state, prior, row)
         elif found and iou < rule.positive:  # Or else the tied priors have their own best box.
             if not planted:
-                _plant(rivals, boxes, usable)
+                _plant(rivals, boxes)
                 planted = True
             _rescue_tied(priors, iou, found, search, state, rivals)
     if contested:
-        _plant(rivals, boxes, usable)
-        _pair_off(priors, rule, boxes, usable, state, rivals)
+        _plant(rivals, boxes)
+        _pair_off(priors, rule, boxes, state, rivals)
 
 
 @helper
@@ -109,7 +107,7 @@ def _rescue_tied(
 
 @helper
 def _pair_off(
-    priors: PriorIndex, rule: Rule, boxes: Array, usable: int, state: MatchState, rivals: Rivals
+    priors: PriorIndex, rule: Rule, boxes: Array, state: MatchState, rivals: Rivals
 ) -> None:
     """Caffe's highest-IoU-first loop, in at most four searches a box.
 
@@ -119,7 +117,7 @@ def _pair_off(
     """
     _clear(rivals.taken)
     _clear(rivals.free.gone)
-    for i in range(usable):
+    for i in range(len(boxes)):
         rivals.chain[0] = rivals.rows[i]
         length = 1 - has_bit(rivals.settled, rivals.rows[i])
         while length:

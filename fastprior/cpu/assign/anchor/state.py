@@ -25,6 +25,7 @@ class MatchState(NamedTuple):
     box: Array
     words: int  # of `touched`
     busy: Array  # scratch: a list of those that are not 0
+    listed: Array  # scratch: room for all that `drain` writes of one image
 
 
 @allocator
@@ -35,7 +36,8 @@ def new_match_state(priors: PriorIndex) -> MatchState:
     for word in range(words):
         touched[word] = 0
     iou, box = new_buffer(count, priors.boxes), new_buffer(count, np.int32)
-    return MatchState(touched, iou, box, words, new_buffer(words, np.int32))
+    busy, listed = new_buffer(words, np.int32), new_buffer(2 * count, np.int32)
+    return MatchState(touched, iou, box, words, busy, listed)
 
 
 @helper
@@ -89,10 +91,12 @@ def drain(
     rows: int,
     start: int,
     capacity: int,
-    priors: Array,
-    matched: Array,
+    found: Array,
 ) -> None:
-    """Write the rows in prior order from `start` on, as far as there is room, and forget them."""
+    """Write the rows in prior order from `start` on, as far as there is room, and forget them.
+
+    A row of `found` is two numbers: the prior, and its box or IGNORED.
+    """
     nth = 0
     for row in range(start, start + rows):
         word = state.busy[nth]
@@ -101,5 +105,5 @@ def drain(
         state.touched[word] = mask = mask & (mask - 1)
         nth += mask == 0
         if row < capacity:
-            priors[row] = prior
-            matched[row] = pick(state.iou[prior] >= rule.positive, state.box[prior], IGNORED)
+            found[2 * row] = prior
+            found[2 * row + 1] = pick(state.iou[prior] >= rule.positive, state.box[prior], IGNORED)

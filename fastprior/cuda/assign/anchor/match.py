@@ -4,19 +4,19 @@ The dense form is written as it is matched, each value once. The sparse form is 
 first, since its size must be known before it is allocated.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...._core.assign.anchor import (
     ROWS_PER_BOX,
     AnchorOutputs,
-    Batch,
-    MatchRows,
     PriorIndex,
     Rule,
     SparseMatches,
 )
+from ...._core.assign.records import GroundTruth
 from ...._core.boxes.coding import encode
-from ...._core.boxes.geometry import box_at
 from ...._core.math.arithmetic import ZERO
 from ...._core.types import BACKGROUND, INT32, INT64, Array, Box
 from ...boxes import running_sums
@@ -39,6 +39,7 @@ from ...runtime.language import (
     block_memory,
     block_size,
     device,
+    int64,
     kernel,
     load_four,
     quotient,
@@ -46,84 +47,86 @@ from ...runtime.language import (
     thread,
 )
 from ...runtime.launcher import Launcher, blocks_for
-from ..validate import VALIDATE_THREADS, batch_verdict
+from ...runtime.views import View
 from .rules import CHUNK, ChunkArgs, is_background, match_chunk, on_device
 
-_ROWS, _VERDICT = 0, 1
+_SCAN_THREADS = 1024
+
+
+class MatchRows(NamedTuple):
+    """The priors that are not background, task by task in the order in which those finished."""
+
+    starts: Array
+    counts: Array
+    prior: Array
+    matched: Array
+    offsets: Array  # each task's first row in the sparse form, then the total
 
 
 def anchor_dense(
-    launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batch, out: AnchorOutputs
+    launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth, out: AnchorOutputs
 ) -> None:
-    resident, job = _job(launcher, priors, rule, batch)
-    best = best_priors(launcher, resident, rule, batch)
-    launcher.launch(_assign_dense, (len(batch.offsets) - 1) * len(job.chunks), job, best, out)
+    resident, job = _job(launcher, priors, rule, gt)
+    best = best_priors(launcher, resident, rule, gt)
+    launcher.launch(_assign_dense, len(gt.starts) * len(job.chunks), job, best, out)
 
 
-def anchor_best_ious(launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batch) -> Array:
-    return best_priors(launcher, on_device(launcher, priors).priors, rule, batch).iou
+def anchor_best_ious(launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth) -> Array:
+    return best_priors(launcher, on_device(launcher, priors).priors, rule, gt).iou
 
 
-def anchor_match(launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batch) -> SparseMatches:
-    resident, job = _job(launcher, priors, rule, batch)
-    best, images = best_priors(launcher, resident, rule, batch), len(batch.offsets) - 1
-    tasks = images * len(job.chunks)
-    capacity = min(images * len(priors.boxes), len(batch.boxes) * ROWS_PER_BOX)
-    starts, counts = launcher.scratch((tasks,), INT64), launcher.scratch((tasks,), INT64)
-    row_offsets = launcher.scratch((tasks + 1,), INT64)
+def anchor_match(
+    launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth, faults: View
+) -> SparseMatches:
+    """The second number of `faults` counts the rows, so that one read-back serves both."""
+    resident, job = _job(launcher, priors, rule, gt)
+    best, tasks = best_priors(launcher, resident, rule, gt), len(gt.starts) * len(job.chunks)
+    capacity = min(len(gt.starts) * len(priors.boxes), len(gt.labels) * ROWS_PER_BOX)
+    starts, counts, offsets = (launcher.scratch((n,), INT64) for n in (tasks, tasks, tasks + 1))
+    fault = 0
     while True:
-        found = MatchRows(
-            starts,
-            counts,
-            launcher.scratch((capacity,), INT32),
-            launcher.scratch((capacity,), INT32),
-        )
-        totals = launcher.zeros((2,), INT64)
-        launcher.launch(_match, tasks, job, best, found, totals)
-        launcher.launch(_offset_rows, 1, batch, rule, counts, row_offsets, totals)
-        rows, verdict = launcher.download(totals).tolist()
+        prior, matched = launcher.scratch((capacity,), INT32), launcher.scratch((capacity,), INT32)
+        found = MatchRows(starts, counts, prior, matched, offsets)
+        launcher.launch(_match, tasks, job, best, found, faults)
+        launcher.launch(_offset_rows, 1, counts, offsets)
+        reported, rows = launcher.download(faults).tolist()
+        fault = max(fault, reported)
         if rows <= capacity:
-            return SparseMatches(found, row_offsets, rows, verdict)
-        capacity = rows
+            return SparseMatches(found, rows, fault)
+        capacity, faults = rows, launcher.zeros((2,), INT64)
 
 
 def anchor_write_sparse(
     launcher: Launcher,
     priors: PriorIndex,
     rule: Rule,
-    batch: Batch,
+    gt: GroundTruth,
     matched: SparseMatches,
     offsets: Array,
     prior_out: Array,
     out: AnchorOutputs,
 ) -> None:
-    _, job = _job(launcher, priors, rule, batch)
-    blocks = blocks_for(len(matched.row_offsets), THREADS // 32)
-    launcher.launch(
-        _write_sparse, blocks, job, matched.found, matched.row_offsets, offsets, prior_out, out
-    )
+    _, job = _job(launcher, priors, rule, gt)
+    blocks = blocks_for(len(matched.found.offsets), THREADS // 32)
+    launcher.launch(_write_sparse, blocks, job, matched.found, offsets, prior_out, out)
 
 
 def _job(
-    launcher: Launcher, priors: PriorIndex, rule: Rule, batch: Batch
+    launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth
 ) -> tuple[PriorIndex, ChunkArgs]:
     resident, chunks, groups = on_device(launcher, priors)
-    return resident, ChunkArgs(resident.boxes, resident.variances, chunks, groups, rule, batch)
+    return resident, ChunkArgs(resident.boxes, resident.variances, chunks, groups, rule, gt)
 
 
 @device
-def _target(job: ChunkArgs, image: int, prior: int, matched: int) -> tuple[int, Box]:
-    """A prior's label and deltas."""
+def _target(job: ChunkArgs, image: int, prior: int, matched: int) -> tuple[int, int, Box]:
+    """A prior's row, label and deltas. `matched` counts only the image's valid boxes."""
     if matched < 0:
-        return job.rule.background if matched == BACKGROUND else job.rule.ignore, (
-            ZERO,
-            ZERO,
-            ZERO,
-            ZERO,
-        )
-    row = job.batch.offsets[image] + matched
-    deltas = encode(box_at(job.batch.boxes, row), load_four(job.boxes, prior), job.variances)
-    return job.batch.labels[row], deltas
+        label = job.rule.background if matched == BACKGROUND else job.rule.ignore
+        return int64(matched), label, (ZERO, ZERO, ZERO, ZERO)
+    slot = job.gt.starts[image] + matched
+    deltas = encode(load_four(job.gt.boxes, slot), load_four(job.boxes, prior), job.variances)
+    return int64(job.gt.rows[slot]), job.gt.labels[slot], deltas
 
 
 @kernel()
@@ -132,7 +135,7 @@ def _assign_dense(job: ChunkArgs, best: BestPriors, out: AnchorOutputs) -> None:
     no_box, no_label = block_memory(4, 1, np.int32), block_memory(4, 1, out.labels)
     for i in each_in_block(4):
         no_box[i], no_label[i] = BACKGROUND, job.rule.background
-    for task in each_block((len(job.batch.offsets) - 1) * len(job.chunks)):
+    for task in each_block(len(job.gt.starts) * len(job.chunks)):
         image, chunk = split(task, len(job.chunks))
         first = image * len(job.boxes) + chunk * CHUNK
         if is_background(job, best, image, chunk):
@@ -144,7 +147,8 @@ def _assign_dense(job: ChunkArgs, best: BestPriors, out: AnchorOutputs) -> None:
             continue
         size = match_chunk(job, best, image, chunk, matched)
         for slot in each_in_block(size):
-            labels[slot], deltas = _target(job, image, chunk * CHUNK + slot, matched[slot])
+            prior = chunk * CHUNK + slot
+            matched[slot], labels[slot], deltas = _target(job, image, prior, matched[slot])
             write_four(out.deltas, first + slot, deltas)
         barrier()
         write_run(out.matched, first, matched, size, False)
@@ -166,7 +170,7 @@ def _match(job: ChunkArgs, best: BestPriors, found: MatchRows, totals: Array) ->
             own += 1 if matched[slot] != BACKGROUND else 0
         before, rows = block_scan(own)
         if thread() == 0:
-            start[0] = atomic_add(totals, _ROWS, rows) if rows else 0
+            start[0] = atomic_add(totals, 1, rows) if rows else 0
             found.starts[task], found.counts[task] = start[0], rows
         barrier()
         row = start[0] + before
@@ -177,31 +181,21 @@ def _match(job: ChunkArgs, best: BestPriors, found: MatchRows, totals: Array) ->
         barrier()
 
 
-@kernel(VALIDATE_THREADS)
-def _offset_rows(
-    batch: Batch, rule: Rule, counts: Array, row_offsets: Array, totals: Array
-) -> None:
-    running_sums(counts, row_offsets)
-    verdict = batch_verdict(batch, rule)
-    if thread() == 0:
-        totals[_VERDICT] = verdict
+@kernel(_SCAN_THREADS)
+def _offset_rows(counts: Array, offsets: Array) -> None:
+    running_sums(counts, offsets)
 
 
 @kernel()
 def _write_sparse(
-    job: ChunkArgs,
-    found: MatchRows,
-    row_offsets: Array,
-    offsets: Array,
-    prior_out: Array,
-    out: AnchorOutputs,
+    job: ChunkArgs, found: MatchRows, offsets: Array, prior_out: Array, out: AnchorOutputs
 ) -> None:
     for image in each_in_grid(len(offsets)):
-        offsets[image] = row_offsets[image * len(job.chunks)]
+        offsets[image] = found.offsets[image * len(job.chunks)]
     for task in each_warp(len(found.counts)):
         for i in each_in_warp(found.counts[task]):
-            source, row = found.starts[task] + i, row_offsets[task] + i
-            prior, matched = found.prior[source], found.matched[source]
-            prior_out[row], out.matched[row] = prior, matched
-            out.labels[row], deltas = _target(job, quotient(task, len(job.chunks)), prior, matched)
+            source, row = found.starts[task] + i, found.offsets[task] + i
+            prior_out[row] = prior = found.prior[source]
+            image, matched = quotient(task, len(job.chunks)), found.matched[source]
+            out.matched[row], out.labels[row], deltas = _target(job, image, prior, matched)
             write_four(out.deltas, row, deltas)

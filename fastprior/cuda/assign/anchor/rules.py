@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._core.assign.anchor import ALL_TIED, Batch, PriorIndex, Rule
-from ...._core.boxes.geometry import NO_OFFSET, area, box_at, overlap_and_union
+from ...._core.assign.anchor import ALL_TIED, PriorIndex, Rule
+from ...._core.assign.records import GroundTruth
+from ...._core.boxes.geometry import NO_OFFSET, area, overlap_and_union
 from ...._core.math.arithmetic import ONE, ZERO, quick_max, quick_min
 from ...._core.math.sort_keys import wins
 from ...._core.types import BACKGROUND, IGNORED, NONE, Array, NumPyArray, Real
-from ...index.search import UNUSABLE, BestPriors
+from ...index.search import BestPriors
 from ...index.summaries import GROUP_BITS, bound_of, run_summaries, split_summaries
 from ...runtime.blocks import block_best, each_in_block, lane
 from ...runtime.language import (
@@ -54,7 +55,7 @@ class ChunkArgs(NamedTuple):
     chunks: Array
     groups: Array
     rule: Rule
-    batch: Batch
+    gt: GroundTruth
 
 
 class _Claims(NamedTuple):
@@ -68,7 +69,7 @@ class _Claims(NamedTuple):
 class _Stage(NamedTuple):
     corners: Array
     best_iou: Array  # of the box, with any prior
-    row: Array  # in the image
+    row: Array  # among the image's valid boxes
 
 
 def on_device(launcher: Launcher, priors: PriorIndex) -> DevicePriors:
@@ -86,15 +87,15 @@ def is_background(job: ChunkArgs, found: BestPriors, image: int, chunk: int) -> 
 
     That holds for most chunks of an ordinary image. In a crowd it is not worth asking.
     """
-    first, last = job.batch.offsets[image], job.batch.offsets[image + 1]
+    first, last = job.gt.starts[image], job.gt.stops[image]
     row, matters = first + thread(), last - first > block_size()
     if row < last and not matters:
-        own, box = found.prior[row], box_at(job.batch.boxes, row)
+        own, box = found.prior[row], load_four(job.gt.boxes, row)
         floor = job.rule.negative
         if job.rule.rescue == ALL_TIED and own >= 0:
             floor = quick_min(floor, found.iou[row])
         is_near = bound_of(job.chunks, chunk, box) >= floor
-        matters = (own != UNUSABLE) & (is_near | (0 <= own - chunk * CHUNK < CHUNK))
+        matters = is_near | (0 <= own - chunk * CHUNK < CHUNK)
     return not any_in_block(matters)
 
 
@@ -112,7 +113,7 @@ def _floor(job: ChunkArgs, found: BestPriors, chunk: int, first: int, last: int)
         best = found.iou[row]
         if (
             ZERO < best < floor
-            and bound_of(job.chunks, chunk, box_at(job.batch.boxes, row)) >= best
+            and bound_of(job.chunks, chunk, load_four(job.gt.boxes, row)) >= best
         ):
             floor = best
     if any_in_block(floor < job.rule.negative):
@@ -175,7 +176,7 @@ def match_chunk(job: ChunkArgs, found: BestPriors, image: int, chunk: int, match
     )
     count = block_memory(1, 1, np.int32)
     rule, size = job.rule, min(CHUNK, len(job.boxes) - chunk * CHUNK)
-    first, last = job.batch.offsets[image], job.batch.offsets[image + 1]
+    first, last = job.gt.starts[image], job.gt.stops[image]
     keeps_own_box = rule.rescue == ALL_TIED
 
     slots = (size + WARP - 1) & -WARP  # Whole warps claim: the spare threads repeat the last prior.
@@ -191,16 +192,12 @@ def match_chunk(job: ChunkArgs, found: BestPriors, image: int, chunk: int, match
             if not keeps_own_box and 0 <= own - chunk * CHUNK < size:
                 atomic_max(state.holder, own - chunk * CHUNK, row - first)
             # A box with no prior of its own may still have lost them all to others.
-            if own != UNUSABLE:
-                box = box_at(job.batch.boxes, row)
-                if bound_of(job.chunks, chunk, box) >= floor:
-                    i = atomic_add(count, 0, 1) - staged_before
-                    store_four(stage.corners, i, box)
-                    is_rescuer = keeps_own_box and own != NONE
-                    stage.best_iou[i], stage.row[i] = (
-                        found.iou[row] if is_rescuer else -ONE,
-                        row - first,
-                    )
+            box = load_four(job.gt.boxes, row)
+            if bound_of(job.chunks, chunk, box) >= floor:
+                i = atomic_add(count, 0, 1) - staged_before
+                store_four(stage.corners, i, box)
+                stage.best_iou[i] = found.iou[row] if keeps_own_box and own != NONE else -ONE
+                stage.row[i] = row - first
         barrier()
         staged, staged_before = count[0] - staged_before, count[0]
         for slot in each_in_block(slots if staged else 0):
