@@ -1,25 +1,26 @@
-"""The backend on a GPU, for Numba's arrays. PyTorch's and CuPy's backends extend it."""
+"""The backends on a GPU: for Numba's arrays, and with their own allocators and streams, PyTorch's
+and CuPy's."""
 
+import functools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from .._core.strided import KINDS
-from .._core.types import INT64, DType, NumPyArray, Shape
+from .._core.types import BFLOAT16, INT64, DType, NumPyArray, Shape
 from .._util.faults import announce
+from .._util.private_torch import stream_reader
 from ..cuda import CudaKernels, copy
 from ..cuda.runtime.driver import LEGACY_STREAM
 from ..cuda.runtime.launcher import Allocate, FaultLog, Launcher, driver_for
 from ..cuda.runtime.views import Strided, View
-from .base import Backend
-from .cuda_tensors import tensor_view, torch_names
-from .host import HOST
-from .libraries import goes_anywhere, is_tensor
+from .base import HOST, Backend, claim_tensor, goes_anywhere, is_tensor
 
 
-def misaligned(name: str) -> ValueError:
+def _misaligned(name: str) -> ValueError:
     return ValueError(f"{name} is not aligned to its dtype, so a GPU cannot read it")
 
 
@@ -93,13 +94,13 @@ class CudaBackend(Backend[View]):
         if view.dtype not in KINDS:
             raise TypeError(f"{name} must hold real numbers; got dtype {view.dtype}")
         if not view.is_aligned:
-            raise misaligned(name)
+            raise _misaligned(name)
         return view
 
     def _foreign_view(self, name: str, value: Any) -> View:
         if is_tensor(value):
-            self._follow(torch_names().stream(value.get_device()) or LEGACY_STREAM)
-            return tensor_view(name, value)
+            self._follow(_torch().stream(value.get_device()) or LEGACY_STREAM)
+            return _torch().view(name, value)
         described = value.__cuda_array_interface__
         if described.get("mask") is not None:
             raise ValueError(f"{name} has masked entries; fill them or leave them out")
@@ -198,26 +199,18 @@ class CudaBackend(Backend[View]):
         result, view = self.empty(shape, dtype)
         return result, self._launcher.clear(view)
 
-    def checked_output(
-        self, name: str, out: Any, shape: Shape, dtype: DType, inputs: Sequence[View]
-    ) -> tuple[Any, View]:
-        if self._is_own_buffer(out):  # Of the checks, only these can fail for it.
-            view = self.view(name, out)
-            fits = view.shape == shape and view.dtype == dtype and view.is_contiguous
-            if fits and not self.overlaps(view, inputs):
-                self._note_writing(out)
-                return out, view
-        return super().checked_output(name, out, shape, dtype, inputs)
+    def buffer(self, name: str, out: Any) -> View:
+        if is_tensor(out):
+            claim_tensor(name, out)
+        elif not hasattr(out, "__cuda_ndarray__"):
+            if not hasattr(out, "__cuda_array_interface__"):
+                raise TypeError(f"{name} must be an array; got {type(out).__name__}")
+            if out.__cuda_array_interface__["data"][1]:
+                raise ValueError(f"{name} is read-only")
+        return self.view(name, out)
 
-    def _is_own_buffer(self, out: Any) -> bool:
-        return hasattr(out, "__cuda_ndarray__")
-
-    def _note_writing(self, out: Any) -> None:
-        pass
-
-    def is_writable_block(self, value: Any, view: View) -> tuple[bool, bool]:
-        can_refuse = not (hasattr(value, "__cuda_ndarray__") or is_tensor(value))
-        return not (can_refuse and value.__cuda_array_interface__["data"][1]), view.is_contiguous
+    def is_block(self, view: View) -> bool:
+        return view.is_contiguous
 
     def overlaps(self, view: View, others: Sequence[View]) -> bool:
         start, stop = view.start, view.stop
@@ -225,3 +218,108 @@ class CudaBackend(Backend[View]):
             if start < other.stop and other.start < stop and view.size and other.size:
                 return True
         return False
+
+
+class _Torch:
+    """What each call needs of PyTorch, looked up once."""
+
+    def __init__(self) -> None:
+        self.module = torch = sys.modules["torch"]
+        self.tensor, self.strided = torch.Tensor, torch.strided
+        names = {dtype: "bfloat16" if dtype == BFLOAT16 else dtype.name for dtype in KINDS}
+        self.theirs = {
+            dtype: getattr(torch, name) for dtype, name in names.items() if hasattr(torch, name)
+        }
+        self.ours = {theirs: dtype for dtype, theirs in self.theirs.items()}
+        self.stream = stream_reader(torch)
+
+    def view(self, name: str, tensor: Any) -> View:
+        dtype = self.ours.get(tensor.dtype)
+        if dtype is None or tensor.layout is not self.strided:
+            found = f"{tensor.layout}, {tensor.dtype}"
+            raise TypeError(f"{name} must be a dense, real tensor; got {found}")
+        strides = None
+        if not tensor.is_contiguous():
+            strides = tuple([step * dtype.itemsize for step in tensor.stride()])
+        view = View(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor)
+        if not view.is_aligned:
+            raise _misaligned(name)
+        return view
+
+
+_torch = functools.cache(_Torch)
+
+
+@functools.cache
+def _torch_allocator(index: int) -> Allocate:
+    def allocate(size: int) -> tuple[int, Any]:
+        torch = sys.modules["torch"]
+        owner = torch.empty(size, dtype=torch.uint8, device=index)
+        return owner.data_ptr(), owner
+
+    return allocate
+
+
+class TorchCudaBackend(CudaBackend):
+    _graphs_own_memory = True
+
+    def __init__(self, leader: Any) -> None:
+        self._leader, self._torch = leader, _torch()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        if exception[0] is MemoryError:  # Trainers catch PyTorch's, and try a smaller batch.
+            raise self._torch.module.cuda.OutOfMemoryError(f"CUDA out of memory: {exception[1]}")
+
+    def _device_index(self) -> int:
+        return int(self._leader.get_device())
+
+    def _stream(self) -> int:
+        return self._torch.stream(self._index or 0) or LEGACY_STREAM
+
+    def _allocator(self) -> Allocate:
+        return _torch_allocator(self._index)
+
+    def _is_capturing(self) -> bool:
+        return bool(self._torch.module.cuda.is_current_stream_capturing())
+
+    def view(self, name: str, value: Any) -> View:
+        if not isinstance(value, self._torch.tensor):
+            return super().view(name, value)
+        if value.get_device() != self._index:
+            raise ValueError(f"{name} is on {value.device}, not on {self._leader.device}")
+        return self._torch.view(name, value)
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
+        torch = self._torch
+        result = torch.module.empty(shape, dtype=torch.theirs[dtype], device=self._index)
+        return result, View(result.data_ptr(), shape, None, dtype, result)
+
+
+def _cupy_allocate(size: int) -> tuple[int, Any]:
+    owner = sys.modules["cupy"].empty(size, np.uint8)
+    return owner.data.ptr, owner
+
+
+class CupyBackend(CudaBackend):
+    """CuPy allocates on the driver's current device, which the backend has made the leader's."""
+
+    def _device_index(self) -> int:
+        return int(self._leader.device.id)
+
+    def _current_stream(self) -> Any:
+        return sys.modules["cupy"].cuda.get_current_stream(self._index)
+
+    def _stream(self) -> int:
+        return int(self._current_stream().ptr or LEGACY_STREAM)
+
+    def _allocator(self) -> Allocate:
+        return _cupy_allocate
+
+    def _is_capturing(self) -> bool:
+        stream = self._current_stream()
+        return bool(stream.ptr and stream.is_capturing())
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
+        result = sys.modules["cupy"].empty(shape, dtype)
+        return result, View(result.data.ptr, shape, None, dtype, result)

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend
+from .._backends.base import HOST, Backend, is_tensor, may_be_fractional
 from .._backends.choose import to_host
-from .._backends.host import HOST
-from .._backends.libraries import is_tensor, may_be_fractional
 from .._core.kernels import V
 from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray
 from .._util.memory import check_memory

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend
+from .._backends.base import Backend, may_be_fractional
 from .._backends.choose import backend_for, is_on_host, to_host
-from .._backends.libraries import may_be_fractional
 from .._core.assign import faults
 from .._core.assign.ground_truth import ANGLE_LIMIT
 from .._core.assign.records import (
@@ -312,7 +311,7 @@ def check_lists(boxes: Any, labels: Any, counts: Any) -> None:
         raise ValueError(
             "counts goes with concatenated boxes or a padded array, not with a list of images"
         )
-    if labels is not None and not isinstance(labels, list | tuple):
+    if labels is not None and not isinstance(labels, (list, tuple)):
         raise TypeError(
             "labels must be a list with one array per image, like boxes; "
             f"got {type(labels).__name__}"

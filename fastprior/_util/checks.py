@@ -79,7 +79,7 @@ def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
 def is_list(value: Any) -> bool:
     return (
         isinstance(value, Iterable)
-        and not isinstance(value, str | bytes)
+        and not isinstance(value, (str, bytes))  # PyTorch 2.6 cannot trace `str | bytes`.
         and getattr(value, "ndim", 1) > 0
     )
 

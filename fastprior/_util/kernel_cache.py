@@ -4,11 +4,11 @@ Numba's own cache notices changes to a kernel's file alone, passes over folders 
 write to, loads damaged code, and keeps an index that two processes or processors can spoil.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
 import re
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -53,15 +53,20 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, code: bytes) -> None:
     for folder in _folders():
+        # Not through `tempfile`. On Windows that retries for hours in a folder that is read-only,
+        # and what it makes there cannot be read by other users.
+        draft = folder / f"{name}.{os.urandom(8).hex()}.draft"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                draft = Path(scratch, name)
-                draft.write_bytes(hashlib.sha256(code).digest() + code)
-                draft.replace(folder / name)
+            with draft.open("xb") as file:
+                file.write(hashlib.sha256(code).digest() + code)
+            draft.replace(folder / name)
+            return
         except OSError:
             continue
-        return
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
     warn_that_nothing_is_kept()
 
 

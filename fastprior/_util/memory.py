@@ -1,33 +1,26 @@
-"""Refuses at once what cannot fit in the machine's memory, and keeps freed memory at hand."""
+"""Refuses at once what cannot fit in memory, and keeps freed memory at hand."""
 
-import functools
 import math
-import os
-from typing import NoReturn
 
 import numpy as np
 
 from .._core.types import DType, Shape
+from .limits import free_memory
 
+# To ask the system takes some tens of microseconds, which is nothing only beside a call this large.
+_LEAST_CHECKED = 64 << 20
 _LEAST_MAPPED, _MOST_KEPT = 128 << 10, 31 << 20  # glibc's bounds, in bytes
 
 
-@functools.cache
-def _memory() -> float:
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def check_fits(shape: Shape, dtype: DType) -> None:
-    if (size := math.prod(shape) * dtype.itemsize) > _memory():
-        _refuse_size(f"an array of shape {shape}", size)
+    if (size := math.prod(shape) * dtype.itemsize) > _LEAST_CHECKED:
+        _check_size(f"an array of shape {shape}", size)
 
 
 def check_memory(rows: int, bytes_each: int, what: str) -> None:
     """For the working memory of a call, whose input may be broadcast and so take none."""
-    if rows * bytes_each > _memory():
-        _refuse_size(f"a call with {rows:,} {what}", rows * bytes_each)
+    if rows * bytes_each > _LEAST_CHECKED:
+        _check_size(f"a call with {rows:,} {what}", rows * bytes_each)
 
 
 def keep_when_freed(size: int) -> None:
@@ -40,8 +33,10 @@ def keep_when_freed(size: int) -> None:
         np.empty(size, np.uint8)  # It is never touched.
 
 
-def _refuse_size(what: str, size: int) -> NoReturn:
+def _check_size(what: str, size: int) -> None:
     """The system may grant more than it has, and then kill the process that writes to it."""
-    raise ValueError(
-        f"{what} needs {size / 1e9:,.1f} GB, and this machine has {_memory() / 1e9:,.1f} GB"
-    )
+    free, limit = free_memory()
+    if size > free:
+        raise ValueError(
+            f"{what} needs {size / 1e9:,.1f} GB, and {limit} has {max(free, 0) / 1e9:,.1f} GB free"
+        )

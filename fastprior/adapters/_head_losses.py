@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..losses import class_loss, iou_loss
 from ._losses import agrees, resident
+from ._swapping import can_run_on
 
 
 class HeadLoss:
@@ -21,8 +22,10 @@ class HeadLoss:
     @torch.compiler.disable
     def __call__(self, targets: Any, head_outputs: Any, *matching: Any) -> Any:
         theirs = type(self.head).compute_loss
+        logits = head_outputs["cls_logits"]
+        if not can_run_on(logits):
+            return theirs(self.head, targets, head_outputs, *matching)
         if self._agrees is None:
-            logits = head_outputs["cls_logits"]
             losses = (functools.partial(self._terms, loss) for loss in (self.ours, theirs))
             predictions = (-4, 1, (1, 3, logits.shape[-1])), (0.2, 1, (1, 3, 4)), (-1, 1, (1, 3, 1))
             name = f"torchvision's {type(self.head).__name__}"

@@ -1,12 +1,15 @@
 """What every adapter needs to change one model, and to change it back."""
 
-import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+
+from .._backends.choose import cuda_status
+from .._util.faults import warn
+from ..priors.points import point_grid
 
 _ABSENT = object()
 _INSTALLS: "weakref.WeakSet[Installed]" = weakref.WeakSet()
@@ -25,6 +28,7 @@ class Installed:
     def __init__(self) -> None:
         self.replaced: tuple[str, ...] = ()
         self.calls = 0
+        self.has_warned = False
         self._steps: list[Callable[[], object]] = []
         self._changed: set[tuple[int, str]] = set()  # Its steps keep the owners alive.
         _INSTALLS.add(self)
@@ -57,32 +61,67 @@ class Installed:
         old, own[name] = own.get(name, _ABSENT), value
         self.on_undo(lambda: own.pop(name, None) if old is _ABSENT else own.update({name: old}))
 
-    def set_counted(self, owner: Any, name: str, function: Callable[..., Any]) -> None:
-        self.set(owner, name, CountedCall(function).for_install(self, vars(owner).get(name)))
+    def set_counted(
+        self, owner: Any, name: str, function: Callable[..., Any], stock: Callable[..., Any]
+    ) -> None:
+        counted = CountedCall(function, stock)
+        self.set(owner, name, counted.for_install(self, vars(owner).get(name)))
+
+
+def can_run_on(tensor: torch.Tensor) -> bool:
+    kind = tensor.device.type
+    return bool(kind == "cpu" or (kind == "cuda" and cuda_status().state == "real"))
 
 
 class Counted:
     """A replacement that tells each `install` that put it there when it runs."""
 
     installs: tuple[Installed, ...] = ()
+    has_warned = False
 
     def for_install(self, installed: Installed, predecessor: Any) -> Any:
         self.installs = tuple(dict.fromkeys([installed, *getattr(predecessor, "installs", ())]))
         return self
 
     @torch.compiler.disable  # Compiled code would be compiled again for each count.
-    def count_call(self) -> None:
-        for installed in self.installs:
-            installed.calls += 1
+    def takes(self, *args: Any) -> bool:
+        """Whether fastprior can run where the first tensor in `args` lies. If so it counts a call.
+
+        If not, the caller must use the library's own code, and the user is told so once.
+        """
+        tensor = next(_tensors(args), None)
+        if tensor is None or can_run_on(tensor):
+            for installed in self.installs:
+                installed.calls += 1
+            return True
+        told: Sequence[Counted | Installed] = self.installs or [self]
+        if not any(each.has_warned for each in told):
+            kind = tensor.device.type
+            why = cuda_status().detail if kind == "cuda" else "it needs cpu or cuda"
+            warn(f"fastprior cannot run on {kind} ({why}), so the library's own loss runs")
+        for each in told:
+            each.has_warned = True
+        return False
+
+
+def _tensors(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors(part)
 
 
 class CountedCall(Counted):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
+    stock: Callable[..., Any] | None = None  # A stored model may have none.
+
+    def __init__(self, function: Callable[..., Any], stock: Callable[..., Any]) -> None:
+        self.function, self.stock = function, stock
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.count_call()
-        return self.function(*args, **kwargs)
+        if self.takes(args, kwargs) or self.stock is None:
+            return self.function(*args, **kwargs)
+        return self.stock(*args, **kwargs)
 
 
 def outermost(model: Any, is_wanted: Callable[[Any], bool]) -> Iterator[Any]:
@@ -96,13 +135,62 @@ def outermost(model: Any, is_wanted: Callable[[Any], bool]) -> Iterator[Any]:
             yield from outermost(child, is_wanted)
 
 
-def warn_if_untested(library: ModuleType, tested: str) -> None:
-    if (version := library.__version__.partition("+")[0]) != tested:
-        warnings.warn(
-            f"this adapter was tested with {library.__name__} {tested}, and you have {version}: "
-            "check that one training step gives the same loss with and without it",
-            stacklevel=3,
-        )
+class Scene(NamedTuple):
+    """One synthetic image, with predictions like a half-trained model's. Nothing in it ties."""
+
+    boxes: torch.Tensor  # corners in pixels; the last is tiny
+    labels: torch.Tensor
+    priors: torch.Tensor  # a square of four strides around each point
+    level_sizes: list[int]
+    predicted: torch.Tensor
+    logits: torch.Tensor
+    side: int
+
+    def centred(self, corners: torch.Tensor) -> torch.Tensor:
+        low, high = corners.split(2, -1)
+        return torch.cat([(low + high) / 2, high - low], -1)
+
+
+def scene(strides: Sequence[int] = (8, 16, 32), classes: int = 3) -> Scene:
+    """It leaves the user's seed alone."""
+    side, random = 4 * int(max(strides)), torch.Generator().manual_seed(0)
+    grid = point_grid(side, strides, scale=4)
+    priors = torch.tensor(grid.boxes, device="cpu")
+    shares = [[0.11, 0.13, 0.62, 0.71], [0.32, 0.24, 0.93, 0.87], [0.52, 0.07, 0.58, 0.16]]
+    noise = torch.randn(
+        len(priors), 4 + classes, generator=random, dtype=priors.dtype, device="cpu"
+    )
+    return Scene(
+        priors.new_tensor(shares) * side,
+        torch.arange(3, device="cpu") % classes,
+        priors,
+        [level.size for level in grid.levels],
+        priors + noise[:, :4] * min(strides) / 4,
+        noise[:, 4:] - 2,
+        side,
+    )
+
+
+def check_version(
+    library: ModuleType, tested: str, results: Callable[[], Iterable[tuple[Any, Any]]]
+) -> None:
+    """Another version than the tested one must match as we do, or training would change silently.
+
+    `results` gives pairs of what our matchers and the library's make of a `scene`.
+    """
+    if (version := library.__version__.partition("+")[0]) == tested:
+        return
+    found = f"this adapter was tested with {library.__name__} {tested}, and you have {version}"
+    try:
+        with torch.no_grad():
+            for ours, theirs in results():
+                torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4, check_dtype=False)
+    except Exception as error:  # Its classes may have other arguments, or be gone.
+        raise ValueError(
+            f"{found}, which matches boxes differently; train without the adapter, or install "
+            f"{library.__name__}=={tested}"
+        ) from error
+    warn(f"{found}. Both match the boxes of a synthetic image alike")
 
 
 def with_globals(function: Any, **replacements: Any) -> Any:

@@ -11,6 +11,7 @@ from ..boxes import box_convert
 from ..losses import YoloLoss
 from ..priors.points import point_grid
 from ._losses import agrees, resident
+from ._swapping import can_run_on
 
 METHOD = "get_assigned_targets_and_loss"  # Losses with masks or keypoints call it too.
 _STEPS = (METHOD, "preprocess", "bbox_decode")
@@ -44,11 +45,11 @@ class DetectionTerms:
     @torch.compiler.disable
     def __call__(self, outputs: Any, batch: Any) -> Any:
         holder = self.holder
-        if self._agrees is None and has_stock_terms(holder):
+        is_ours = can_run_on(outputs["scores"]) and has_stock_terms(holder)
+        if self._agrees is None and is_ours:
             self._agrees = self._check(outputs["scores"])
-        if not (self._agrees and has_stock_terms(holder)):
+        if not (self._agrees and is_ours and holder.assigner.takes()):
             return getattr(type(holder), METHOD)(holder, outputs, batch)
-        holder.assigner.count_call()
         return self._compute(outputs, batch)
 
     def _criterion(self) -> YoloLoss:

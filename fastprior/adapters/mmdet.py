@@ -5,13 +5,14 @@ Each class takes its original's arguments, so a configuration may name it as its
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import mmdet
 import numpy as np
 import torch
 from mmdet.models.task_modules import assigners
+from mmengine.structures import InstanceData
 
 from .._core.types import IGNORED, NumPyArray
 from ..assign import atss, max_iou, simota, soft_label
@@ -20,7 +21,7 @@ from ..priors.levels import Grid
 from ..priors.points import one_per_cell
 from ..priors.prior_set import PriorSet
 from ..targets import Assignment
-from ._swapping import Counted, Installed, warn_if_untested
+from ._swapping import Counted, Installed, check_version, scene
 
 __all__ = [
     "ATSSAssigner",
@@ -49,8 +50,9 @@ class MaxIoUAssigner(assigners.MaxIoUAssigner, Counted):
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
+        if not self.takes(_corners(pred_instances.priors)):
+            return super().assign(pred_instances, gt_instances, gt_instances_ignore, **kwargs)
         self.check_settings()
-        self.count_call()
         rescue = "all" if self.gt_max_assign_all else "first"
         ours = _built(
             max_iou.MaxIoUAssigner,
@@ -80,8 +82,11 @@ class ATSSAssigner(assigners.ATSSAssigner, Counted):
         gt_instances: Any,
         gt_instances_ignore: Any = None,
     ) -> Any:
+        if not self.takes(pred_instances.priors):
+            return super().assign(
+                pred_instances, num_level_priors, gt_instances, gt_instances_ignore
+            )
         self.check_settings()
-        self.count_call()
         ours = _built(
             atss.ATSSAssigner,
             _Priors(pred_instances.priors[:, :4], tuple(num_level_priors)),
@@ -103,8 +108,9 @@ class SimOTAAssigner(assigners.SimOTAAssigner, Counted):
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
+        if not self.takes(pred_instances.priors):
+            return super().assign(pred_instances, gt_instances, gt_instances_ignore, **kwargs)
         self.check_settings()
-        self.count_call()
         ours = _built(
             simota.SimOTAAssigner,
             _Priors(pred_instances.priors),
@@ -126,8 +132,9 @@ class DynamicSoftLabelAssigner(assigners.DynamicSoftLabelAssigner, Counted):
     def assign(
         self, pred_instances: Any, gt_instances: Any, gt_instances_ignore: Any = None, **kwargs: Any
     ) -> Any:
+        if not self.takes(pred_instances.priors):
+            return super().assign(pred_instances, gt_instances, gt_instances_ignore, **kwargs)
         self.check_settings()
-        self.count_call()
         if hasattr(gt_instances, "masks") or not torch.is_tensor(gt_instances.bboxes):
             raise ValueError("gt_instances must have no masks, and its bboxes must be a tensor")
         ours = _built(
@@ -155,7 +162,6 @@ def install(model: torch.nn.Module) -> Installed:
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.
     """
-    warn_if_untested(mmdet, _TESTED)
     installed, changes = Installed(), []
     for module in model.modules():
         for name, value in vars(module).items():
@@ -166,10 +172,30 @@ def install(model: torch.nn.Module) -> Installed:
     if not changes:
         names = ", ".join(ours.__name__ for ours in _OURS.values())
         raise ValueError(f"{type(model).__name__} has none of mmdetection's {names}")
+    check_version(mmdet, _TESTED, lambda: _both_results([change[2] for change in changes]))
     for module, name, value in changes:
         installed.set(module, name, value)
         installed.note(f"{type(module).__name__}.{name}")
     return installed
+
+
+def _both_results(values: list[Any]) -> Iterator[tuple[Any, Any]]:
+    image = scene()
+    truth = InstanceData(bboxes=image.boxes, labels=image.labels)
+    for stage in (stage for own in values for stage in (own if isinstance(own, list) else [own])):
+        if not _is_served(stage):
+            continue
+        ours, found = copy.copy(stage), InstanceData(priors=image.priors)
+        ours.installs, levels = (), [image.level_sizes] * isinstance(stage, ATSSAssigner)
+        if isinstance(stage, SimOTAAssigner | DynamicSoftLabelAssigner):
+            points = image.centred(image.priors) / image.priors.new_tensor([1, 1, 4, 4])
+            scores = image.logits.sigmoid() if isinstance(stage, SimOTAAssigner) else image.logits
+            found = InstanceData(priors=points, bboxes=image.predicted, scores=scores)
+        stock: Any = type(stage).__bases__[0]
+        yield (
+            ours.assign(found, *levels, truth).gt_inds,
+            stock.assign(ours, found, *levels, truth).gt_inds,
+        )
 
 
 def _is_served(assigner: Any) -> bool:

@@ -1,7 +1,7 @@
 """Matching without an IoU matrix for torchvision's detectors, and RetinaNet's and FCOS's losses."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,8 +18,9 @@ from ..assign.base import as_original
 from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid
+from ..priors.points import point_grid
 from ._head_losses import HeadLoss, fcos_losses, retinanet_class_loss
-from ._swapping import Installed, warn_if_untested, with_globals
+from ._swapping import Installed, can_run_on, check_version, scene, with_globals
 
 __all__ = ["Matcher", "SSDMatcher", "install"]
 
@@ -46,8 +47,12 @@ class Matcher:
     def __call__(self, boxes: Tensors, anchors: torch.Tensor | Tensors) -> torch.Tensor:
         """(B, P) int64, from each image's boxes and one (P, 4) tensor or each image's anchors."""
         joined, counts = _joined(boxes)
+        device = joined.device
+        if not can_run_on(joined):
+            anchors = anchors.cpu() if torch.is_tensor(anchors) else [own.cpu() for own in anchors]  # type: ignore[union-attr]
+            joined = joined.cpu()
         matched: torch.Tensor = self._assigner(joined, None, counts, priors=anchors).matched
-        return matched.long()
+        return matched.to(device, torch.int64)
 
 
 class SSDMatcher(Matcher):
@@ -68,7 +73,6 @@ def install(model: torch.nn.Module) -> Installed:
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.
     """
-    warn_if_untested(torchvision, _TESTED)
     changes = [
         (module, kind, *method)
         for module in model.modules()
@@ -79,9 +83,11 @@ def install(model: torch.nn.Module) -> Installed:
         raise ValueError(f"{type(model).__name__} holds no SSD, RetinaNet, FCOS, RPN or RoI heads")
     for module, kind, name, _ in changes:
         _check_stock(module, kind, name)
+    check_version(torchvision, _TESTED, lambda: _both_results([change[0] for change in changes]))
     installed = Installed()
-    for module, _, name, function in changes:
-        installed.set_counted(module, name, functools.partial(function, module))
+    for module, kind, name, function in changes:
+        stock = functools.partial(getattr(kind, name), module)
+        installed.set_counted(module, name, functools.partial(function, module), stock)
         installed.note(f"{type(module).__name__}.{name}")
         if isinstance(module, FCOS):
             installed.on_undo(module.anchor_generator.register_forward_pre_hook(_note_sizes).remove)
@@ -92,6 +98,29 @@ def install(model: torch.nn.Module) -> Installed:
             installed.set(module, "compute_loss", HeadLoss(module, ours))
             installed.note(f"{type(module).__name__}.compute_loss")
     return installed
+
+
+def _both_results(modules: list[Any]) -> Iterator[tuple[Any, Any]]:
+    image = scene()
+    for module in modules:
+        if not isinstance(module, FCOS):
+            overlaps = torchvision.ops.box_iou(image.boxes, image.predicted)
+            yield (
+                _match(module, [image.boxes], image.predicted)[0],
+                module.proposal_matcher(overlaps),
+            )
+            continue
+        priors, radius = point_grid(image.side, (8, 16, 32)), module.center_sampling_radius
+        head = SimpleNamespace(compute_loss=lambda *args: args[-1][0])  # It gives the matches.
+        stock = SimpleNamespace(head=head, center_sampling_radius=radius)
+        given = (
+            [{"boxes": image.boxes}],
+            None,
+            [image.boxes.new_tensor(priors.boxes)],
+            image.level_sizes,
+        )
+        ours = FCOSAssigner(priors, radius=radius)(image.boxes, None)
+        yield ours.matched, FCOS.compute_loss(stock, *given)
 
 
 def _owner_of_loss(module: Any) -> type | None:

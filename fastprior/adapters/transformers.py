@@ -1,7 +1,7 @@
 """Losses and Hungarian matching for the DETR family of Hugging Face's transformers."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -10,7 +10,7 @@ import transformers
 from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
 from ._detr_losses import WHOLE_LOSSES, is_stock
-from ._swapping import Installed, outermost, warn_if_untested, with_globals
+from ._swapping import Installed, can_run_on, check_version, outermost, scene, with_globals
 
 __all__ = [
     "DeformableDetrHungarianMatcher",
@@ -36,19 +36,27 @@ class _Matcher(torch.nn.Module):
         self, outputs: Mapping[str, torch.Tensor], targets: Sequence[Mapping[str, torch.Tensor]]
     ) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """For each image its matched queries, ascending, and their boxes; on the inputs' device."""
+        logits, predicted, device = (
+            outputs["logits"],
+            outputs["pred_boxes"],
+            outputs["logits"].device,
+        )
+        truth = [torch.cat([own[name] for own in targets]) for name in ("boxes", "class_labels")]
+        if not can_run_on(logits):
+            logits, predicted, *truth = (part.cpu() for part in (logits, predicted, *truth))
+        counts = [len(target["boxes"]) for target in targets]
         found = self._assigner.sparse(
-            torch.cat([target["boxes"] for target in targets]),
-            torch.cat([target["class_labels"] for target in targets]),
-            [len(target["boxes"]) for target in targets],
-            scores=outputs["logits"],
-            predicted=outputs["pred_boxes"],
+            truth[0], truth[1], counts, scores=logits, predicted=predicted
         )
         # A query with such a box would never match, so a diverged model's loss would fall.
-        is_finite = outputs["pred_boxes"].isfinite().all()
+        is_finite = predicted.isfinite().all()
         _, *starts, _, usable = torch.cat([found.offsets, is_finite[None]]).tolist()
         if not usable:
             raise ValueError("the predicted boxes are not finite, so training has diverged")
-        queries, boxes = (part.long().tensor_split(starts) for part in (found.prior, found.matched))
+        queries, boxes = (
+            part.to(device, torch.int64).tensor_split(starts)
+            for part in (found.prior, found.matched)
+        )
         return list(zip(queries, boxes, strict=True))
 
 
@@ -137,23 +145,41 @@ def install(model: torch.nn.Module) -> Installed:
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.
     """
-    warn_if_untested(transformers, _TESTED)
     found = list(outermost(model, lambda part: isinstance(part, transformers.PreTrainedModel)))
     functions = {part: _stock(part.loss_function) for part in found}
     names = {part: getattr(function, "__name__", None) for part, function in functions.items()}
-    installed = Installed()
-    for part in found:
-        if names[part] in _BUILDERS:
-            installed.set_counted(part, "_loss_function", functools.partial(_loss, functions[part]))
-            what = "loss" if names[part] in WHOLE_LOSSES else "matcher"
-            installed.note(f"the {what} of {type(part).__name__}")
-    if not installed.replaced:
+    served = [part for part in found if names[part] in _BUILDERS]
+    if not served:
         has = ", ".join(f"{type(part).__name__} has {name}" for part, name in names.items())
         raise ValueError(
             f"the model's loss function must be one of {', '.join(_BUILDERS)}; "
             + (has or f"{type(model).__name__} holds no model of transformers")
         )
+    check_version(transformers, _TESTED, lambda: _both_results(served))
+    installed = Installed()
+    for part in served:
+        stock = functions[part]
+        installed.set_counted(part, "_loss_function", functools.partial(_loss, stock), stock)
+        what = "loss" if names[part] in WHOLE_LOSSES else "matcher"
+        installed.note(f"the {what} of {type(part).__name__}")
     return installed
+
+
+def _both_results(models: list[Any]) -> Iterator[tuple[Any, Any]]:
+    image = scene()
+    predicted, boxes = (image.centred(own) / image.side for own in (image.predicted, image.boxes))
+    outputs = {"logits": image.logits[None], "pred_boxes": predicted[None]}
+    for model in models:
+        function = _stock(model.loss_function)
+        name = _BUILDERS[function.__name__]
+        given: list[Any] = [outputs, [{"boxes": boxes, "class_labels": image.labels}]]
+        given += [1] * (name == "LwDetrHungarianMatcher")  # One group of queries.
+        builders = (own.__globals__[name] for own in (_with_our_matcher(function), function))
+        ours, theirs = (
+            build(2, 5, 2) if name.endswith("Matcher") else build(model.config).matcher
+            for build in builders
+        )
+        yield ours(*given), theirs(*given)
 
 
 def _stock(function: Any) -> Any:

@@ -5,7 +5,7 @@ import copy
 import functools
 import gc
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NoReturn
 
 import torch
@@ -20,7 +20,7 @@ from ..assign import task_aligned
 from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
 from ..priors.points import point_grid
-from ._swapping import Counted, Installed, outermost, warn_if_untested
+from ._swapping import Counted, Installed, check_version, outermost, scene
 from ._yolo_loss import METHOD, DetectionTerms, has_stock_terms
 
 __all__ = ["RotatedTaskAlignedAssigner", "TaskAlignedAssigner", "install"]
@@ -67,7 +67,10 @@ class TaskAlignedAssigner(torch.nn.Module, Counted):
 
         Background points carry the first box, with a score of 0.
         """
-        self.count_call()
+        if not self.takes(pd_scores):
+            kind = tal.RotatedTaskAlignedAssigner if self._angle else tal.TaskAlignedAssigner
+            given = pd_scores, pd_bboxes, anc_points, gt_labels, gt_bboxes, mask_gt
+            return _like(self, kind)(*given, **extra)  # type: ignore[no-any-return]
         if not gt_bboxes.shape[1]:
             index = torch.zeros(pd_scores.shape[:2], dtype=torch.int64, device=pd_scores.device)
             empty = torch.zeros_like(pd_bboxes), torch.zeros_like(pd_scores)
@@ -120,15 +123,16 @@ class _HungarianMatcher(torch.nn.Module, Counted):
         gt_groups: list[int],
     ) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """For each image its matched queries, and their rows among all boxes; on the host."""
-        self.count_call()
-        own = self.original
+        own, given = self.original, (pred_bboxes, pred_scores, gt_bboxes, gt_cls, gt_groups)
+        if not self.takes(pred_scores):
+            return own(*given)  # type: ignore[no-any-return]
         gains = [own.cost_gain[name] for name in ("class", "bbox", "giou")]
         assigner = _hungarian(own.use_fl, own.alpha, own.gamma, *gains)
         found = assigner(gt_bboxes, gt_cls, gt_groups, scores=pred_scores, predicted=pred_bboxes)
         # One read-back. Our matching would keep a box that is not finite out of the loss.
         matched = torch.where(pred_bboxes.isfinite().all(), found.matched, -2).cpu().numpy()
         if (matched == -2).any():
-            return own(pred_bboxes, pred_scores, gt_bboxes, gt_cls, gt_groups)  # type: ignore[no-any-return]
+            return own(*given)  # type: ignore[no-any-return]
         pairs = []
         for row, start in zip(matched.astype("int64"), accumulate([0, *gt_groups]), strict=False):
             (queries,) = (row >= 0).nonzero()
@@ -148,10 +152,11 @@ def install(model: torch.nn.Module) -> Installed:
     Returns:
         What was replaced, and how often it has run. Call it to undo the change.
     """
-    warn_if_untested(ultralytics, _TESTED)
     is_yolo = isinstance(model, Model)
     networks = _networks(model.model if is_yolo else model)
-    parts = [_replaceable_part(network) for network in networks]
+    criteria = [_criterion_of(network) for network in networks]
+    parts = [_replaceable_part(criterion) for criterion in criteria]
+    check_version(ultralytics, _TESTED, lambda: chain.from_iterable(map(_both_results, criteria)))
     installed = Installed()
     for network, part in zip(networks, parts, strict=True):
         installed.note(f"the {part} of {type(network).__name__}")
@@ -205,7 +210,7 @@ def _refuse_tuning(*args: Any, **kwargs: Any) -> NoReturn:
     )
 
 
-def _replaceable_part(network: Any) -> str:
+def _criterion_of(network: Any) -> Any:
     """Build the loss on a shallow copy, with the default settings where a trainer has set none."""
     criterion = getattr(network, "criterion", None)
     if criterion is None:
@@ -216,10 +221,47 @@ def _replaceable_part(network: Any) -> str:
         # A loss of the user's own may need more. Then it is checked when it is built.
         with contextlib.suppress(AttributeError, KeyError), torch.random.fork_rng([]):
             criterion = type(network).init_criterion(probe)
+    return criterion
+
+
+def _replaceable_part(criterion: Any) -> str:
     if _has_matcher(criterion):
         return "matcher"
     is_stock = criterion is not None and all(map(has_stock_terms, _checked_holders(criterion)))
     return "loss" if is_stock else "assigner"
+
+
+def _both_results(criterion: Any) -> Iterator[tuple[Any, Any]]:
+    if _has_matcher(criterion):
+        stock, image = getattr(criterion.matcher, "original", criterion.matcher), scene()
+        predicted, boxes = (
+            image.centred(own) / image.side for own in (image.predicted, image.boxes)
+        )
+        given: Any = predicted[None], image.logits[None], boxes, image.labels, [len(boxes)]
+        yield _HungarianMatcher(stock)(*given), stock(*given)
+    for holder in _holders(criterion):
+        stock = vars(holder).get("original_assigner", holder.assigner)
+        image, kind = scene([*map(int, stock.stride)], stock.num_classes), _ASSIGNERS[type(stock)]
+        predicted, boxes = image.predicted, image.boxes
+        if kind is RotatedTaskAlignedAssigner:
+            turned = torch.nn.ConstantPad1d((0, 1), 0.3)
+            predicted, boxes = (turned(image.centred(own)) for own in (predicted, boxes))
+        truth = (
+            image.labels[None, :, None].float(),
+            boxes[None],
+            torch.ones_like(boxes[None, :, :1]),
+        )
+        given = (
+            image.logits[None].sigmoid(),
+            predicted[None],
+            image.centred(image.priors)[:, :2],
+            *truth,
+        )
+        yield _like(stock, kind)(*given)[2], _like(stock, type(stock))(*given)[2]
+
+
+def _like(assigner: Any, kind: type) -> Any:
+    return kind(*(getattr(assigner, name) for name in _SETTINGS))
 
 
 def _install(network: Any, installed: Installed) -> None:
@@ -270,8 +312,7 @@ def _swap(criterion: Any, installs: Sequence[Installed]) -> Any:
         if has_stock_terms(holder):
             vars(holder).setdefault(METHOD, DetectionTerms(holder))
         for installed in installs or [Installed()]:
-            kind = _ASSIGNERS[type(holder.assigner)]
-            ours = kind(*(getattr(holder.assigner, name) for name in _SETTINGS))
+            ours = _like(holder.assigner, _ASSIGNERS[type(holder.assigner)])
             holder.assigner = ours.for_install(installed, holder.assigner)
     return criterion
 

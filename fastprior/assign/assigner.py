@@ -10,14 +10,17 @@ from .. import cpu
 from .._backends.base import Backend
 from .._core.assign.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
 from .._core.assign.records import Validity
-from .._core.types import INT32, INT64, NOT_WHOLE, Array, DType, NumPyArray, Shape
+from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape
 from .._inputs.batch import RaggedBatch, Reader, record, units_of
 from .._util import checks
 from .._util.dynamo import uncompiled
+from .._util.faults import warn
 from .._util.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, Numbers, RuleName
 from .._util.subnormals import flushes_subnormals, least_positive
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
+
+Layouts = tuple[tuple[Shape, DType], ...]
 
 
 class Settings(TypedDict):
@@ -99,11 +102,12 @@ class Assigner:
         positive: The IoU that a prior needs with a box.
         negative: A prior whose best IoU lies from here up to `positive` is ignored. By default
             `positive`, or under "retinanet" min(0.4, positive).
-        variances: One or four values. By default the PriorSet's; an array of priors needs them.
+        variances: One or four values, for an array of priors. A PriorSet has its own.
         background: The label of a prior without a box.
         ignore: The label of an ignored prior.
         invalid: What to do with a box that is not finite, has no positive width and height, or is
-            labelled `background` or `ignore`. A skipped one matches nothing.
+            labelled `background` or `ignore`. A skipped one matches nothing, and with "skip"
+            a dense call never waits for a GPU.
 
     >>> assigner = Assigner(preset("ssd300"), rule="ssd")
     >>> assigner([[0.1, 0.2, 0.5, 0.6]], [7]).labels.max()
@@ -131,6 +135,12 @@ class Assigner:
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
             boxes = priors.boxes
+            if not np.allclose(variances, priors.variances, 1e-6, 0):
+                warn(
+                    f"the priors have the variances {priors.variances}, and decode and detect will "
+                    f"use those, not this Assigner's {variances}. Pass variances to the function "
+                    "that makes the priors instead"
+                )
         else:
             priors = boxes = checked_priors("priors", priors)
         self._priors = priors
@@ -220,12 +230,10 @@ class Assigner:
             if buffers and not rows:  # Such as [[], []], which has no label type of its own.
                 is_narrow = backend.buffer(*buffers[1]).dtype == INT32
                 kind = INT32 if is_narrow and not self._too_wide else INT64
-            shape = (*batch.shape, len(priors))
-            results, outputs = self._outputs(backend, shape, kind, buffers, reader.views)
-            gt = batch.gather(backend, self._valid)
-            backend.kernels.anchor_dense(
-                self._index, self._rules(flushes_subnormals()), gt, outputs
-            )
+            layouts = self._layouts(batch.shape + (len(priors),), kind)
+            results, views = backend.outputs(layouts, buffers, reader.views)
+            rule, gt = self._rules(flushes_subnormals()), batch.gather(backend, self._valid)
+            backend.kernels.anchor_dense(self._index, rule, gt, record(AnchorOutputs, views))
         return Targets(*results) if out is None else out
 
     @overload
@@ -262,11 +270,12 @@ class Assigner:
             matched = kernels.anchor_match(*job, reports)
             if matched.fault:
                 batch.announce(matched.fault, self._valid)
-            offsets, offsets_view = backend.empty((raw.images + 1,), INT64)
-            prior, prior_view = backend.empty((matched.rows,), INT32)
-            results, out = self._outputs(backend, (matched.rows,), kind, (), ())
-            kernels.anchor_write_sparse(*job, matched, offsets_view, prior_view, out)
-        return SparseTargets(offsets, prior, *results)
+            rows = (matched.rows,)
+            places: Layouts = ((raw.images + 1,), INT64), (rows, INT32)
+            results, views = backend.new_outputs(places + self._layouts(rows, kind))
+            out = record(AnchorOutputs, views[2:])
+            kernels.anchor_write_sparse(*job, matched, views[0], views[1], out)
+        return SparseTargets(*results)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is quicker to build than to send, and device copies cannot be sent.
@@ -296,17 +305,8 @@ class Assigner:
             raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")
         return INT32
 
-    def _outputs(
-        self,
-        backend: Backend,
-        shape: Shape,
-        label_type: DType,
-        buffers: Sequence[tuple[str, Any]],
-        inputs: Sequence[Array],
-    ) -> tuple[list[Any], AnchorOutputs]:
-        layouts = (shape, INT32), (shape, label_type), ((*shape, 4), self._index.boxes.dtype)
-        results, views = backend.outputs(layouts, buffers, inputs)
-        return results, record(AnchorOutputs, views)
+    def _layouts(self, shape: Shape, label_type: DType) -> Layouts:
+        return (shape, INT32), (shape, label_type), (shape + (4,), self._index.boxes.dtype)
 
 
 def _grids(priors: ArrayLike) -> list[tuple[int, int, int]]:

@@ -7,8 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends.base import Backend
-from .._backends.host import HOST
+from .._backends.base import HOST, Backend
 from .._core.assign import records
 from .._core.assign.point_grid import Level, level_table
 from .._core.assign.records import (

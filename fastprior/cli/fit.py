@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .._backends.host import HOST
+from .._backends.base import HOST
 from .._util.atomic import refuse_same_file, replacing
 from .._util.kinds import Resize
 from ..assign.assigner import Assigner, best_ious

@@ -19,7 +19,7 @@ from .._util.dynamo import uncompiled
 from . import passes
 
 _HUGE_PAGES_FROM = 4 << 20  # bytes, in NumPy
-_LIBRARY = torch.library.Library("fastprior", "DEF")
+_LIBRARY = torch.library.Library("fastprior", "FRAGMENT")
 # Scratch memory outlives a call, which a graph that `torch.compile` records must not allow.
 _TAGS = [
     getattr(torch.Tag, name)

@@ -5,9 +5,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from .._backends.base import Backend
+from .._backends.base import HOST, Backend
 from .._backends.choose import backend_for, is_on_host
-from .._backends.host import HOST
 from .._core.boxes.coding import MOST_LOG, Decoding, exp_tables
 from .._core.types import Array, DType, NumPyArray
 from .._inputs.arrays import box_view, precision

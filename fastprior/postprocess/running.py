@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import cpu
-from .._backends.base import Backend
-from .._backends.host import HOST
+from .._backends.base import HOST, Backend
 from .._core.postprocess.detect import DetectionRows
 from .._core.postprocess.records import Found, MaskArgs, PostprocessArgs, Results
 from .._core.postprocess.signature import BEST_PRIOR_SHIFT

@@ -7,10 +7,8 @@ from typing import Any, cast, overload
 import numpy as np
 
 from .. import cpu
-from .._backends.base import Backend
+from .._backends.base import HOST, Backend, may_be_fractional
 from .._backends.choose import backend_for
-from .._backends.host import HOST
-from .._backends.libraries import may_be_fractional
 from .._core.boxes.metrics import FIRST, SECOND
 from .._core.boxes.records import SuppressArgs
 from .._core.types import FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray

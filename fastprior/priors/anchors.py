@@ -31,6 +31,7 @@ def strided_anchors(
     scales: Numbers,
     aspect_ratios: Numbers,
     offset: float = 0.0,
+    variances: Numbers = 1,
 ) -> PriorSet:
     """The anchors of mmdetection's AnchorGenerator. Unlike `anchor_grid`, it rounds nothing.
 
@@ -40,9 +41,10 @@ def strided_anchors(
         scales: Sides, in strides.
         aspect_ratios: Height / width.
         offset: Anchors are centred on (index + offset) * stride.
+        variances: One or four values, by which an assigner divides deltas, and `decode` multiplies.
 
     Returns:
-        Priors in pixels, with variances of 1. A cell lists ratio by ratio, then scale by scale.
+        Priors in pixels. A cell lists ratio by ratio, then scale by scale.
 
     >>> anchors = strided_anchors(64, [8, 16], scales=4, aspect_ratios=[0.5, 1, 2])
     >>> len(anchors), anchors.boxes[1].tolist()
@@ -57,7 +59,7 @@ def strided_anchors(
         np.stack([np.outer(step * shape, sizes).ravel() for shape in (1 / tall, tall)], axis=1)
         for step in steps
     ]
-    return at_strides(image, steps, sides, checks.finite("offset", offset))
+    return at_strides(image, steps, sides, checks.finite("offset", offset), variances)
 
 
 def at_strides(

@@ -27,6 +27,7 @@ def anchor_grid(
     *,
     image_size: Size,
     feature_sizes: Iterable[Size],
+    variances: Numbers = 1,
 ) -> PriorSet:
     """The anchors of torchvision's AnchorGenerator.
 
@@ -35,9 +36,10 @@ def anchor_grid(
         aspect_ratios: Height / width. One list for all maps, or a list for each.
         image_size: (height, width) or one number, after any padding.
         feature_sizes: Each map's (rows, columns) or one number.
+        variances: One or four values, by which an assigner divides deltas, and `decode` multiplies.
 
     Returns:
-        Priors in pixels, with variances of 1. A cell lists ratio by ratio, then size by size.
+        Priors in pixels. A cell lists ratio by ratio, then size by size.
 
     >>> anchors = anchor_grid([32, 64], [0.5, 1, 2], image_size=64, feature_sizes=[8, 4])
     >>> len(anchors), anchors.boxes[1].tolist()
@@ -54,7 +56,7 @@ def anchor_grid(
         strict=True,
     )
     levels = [_anchor_level(*level, image) for level in per_level]
-    return assemble(levels, image_size=image, normalized=False, variances=1)
+    return assemble(levels, image_size=image, normalized=False, variances=variances)
 
 
 def _anchor_level(
@@ -92,6 +94,7 @@ def default_boxes(
     scales: Iterable[float] | None = None,
     steps: Iterable[float] | None = None,
     clip: bool = True,
+    variances: Numbers = SSD_VARIANCES,
 ) -> PriorSet:
     """The priors of torchvision's DefaultBoxGenerator.
 
@@ -104,9 +107,10 @@ def default_boxes(
         scales: Sides as fractions of the image's: one for each map, and one more.
         steps: Pixels from cell to cell on each map. By default the image over the map.
         clip: Limit width and height to the image's. Corners still leave it.
+        variances: One or four values, by which an assigner divides deltas, and `decode` multiplies.
 
     Returns:
-        Priors in pixels, with variances of (0.1, 0.1, 0.2, 0.2).
+        Priors in pixels.
 
     >>> default_boxes([[2], [2, 3]], image_size=300, feature_sizes=[10, 5]).level_offsets
     (0, 400, 550)
@@ -136,7 +140,7 @@ def default_boxes(
             shapes += [(scale * root, scale / root), (scale / root, scale * root)]
         across = cells if steps is None else (image[0] / steps[k], image[1] / steps[k])
         levels.append(_default_level(np.minimum(shapes, limit), cells, across, image))
-    return assemble(levels, image_size=image, normalized=False, variances=SSD_VARIANCES)
+    return assemble(levels, image_size=image, normalized=False, variances=variances)
 
 
 def _default_level(sides: NumPyArray, cells: Pair, across: Sequence[float], image: Pair) -> Level:

@@ -9,9 +9,8 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._backends.base import Backend
+from .._backends.base import HOST, Backend
 from .._backends.choose import backend_for, named_backend
-from .._backends.host import HOST
 from .._core.priors import Axis
 from .._core.types import FLOAT32, FLOAT64, DType, NumPyArray, Shape
 from .._util import checks

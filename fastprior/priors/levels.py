@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.host import HOST
+from .._backends.base import HOST
 from .._core.priors import Axis
 from .._core.types import FLOAT32, NumPyArray
 

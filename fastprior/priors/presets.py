@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import Size
+from .._util.kinds import Numbers, Size
 from . import anchors
 from .dialects import DialectName
 from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
@@ -135,12 +135,15 @@ def preset_names() -> list[PresetName]:
 
 
 @uncompiled
-def preset(name: PresetName, image_size: Size | None = None) -> PriorSet:
+def preset(
+    name: PresetName, image_size: Size | None = None, *, variances: Numbers | None = None
+) -> PriorSet:
     """A well-known model's priors.
 
     Args:
         name: One of `preset_names()`.
         image_size: (height, width) or one number. Most SSD models take only their own.
+        variances: One or four values, for a model that was trained with others than the usual.
 
     Returns:
         The float32 priors, in the model's own order, units and variances.
@@ -155,4 +158,7 @@ def preset(name: PresetName, image_size: Size | None = None) -> PriorSet:
             f"preset {name!r} has a fixed image_size of {side}; got {image_size!r}. For another "
             "size use read_prototxt on a Caffe model's file, or default_boxes for torchvision's"
         )
-    return build(image_size=size)
+    priors = build(image_size=size)
+    if variances is not None:  # Nobody else has the set yet.
+        object.__setattr__(priors, "variances", checks.four_variances(variances))
+    return priors

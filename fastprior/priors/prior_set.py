@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .. import cpu
+from .._backends.base import HOST
 from .._backends.choose import to_host
-from .._backends.host import HOST
 from .._core.boxes.geometry import COORDINATE_LIMIT
 from .._core.types import FLOAT32, DType, NumPyArray
 from .._inputs.arrays import box_view, precision
@@ -151,7 +151,7 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
     _, boxes = HOST.empty((offsets[-1], 4), FLOAT32)
     for i, level in enumerate(levels):
         level.write(boxes[offsets[i] : offsets[i + 1]])
-    boxes.flags.writeable = False
+    # Only the set's view becomes read-only: PyTorch 2.6 cannot trace one whose base is too.
     priors = PriorSet(boxes.view(_Unshared), level_offsets=offsets, **settings)
     priors.__setstate__(level.grid for level in levels)
     return priors

@@ -1,15 +1,21 @@
 """The disk cache in awkward places, and Numba without its private names or its compiler."""
 
 import compileall
+import functools
+import os
 import shutil
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
-from fastprior.cpu.runtime.launch import quick_types
+from fastprior._core.boxes.geometry import put_four
+from fastprior._util import kernel_cache
+from fastprior.cpu.runtime.launch import Kernel, quick_types
 
 from ..processes import ROOT, run, run_script
 from .test_threads import JOB
@@ -180,3 +186,32 @@ def test_quick_types_differ_wherever_numbas_do():
     arrays = square, square.T, square[::2], square[0], square.astype("f4"), frozen, shifted
     values = [(value,) for value in (*arrays, 1, 1.0, True, np.float32(1), (1, 2), (1, 2.0))]
     assert len({quick_types(args) for args in values}) == len(values)
+
+
+def test_put_four_refuses_a_matrix():
+    @Kernel
+    def fill(out):
+        put_four(out, 0, (1.0, 2.0, 3.0, 4.0))
+
+    with pytest.raises(numba.TypingError, match="float"):
+        fill(np.zeros((8, 4)))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no umask")
+def test_the_cache_needs_no_tempfile_and_leaves_only_files_that_all_can_read(tmp_path, monkeypatch):
+    locked, free, umask = tmp_path / "locked", tmp_path / "free", os.umask(0o022)
+    (locked / "kernel").mkdir(parents=True)  # No file can take its place.
+    monkeypatch.setattr(kernel_cache, "_folders", lambda: [locked, free])
+    monkeypatch.setattr("os.mkdir", functools.partial(_only_named, os.mkdir, {locked, free}))
+    try:
+        kernel_cache.write("kernel", b"code")
+    finally:
+        os.umask(umask)
+    assert kernel_cache.read("kernel") == b"code"
+    assert [path.name for folder in (locked, free) for path in folder.iterdir()] == ["kernel"] * 2
+    assert (free / "kernel").stat().st_mode & 0o777 == 0o644
+
+
+def _only_named(mkdir, folders, path, *more):
+    assert Path(path) in folders
+    return mkdir(path, *more)

@@ -196,6 +196,26 @@ def test_a_thread_without_memory_raises(work):
     assert out.all()
 
 
+@ParallelKernel
+def _misfit(queue, values, out):
+    for i in items(queue, len(out)):
+        out[i] = values.reshape(i + 1, 4)[0, 0]
+
+
+@pytest.mark.parametrize("work", [0, 10**6])
+def test_an_exception_arrives_as_itself(work):
+    with pytest.raises(ValueError, match="total size of new array must be unchanged"):
+        _misfit(np.ones(4), np.zeros(4), work=work)
+
+
+@pytest.mark.skipif(numba.config.NUMBA_DEFAULT_NUM_THREADS < 2, reason="needs two cores")
+def test_a_torchrun_rank_keeps_to_its_share(tmp_path, monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    script = "from fastprior.cpu.runtime.launch import most_threads; print(most_threads())"
+    assert run_script(tmp_path, script, OMP_NUM_THREADS="1") == "1"
+    assert run_script(tmp_path, script, OMP_NUM_THREADS="1", NUMBA_NUM_THREADS="2") == "2"
+
+
 @posix
 def test_fork_while_another_thread_compiles(tmp_path):
     script = """

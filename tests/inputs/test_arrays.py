@@ -152,6 +152,6 @@ TOO_LARGE = {
 
 @pytest.mark.parametrize("call", TOO_LARGE)
 def test_work_that_cannot_fit_is_refused_before_it_starts(call, monkeypatch):
-    monkeypatch.setattr("fastprior._util.memory._memory", lambda: 16e9)
+    monkeypatch.setattr("fastprior._util.memory.free_memory", lambda: (16e9, "this machine"))
     with pytest.raises(ValueError, match=r"this machine has 16.0 GB|at most|from 1 to 128"):
         TOO_LARGE[call]()

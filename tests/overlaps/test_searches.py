@@ -100,13 +100,13 @@ def test_pairs_name_bad_arguments(backend):
 
 def test_far_too_many_pairs_are_refused_after_a_sample(monkeypatch):
     """To count 4e10 would take this test minutes."""
-    monkeypatch.setattr("fastprior._util.memory._memory", lambda: 1e10)
+    monkeypatch.setattr("fastprior._util.memory.free_memory", lambda: (1e10, "this machine"))
     with pytest.raises(ValueError, match=r"or more pairs needs [\d,.]+ GB"):
         box_pairs(*[np.tile(np.float32([0, 0, 1, 1]), (200_000, 1))] * 2)
 
 
 def test_one_busy_box_in_the_sample_is_no_reason_to_refuse(monkeypatch):
-    monkeypatch.setattr("fastprior._util.memory._memory", lambda: 1e8)
+    monkeypatch.setattr("fastprior._util.memory.free_memory", lambda: (1e8, "this machine"))
     boxes = np.arange(100_000.0)[:, None] * [2, 0, 2, 0] + [0, 0, 1, 1]
     boxes[0, 2] = 1e6
     assert len(box_pairs(boxes).first) == len(boxes) - 1

@@ -329,13 +329,58 @@ def test_what_cannot_be_replaced_is_refused():
             adapter(library).install(torch.nn.Linear(1, 1))
 
 
-@pytest.mark.parametrize("name", ["yolov8n", "detr", "ssd", "yolox"])
-def test_an_untested_version_draws_a_warning(name, monkeypatch):
+@pytest.mark.parametrize(
+    "name", [name for name in models.NAMES if name[-4:] not in ("-seg", "pose")]
+)
+def test_an_untested_version_must_match_alike(name, monkeypatch):
     trainee = models.build(name)
-    module = adapter(trainee.library)
-    monkeypatch.setattr(getattr(module, trainee.library), "__version__", "99.0")
-    with pytest.warns(UserWarning, match="and you have 99.0"):
+    monkeypatch.setattr(getattr(adapter(trainee.library), trainee.library), "__version__", "99.0")
+    with pytest.warns(UserWarning, match="and you have 99.0. Both match"):
+        installed = trainee.install()
+    assert installed.calls == 0
+    installed()
+    with without_own_matcher(trainee.library), pytest.raises(ValueError, match="differently"):
         trainee.install()
+
+
+def test_a_version_with_another_rule_is_refused(monkeypatch):
+    from torchvision.models.detection._utils import Matcher
+
+    monkeypatch.setattr("torchvision.__version__", "99.0")
+    monkeypatch.setattr(Matcher, "set_low_quality_matches_", lambda *args: None)
+    trainee = models.build("retinanet")
+    with pytest.raises(ValueError, match=r"99.0, which matches boxes differently; train without"):
+        trainee.install()
+    assert "compute_loss" not in vars(trainee.model)
+
+
+ELSEWHERE = ["yolov8n", "yolo26n", "yolo11n-obb", "rtdetr-l", "detr", "d_fine", "ssd", "retinanet"]
+
+
+@pytest.mark.parametrize("name", [*ELSEWHERE, "fcos", "faster_rcnn", *models.MODELS[models._mmdet]])
+def test_where_fastprior_cannot_run_the_librarys_loss_does(name, monkeypatch):
+    """The CPU plays a device such as mps."""
+    trainee = models.build(name)
+    theirs = trainee.step(*batch())
+    installed = trainee.install()
+    for module in "_swapping", "_yolo_loss", "_head_losses":
+        monkeypatch.setattr(adapter(module), "can_run_on", lambda tensor: False)
+    monkeypatch.setattr("fastprior._inputs.batch.Reader.__init__", None)  # No kernel may run.
+    with pytest.warns(UserWarning, match="the library's own loss runs") as seen:
+        steps = [trainee.step(*batch()) for _ in range(2)]
+    assert sum("fastprior" in str(each.message) for each in seen) == 1
+    assert (steps[0][0], steps[1][0], installed.calls) == (theirs[0], theirs[0], 0)
+
+
+def test_which_devices_fastprior_runs_on(monkeypatch):
+    def runs(kind, state):
+        monkeypatch.setattr(
+            adapter("_swapping"), "cuda_status", lambda: SimpleNamespace(state=state)
+        )
+        return adapter("_swapping").can_run_on(SimpleNamespace(device=torch.device(kind)))
+
+    assert (runs("cpu", "missing"), runs("cuda", "real")) == (True, True)
+    assert not any([runs("mps", "real"), runs("cuda", "missing"), runs("cuda", "simulated")])
 
 
 def test_importing_fastprior_imports_no_library():

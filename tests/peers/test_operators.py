@@ -1,6 +1,7 @@
 """The public losses as PyTorch sees them: operators to check, compile and differentiate."""
 
 import doctest
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from fastprior import losses
 from fastprior.losses import SetLoss, YoloLoss, class_loss, iou_loss
 
 from ..manual import test_docstrings as documented
+from ..processes import run
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 YOLO, SETS = YoloLoss((8, 16), bins=4, class_weights=[1, 2, 0.5]), SetLoss("varifocal")
@@ -109,20 +111,130 @@ def test_torchvisions_iou_losses(metric, name):
     )
 
 
-def test_an_assignment_goes_in_whole():
+@pytest.mark.parametrize("form", ["labels", "dense", "sparse"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        fastprior.MaxIoUAssigner,
+        partial(fastprior.Assigner, rule="retinanet"),
+        partial(fastprior.Assigner, background=3),
+    ],
+)
+def test_an_assigners_result_goes_in_whole(make, form):
     torch.manual_seed(0)
     priors = fastprior.preset("retinanet", 64)
-    found = fastprior.MaxIoUAssigner(priors)([torch.tensor([[8.0, 8, 50, 44]])], [[2]])
-    assert set(found.labels.unique().tolist()) == {-2, -1, 2}
-    logits, kept = torch.randn(1, len(priors), 3, requires_grad=True), found.labels != -2
-    one_hot = (found.labels[..., None] == torch.arange(3)).float()
+    batch = [torch.empty(0, 4), torch.tensor([[8.0, 8, 50, 44]])], [[], [2]]
+    found, sparse = make(priors)(*batch), make(priors).sparse(*batch)
+    logits, kept = torch.randn(2, len(priors), 4, requires_grad=True), found.matched != -2
+    given = {"labels": found.labels, "dense": found, "sparse": sparse}[form]
+    if form == "labels" and isinstance(found, fastprior.Targets):
+        with pytest.raises(ValueError, match="seems to be the background's"):
+            class_loss(logits, given, kind="focal")
+        return
+    one_hot = (found.matched[..., None] >= 0) * torch.tensor([0.0, 0, 1, 0])
     focal = torchvision.ops.sigmoid_focal_loss
-    torch.testing.assert_close(
-        step(lambda x: class_loss(x, found.labels, kind="focal"), [logits]),
-        step(lambda x: focal(x[kept], one_hot[kept], reduction="sum"), [logits]),
-        rtol=1e-5,
-        atol=1e-4,
+    expected = step(lambda x: focal(x[kept], one_hot[kept], reduction="sum"), [logits])
+    torch.compiler.reset()
+    for wrap in lambda call: call, partial(torch.compile, fullgraph=True, backend="aot_eager"):
+        ours = step(wrap(lambda x: class_loss(x, given, kind="focal")), [logits])
+        torch.testing.assert_close(ours, expected, rtol=1e-5, atol=1e-4)
+
+
+def test_the_background_is_a_class_only_if_the_user_says_so():
+    logits, labels = torch.zeros(40, 2), torch.zeros(40).long()
+    torch.compiler.reset()
+    for wrap in lambda call: call, partial(torch.compile, fullgraph=True, backend="aot_eager"):
+        assert wrap(lambda x: class_loss(x, labels, background=-1))(logits) > 0
+        with pytest.raises(ValueError, match="seems to be the background's"):
+            wrap(lambda x: class_loss(x, labels))(logits)
+
+
+@pytest.mark.parametrize("call", ["__call__", "sparse"])
+def test_an_assignments_corners_and_quality(call):
+    priors = fastprior.point_grid(64, (8, 16), scale=4)
+    batch = [torch.empty(0, 4), torch.tensor([[8.0, 8, 50, 44]])], [[], [2]]
+    assigner = fastprior.ATSSAssigner(priors, coding="corners")
+    found, given = assigner(*batch), getattr(assigner, call)(*batch)
+    logits, predicted = torch.zeros(2, 80, 3), torch.tensor(priors.boxes).expand(2, -1, -1)
+    has_box, weight = found.matched >= 0, torch.rand(2, 80)
+    assert iou_loss(predicted, given) == iou_loss(predicted, found.targets, has_box) > 0
+    assert iou_loss(predicted, given, weight) == iou_loss(
+        predicted, found.targets, has_box * weight
     )
+    soft = class_loss(logits, found.labels, found.quality, kind="varifocal")
+    assert class_loss(logits, given, kind="varifocal") == soft
+    for other in fastprior.Assigner(priors), fastprior.ATSSAssigner(priors, coding="deltas"):
+        with pytest.raises((TypeError, ValueError), match="coding='corners'"):
+            iou_loss(predicted, getattr(other, call)(*batch))
+
+
+@pytest.mark.filterwarnings("ignore:.*(batching rule|torch.jit)")
+@pytest.mark.parametrize("name", calls())
+def test_forward_mode_is_refused(name):
+    call, (first, *rest) = calls()[name]
+    first, ones = first.detach(), torch.ones_like(first)
+
+    def loss(x):
+        return call(x, *map(torch.Tensor.detach, rest))
+
+    def dual():
+        with torch.autograd.forward_ad.dual_level(), torch.no_grad():
+            loss(torch.autograd.forward_ad.make_dual(first, ones))
+
+    for slope in (
+        dual,
+        lambda: torch.func.jvp(loss, (first,), (ones,)),
+        lambda: torch.func.jvp(torch.vmap(loss), (first[None],), (ones[None],)),
+        lambda: torch.func.jacfwd(loss)(first),
+    ):
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            slope()
+
+
+@pytest.mark.parametrize("name", calls())
+def test_hooks_may_save_tensors_with_other_strides(name):
+    def reversed_axes(tensor):
+        axes = tuple(range(tensor.ndim))[::-1]
+        return tensor.permute(axes).contiguous().permute(axes)
+
+    def with_gaps(tensor):
+        return torch.stack([tensor, 0 * tensor], -1)[..., 0]
+
+    expected = step(*calls()[name])
+    for pack in reversed_axes, with_gaps:
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
+            torch.testing.assert_close(step(*calls()[name]), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("layers", [(), (2,)])
+def test_a_batch_of_no_images(layers):
+    logits, predicted = (torch.empty(*layers, 0, 5, n, requires_grad=True) for n in (3, 4))
+    for batch in ([], []), (torch.empty(0, 4), torch.empty(0), []):
+        terms, gradients = step(lambda *x, batch=batch: SETS(*x, *batch), [logits, predicted])
+        assert torch.equal(terms, torch.zeros(*layers, 3))
+        assert gradients[0].shape == logits.shape
+
+
+def test_the_operators_stay_out_of_recorded_cuda_graphs_and_need_no_annotations():
+    """PyTorch 2.6 has no such tag, and cannot infer a schema from `list[int]`."""
+    for name in "class_loss", "iou_loss", "yolo_loss", "set_loss":
+        for part in "value", "gradient":
+            tags = getattr(torch.ops.fastprior, f"{name}_{part}").default.tags
+            assert getattr(torch.Tag, "cudagraph_unsafe", tags[0]) in tags
+    script = """if True:
+        import torch
+        def refuse(*args, **kwargs): raise ValueError("unsupported type list[int]")
+        torch.library.custom_op = torch.library.infer_schema = refuse
+        tags = {name: tag for name, tag in vars(torch.Tag).items() if name != "cudagraph_unsafe"}
+        class Tag(type):
+            def __instancecheck__(cls, tag): return isinstance(tag, real)
+        real, torch.Tag = torch.Tag, Tag("Tag", (), {n: t for n, t in tags.items() if n[0] != "_"})
+        from fastprior.losses import class_loss
+        torch.Tag = real
+        print(f"{class_loss(torch.zeros(1, 1), torch.tensor([0])):.3f}")
+    """
+    done = run("-c", script)
+    assert done.stdout.strip() == "0.693", done.stderr
 
 
 def test_bad_arguments_are_named():
@@ -140,6 +252,16 @@ def test_bad_arguments_are_named():
         (lambda: SETS(logits[None], boxes[None], [boxes], labels), "must both be tensors, or both"),
         (lambda: YOLO(boxes, logits, boxes, labels, image_size=32), r"shape \(B, C, P\)"),
         (lambda: YOLO(boxes, boxes[None], boxes, labels, image_size=32.0), "image_size must be"),
+        (lambda: YOLO(boxes, boxes[None], boxes, labels, image_size=None), "image_size must be"),
+        (lambda: YOLO(boxes, boxes[None], boxes, labels, image_size=(3, "4")), "image_size must"),
+        (
+            lambda: YOLO(boxes, boxes[None], [boxes], [labels[:1]], image_size=8),
+            "labels of image 0",
+        ),
+        (lambda: SETS(logits[None], boxes[None], boxes, labels, divisor="2"), "divisor must be"),
+        (lambda: class_loss(logits, labels, gamma=None, kind="focal"), "gamma must be a number"),
+        (lambda: class_loss(logits, labels, background=None), "background must be a number"),
+        (lambda: iou_loss(boxes, boxes, metric=None), "metric must be one of"),
         (lambda: YoloLoss((8,), class_weights=[-1]), "class_weights"),
         (lambda: SetLoss("softmax", alpha=0.5), "alpha and gamma need"),
     ]:

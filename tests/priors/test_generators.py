@@ -1,5 +1,9 @@
+from functools import partial
+
+import numpy as np
 import pytest
 
+import fastprior
 from fastprior import PriorBox, anchor_grid, default_boxes
 
 from ..support import assert_same_bits, recorded
@@ -49,3 +53,25 @@ MAPS = {"image_size": 64, "feature_sizes": [4, 2]}
 def test_bad_settings(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(anchor_grid, [16, 32], [1], **MAPS),
+        partial(default_boxes, [[2], [2]], **MAPS),
+        partial(fastprior.strided_anchors, 64, [16], scales=2, aspect_ratios=1),
+        partial(fastprior.point_grid, 64, [16], scale=2),
+        partial(fastprior.preset, "retinanet", 64),
+    ],
+    ids=lambda make: make.func.__name__,
+)
+def test_priors_carry_their_variances_from_assigning_to_decoding(make):
+    variances, box = (0.1, 0.2, 0.3, 0.4), [10, 12, 40, 45]
+    priors = make(variances=variances)
+    assert (priors.variances, len(priors.levels)) == (variances, len(make().levels))
+    targets = fastprior.Assigner(priors)([box])
+    decoded = fastprior.decode(priors, targets.deltas)[targets.matched == 0]
+    np.testing.assert_allclose(decoded[0], box, atol=1e-4)
+    with pytest.warns(UserWarning, match="decode and detect will use those"):
+        fastprior.Assigner(make(), variances=variances)

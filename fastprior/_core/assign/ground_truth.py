@@ -4,6 +4,8 @@ Each back end has one kernel, `gather_boxes`, that goes through a batch with the
 the valid boxes into a `GroundTruth`, and reports the first fault that it finds.
 """
 
+import functools
+
 import numpy as np
 
 from ..boxes.geometry import convert, is_valid_box, is_valid_or_flat_box, put_four
@@ -64,6 +66,7 @@ _SLACK, _FAR, _CORE, _SMALL = map(np.float32, (0.05, 7, 1 / 64, 1.5))
 _PROBES = 8  # of an image's predictions
 
 
+@functools.lru_cache(1024)
 def gt_layouts(slots: int, images: int, dtype: DType) -> list[tuple[tuple[int], DType]]:
     """Of the fields of a `GroundTruth`."""
     by_slot, by_image = (slots,), (images,)

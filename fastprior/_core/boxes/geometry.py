@@ -27,7 +27,8 @@ def four_at(flat: Array, row: int) -> Box:
 
 @shared
 def put_four(flat: Array, row: int, values: Box) -> None:
-    """Not for an (N, 4) array: on the CPU that would fill four rows, and run past its end."""
+    """In an (N, 4) array on the CPU it would fill four rows, so with one it does not compile."""
+    float(flat[4 * row])  # A row is no number. The optimiser drops the line.
     flat[4 * row] = values[0]
     flat[4 * row + 1] = values[1]
     flat[4 * row + 2] = values[2]

@@ -1,6 +1,6 @@
 """Builds the tile index, which both back ends search.
 
-PriorIndex of one shape that lie together are cut into tiles of LANES. Each level above holds one
+Priors of one shape that lie together are cut into tiles of LANES. Each level above holds one
 summary per block of the level below, so one vector of bounds rules out whole groups. Which priors
 share a tile decides only how much is pruned, never a result.
 """

@@ -1,6 +1,7 @@
 """Calls CPU kernels: compiles each for its arguments' types, and chooses the number of threads."""
 
 import dis
+import functools
 import multiprocessing
 import os
 import threading
@@ -12,9 +13,10 @@ import numba
 import numpy as np
 
 from ..._core.types import NumPyArray
+from ..._util.limits import usable_cores
 from ..._util.subnormals import flushes_subnormals
 from .compile import allocator, compile_kernel, compiler_lock
-from .native import c_function_of, on_stack
+from .native import c_function_of, on_stack, reraise
 from .pool import Pool, Queue, counters_of, run_job, serve
 
 # `work` counts output values, or their equivalent in time. A thread must get so much to pay.
@@ -55,9 +57,28 @@ def _numba_has_started() -> bool:
 _STARTED_BEFORE_IMPORT = _numba_has_started()
 
 
+@functools.cache
+def _usual_threads() -> int:
+    config = numba.config
+    if (
+        "NUMBA_NUM_THREADS" in os.environ
+        or config.NUMBA_NUM_THREADS != config.NUMBA_DEFAULT_NUM_THREADS
+    ):
+        return int(config.NUMBA_NUM_THREADS)
+    return usable_cores(config.NUMBA_NUM_THREADS)
+
+
 def most_threads() -> int:
-    """Numba's setting. To ask for it would start Numba's pool, which `set_num_threads` does too."""
-    return int(numba.get_num_threads() if _numba_has_started() else numba.config.NUMBA_NUM_THREADS)
+    """Numba's setting, if the user has changed it. Or else as many as the process may use.
+
+    To ask for the setting would start Numba's pool, which `set_num_threads` does too.
+    """
+    if (
+        _numba_has_started()
+        and (chosen := numba.get_num_threads()) < numba.config.NUMBA_NUM_THREADS
+    ):
+        return int(chosen)
+    return _usual_threads()
 
 
 def _may_use_threads(work: int) -> bool:
@@ -87,10 +108,11 @@ class Kernel:
     def entry(self, args: tuple[Any, ...], types: Hashable = None) -> Callable[..., Any]:
         """The machine code for arguments of exactly these types. It does not check them."""
         key = types or quick_types(args)
-        if key not in self._entries:
-            with compiler_lock:  # Threads that arrive together compile once.
-                if key not in self._entries:
-                    self._entries[key] = self._compile(tuple(map(numba.typeof, args)))
+        if found := self._entries.get(key):
+            return found
+        with compiler_lock:  # Threads that arrive together compile once.
+            if key not in self._entries:
+                self._entries[key] = self._compile(tuple(map(numba.typeof, args)))
         return self._entries[key]
 
     def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
@@ -113,18 +135,12 @@ class ParallelKernel(Kernel):
 
     def __call__(self, *args: Any, work: int = 0, types: Hashable = None) -> None:
         launch = self.entry(args, types)
-        if _may_use_threads(work):
+        if work and _may_use_threads(work):
             with _threads_lock:
                 pool = _pools.get(flushes_subnormals()) or start_pool()
-                threads = pool.grow(min(most_threads(), work // WORK_PER_THREAD))
-                failed = launch(pool.address, threads, args)
+                launch(pool.address, pool.grow(min(most_threads(), work // WORK_PER_THREAD)), args)
         else:
-            failed = launch(0, 1, args)
-        if failed:  # A worker cannot hand its exception over.
-            raise MemoryError(
-                f"the kernel {self.function.__module__}.{self.function.__name__} failed: there is "
-                "no room for its scratch arrays, or it has a bug such as a wrong index or shape"
-            )
+            launch(0, 1, args)
 
     def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
         loops = [i for i in dis.get_instructions(self.function) if i.argval in ("items", "ranges")]
@@ -141,9 +157,9 @@ _body: Any = None
 _c_function: Any = None
 
 
-def _launch(pool: int, threads: int, args: tuple[Any, ...]) -> bool:
+def _launch(pool: int, threads: int, args: tuple[Any, ...]) -> None:
     job = counters_of(pool, threads, on_stack(0)), threads, args
-    return run_job(pool, threads, _c_function(job), on_stack(job))
+    reraise(run_job(pool, threads, _c_function(job), on_stack(job)))
 
 
 def _run(job: tuple[int, int, tuple[Any, ...]], thread: int) -> None:

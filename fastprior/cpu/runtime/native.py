@@ -3,15 +3,16 @@
 An address is an int64, and so is every value at one. All operations are sequentially consistent.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
-_C_FUNCTION = ir.FunctionType(_INT, [_WORD, _INT])
+_C_FUNCTION = ir.FunctionType(_WORD, [_WORD, _INT])
 _ORDER = "seq_cst"
 
 
@@ -55,12 +56,12 @@ def compare_and_swap(context: Any, address: Any, expected: Any, value: Any) -> A
 
 @intrinsic
 def call(context: Any, function: Any, pointer: Any, number: Any) -> Any:
-    """A C function of a pointer and an int. It may take fewer."""
+    """A C function of a pointer and an int. It may take fewer, and return less or nothing."""
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.call(builder.inttoptr(args[0], _C_FUNCTION.as_pointer()), args[1:])
 
-    return types.int32(types.int64, types.int64, types.int32), lower
+    return types.int64(types.int64, types.int64, types.int32), lower
 
 
 @intrinsic
@@ -85,11 +86,25 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return value
 
 
+@intrinsic
+def reraise(context: Any, exception: Any) -> Any:
+    """Raise what a C function of `c_function_of` returned, on any thread, unless that is 0."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, args[0])):
+            pointer = builder.inttoptr(args[0], callconv.excinfo_ptr_t)
+            status = SimpleNamespace(code=callconv.RETCODE_USEREXC, excinfoptr=pointer)
+            context.call_conv.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.void(types.int64), lower
+
+
 def c_function_of(dispatcher: Any) -> Any:
     """An intrinsic that takes a tuple, and gives the address of a C function.
 
     Given the address of such a tuple and an int, that calls the dispatcher's function with the
-    two, and returns whether it raised.
+    two. It returns 0, or for `reraise` the address of the exception that the function raised.
     """
 
     @intrinsic
@@ -112,7 +127,8 @@ def c_function_of(dispatcher: Any) -> Any:
                 compiled.signature,
                 [given, builder.sext(function.args[1], _WORD)],
             )
-            builder.ret(builder.zext(status.is_error, _INT))
+            exception = builder.ptrtoint(status.excinfoptr, _WORD)
+            builder.ret(builder.select(status.is_user_exc, exception, _WORD(0)))
             return caller.ptrtoint(function, _WORD)
 
         return types.int64(arguments), lower

@@ -71,10 +71,10 @@ def counters_of(pool: int, threads: int, spare: int) -> int:
 
 
 @helper
-def run_job(pool: int, threads: int, function: int, arguments: int) -> bool:
-    """Call a C function here, and on the workers that come in time. Returns whether it failed."""
+def run_job(pool: int, threads: int, function: int, arguments: int) -> int:
+    """Call a C function here, and on the workers that come in time. Returns 0, or a failure."""
     if threads == 1:
-        return bool(call(function, arguments, 0))
+        return int(call(function, arguments, 0))
     store(pool + _FUNCTION, function)
     store(pool + _ARGUMENTS, arguments)
     store(pool + _THREADS, threads)
@@ -86,7 +86,7 @@ def run_job(pool: int, threads: int, function: int, arguments: int) -> bool:
         if spins > _CALLER_SPINS:  # A worker may have lost its core, and can have this one.
             _sleep_unless_changed(pool, 0, gate)
         spins, gate = spins + 1, load(pool + _GATE)
-    return bool(exchange(pool + _FAILED, 0))
+    return int(exchange(pool + _FAILED, 0))
 
 
 @helper
@@ -114,8 +114,9 @@ def _take_part(pool: int, index: int) -> None:
     """Each thread wakes two more, so that the caller need not wake them all."""
     for child in range(2 * index + 1, min(2 * index + 3, load(pool + _THREADS))):
         _wake(pool, child)
-    if call(load(pool + _FUNCTION), load(pool + _ARGUMENTS), index):
-        store(pool + _FAILED, 1)
+    failure = call(load(pool + _FUNCTION), load(pool + _ARGUMENTS), index)
+    if failure:
+        store(pool + _FAILED, failure)
 
 
 @helper
@@ -127,7 +128,7 @@ def _wake(pool: int, index: int) -> None:
 
 @helper
 def _sleep_unless_changed(pool: int, index: int, gate: int) -> None:
-    """Whoever clears the flag owes the lock one release, so no wake-up is lost."""
+    """The thread that clears the sleep flag must release the lock, so that no wake-up is lost."""
     slot = pool + _SLOTS + index * _SLOT_BYTES
     store(slot + _ASLEEP, 1)
     if load(pool + _GATE) == gate or not exchange(slot + _ASLEEP, 0):
