@@ -16,6 +16,7 @@ from .io.priors_file import load_priors
 from .io.prototxt import read_prototxt
 from .io.reading import read_annotations
 from .io.target_file import TargetFile, load_targets
+from .jobs.batches import encode_dataset
 from .jobs.fitting import fit_priors
 from .pairs import box_pairs
 from .postprocess.decoding import decode, decode_points
@@ -87,6 +88,7 @@ __all__ = [
     "decode_points",
     "default_boxes",
     "detect",
+    "encode_dataset",
     "fit_priors",
     "load_priors",
     "load_targets",

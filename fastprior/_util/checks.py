@@ -20,6 +20,11 @@ def choice(name: str, value: Any, options: Collection[Choice]) -> Choice:
     return cast(Choice, value)
 
 
+def instance(name: str, value: Any, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be of type {kind.__name__}; got {type(value).__name__}")
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False; got {value!r}")

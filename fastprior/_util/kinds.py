@@ -3,7 +3,7 @@
 A call has two overloads: `HostData` gives a `NumPyArray`, and a `Kind` gives that `Kind`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
@@ -67,3 +67,6 @@ Angle: TypeAlias = Literal["radians-cw", "degrees-cw", "degrees-ccw", "radians-c
 RuleName: TypeAlias = Literal["ssd", "retinanet", "dali", "caffe"]
 DataRule: TypeAlias = RuleName | Literal["atss", "fcos", "max-iou"]  # These need no predictions.
 Resize: TypeAlias = Literal["stretch", "letterbox"]
+Units: TypeAlias = Literal["pixels", "fractions"]
+Crowd: TypeAlias = Literal["skip", "keep"]
+Progress: TypeAlias = Callable[[int, int], None]  # It is told the steps done, and the steps in all.

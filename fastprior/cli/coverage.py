@@ -10,9 +10,11 @@ import typer
 
 from .._backends.choose import named_backend
 from .._util.atomic import refuse_same_file, replacing
+from .._util.kinds import Resize
 from ..assign.rules import thresholds
 from ..jobs.batches import check_priors
-from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent
+from ..priors.prior_set import resize_for
+from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent, summary_of
 from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
 from . import options
@@ -23,7 +25,9 @@ _CLASSES_SHOWN, _IMAGES_SHOWN = 10, 5
 _COLUMNS = ["boxes", "reach", "rescued", "no prior", "median IoU", "positives per box", "per level"]
 
 
+@options.with_reading_options
 def coverage(
+    reading: options.Reading,
     annotations: Annotated[Path | None, typer.Argument(help=options.ANNOTATIONS_HELP)] = None,
     priors: Annotated[
         list[str] | None,
@@ -33,39 +37,34 @@ def coverage(
     rule: options.Rule = "ssd",
     positive: Annotated[float, typer.Option(help="The IoU threshold.")] = 0.5,
     device: options.Device = "cpu",
-    classes: options.Classes = None,
-    format: options.Format = None,
-    source_size: options.SourceSize = None,
-    yolo_rows: options.YoloRows = None,
-    voc_origin: options.VocOrigin = None,
-    crowd: options.Crowd = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the full report.")
     ] = None,
     as_json: options.AsJson = False,
-    resize: options.Resize = "stretch",
+    resize: options.Resize = None,
     units: options.Units = None,
 ) -> None:
     """Show which objects the priors will fail to learn."""
     rule_name, where = options.rule_and_device(rule, device)
-    how = options.checked_resize(resize)
     named_backend(where)  # Refuses a missing GPU before any file is read.
     thresholds("ssd", positive, None)
     names = priors or ["ssd300"]
-    refuse_same_file([annotations, classes, *map(Path, names)], [html])
+    refuse_same_file([annotations, reading.classes, *map(Path, names)], [html])
     prior_sets = [priors_named(name, image_size, units) for name in names]
     for prior_set in prior_sets:
         check_priors(prior_set, rule_name)
     with replacing(html) if html else contextlib.nullcontext() as page:
-        reading = options.reading_options(source_size, classes, how, yolo_rows, voc_origin, crowd)
-        with noted_warnings() as notes:
-            source, data = options.read_or_demo(annotations, format, reading, device)
-        reports = []
-        for name, prior_set in zip(names, prior_sets, strict=True):
+        hows = [resize_for(prior_set, resize) for prior_set in prior_sets]
+        strictest: Resize = "letterbox" if "letterbox" in hows else "stretch"
+        reading = reading.with_units(units, names, [annotations])
+        with noted_warnings() as caught:
+            source, data = reading.read(annotations, strictest, device)
+        reports, notes = [], list(map(str, caught))
+        for name, prior_set, how in zip(names, prior_sets, hows, strict=True):
             result = measure(
                 data, prior_set, rule=rule_name, positive=positive, device=where, resize=how
             )
-            reports.append(Report(name, result, result.summary()))
+            reports.append(Report(name, result, summary_of(result, caught)))
         if page:
             page.write(render_page(source, reports, notes).encode())
     if as_json:

@@ -13,47 +13,25 @@ from .._util.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from ..jobs.batches import check_priors
 from ..jobs.shard_names import as_shards, shard_names
-from .options import (
-    ANNOTATIONS_HELP,
-    PRIORS_HELP,
-    AsJson,
-    Classes,
-    Crowd,
-    Device,
-    Format,
-    ImageSize,
-    Resize,
-    Rule,
-    SourceSize,
-    Units,
-    Variances,
-    VocOrigin,
-    YoloRows,
-    checked_resize,
-    reading_options,
-    rule_and_device,
-)
+from ..priors.prior_set import resize_for
+from . import options
 from .prior_sources import priors_named
 from .terminal import note, print_facts, progress_bar, report
 
 _COUNTS = ("images", "boxes", "skipped", "positives", "ignored", "unmatched")
 
 
+@options.with_reading_options
 def encode(
+    reading: options.Reading,
     annotations: Annotated[
         list[Path] | None,
-        typer.Argument(help=ANNOTATIONS_HELP),
+        typer.Argument(help=options.ANNOTATIONS_HELP),
     ] = None,
-    priors: Annotated[str, typer.Option(metavar="NAME|FILE", help=PRIORS_HELP)] = "ssd300",
-    image_size: ImageSize = None,
-    rule: Rule = "ssd",
-    device: Device = "cpu",
-    classes: Classes = None,
-    format: Format = None,
-    source_size: SourceSize = None,
-    yolo_rows: YoloRows = None,
-    voc_origin: VocOrigin = None,
-    crowd: Crowd = None,
+    priors: Annotated[str, typer.Option(metavar="NAME|FILE", help=options.PRIORS_HELP)] = "ssd300",
+    image_size: options.ImageSize = None,
+    rule: options.Rule = "ssd",
+    device: options.Device = "cpu",
     output: Annotated[
         str | None,
         typer.Option(
@@ -63,14 +41,13 @@ def encode(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
-    as_json: AsJson = False,
-    resize: Resize = "stretch",
-    units: Units = None,
-    variances: Variances = None,
+    as_json: options.AsJson = False,
+    resize: options.Resize = None,
+    units: options.Units = None,
+    variances: options.Variances = None,
 ) -> None:
     """Match every image's boxes to the priors and write the sparse targets."""
-    rule_name, where = rule_and_device(rule, device)
-    how = checked_resize(resize)
+    rule_name, where = options.rule_and_device(rule, device)
     if not scheduler:
         named_backend(device)  # Refuses a missing GPU before any file is read.
     sources = annotations or []
@@ -81,17 +58,18 @@ def encode(
     if folder:
         names = shard_names(sources) or ["synthetic.npz"]
         targets = [folder / name for name in names]
-    refuse_same_file([*sources, Path(priors), classes], targets)
+    refuse_same_file([*sources, Path(priors), reading.classes], targets)
     prior_set = priors_named(priors, image_size, units, variances, needs_variances=True)
     check_priors(prior_set, rule_name)
-    reading = reading_options(source_size, classes, how, yolo_rows, voc_origin, crowd)
+    how = resize_for(prior_set, resize)
+    told = reading.with_units(units, [priors], sources).options(how)
 
     def job(source: Path | None, target: Path | None) -> encoding.EncodeJob:
         if scheduler:  # Workers have working folders of their own.
             source, target = (path and path.absolute() for path in (source, target))
         reuse = bool(source and (folder or scheduler))
         return encoding.EncodeJob(
-            source, target, prior_set, rule_name, where, format, reading, reuse, how
+            source, target, prior_set, rule_name, where, reading.format, told, reuse, how
         )
 
     if folder:
@@ -99,8 +77,10 @@ def encode(
     jobs = list(map(job, sources, targets)) or [job(None, targets[0])]
     if folder:
         jobs = as_shards(jobs)
+    parts = _run(jobs, scheduler)
+    _agree_on_labels(jobs, [part["class_names"] for part in parts])
     summary = {
-        **_totals(jobs, _run(jobs, scheduler)),
+        **_totals(jobs, parts),
         "priors": len(prior_set),
         "rule": rule,
         "resize": how,
@@ -127,10 +107,11 @@ def _shard_folder(sources: list[Path], output: str | None) -> Path | None:
 
 def _run(jobs: list[encoding.EncodeJob], scheduler: str | None) -> list[dict[str, Any]]:
     if len(jobs) == 1 and not scheduler:
-        with progress_bar("Matching images") as progress:
-            return [encoding.run(jobs[0], progress)]
+        with progress_bar() as stage:
+            return [encoding.run(jobs[0], stage)]
     outcomes = {}
-    with progress_bar("Encoding files") as progress:
+    with progress_bar() as stage:
+        progress = stage("Encoding files")
         progress(0, len(jobs))
         finished = shards.run_on_cluster(jobs, scheduler) if scheduler else shards.run_here(jobs)
         for done, (job, outcome) in enumerate(finished, 1):
@@ -144,10 +125,21 @@ def _run(jobs: list[encoding.EncodeJob], scheduler: str | None) -> list[dict[str
     return [outcomes[id(job)] for job in jobs]
 
 
+def _agree_on_labels(jobs: list[encoding.EncodeJob], own: list[tuple[str, ...]]) -> None:
+    """Each input numbers its own classes. Shards that disagree get one list of them all."""
+    longest = max(own, key=len)
+    merged = (*longest, *sorted({name for names in own for name in names}.difference(longest)))
+    if jobs[0].output and any(names != merged[: len(names)] for names in own):
+        for job, names in zip(jobs, own, strict=True):
+            if names != merged:
+                encoding.relabel(job, merged)
+        note(
+            "warning: the files list different classes, so their shards were given one list of "
+            "all; pass --classes to choose it, and to agree with other runs"
+        )
+
+
 def _totals(jobs: list[encoding.EncodeJob], parts: list[dict[str, Any]]) -> dict[str, Any]:
-    longest = max((part["class_names"] for part in parts), key=len)
-    if any(part["class_names"] != longest[: len(part["class_names"])] for part in parts):
-        note("warning: the files list different classes, so their labels disagree; pass --classes")
     seconds = sum(part["seconds"] for part in parts)
     matched_now = sum(part["images"] for part in parts if not part["reused"])
     return {
@@ -177,7 +169,7 @@ def _print_summary(summary: dict[str, Any], sources: list[Path], priors: str) ->
             "positives": f"{summary['positives']:,} ({per_image:.1f} per image)",
             "unmatched": f"{summary['unmatched']:,} boxes got no prior",
             "speed": f"{speed:,.{0 if speed > 99 else 1}f} images per second "
-            f"(matching alone, on {summary['device']})",
+            f"(without reading and writing, on {summary['device']})",
             "output": output or "not written; pass -o FILE.npz",
         }
     )

@@ -3,11 +3,12 @@
 import contextlib
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
 from .._backends.host import HOST
+from .._util import checks
 from .._util.atomic import refuse_same_file, replacing
 from .._util.kinds import Resize
 from ..assign.assigner import Assigner, best_ious
@@ -15,7 +16,7 @@ from ..io.annotations import Annotations, resized
 from ..jobs.fitting import checked_layout, fit_priors
 from ..priors.anchors import usual_shapes
 from ..priors.prior_set import PriorSet, write_priors
-from ..report.coverage import coverage
+from ..report.coverage import coverage, summary_of
 from ..report.page import Report, render_page
 from ..report.snippets import snippets
 from . import options
@@ -23,24 +24,22 @@ from .prior_sources import priors_named
 from .terminal import noted_warnings, print_facts, print_line, print_table, progress_bar
 
 
+@options.with_reading_options
 def fit(
+    reading: options.Reading,
     annotations: Annotated[Path | None, typer.Argument(help=options.ANNOTATIONS_HELP)] = None,
     image_size: Annotated[str, typer.Option(metavar="HxW", help="The network's input.")] = "640",
     strides: Annotated[str, typer.Option(metavar="S,S,...", help="One a level.")] = "8,16,32",
     per_cell: Annotated[int, typer.Option(help="Shapes of each level.")] = 3,
-    resize: options.Resize = "letterbox",
+    resize: Annotated[
+        str, typer.Option(metavar="stretch|letterbox", help="How an image is brought to the input.")
+    ] = "letterbox",
     seed: Annotated[int, typer.Option(help="The same seed gives the same priors.")] = 0,
     priors: Annotated[
         str | None,
         typer.Option(metavar="NAME|FILE", help="The priors to compare with; else the usual ones."),
     ] = None,
     units: options.Units = None,
-    classes: options.Classes = None,
-    format: options.Format = None,
-    source_size: options.SourceSize = None,
-    yolo_rows: options.YoloRows = None,
-    voc_origin: options.VocOrigin = None,
-    crowd: options.Crowd = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the priors file.")
     ] = None,
@@ -48,11 +47,18 @@ def fit(
         Path | None, typer.Option(metavar="FILE", help="Write a report of before and after.")
     ] = None,
     as_json: options.AsJson = False,
+    variances: Annotated[
+        str, typer.Option(metavar="V[,V,V,V]", help="Those that the fitted priors carry.")
+    ] = "1",
 ) -> None:
     """Find the prior shapes that overlap a data set's boxes best."""
-    size, how = options.parse_size("--image-size", image_size), options.checked_resize(resize)
+    size = options.parse_size("--image-size", image_size)
+    how: Resize = checks.choice("resize", resize, get_args(Resize))
+    fitted_variances = checks.four_variances(options.parse_numbers("--variances", variances))
     steps, per_cell = checked_layout(options.parse_numbers("--strides", strides), per_cell)
-    refuse_same_file([annotations, classes, Path(priors) if priors else None], [output, html])
+    refuse_same_file(
+        [annotations, reading.classes, Path(priors) if priors else None], [output, html]
+    )
     if priors:
         name, before = priors, priors_named(priors, image_size, units)
     else:
@@ -61,12 +67,11 @@ def fit(
         priors_file, page = (
             path and files.enter_context(replacing(path)) for path in (output, html)
         )
-        with noted_warnings() as notes:
-            reading = options.reading_options(
-                source_size, classes, how, yolo_rows, voc_origin, crowd
+        with noted_warnings() as caught:
+            source, data = reading.with_units(units, [priors], [annotations]).read(
+                annotations, how, "cpu"
             )
-            source, data = options.read_or_demo(annotations, format, reading, "cpu")
-            with progress_bar("Fitting") as progress:
+            with progress_bar() as stage:
                 after = fit_priors(
                     data,
                     image_size=size,
@@ -74,8 +79,10 @@ def fit(
                     per_cell=per_cell,
                     resize=how,
                     seed=seed,
-                    progress=progress,
+                    progress=stage("Fitting"),
+                    variances=fitted_variances,
                 )
+        notes = list(map(str, caught))
         ious = {
             label: _best_ious(data, each, how)
             for label, each in ((name, before), ("fitted", after))
@@ -86,7 +93,8 @@ def fit(
             results = (coverage(data, each, resize=how) for each in (before, after))
             labels = f"before ({name})", "after (fitted)"
             reports = [
-                Report(label, r, r.summary()) for label, r in zip(labels, results, strict=True)
+                Report(label, r, summary_of(r, caught))
+                for label, r in zip(labels, results, strict=True)
             ]
             page.write(render_page(source, reports, notes, snippets(after)).encode())
     summary = {

@@ -1,97 +1,125 @@
 """Options that commands share."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
 from .._util import checks, kinds
-from ..io.annotations import Annotations, Options
-from ..io.reading import READERS, checked_class_names, read, with_choices
+from ..io.annotations import Annotations
+from ..io.options import Options, checked_options
+from ..io.reading import FORMATS, TABLE_SUFFIXES, read
 from ..io.synthetic import demo_annotations
 from ..io.text import doubt_about_ids, read_class_names
 from ..jobs.batches import DATA_RULES
 from ..priors.presets import PRESETS
+from .terminal import progress_bar
 
 ImageSize = Annotated[
     str | None,
     typer.Option(metavar="HxW", help="The network's input size, where the priors allow a choice."),
 ]
-
-
-SourceSize = Annotated[
-    str | None, typer.Option(metavar="HxW", help="The size of images for which none is found.")
-]
 Rule = Annotated[str, typer.Option(metavar="|".join(DATA_RULES), help="How to match.")]
 Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to match.")]
-Classes = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Class names, one per line, in label order.")
-]
-Format = Annotated[
-    str | None, typer.Option(metavar="|".join(READERS), help="If it cannot be told from the files.")
-]
-YoloRows = Annotated[
-    str | None,
-    typer.Option(metavar="boxes|polygons", help="What long YOLO rows are, if they leave a doubt."),
-]
-VocOrigin = Annotated[
-    int | None, typer.Option(metavar="0|1", help="The number of a VOC image's first pixel.")
-]
-Crowd = Annotated[
-    str | None,
-    typer.Option(metavar="skip|keep", help="What to do with COCO annotations that have iscrowd."),
-]
-ANNOTATIONS_HELP = "COCO JSON, Pascal VOC or YOLO. Without any: built-in synthetic data."
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Resize = Annotated[
-    str, typer.Option(metavar="stretch|letterbox", help="How an image is brought to the input.")
+    str | None,
+    typer.Option(
+        metavar="stretch|letterbox",
+        help="How an image is brought to the input. By default as the priors were fitted.",
+    ),
 ]
 Units = Annotated[
-    str | None, typer.Option(metavar="pixels|fractions", help="Of priors in a .npy array.")
+    str | None,
+    typer.Option(metavar="pixels|fractions", help="Of priors in a .npy array; else of a table."),
 ]
 Variances = Annotated[
     str | None, typer.Option(metavar="V[,V,V,V]", help="Of priors in a .npy array.")
 ]
+ANNOTATIONS_HELP = (
+    "COCO JSON, Pascal VOC, YOLO, Parquet, CSV or Arrow. Without any: built-in synthetic data."
+)
 PRIORS_HELP = f"A priors file, a .npy array, a Caffe prototxt, or a preset: {', '.join(PRESETS)}."
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+class Reading(NamedTuple):
+    """The options of every command that reads annotations."""
+
+    classes: Annotated[Path | None, _option("FILE", "Class names, one per line, in label order.")]
+    format: Annotated[str | None, _option("|".join(FORMATS), "If the files do not tell.")]
+    source_size: Annotated[str | None, _option("HxW", "The size of images that give none.")]
+    yolo_rows: Annotated[str | None, _option("boxes|polygons", "What long YOLO rows are.")]
+    voc_origin: Annotated[int | None, _option("0|1", "The number of a VOC image's first pixel.")]
+    crowd: Annotated[str | None, _option("skip|keep", "What to do with boxes that have iscrowd.")]
+    box_format: Annotated[str | None, _option("xyxy|xywh|cxcywh", "Of a table's boxes.")]
+    box_units: Annotated[str | None, _option("pixels|fractions", "Of a table's boxes.")]
+    columns: Annotated[list[str] | None, _option("OURS=THEIRS,...", "A table's names for ours.")]
+
+    def with_units(
+        self, units: str | None, priors: Sequence[str | None], sources: Sequence[Path | None]
+    ) -> "Reading":
+        """`--units` is of priors in a .npy array. Without any, it can only mean a table's."""
+        if self.box_units or any(str(name).lower().endswith(".npy") for name in priors):
+            return self
+        are_tables = all(
+            self.format in TABLE_SUFFIXES.values()
+            or (path and path.suffix.lower() in TABLE_SUFFIXES)
+            for path in sources
+        )
+        return self._replace(box_units=units) if are_tables else self
+
+    def options(self, resize: kinds.Resize) -> Options:
+        size = self.source_size and checks.size(
+            "--source-size", parse_size("--source-size", self.source_size)
+        )
+        pairs = [pair.partition("=") for text in self.columns or () for pair in text.split(",")]
+        if not all(theirs for _, _, theirs in pairs):
+            raise ValueError(f"--columns must be such as category=species; got {self.columns}")
+        columns = {ours.strip(): theirs.strip() for ours, _, theirs in pairs}
+        names = self.classes and read_class_names(self.classes)
+        choices = self.yolo_rows, self.voc_origin, self.crowd, self.box_format, self.box_units
+        return checked_options(size or None, names, *choices, columns or None)._replace(
+            may_assume_size=resize == "stretch",
+            names_doubt=self.classes and doubt_about_ids(self.classes),
+        )
+
+    def read(self, path: Path | None, resize: kinds.Resize, device: str) -> tuple[str, Annotations]:
+        """A name for the data, and the data."""
+        options = self.options(resize)
+        if path is None:
+            return "the built-in synthetic data", demo_annotations(device)
+        with progress_bar() as stage:
+            return path.absolute().name, read(path, self.format, options, stage("Reading"))
+
+
+def with_reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command an option for each field of the `Reading` that is its first parameter."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        command(Reading(*map(given.pop, Reading._fields)), **given)
+
+    own = list(inspect.signature(command).parameters.values())[1:]
+    own += [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in Reading.__annotations__.items()
+    ]
+    vars(with_options)["__signature__"] = inspect.Signature(own)
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+    return with_options
 
 
 def rule_and_device(rule: str, device: str) -> tuple[kinds.DataRule, kinds.Device]:
     rules, devices = DATA_RULES, get_args(kinds.Device)
     return checks.choice("rule", rule, rules), checks.choice("device", device, devices)
-
-
-def checked_resize(resize: str) -> kinds.Resize:
-    choices: tuple[kinds.Resize, ...] = get_args(kinds.Resize)
-    return checks.choice("resize", resize, choices)
-
-
-def read_or_demo(
-    path: Path | None, format: str | None, reading: Options, device: str
-) -> tuple[str, Annotations]:
-    """A name for the data, and the data."""
-    if path is None:
-        return "the built-in synthetic data", demo_annotations(device)
-    return path.absolute().name, read(path, format, reading)
-
-
-def reading_options(
-    source_size: str | None,
-    classes: Path | None,
-    resize: kinds.Resize,
-    yolo_rows: str | None,
-    voc_origin: int | None,
-    crowd: str | None,
-) -> Options:
-    size = (
-        None
-        if source_size is None
-        else checks.size("--source-size", parse_size("--source-size", source_size))
-    )
-    names = None if classes is None else checked_class_names(read_class_names(classes))
-    doubt = None if classes is None else doubt_about_ids(classes)
-    options = Options(size, names, may_assume_size=resize == "stretch", names_doubt=doubt)
-    return with_choices(options, yolo_rows, voc_origin, crowd)
 
 
 def parse_size(option: str, text: str) -> tuple[int, int]:

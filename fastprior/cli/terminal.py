@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
+from .._util.kinds import Progress
 from ..io.text import visible
 
 
@@ -29,12 +28,12 @@ def note_compiling() -> None:
 
 
 @contextlib.contextmanager
-def noted_warnings() -> Iterator[list[str]]:
+def noted_warnings() -> Iterator[list[Warning | str]]:
     """Prints the block's warnings at its end, and then holds them, for a report."""
-    notes: list[str] = []
+    notes: list[Warning | str] = []
     with warnings.catch_warnings(record=True) as caught:
         yield notes
-    notes += [str(warning.message) for warning in caught]
+    notes += [warning.message for warning in caught]
     for text in notes:
         note(f"warning: {text}")
 
@@ -46,20 +45,30 @@ def print_line(text: str) -> None:
 def report(error: Exception) -> None:
     if isinstance(error, OSError) and error.filename:
         note(f"error: {error.filename}: {error.strerror}")
+    elif isinstance(error, MemoryError) and "memory" not in str(error):
+        note(f"error: there is too little memory{f': {error}' * bool(str(error))}")
     else:
         note(f"error: {str(error) or type(error).__name__}")
 
 
 @contextlib.contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function to call with the items done and the items in all."""
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(title, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+def progress_bar() -> Iterator[Callable[[str], Progress]]:
+    """Yields a function that names the next stage, and returns what that stage reports to."""
+    if not (sys.stderr.isatty() or os.environ.get("FORCE_COLOR")):
+        yield lambda title: lambda done, total: None
+        return
+    import rich.console
+    import rich.progress
+
+    with rich.progress.Progress(console=rich.console.Console(stderr=True), transient=True) as bar:
+
+        def stage(title: str) -> Progress:
+            for earlier in bar.task_ids:
+                bar.remove_task(earlier)
+            task = bar.add_task(title, total=None)
+            return lambda done, total: bar.update(task, completed=done, total=total)
+
+        yield stage
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -1,166 +1,286 @@
-"""COCO's instances JSON."""
+"""COCO's instances JSON. Each piece of the file becomes columns, which are checked whole."""
 
+import itertools
 import json
+import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from reprlib import repr as brief
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
+import msgspec
 import numpy as np
+from msgspec import UNSET
 
 from .._core.types import NumPyArray
 from .._util import checks
-from .annotations import UNKNOWN_SIZE, Annotations, Crowd, Options
+from .._util.kinds import Progress
+from .annotations import UNKNOWN_SIZE, Annotations, unchecked
+from .coco_json import Annotation, Category, Image, documents
+from .columns import by_image, images_in_fractions, sides_for
+from .options import Options
 from .rotation import cvat_angle, rotated_hull
 
 Id = int | str
-Record = dict[str, Any]
-Parsed = TypeVar("Parsed")
 
 _WHOLE = re.compile(r"[+-]?\d{1,18}(\.0*)?")
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False}
 _FLAGS |= {"1": True, "1.0": True, "true": True}
 _SETTLE_CROWD = "pass crowd (--crowd) as 'keep' if they are ordinary objects, or else as 'skip'"
-_MASK = "a mask"  # stands in for one that was dropped
 
 
-def read_coco(path: Path, options: Options) -> Annotations:
+def read_coco(path: Path, options: Options, progress: Progress) -> Annotations:
     try:
-        return _read(path, options)
+        reader = _Reader(options)
+        for document, before in documents(path, progress):
+            reader.add_images(_Records("images", document.images or [], before["images"]))
+            annotations = document.annotations or []
+            reader.add_boxes(_Records("annotations", annotations, before["annotations"]))
+            categories = document.categories or []
+            reader.add_categories(_Records("categories", categories, before["categories"]))
+        return reader.result()
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _read(path: Path, options: Options) -> Annotations:
-    document, image_size, class_names = _document(path), options.image_size, options.class_names
-    sizes: dict[Id, tuple[int, int]] = {}
-    written_ids = []
-    for key, size, written in _each(document, "images", lambda image: _image(image, image_size)):
-        if key in sizes:
-            raise ValueError(f"two images have id {written!r}")
-        sizes[key] = size
-        written_ids.append(written)
-    positions = {key: position for position, key in enumerate(sizes)}
-    rows = list(_each(document, "annotations", lambda record: _annotation(record, options.crowd)))
-    if options.crowd is None and "crowd" in rows and all(isinstance(row, str) for row in rows):
-        raise ValueError(f"every box has iscrowd set; {_SETTLE_CROWD}")
-    names = _categories(document, {row[1] for row in rows if not isinstance(row, str)})
-    if class_names is None:
-        class_names = tuple(names.values())
-        labels = {key: label for label, key in enumerate(names, 1)}
-    else:
-        by_name = {name: label for label, name in enumerate(class_names, 1)}
-        labels = {key: by_name[name] for key, name in names.items() if name in by_name}
+class _Distinct(dict[Any, Any]):
+    """Parses each distinct value of a field once."""
 
-    skipped: Counter[str] = Counter()
-    kept = []
-    for position, row in enumerate(rows):
-        if isinstance(row, str):
-            skipped[row] += 1
-        elif row[0] not in positions:
-            skipped["unknown_image"] += 1
-        elif row[1] in labels:
-            kept.append((positions[row[0]], labels[row[1]], *row[2]))
-        elif row[1] in names:
+    def __init__(self, parse: Callable[[Any], Any]) -> None:
+        self._parse = parse
+
+    def __missing__(self, value: Any) -> Any:
+        self[value] = parsed = self._parse(value)
+        return parsed
+
+
+class _Records(NamedTuple):
+    """Some of a list's records."""
+
+    section: str
+    records: Sequence[Image | Annotation | Category]
+    first: int
+    rows: Any = None  # their positions from `first` on, unless they are all there
+
+    def column(self, field: str) -> list[Any]:
+        return list(map(operator.attrgetter(field), self.records))
+
+    def where(self, mask: NumPyArray) -> "_Records":
+        if mask.all():
+            return self
+        records = list(itertools.compress(self.records, mask.tolist()))
+        return self._replace(records=records, rows=self.positions()[mask] - self.first)
+
+    def positions(self) -> NumPyArray:
+        return np.asarray(
+            self.first + (np.arange(len(self.records)) if self.rows is None else self.rows)
+        )
+
+    def parsed(self, known: _Distinct, *fields: str) -> list[Any]:
+        """What `known` makes of a field, or of a tuple of several."""
+        values = operator.attrgetter(*fields)
+        try:
+            return list(map(known.__getitem__, map(values, self.records)))
+        except (TypeError, ValueError):  # A bad value, or one that is a list or an object.
+            return self.each(lambda record: known._parse(values(record)))
+
+    def each(self, parse: Callable[[Any], Any]) -> list[Any]:
+        """Record by record: for rare forms, and to word an error."""
+        found = []
+        for row, record in enumerate(self.records):
+            try:
+                found.append(parse(record))
+            except ValueError as error:
+                self.refuse(row, error)
+        return found
+
+    def refuse(self, row: int, problem: object) -> NoReturn:
+        written = self.records[row].id
+        known = "" if written is UNSET else f" (id {brief(written)})"
+        raise ValueError(f"{self.section}[{self.positions()[row]}]{known}: {problem}") from None
+
+
+class _Ids(_Distinct):
+    """Numbers the distinct ids, so that ids of any type are compared as integers."""
+
+    def __init__(self, field: str, codes: dict[Id, int]) -> None:
+        super().__init__(lambda value: codes.setdefault(_id(field, value), len(codes)))
+
+
+class _Reader:
+    """Takes the pieces of a file, in which images, boxes and categories may come in any order."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._image_codes: dict[Id, int] = {}
+        self._class_codes: dict[Id, int] = {}
+        self._ids = {
+            "id": _Ids("id", self._image_codes),
+            "image_id": _Ids("image_id", self._image_codes),
+            "category_id": _Ids("category_id", self._class_codes),
+        }
+        self._flags = {
+            field: _Distinct(lambda value, field=field: _flag(field, value))  # type: ignore[misc]
+            for field in ("iscrowd", "ignore")
+        }
+        self._sizes = _Distinct(lambda sides: _size(*sides) or options.image_size or UNKNOWN_SIZE)
+        self._images: dict[str, list[Any]] = {"codes": [], "ids": [], "sizes": [], "names": []}
+        self._pieces: list[tuple[NumPyArray, ...]] = []
+        self._categories: dict[Id, str] = {}
+        self._skipped: Counter[str] = Counter()
+
+    def add_images(self, images: _Records) -> None:
+        ids, names = images.column("id"), images.column("file_name")
+        self._images["sizes"] += images.parsed(self._sizes, "height", "width")
+        self._images["codes"] += images.parsed(self._ids["id"], "id")
+        self._images["ids"] += ids
+        self._images["names"] += [str(name or key) for name, key in zip(names, ids, strict=True)]
+
+    def add_categories(self, categories: _Records) -> None:
+        keys = categories.each(lambda record: _id("id", record.id))
+        for key, written in zip(keys, categories.column("name"), strict=True):
+            name = str(key if written is None else written).strip()
+            if (first := self._categories.setdefault(key, name)) != name:
+                raise ValueError(f"categories {first!r} and {name!r} both have id {key!r}")
+
+    def add_boxes(self, records: _Records) -> None:
+        is_crowd = np.array(records.parsed(self._flags["iscrowd"], "iscrowd"), bool)
+        if self._options.crowd is None:
+            records.where(is_crowd).each(_refuse_cvats_mask)
+        records = self._without(records, is_crowd & (self._options.crowd != "keep"), "crowd")
+        is_ignored = np.array(records.parsed(self._flags["ignore"], "ignore"), bool)
+        records = self._without(records, is_ignored, "ignore")
+        if (
+            records.records
+            and (first := records.records[0]).category_id is UNSET
+            and first.caption is not UNSET
+        ):  # type: ignore[union-attr]
+            records.refuse(0, "this is a captions file, which has no boxes")
+        images, classes = (
+            np.array(records.parsed(self._ids[field], field), np.int32)
+            for field in ("image_id", "category_id")
+        )
+        boxes, has_box = self._corners(records)
+        angles = _angles(records)
+        piece = records.positions(), images, classes, boxes, angles
+        self._pieces.append(piece if has_box.all() else tuple(part[has_box] for part in piece))
+
+    def _without(self, records: _Records, left_out: NumPyArray, reason: str) -> _Records:
+        self._skipped[reason] += int(left_out.sum())
+        return records.where(~left_out)
+
+    def _corners(self, records: _Records) -> tuple[NumPyArray, NumPyArray]:
+        """And whether each record has any."""
+        written = records.column("bbox")
+        try:  # The usual case: msgspec checks that every bbox is four numbers.
+            numbers = itertools.chain.from_iterable(msgspec.convert(written, _FOUR_NUMBERS))
+        except msgspec.ValidationError:
+            found = records.each(_corners_or_reason)
+            self._skipped.update(each for each in found if isinstance(each, str))
+            has_box = np.array([not isinstance(each, str) for each in found], bool)
+            boxes = np.zeros((len(found), 4))
+            boxes[has_box] = np.reshape(list(itertools.compress(found, has_box)), (-1, 4))
+            return boxes, has_box
+        boxes = np.fromiter(numbers, float, 4 * len(written)).reshape(-1, 4)
+        with np.errstate(all="ignore"):  # Boxes that are not finite are left out later.
+            boxes[:, 2] += boxes[:, 0]
+            boxes[:, 3] += boxes[:, 1]
+        return boxes, np.ones(len(boxes), bool)
+
+    def result(self) -> Annotations:
+        positions, image_codes, class_codes, boxes, angles = map(
+            np.concatenate, zip(*self._pieces, strict=True)
+        )
+        self._pieces.clear()
+        skipped = self._skipped
+        if self._options.crowd is None and skipped["crowd"] and not len(boxes):
+            raise ValueError(f"every box has iscrowd set; {_SETTLE_CROWD}")
+        images = self._image_positions()[image_codes]
+        labels, class_names = self._labels(class_codes, images >= 0, positions)
+        skipped["unknown_image"] = int((images < 0).sum())
+        skipped["unknown_category"] = int(((images >= 0) & (labels == 0)).sum())
+        kept = np.flatnonzero((images >= 0) & (labels > 0))
+        for reason, field in (("unknown_image", "image_id"), ("unknown_category", "category_id")):
+            if skipped[reason] > 1 and not len(kept):
+                raise ValueError(f"no annotation's {field} is an id that the file lists")
+        if skipped["no_box"] > 1 and not len(kept):
+            raise ValueError("no annotation has a bbox or a polygon, and masks in RLE are not read")
+        ids = self._images["ids"]
+        order, counts = by_image(images[kept], len(ids))
+        rows, sides = kept[order], itertools.chain.from_iterable(self._images["sizes"])
+        sizes = np.fromiter(sides, np.int64, 2 * len(ids)).reshape(-1, 2)
+        if (is_unknown := (sizes[:, 0] == 0) & (counts > 0)).any():
+            image = is_unknown.argmax()
             raise ValueError(
-                f"annotations[{position}]: class {names[row[1]]!r} is not in class_names"
+                f"images[{image}] (id {brief(ids[image])}): height and width must be whole, "
+                "positive numbers where there are boxes; or pass image_size (--source-size)"
             )
+        return unchecked(
+            boxes=_in_pixels(boxes.take(rows, axis=0), angles[rows], counts, sizes),
+            labels=labels[rows],
+            counts=counts,
+            image_ids=_id_array(ids),
+            image_sizes=sizes,
+            class_names=class_names,
+            skipped=dict(+skipped),
+            image_names=tuple(self._images["names"]),
+        )
+
+    def _image_positions(self) -> NumPyArray:
+        """For each code of an id, or -1 if the file lists no such image."""
+        codes = np.array(self._images["codes"], np.int64)
+        positions = np.full(len(self._image_codes), -1)
+        positions[codes] = np.arange(len(codes))
+        if (repeated := positions[codes] != np.arange(len(codes))).any():
+            raise ValueError(f"two images have id {self._images['ids'][repeated.argmax()]!r}")
+        return positions
+
+    def _labels(
+        self, codes: NumPyArray, has_image: NumPyArray, positions: NumPyArray
+    ) -> tuple[NumPyArray, tuple[str, ...]]:
+        """Each box's label, or 0 for an unknown category. Without a list, ids name themselves."""
+        keys = list(self._class_codes)
+        listed = self._categories or {keys[code]: str(keys[code]) for code in np.unique(codes)}
+        order = sorted(listed, key=lambda key: (isinstance(key, str), key))
+        if self._options.class_names is None:
+            class_names = tuple(listed[key] for key in order)
+            by_key = {key: label for label, key in enumerate(order, 1)}
         else:
-            skipped["unknown_category"] += 1
-    for reason, field in (("unknown_image", "image_id"), ("unknown_category", "category_id")):
-        if skipped[reason] > 1 and not kept:
-            raise ValueError(f"no annotation's {field} is an id that the file lists")
-    if skipped["no_box"] > 1 and not kept:
-        raise ValueError("no annotation has a bbox or a polygon, and masks in RLE are not read")
-    table = np.array(kept, np.float64).reshape(-1, 7)
-    table = table[np.argsort(table[:, 0], kind="stable")]
-    counts = np.bincount(table[:, 0].astype(np.int64), minlength=len(sizes))
-    for position, size in enumerate(sizes.values()):
-        if size == UNKNOWN_SIZE and counts[position]:
-            raise ValueError(
-                f"images[{position}] (id {brief(written_ids[position])}): height and width must be "
-                "whole, positive numbers where there are boxes; or pass image_size (--source-size)"
-            )
-    image_sizes = np.array(list(sizes.values()), np.int64).reshape(-1, 2)
-    return Annotations(
-        boxes=_in_pixels(table[:, 2:6], table[:, 6], table[:, 0].astype(np.int64), image_sizes),
-        labels=table[:, 1].astype(np.int64),
-        counts=counts,
-        image_ids=_id_array(list(sizes), written_ids),
-        image_sizes=image_sizes,
-        class_names=class_names,
-        skipped=dict(skipped),
-        image_names=tuple(str(i.get("file_name") or i["id"]) for i in document["images"]),
-    )
+            class_names = tuple(self._options.class_names.values())
+            by_name = {name: label for label, name in enumerate(class_names, 1)}
+            by_key = {key: by_name.get(name, -1) for key, name in listed.items()}
+        labels = np.array([by_key.get(key, 0) for key in keys], np.int64)[codes]
+        if (unnamed := (labels < 0) & has_image).any():
+            row = unnamed.argmax()
+            name = listed[keys[codes[row]]]
+            raise ValueError(f"annotations[{positions[row]}]: class {name!r} is not in class_names")
+        return labels, class_names
+
+
+_FOUR_NUMBERS = list[tuple[float, float, float, float]]
 
 
 def _in_pixels(
-    boxes: NumPyArray, angles: NumPyArray, images: NumPyArray, sizes: NumPyArray
+    boxes: NumPyArray, angles: NumPyArray, counts: NumPyArray, sizes: NumPyArray
 ) -> NumPyArray:
-    """Azure ML writes fractions of the image: every box then lies within its first pixel."""
-    usable = np.isfinite(boxes).all(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    in_pixels = np.unique(images[usable & (np.abs(boxes) > 1.5).any(axis=1)])
-    not_whole = usable & (boxes != np.round(boxes)).any(axis=1) & (sizes[images] > 2).all(axis=1)
-    in_fractions = np.setdiff1d(images[not_whole], in_pixels)
-    if len(in_fractions) and not len(in_pixels):
-        boxes = boxes * sizes[images][:, [1, 0, 1, 0]]
-    elif np.isin(images[not_whole], in_fractions).sum() > 1:  # One may be a stray click.
+    """Azure ML writes fractions of the image, and CVAT turns its rectangles."""
+    in_fractions, in_pixels = images_in_fractions(boxes, counts, sizes)
+    if len(in_pixels):
         raise ValueError(
             f"the boxes of images[{in_fractions[0]}] are fractions of the image, and those of "
             f"images[{in_pixels[0]}] are pixels; write them all in pixels"
         )
+    if len(in_fractions):
+        boxes *= sides_for(sizes, counts)
     for row in np.flatnonzero(angles):
         boxes[row] = rotated_hull(tuple(boxes[row]), angles[row])
     return boxes
 
 
-def _document(path: Path) -> Record:
-    try:
-        # Bytes, so that json itself reads any byte-order mark.
-        document = json.loads(path.read_bytes(), object_hook=_drop_mask)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON: {error}") from None
-    except UnicodeDecodeError as error:
-        raise ValueError(f"not UTF-8 text (byte {error.start}); save it as UTF-8 JSON") from None
-    except RecursionError:
-        raise ValueError("its JSON is nested too deeply") from None
-    first = document[0] if isinstance(document, list) and document else None
-    if isinstance(first, dict) and "image_id" in first:
-        raise ValueError(
-            "this is a COCO results list (detections, with no image sizes), not an annotation file"
-        )
-    if not isinstance(document, dict):
-        raise ValueError(f"not a COCO annotation file: expected an object; got {brief(document)}")
-    return document
-
-
-def _drop_mask(record: Record) -> Record:
-    # Masks are most of a COCO file. Dropping each as it is parsed keeps them out of memory.
-    if record.get("segmentation") and record.get("bbox"):
-        record["segmentation"] = _MASK
-    return record
-
-
-def _each(document: Record, section: str, parse: Callable[[Record], Parsed]) -> Iterator[Parsed]:
-    records = document.get(section)
-    if not isinstance(records, list):
-        raise ValueError(f"not a COCO annotation file: it has no {section!r} list")
-    for position, record in enumerate(records):
-        if not isinstance(record, dict):
-            raise ValueError(f"{section}[{position}] must be an object; got {brief(record)}")
-        try:
-            yield parse(record)
-        except (KeyError, ValueError) as error:
-            problem = f"{error} is missing" if isinstance(error, KeyError) else error
-            known = f" (id {brief(record['id'])})" if "id" in record else ""
-            raise ValueError(f"{section}[{position}]{known}: {problem}") from None
-
-
-def _id(record: Record, field: str) -> Id:
+def _id(field: str, value: Any) -> Id:
     """7, 7.0 and "7" are one id."""
-    value = record[field]
     if type(value) is int:
         return value
     if isinstance(value, str):
@@ -168,16 +288,19 @@ def _id(record: Record, field: str) -> Id:
         return int(text.partition(".")[0]) if _WHOLE.fullmatch(text) else text
     if isinstance(value, float) and value.is_integer():
         return int(value)
+    if value is UNSET:
+        raise ValueError(f"{field!r} is missing")
     raise ValueError(f"{field} must be a whole number or text; got {brief(value)}")
 
 
-def _id_array(keys: list[Id], written: list[Any]) -> Any:
+def _id_array(written: list[Any]) -> NumPyArray:
     """Numbers, unless that would lose something, such as the zeros of "000012"."""
-    numeric = all(
-        isinstance(key, int) and abs(key) < 2**63 and not re.match(r"\s*0\d", str(text))
-        for key, text in zip(keys, written, strict=True)
-    )
-    return np.array(keys, np.int64) if numeric else np.array([str(text) for text in written])
+    keys = written
+    if set(map(type, written)) - {int}:
+        keys = [None if re.match(r"\s*0\d", str(each)) else _id("id", each) for each in written]
+    if set(map(type, keys)) <= {int} and max(map(abs, keys), default=0) < 2**63:
+        return np.array(keys, np.int64)
+    return np.array(list(map(str, written)))
 
 
 def _numbers(field: str, values: Any) -> list[float]:
@@ -189,45 +312,44 @@ def _numbers(field: str, values: Any) -> list[float]:
     raise ValueError(f"{field} must be numbers; got {brief(values)}")
 
 
-def _image(image: Record, default: tuple[int, int] | None) -> tuple[Id, tuple[int, int], Any]:
-    if not (image.get("height") and image.get("width")):
-        size = default or UNKNOWN_SIZE
-    else:
-        sides = _numbers("height and width", [image["height"], image["width"]])
-        size = checks.size("height and width", sides)
-    return _id(image, "id"), size, image["id"]
+def _size(height: Any, width: Any) -> tuple[int, int] | None:
+    field = "height and width"
+    return checks.size(field, _numbers(field, [height, width])) if height and width else None
 
 
-def _flag(record: Record, field: str) -> bool:
-    flag = _FLAGS.get(str(record[field]).strip().lower()) if field in record else False
+def _flag(field: str, value: Any) -> bool:
+    flag = _FLAGS.get(str(value).strip().lower())
     if flag is None:
-        raise ValueError(f"{field} must be 0 or 1; got {brief(record[field])}")
+        raise ValueError(f"{field} must be 0 or 1; got {brief(value)}")
     return flag
 
 
-def _annotation(record: Record, crowd: Crowd | None) -> tuple[Id, Id, tuple[float, ...]] | str:
-    """The image, the category, and the corners and angle; or the reason for leaving it out."""
-    attributes = record["attributes"] if isinstance(record.get("attributes"), dict) else {}
-    if _flag(record, "iscrowd") and crowd != "keep":
-        if crowd is None and "occluded" in attributes:
-            raise ValueError(f"CVAT sets iscrowd on every mask; {_SETTLE_CROWD}")
-        return "crowd"
-    if _flag(record, "ignore"):
-        return "ignore"
-    if "caption" in record and "category_id" not in record:
-        raise ValueError("this is a captions file, which has no boxes")
-    image, category = _id(record, "image_id"), _id(record, "category_id")
-    if bbox := record.get("bbox"):
+def _refuse_cvats_mask(crowd: Annotation) -> None:
+    if isinstance(crowd.attributes, dict) and "occluded" in crowd.attributes:
+        raise ValueError(f"CVAT sets iscrowd on every mask; {_SETTLE_CROWD}")
+
+
+def _angles(records: _Records) -> NumPyArray:
+    """CVAT's rotation of each rectangle, in radians."""
+    angles, attributes = np.zeros(len(records.records)), records.column("attributes")
+    for row, own in itertools.compress(enumerate(attributes), attributes):
+        if isinstance(own, dict) and own.get("rotation"):
+            record: Any = records.records[row]
+            if record.bbox and not json.loads(bytes(record.segmentation)):
+                angles[row] = cvat_angle(own["rotation"])
+    return angles
+
+
+def _corners_or_reason(record: Annotation) -> tuple[float, ...] | str:
+    if bbox := record.bbox:
         if isinstance(bbox, list) and None in bbox:  # how JavaScript writes NaN and Infinity
             return "not_finite"
         values = _numbers("bbox", bbox)
         if len(values) != 4:
             raise ValueError(f"bbox must be [x, y, width, height]; got {brief(bbox)}")
         x, y, width, height = values
-        is_rectangle = attributes and not record.get("segmentation")
-        angle = cvat_angle(attributes.get("rotation", 0)) if is_rectangle else 0.0
-        return image, category, (x, y, x + width, y + height, angle)
-    polygons = record.get("segmentation")
+        return x, y, x + width, y + height
+    polygons = json.loads(bytes(record.segmentation))
     if not polygons or not isinstance(polygons, list):
         return "no_box"
     rings = polygons if isinstance(polygons[0], list) else [polygons]
@@ -237,19 +359,4 @@ def _annotation(record: Record, crowd: Crowd | None) -> tuple[Id, Id, tuple[floa
     if not points:
         return "no_box"
     pairs = np.reshape(points, (-1, 2))
-    return image, category, (*pairs.min(axis=0), *pairs.max(axis=0), 0.0)
-
-
-def _categories(document: Record, used: set[Id]) -> dict[Id, str]:
-    """Names by id, in the order of the ids. Without a list, the ids in use name themselves."""
-    names = {} if document.get("categories") else {key: str(key) for key in used}
-    if document.get("categories"):
-        for key, name in _each(document, "categories", _category):
-            if names.setdefault(key, name) != name:
-                raise ValueError(f"categories {names[key]!r} and {name!r} both have id {key!r}")
-    return {key: names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key))}
-
-
-def _category(record: Record) -> tuple[Id, str]:
-    key, name = _id(record, "id"), record.get("name")
-    return key, str(key if name is None else name).strip()
+    return (*pairs.min(axis=0), *pairs.max(axis=0))

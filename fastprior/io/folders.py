@@ -1,54 +1,104 @@
 """Data sets that are many files: finding them, and their images' sizes."""
 
+import contextlib
+import contextvars
 import fnmatch
 import glob
 import os
+import re
 import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 from .._util.extras import require
 
-IMAGE_SUFFIXES = {
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".jpx", ".png", ".webp", ".avif"),
     *(".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm", ".pfm"),
-}
+)
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
-_TAIL = 1 << 16
+_HEAD = _TAIL = 1 << 16
+# Signs of an orientation that only Pillow reads: in XMP, as a long number, or in a PNG.
+_JPEG_SIGNS = b"tiff:Orientation", b"\x01\x12\x00\x04", b"\x12\x01\x04\x00"
+_PNG_SIGNS = b"eXIf", b"Raw profile type exif", b"tiff:Orientation"
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    """At any depth and in a fixed order, less hidden files and what macOS adds to archives."""
-    visited = set()
+class Files(NamedTuple):
+    """Some files of one folder. A `Path` for each would take longer than to read it."""
 
-    def refuse(error: OSError) -> None:
-        raise error
+    folder: Path
+    names: list[str]
 
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if os.path.realpath(parent) in visited:
-            folders.clear()
-            continue
-        visited.add(os.path.realpath(parent))
-        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
-        yield from (Path(parent, name) for name in sorted(files) if name[0] != ".")
+    def ending(self, *suffixes: str) -> "Files":
+        return Files(self.folder, [name for name in self.names if name.lower().endswith(suffixes)])
+
+    def paths(self) -> list[str]:
+        start = os.path.join(self.folder, "")
+        return [start + name for name in self.names]
+
+
+_Listing = tuple[list[str], list[str]]  # a folder's folders and files
+_listings = contextvars.ContextVar[dict[Path, _Listing] | None]("listings", default=None)
+
+
+@contextlib.contextmanager
+def listing_once() -> Iterator[None]:
+    """Within this block, no folder is listed twice."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
+
+
+def _listing(folder: Path) -> _Listing:
+    """Sorted, and less hidden files and what macOS adds to archives."""
+    known, key = _listings.get(), Path(os.path.abspath(folder))
+    if known and key in known:
+        return known[key]
+    folders, files = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name[0] != "." and entry.name != "__MACOSX":
+                (folders if entry.is_dir() else files).append(entry.name)
+    listing = sorted(folders), sorted(files)
+    return listing if known is None else known.setdefault(key, listing)
+
+
+def files_in(folder: Path, visited: set[str] | None = None) -> Iterator[Files]:
+    """At any depth, and in a fixed order. A folder that several links lead to comes once."""
+    visited = set() if visited is None else visited
+    if os.path.realpath(folder) not in visited:
+        visited.add(os.path.realpath(folder))
+        folders, files = _listing(folder)
+        yield Files(folder, files)
+        for name in folders:
+            yield from files_in(folder / name, visited)
+
+
+def paths_in(folder: Path, *suffixes: str) -> list[str]:
+    return [path for files in files_in(folder) for path in files.ending(*suffixes).paths()]
+
+
+def own_files(folder: Path) -> Files:
+    try:
+        return Files(folder, _listing(folder)[1])
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return Files(folder, [])
 
 
 def files_named(folder: Path, *patterns: str) -> list[Path]:
     """The folder's own files and folders that fit, in any letter case, less hidden ones."""
     try:
-        names = sorted(name for name in os.listdir(folder) if name[0] != ".")
+        folders, files = _listing(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
     except PermissionError:  # A folder above the data set may be open only for passing through.
         return [folder / name for name in patterns if os.path.exists(folder / name)]
-    return [
-        folder / name
-        for pattern in patterns
-        for name in names
-        if fnmatch.fnmatchcase(name.lower(), pattern.lower())
-    ]
+    fits = (re.compile(fnmatch.translate(pattern), re.IGNORECASE).match for pattern in patterns)
+    return [folder / name for fit in fits for name in sorted(filter(fit, folders + files))]
 
 
 def as_on_disk(path: Path) -> Path:
@@ -60,10 +110,37 @@ def as_on_disk(path: Path) -> Path:
     return found[0] if len(found) == 1 else folder / path.name
 
 
-def header_size(image: Path | None) -> tuple[int, int] | None:
+def header_size(image: str | Path | None) -> tuple[int, int] | None:
     """Height and width as the image is shown, after any EXIF rotation."""
-    if image is None or not image.is_file():
+    if image is None or not os.path.isfile(image):
         return None
+    width, height = 0, 0
+    with contextlib.suppress(OSError), open(image, "rb", buffering=4096) as file:
+        width, height = require("imagesize", "formats").get(file)
+        if min(width, height) <= 0 or not _is_plain(file):
+            width, height = _size_by_pillow(image) or (width, height)
+    return (int(height), int(width)) if min(width, height) > 0 else None
+
+
+def _is_plain(file: BinaryIO) -> bool:
+    """Whether imagesize, which has just read the header, saw all that Pillow would."""
+    parsed = file.tell()
+    file.seek(0)
+    if (head := file.read(parsed)).startswith(b"\xff\xd8"):
+        return not any(map(head.__contains__, _JPEG_SIGNS))
+    if not head.startswith(b"\x89PNG"):
+        return False
+    head, pixels, _ = (head + file.read(_HEAD)).partition(b"IDAT")
+    return bool(pixels) and not (any(map(head.__contains__, _PNG_SIGNS)) or _ends_in_exif(file))
+
+
+def _ends_in_exif(png: BinaryIO) -> bool:
+    png.seek(max(png.seek(0, os.SEEK_END) - _TAIL, 0))
+    return any(map(png.read().rpartition(b"IDAT")[2].__contains__, _PNG_SIGNS))
+
+
+def _size_by_pillow(image: str | Path) -> tuple[int, int] | None:
+    """It takes five times as long, and opens no HEIC and nothing as large as an aerial survey."""
     pillow = require("PIL.Image", "formats")
     try:
         with (
@@ -72,33 +149,17 @@ def header_size(image: Path | None) -> tuple[int, int] | None:
         ):
             width, height = opened.size[::-1] if _is_turned(pillow, opened) else opened.size
     except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError):
-        # Pillow opens no HEIC, and nothing as large as an aerial survey.
-        width, height = _plain_size(image)
-    return (int(height), int(width)) if min(width, height) > 0 else None
+        return None
+    return width, height
 
 
 def _is_turned(pillow: Any, image: Any) -> bool:
     if image.format == "TIFF":  # Its size is turned already.
         return False
     # Pillow decodes a whole PNG to see whether EXIF follows its pixels.
-    is_thorough = image.format != "PNG" or _may_end_in_exif(image.filename)
+    is_thorough = image.format != "PNG" or _ends_in_exif(image.fp)
     try:
         exif = image.getexif() if is_thorough else pillow.Image.getexif(image)
     except (SyntaxError, struct.error):  # Viewers show an image with damaged EXIF as it is stored.
         return False
     return exif.get(_ORIENTATION) in _QUARTER_TURNS
-
-
-def _may_end_in_exif(path: str) -> bool:
-    with open(path, "rb") as file:
-        file.seek(max(os.path.getsize(path) - _TAIL, 0))
-        tail = file.read()
-    return b"eXIf" in tail or b"Raw profile type exif" in tail
-
-
-def _plain_size(image: Path) -> tuple[int, int]:
-    try:
-        width, height = require("imagesize", "formats").get(image)
-    except (ValueError, struct.error):
-        return 0, 0
-    return width, height

@@ -37,6 +37,7 @@ def priors_from(archive: Mapping[str, NumPyArray], has_levels: bool) -> PriorSet
         normalized=archive["normalized"].item(),
         variances=archive["variances"],
         level_offsets=archive["level_offsets"],
+        fitted_to=archive["fitted_to"].item() or None if "fitted_to" in archive else None,
     )
     if has_levels:
         priors.__setstate__(levels_from(archive, priors.level_offsets))

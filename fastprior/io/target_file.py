@@ -21,6 +21,7 @@ import numpy as np
 
 from .._core.types import BACKGROUND, IGNORED, NumPyArray
 from .._util import checks
+from .._util.atomic import replacing
 from .._util.kinds import FilePath, HostData, Resize
 from .._util.memory import check_fits
 from ..assign.rules import RULES, Settings
@@ -53,7 +54,7 @@ TargetSettings: TypeAlias = Settings | OtherSettings
 
 @dataclass(frozen=True, eq=False)
 class TargetFile:
-    """What `fastprior encode` wrote, as `load_targets` returns it. `len` counts the images.
+    """A data set's targets, from `encode_dataset` or `load_targets`. `len` counts the images.
 
     Attributes:
         sparse: The targets of all images. `matched` counts among an image's rows of `boxes`.
@@ -96,6 +97,16 @@ class TargetFile:
     def __setstate__(self, state: dict[str, object]) -> None:
         # Release 0.1.0 pickled `_fingerprint`.
         vars(self).update({name.lstrip("_"): value for name, value in state.items()})
+
+    def save(self, path: FilePath) -> None:
+        """Write the target file at `path`. It appears under that name only when it is whole.
+
+        >>> encode_dataset(read_annotations("instances.json"), preset("ssd300")).save("mine.npz")
+        >>> len(load_targets("mine.npz"))
+        3
+        """
+        with replacing(Path(path)) as file:
+            write_targets(file, self)
 
     def dense(self, image_indices: SupportsIndex | slice | HostData) -> Targets[NumPyArray]:
         """The targets of the images at the positions `image_indices`.

@@ -1,16 +1,31 @@
 """Plain text files."""
 
+import os
 from pathlib import Path
 
+_BINARY = getattr(os, "O_BINARY", 0)
 
-def read_text(path: Path) -> str:
+
+def read_bytes(path: str | Path) -> bytes:
+    """For many small files, where `open` would take as long again."""
+    file = os.open(path, os.O_RDONLY | _BINARY)
     try:
-        text = path.read_text("utf-8-sig")
+        return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        os.close(file)
+
+
+def read_text(path: str | Path) -> str:
+    """Every line ends in a line feed alone."""
+    try:
+        text = read_bytes(path).decode().removeprefix("\ufeff")
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
         raise ValueError(f"{path}: not UTF-8 text; save it as UTF-8")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_class_names(path: Path) -> tuple[str, ...]:

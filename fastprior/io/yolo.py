@@ -1,20 +1,23 @@
 """YOLO: a text file for each image, with a class id and a box or a polygon on each line."""
 
 import contextlib
-import itertools
 import os
 import re
-import warnings
 from pathlib import Path
-from typing import Any
 
-from .annotations import UNKNOWN_SIZE, Annotations, Image, Options, from_images
-from .folders import files_in, header_size
-from .yolo_layout import Entry, layout
+import numpy as np
+
+from .._core.types import NumPyArray
+from .._util.kinds import Progress
+from .annotations import UNKNOWN_SIZE, Annotations, unchecked
+from .columns import sides_for
+from .folders import header_size, paths_in
+from .options import ClassNames, Options, assume_size
+from .yolo_layout import Entry, folders_of, layout
 from .yolo_names import Config
-from .yolo_rows import Row, RowReader
+from .yolo_rows import RowReader
 
-ASSUMED_SIZE = (640, 640)
+_FILES_AT_ONCE = 1024
 # Other formats with a text file for each image, by one of their rows.
 _LOOKALIKES = {
     "DOTA": re.compile(rb"(?m)^\W{0,3}([-\d.]+[ \t]+){8}[A-Za-z]\S*([ \t]+\d)?\s*$"),
@@ -22,9 +25,9 @@ _LOOKALIKES = {
 }
 
 
-def read_yolo(path: Path, options: Options) -> Annotations:
+def read_yolo(path: Path, options: Options, progress: Progress) -> Annotations:
     try:
-        return _read(path, options)
+        return _read(path, options, progress)
     except ValueError:
         _refuse_lookalike(path)
         raise
@@ -32,9 +35,13 @@ def read_yolo(path: Path, options: Options) -> Annotations:
 
 def _refuse_lookalike(path: Path) -> None:
     with contextlib.suppress(OSError):
-        files = files_in(path) if path.is_dir() else iter([path])
-        for file in itertools.islice((f for f in files if f.suffix.lower() == ".txt"), 20):
-            with file.open("rb") as text:
+        is_text = path.suffix.lower() == ".txt" and not path.is_dir()
+        for file in (
+            [str(path)]
+            if is_text
+            else paths_in(path if path.is_dir() else path.parent, ".txt")[:20]
+        ):
+            with open(file, "rb") as text:
                 start = text.read(4096)
             for name, row in _LOOKALIKES.items():
                 if row.search(start):
@@ -44,52 +51,68 @@ def _refuse_lookalike(path: Path) -> None:
                     ) from None
 
 
-def _read(path: Path, options: Options) -> Annotations:
+def _read(path: Path, options: Options, progress: Progress) -> Annotations:
     entries, config = layout(path)
     if not any(entry.labels for entry in entries):
         raise ValueError(f"{path}: it holds no COCO, Pascal VOC or YOLO annotations")
-    given = options.class_names
-    names, reordered = _names_by_id(config, options)
-    told = options.yolo_rows or ("boxes" if config.keypoints else None)
-    reader = RowReader(names, told)
-    written = [reader.read(entry.labels) if entry.labels else [] for entry in entries]
-    common = Path(os.path.commonpath([entry.key.parent for entry in entries]))
-    pictures = [entry.image.parent for entry in entries if entry.image]
-    common_to_images = os.path.commonpath(pictures or [common])
-    images, assumed = [], 0
-    for entry, own_rows in zip(entries, written, strict=True):
-        size = header_size(entry.image) or options.image_size
-        if size is None and options.may_assume_size:
-            size, assumed = ASSUMED_SIZE, assumed + 1
-        if size is None and own_rows:
-            raise ValueError(f"{entry.labels}: no readable image gives its size; pass image_size")
-        size = size or UNKNOWN_SIZE
-        rows = [_in_pixels(reader, entry, row, size) for row in own_rows]
-        key = entry.key.relative_to(common).as_posix()
-        name = entry.image.relative_to(common_to_images).as_posix() if entry.image else key
-        images.append(Image(key, name, size, rows))
-    if assumed:
-        warnings.warn(
-            f"{assumed:,} images of {path} could not be read, and count as "
-            f"{ASSUMED_SIZE[0]}x{ASSUMED_SIZE[1]} pixels; --source-size sets that",
-            stacklevel=5,
-        )
-    if not names:
-        highest = max((row[0] for image in images for row in image.rows), default=-1)
-        names = {i: str(i) for i in range(highest + 1)}
-    if given is None or not reordered:
-        labels = {i: label for label, i in enumerate(names, 1)}
-        return from_images(images, labels, tuple(names.values()), {})
-    labels = {i: given.index(name) + 1 for i, name in names.items() if name in given}
-    for entry, image in zip(entries, images, strict=True):
-        if missing := [names[row[0]] for row in image.rows if row[0] not in labels]:
-            raise ValueError(f"{entry.labels}: class {missing[0]!r} is not in class_names")
-    return from_images(images, labels, given, {})
+    names, is_reordered = _names_by_id(config, options)
+    files = [entry.labels for entry in entries]
+    reader = RowReader(files, names, options.yolo_rows or ("boxes" if config.keypoints else None))
+    found = []
+    for first in range(0, len(entries), _FILES_AT_ONCE):
+        progress(first, len(entries))
+        reader.read(first, first + _FILES_AT_ONCE)
+        found += [header_size(entry.image) for entry in entries[first : first + _FILES_AT_ONCE]]
+    images, ids, fractions = reader.result()
+    counts = np.bincount(images, minlength=len(entries)).astype(np.int64)
+    size = options.image_size
+    if None in found and size is None:
+        if options.may_assume_size:
+            size = assume_size(found.count(None), path)
+        elif lacking := [files[i] for i in np.flatnonzero(counts) if found[i] is None]:
+            raise ValueError(
+                f"{lacking[0]}: no readable image gives its size; pass image_size (--source-size)"
+            )
+    sizes = np.array([own or size or UNKNOWN_SIZE for own in found], np.int64)
+    names = names or {key: str(key) for key in range(ids.max(initial=-1) + 1)}
+    class_names, labels = tuple(names.values()), np.searchsorted(list(names), ids) + 1
+    if is_reordered and options.class_names:
+        given = {name: label for label, name in enumerate(options.class_names.values(), 1)}
+        reordered = np.array([given.get(name, 0) for name in class_names], np.int64)[labels - 1]
+        if not reordered.all():
+            file, name = files[images[reordered.argmin()]], names[ids[reordered.argmin()]]
+            raise ValueError(f"{file}: class {name!r} is not in class_names")
+        class_names, labels = tuple(given), reordered
+    image_ids, image_names = _identities(entries)
+    return unchecked(
+        boxes=fractions * sides_for(sizes, counts),
+        labels=labels.astype(np.int64),
+        counts=counts,
+        image_ids=image_ids,
+        image_sizes=sizes,
+        class_names=class_names,
+        skipped={},
+        image_names=image_names,
+    )
 
 
-def _names_by_id(config: Config, options: Options) -> tuple[dict[int, str], bool]:
+def _identities(entries: list[Entry]) -> tuple[NumPyArray, tuple[str, ...]]:
+    """The label files' and the images' paths, each from the folder that all of them lie in."""
+    above = [Path(*parts) for parts in {entry.key[:-1] for entry in entries}]
+    common = len(Path(os.path.commonpath(above)).parts)
+    keys = ["/".join(entry.key[common:]) for entry in entries]
+    folders = folders_of(entry.image for entry in entries)
+    start = len(os.path.join(os.path.commonpath(list(folders)), "")) if folders else 0
+    names = [
+        entry.image[start:].replace(os.sep, "/") if entry.image else key
+        for entry, key in zip(entries, keys, strict=True)
+    ]
+    return np.array(keys, str), tuple(names)
+
+
+def _names_by_id(config: Config, options: Options) -> tuple[ClassNames, bool]:
     """And whether the given names reorder them, as they do if they share any with the set's own."""
-    own, given = config.names or (), options.class_names or ()
+    own, given = config.names or (), tuple((options.class_names or {}).values())
     related = {name.casefold() for name in own} & {name.casefold() for name in given}
     if own and (related or not given):
         if not config.doubt:
@@ -99,10 +122,7 @@ def _names_by_id(config: Config, options: Options) -> tuple[dict[int, str], bool
             raise ValueError(f"{config.doubt}, or pass class_names (--classes) in the ids' order")
     if options.names_doubt:
         raise ValueError(options.names_doubt)
-    ids = config.ids if config.ids and len(config.ids) == len(given) else range(len(given))
+    ids = list(options.class_names or ())
+    if config.ids and ids == list(range(len(config.ids))):
+        ids = list(config.ids)
     return dict(zip(ids, given, strict=True)), False
-
-
-def _in_pixels(reader: RowReader, entry: Entry, row: Row, size: tuple[int, int]) -> tuple[Any, ...]:
-    x1, y1, x2, y2 = reader.corners(entry.labels or entry.key, row)
-    return row.class_id, x1 * size[1], y1 * size[0], x2 * size[1], y2 * size[0]

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from .folders import IMAGE_SUFFIXES, as_on_disk, files_in, files_named
-from .text import read_text
+from .folders import IMAGE_SUFFIXES, Files, as_on_disk, files_in, files_named, own_files
+from .text import read_bytes, read_text
 from .yolo_names import (
     YAML_SUFFIXES,
     Config,
@@ -27,10 +27,14 @@ _BLANK = b"\xef\xbb\xbf \t\r\n"  # with the byte-order mark
 _NUMBER = re.compile(rb"[-+]?[\d.]+(e[-+]?\d+)?|nan|inf", re.IGNORECASE)
 
 
+# The parts of a label file's path without its suffix, whether or not the file exists.
+Key = tuple[str, ...]
+
+
 class Entry(NamedTuple):
-    key: Path  # the label file without its suffix, whether or not it exists
-    labels: Path | None
-    image: Path | None
+    key: Key
+    labels: str | None
+    image: str | None
 
 
 def layout(path: Path) -> tuple[list[Entry], Config]:
@@ -45,10 +49,10 @@ def layout(path: Path) -> tuple[list[Entry], Config]:
     if path.is_dir():
         entries = _entries_in(path)
     else:
-        images = _by_key(filter(_is_image, _shallow(path.parent)))
-        entries = [entry for entry in _pair(images, {_key(path): path}) if entry.labels]
+        labels = _by_key([Files(path.parent, [path.name])])
+        entries = [entry for entry in _pair(_images(_shallow(path.parent)), labels) if entry.labels]
         path = path.parent
-    label_folders = {entry.labels.parent for entry in entries if entry.labels}
+    label_folders = folders_of(entry.labels for entry in entries)
     return entries, find_config(_up_to_the_top(path), label_folders)
 
 
@@ -70,25 +74,43 @@ def _twins(folder: Path) -> list[Path]:
     return list({twin.stat().st_ino: twin for twin in twins if twin.is_dir()}.values())
 
 
-def _key(file: Path) -> Path:
-    around = _around_twin(file.parent)
-    return (around[0] / "labels" / around[1] if around else file.parent) / file.stem
+def folders_of(files: Iterable[str | None]) -> set[Path]:
+    return {
+        Path(folder + os.sep) for folder in {file.rpartition(os.sep)[0] for file in files if file}
+    }
 
 
-def _by_key(files: Iterable[Path]) -> dict[Path, Path]:
-    return {_key(file): file for file in files}
+def _keyed(groups: Iterable[Files]) -> Iterator[tuple[Key, str]]:
+    for files in groups:
+        around = _around_twin(files.folder)
+        folder = (around[0] / "labels" / around[1] if around else files.folder).parts
+        keys = [(*folder, name.rpartition(".")[0] or name) for name in files.names]
+        yield from zip(keys, files.paths(), strict=True)
+
+
+def _by_key(groups: Iterable[Files]) -> dict[Key, str]:
+    return dict(_keyed(groups))
+
+
+def _images(groups: Iterable[Files]) -> dict[Key, str]:
+    return _by_key(files.ending(*IMAGE_SUFFIXES) for files in groups)
+
+
+def _folded(key: Key) -> str:
+    return "/".join(key).lower()
 
 
 def _is_image(file: Path) -> bool:
     return file.suffix.lower() in IMAGE_SUFFIXES
 
 
-def _shallow(folder: Path) -> list[Path]:
-    return [file for twin in _twins(folder) for file in files_named(twin, "*")]
+def _shallow(folder: Path) -> list[Files]:
+    return list(map(own_files, _twins(folder)))
 
 
 def _entries_in(folder: Path) -> list[Entry]:
-    entries = _entries_among([file for twin in _twins(folder) for file in files_in(twin)])
+    groups = [files for twin in _twins(folder) for files in files_in(twin)]
+    entries = _entries_among(groups, _images(groups))
     images = [entry.image for entry in entries if entry.image]
     labels = [entry.labels for entry in entries if entry.labels]
     if images and labels and len(images) + len(labels) == len(entries):
@@ -99,57 +121,58 @@ def _entries_in(folder: Path) -> list[Entry]:
     return entries
 
 
-def _entries_of(images: list[Path]) -> list[Entry]:
+def _entries_of(named: list[Files]) -> list[Entry]:
     """Of images that a data set names one by one. They themselves may be absent."""
-    folders = dict.fromkeys(image.parent for image in images)
-    beside = dict.fromkeys(file for folder in folders for file in _shallow(folder))
-    on_disk = _by_key(filter(_is_image, beside))
-    folded = {str(key).lower(): key for key in on_disk}
-    keys = [
-        key if key in on_disk else folded.get(str(key).lower(), key) for key in map(_key, images)
-    ]
-    absent = [image for image, key in zip(images, keys, strict=True) if key not in on_disk]
-    # Of several images with one stem, the one that is named comes last, and counts.
-    entries = _entries_among([*absent, *beside, *(image for image in images if image in beside)])
-    by_key = {entry.key: entry for entry in entries}
-    return [by_key.get(key, Entry(key, None, None)) for key in keys]
+    folders = dict.fromkeys(files.folder for files in named)
+    beside = list({files.folder: files for each in folders for files in _shallow(each)}.values())
+    images, keys = _images(beside), []
+    folded, on_disk = dict(zip(map(_folded, images), images, strict=True)), set(images)
+    present = {path for files in beside for path in files.paths()}
+    for written, path in _keyed(named):
+        key = written if written in on_disk else folded.get(_folded(written), written)
+        keys.append(key)
+        # Of several images with one stem, the one that is named counts.
+        if (path in present or key not in on_disk) and path.lower().endswith(IMAGE_SUFFIXES):
+            images[key] = path
+    by_key = {entry.key: entry for entry in _entries_among(beside, images)}
+    return [by_key.get(key) or Entry(key, None, None) for key in keys]
 
 
-def _entries_among(files: list[Path]) -> list[Entry]:
-    images, labels = _by_key(filter(_is_image, files)), dict[Path, Path]()
-    for file in files:
-        if file.suffix.lower() == ".txt":
-            key = _key(file)
-            if _is_label_file(file, key in images) and labels.setdefault(key, file) != file:
-                raise ValueError(f"{labels[key]} and {file} both label one image")
+def _entries_among(groups: list[Files], images: dict[Key, str]) -> list[Entry]:
+    labels: dict[Key, str] = {}
+    for key, file in _keyed(files.ending(".txt") for files in groups):
+        if _is_label_file(file, key, key in images) and labels.setdefault(key, file) != file:
+            raise ValueError(f"{labels[key]} and {file} both label one image")
     return _pair(images, labels)
 
 
-def _pair(images: dict[Path, Path], labels: dict[Path, Path]) -> list[Entry]:
+def _pair(images: dict[Key, str], labels: dict[Key, str]) -> list[Entry]:
     """By name, and what is left over in any letter case, as where the set was made on Windows."""
-    spare = {str(key).lower(): key for key in images if key not in labels}
-    labels = {
-        key if key in images else spare.pop(str(key).lower(), key): file
-        for key, file in labels.items()
-    }
-    return [Entry(key, labels.get(key), images.get(key)) for key in sorted({*images, *labels})]
+    spare = {_folded(key): key for key in images if key not in labels}
+    if spare:
+        labels = {
+            key if key in images else spare.pop(_folded(key), key): file
+            for key, file in labels.items()
+        }
+    return [Entry(key, labels.get(key), images.get(key)) for key in sorted(images | labels)]
 
 
-def _is_label_file(file: Path, has_image: bool) -> bool:
+def _is_label_file(file: str, key: Key, has_image: bool) -> bool:
     """As against the class lists, image lists and notes that exports leave among them."""
-    name = file.stem.lower()
+    name = key[-1].lower()
     if name == "classes":
         return False
-    if has_image or starts_with_a_row(file):
+    if has_image:
         return True
     if name.startswith("readme") or name in (*_SPLITS, "trainval"):
-        return False
-    return "labels" in map(str.lower, file.parts[-3:-1]) or not file.read_bytes().strip(_BLANK)
+        return starts_with_a_row(file)
+    is_under_labels = "labels" in file.lower().split(os.sep)[-3:-1]
+    return is_under_labels or starts_with_a_row(file) or not read_bytes(file).strip(_BLANK)
 
 
-def starts_with_a_row(file: Path) -> bool:
+def starts_with_a_row(file: str) -> bool:
     """Loosely, so that a malformed label file is read, and refused, rather than passed over."""
-    with file.open("rb") as text:
+    with open(file, "rb") as text:
         first = next(filter(None, (line.partition(b"#")[0].strip(_BLANK) for line in text)), b"")
     fields = re.split(rb"[\s,;]+", first.replace(b"\0", b""))
     numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
@@ -224,7 +247,7 @@ def _entries_at(places: list[str], bases: list[Path]) -> tuple[list[Entry], list
         if not (found := _resolve(place, bases, is_image)):
             missing.append(place)
         elif is_image and not found.is_dir():
-            images.append(found)
+            images.append(Files(found.parent, [found.name]))
         else:
             entries += _entries_of(_listed(found, bases)) if found.is_file() else _entries_in(found)
     return list({entry.key: entry for entry in entries + _entries_of(images)}.values()), missing
@@ -260,9 +283,9 @@ def _resolve(place: str, bases: list[Path], is_image: bool = False) -> Path | No
     return None
 
 
-def _listed(listing: Path, bases: list[Path]) -> list[Path]:
-    """A split given as a text file of image paths."""
-    images, folders = [], dict[str, Path]()
+def _listed(listing: Path, bases: list[Path]) -> list[Files]:
+    """A split given as a text file of image paths, in its order."""
+    images, folders = list[Files](), dict[str, Path]()
     for number, line in enumerate(read_text(listing).split("\n"), 1):
         folder, _, name = line.strip().replace("\\", "/").rpartition("/")
         if not name:
@@ -283,5 +306,7 @@ def _listed(listing: Path, bases: list[Path]) -> list[Path]:
                     f"only one of them can be {image.parent}; mend the paths"
                 )
             folders[folder] = image.parent
-        images.append(folders[folder] / name)
+        if not images or images[-1].folder is not folders[folder]:
+            images.append(Files(folders[folder], []))
+        images[-1].names.append(name)
     return images

@@ -1,116 +1,128 @@
 """What the numbers on a YOLO row mean.
 
 A box with landmarks and a polygon can have as many fields as each other. So a long row is read
-both ways, and all the data set's rows of its length decide between them.
+both ways, and all the data set's rows of its length decide between them. The rows of many files
+are parsed as one array.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Collection
+import contextlib
+import itertools
+import operator
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from reprlib import repr as brief
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
-from .annotations import YoloRows
-from .rotation import Corners
+import numpy as np
+
+from .._core.types import NumPyArray
+from .columns import MOST_CLASSES, corners_of
+from .options import YoloRows
 from .text import read_text
 
-_MOST_CLASSES = 100_000
-_FLAGS = {-1, 0, 1, 2}  # a landmark's visibility
+_FLAGS = (-1, 0, 1, 2)  # a landmark's visibility
+_COMMENT = re.compile(r"#.*")
 # Of small polygons scattered over an image, about half could pass for a box with landmarks.
 _DOUBTFUL_SHARE = 0.75
 _SETTLE = "pass yolo_rows (--yolo-rows) as 'boxes' or 'polygons'"
 
 
-class Row(NamedTuple):
-    class_id: int
-    extra: int  # fields after the first five
-    box: Corners | None  # None if its numbers are no fractions of the image
-    polygon: Corners | None
-    line: int
+class _Rows(NamedTuple):
+    """Corners are NaN if a number is not finite, and infinite if they are no fractions."""
+
+    images: NumPyArray
+    lines: NumPyArray
+    ids: NumPyArray
+    extras: NumPyArray  # fields after the first five
+    boxes: NumPyArray
+    polygons: NumPyArray
 
 
 @dataclass
 class _Tally:
     """Of the rows of one length."""
 
+    place: str
     rows: int = 0
     fitting: int = 0  # the points lie in the box, and the box in the image
     marked: bool = False  # a landmark is marked as missing, or as visible
     flagged: bool = True  # every third field could be a visibility
     numbered: bool = True  # the last field could be a track id
-    place: str = ""
 
 
 class RowReader:
-    """Call `read` for every file, and only then `corners`."""
+    """`files` has each image's label file, or None. `read` them all, then ask for the `result`."""
 
-    def __init__(self, ids: Collection[int], told: YoloRows | None) -> None:
-        self._ids, self._told = ids or range(_MOST_CLASSES), told
-        self._tallies: dict[int, _Tally] = defaultdict(_Tally)
-        self._meanings: dict[int, YoloRows] = {0: "boxes"}
+    def __init__(
+        self, files: Sequence[str | None], ids: Collection[int], told: YoloRows | None
+    ) -> None:
+        self._files, self._ids, self._told = files, np.array(list(ids), float), told
+        self._tallies: dict[int, _Tally] = {}
+        self._parts: list[_Rows] = []
 
-    def read(self, file: Path) -> list[Row]:
-        rows = []
-        for number, line in enumerate(read_text(file).split("\n"), 1):
-            if fields := line.partition("#")[0].split():
-                try:
-                    rows.append(self._row(fields, file, number))
-                except ValueError as error:
-                    raise ValueError(f"{file}: line {number}: {error}; got {brief(line)}") from None
-        return rows
+    def read(self, start: int, stop: int) -> None:
+        texts = [read_text(file) if file else "" for file in self._files[start:stop]]
+        line_counts = np.array([text.count("\n") + 1 for text in texts])
+        fields = list(map(str.split, _COMMENT.sub("", "\n".join(texts)).split("\n")))
+        if self._told == "boxes":
+            fields = list(map(operator.itemgetter(slice(5)), fields))
+        widths = np.fromiter(map(len, fields), np.int64, len(fields))
+        used = np.flatnonzero(widths)
+        owners = np.repeat(np.arange(len(texts)), line_counts)[used]
+        lines, widths = used - (np.cumsum(line_counts) - line_counts)[owners] + 1, widths[used]
 
-    def corners(self, file: Path, row: Row) -> Corners:
-        """As fractions of the image."""
-        if row.extra not in self._meanings:
-            self._meanings[row.extra] = self._decide(row.extra)
-        corners = row.box if self._meanings[row.extra] == "boxes" else row.polygon
-        if corners is None:
-            raise ValueError(
-                f"{file}: line {row.line}: coordinates must be fractions of the image, not pixels"
-                + f"; if only the first four are, {_SETTLE}" * bool(row.box)
-            )
-        return corners
+        def refuse(row: int, problem: str) -> NoReturn:
+            line = texts[owners[row]].split("\n")[lines[row] - 1]
+            place = self._place(start + owners[row], lines[row])
+            raise ValueError(f"{place}: {problem}; got {brief(line)}") from None
 
-    def _row(self, fields: list[str], file: Path, line: int) -> Row:
         try:
-            class_id, *values = map(float, fields[:5] if self._told == "boxes" else fields)
+            numbers = np.fromiter(map(float, itertools.chain(*fields)), float, widths.sum())
         except ValueError:
-            raise ValueError("a row must be numbers with spaces between them") from None
-        if not (class_id.is_integer() and int(class_id) in self._ids):
-            raise ValueError(
-                f"the class id must be a whole number from {min(self._ids)} to {max(self._ids)} "
-                "that a class has"
-            )
-        if len(values) < 4:
-            raise ValueError(
-                f"a row must be a class, then cx cy w h or x y pairs, not {len(fields)} fields"
-            )
-        x, y, width, height = values[:4]
-        box = _checked(values[:4], (x - width / 2, y - height / 2, x + width / 2, y + height / 2))
-        if len(values) == 4:
-            return Row(int(class_id), 0, box, None, line)
-        self._count(values, box, file, line)
-        points = values[: len(values) // 2 * 2]
-        xs, ys = points[::2], points[1::2]
-        polygon = _checked(points, (min(xs), min(ys), max(xs), max(ys)))
-        return Row(int(class_id), len(values) - 4, box, polygon, line)
+            row = list(map(_are_numbers, filter(None, fields))).index(False)
+            refuse(row, "a row must be numbers with spaces between them")
+        firsts = np.cumsum(widths) - widths
+        ids = numbers[firsts]
+        low, high = (self._ids[0], self._ids[-1]) if len(self._ids) else (0, MOST_CLASSES - 1)
+        is_class = np.isin(ids, self._ids) if len(self._ids) else np.clip(ids, 0, high) // 1 == ids
+        if not is_class.all():
+            problem = f"the class id must be a whole number from {low:.0f} to {high:.0f}"
+            refuse(is_class.argmin(), f"{problem} that a class has")
+        if (is_short := widths < 5).any():
+            problem = "a row must be a class, then cx cy w h or x y pairs"
+            refuse(is_short.argmax(), f"{problem}, not {widths[is_short.argmax()]} fields")
+        values = numbers[firsts[:, None] + np.arange(1, 5)]
+        boxes = _checked(values, corners_of(values, "cxcywh"))
+        polygons = np.empty_like(boxes)
+        for width in dict.fromkeys(widths[widths > 5].tolist()):
+            rows = np.flatnonzero(widths == width)
+            values = numbers[firsts[rows, None] + np.arange(1, width)]
+            points = values[:, : (width - 1) // 2 * 2]
+            pairs = points.reshape(len(rows), -1, 2)
+            polygons[rows] = _checked(points, np.hstack([pairs.min(axis=1), pairs.max(axis=1)]))
+            place = self._place(start + owners[rows[0]], lines[rows[0]])
+            with np.errstate(invalid="ignore"):
+                _count(self._tallies.setdefault(width - 5, _Tally(place)), values, boxes[rows])
+        self._parts.append(_Rows(start + owners, lines, ids, widths - 5, boxes, polygons))
 
-    def _count(self, values: list[float], box: Corners | None, file: Path, line: int) -> None:
-        rest = values[4:]
-        tally = self._tallies[len(rest)]
-        tally.rows += 1
-        tally.place = tally.place or f"{file}: line {line}"
-        tally.numbered &= rest[-1].is_integer()
-        tally.flagged &= len(rest) % 3 == 0 and _FLAGS.issuperset(rest[2::3])
-        tally.marked |= tally.flagged and 2 in rest[2::3]
-        step = 3 if tally.flagged else 2
-        xs, ys = rest[::step], rest[1::step]
-        tally.marked |= -1 in xs and (-1, -1) in zip(xs, ys, strict=False)
-        # Only rows of one length, beside those with a track id, can be in doubt.
-        if len(self._tallies) <= 2 and box and not _is_parallelogram(values):
-            tally.fitting += _could_be_landmarks(box, list(zip(xs, ys, strict=False)))
+    def result(self) -> tuple[NumPyArray, NumPyArray, NumPyArray]:
+        """Each row's image, its class id, and its corners as fractions of the image."""
+        rows = _Rows(*map(np.concatenate, zip(*self._parts, strict=True)))
+        of_polygons = [extra for extra in self._tallies if self._decide(extra) == "polygons"]
+        corners = np.where(np.isin(rows.extras, of_polygons)[:, None], rows.polygons, rows.boxes)
+        if (in_pixels := np.isinf(corners[:, 0])).any():
+            row = in_pixels.argmax()
+            raise ValueError(
+                f"{self._place(rows.images[row], rows.lines[row])}: coordinates must be fractions "
+                "of the image, not pixels"
+                + f"; if only the first four are, {_SETTLE}"
+                * (not np.isinf(rows.boxes[row, 0]))
+            )
+        return rows.images, rows.ids.astype(np.int64), corners
+
+    def _place(self, image: int, line: int) -> str:
+        return f"{self._files[image]}: line {line}"
 
     def _decide(self, extra: int) -> YoloRows:
         tally = self._tallies[extra]
@@ -141,21 +153,47 @@ class RowReader:
         return "polygons"
 
 
-def _checked(values: list[float], corners: Corners) -> Corners | None:
-    if not math.isfinite(sum(values)):
-        return math.nan, math.nan, math.nan, math.nan
-    return corners if min(values) > -2 and max(values) < 2 else None
+def _are_numbers(fields: list[str]) -> bool:
+    with contextlib.suppress(ValueError):
+        return bool(list(map(float, fields)))
+    return False
 
 
-def _is_parallelogram(values: list[float]) -> bool:
+def _checked(values: NumPyArray, corners: NumPyArray) -> NumPyArray:
+    if not np.abs(values).max(initial=0) < 2:
+        corners[(np.abs(values) >= 2).any(axis=1)] = np.inf
+        corners[~np.isfinite(values).all(axis=1)] = np.nan
+    return corners
+
+
+def _count(tally: _Tally, values: NumPyArray, boxes: NumPyArray) -> None:
+    """Rows of one length, without their class ids."""
+    rest = values[:, 4:]
+    tally.rows += len(rest)
+    tally.numbered &= bool((rest[:, -1] % 1 == 0).all())
+    has_flags = np.isin(rest[:, 2::3], _FLAGS).all(axis=1) & (rest.shape[1] % 3 == 0)
+    flagged = np.logical_and.accumulate(has_flags) & tally.flagged
+    tally.flagged = bool(flagged[-1])
+    tally.marked |= bool((rest[flagged, 2::3] == 2).any())
+    for step, rows in ((3, flagged), (2, ~flagged)):
+        ys = rest[rows, 1::step]
+        xs = rest[rows, ::step][:, : ys.shape[1]]
+        tally.marked |= bool(((xs == -1) & (ys == -1)).any())
+        fits = _could_be_landmarks(boxes[rows], xs, ys) & ~_are_parallelograms(values[rows])
+        tally.fitting += int(fits.sum())
+
+
+def _are_parallelograms(values: NumPyArray) -> NumPyArray:
     """As an oriented box is, in fractions of any image."""
-    return len(values) in (8, 9) and all(
-        abs(values[i] + values[i + 4] - values[i + 2] - values[i + 6]) < 1e-3 for i in (0, 1)
-    )
+    if values.shape[1] not in (8, 9):
+        return np.zeros(len(values), bool)
+    skew = values[:, 0:2] + values[:, 4:6] - values[:, 2:4] - values[:, 6:8]
+    return np.asarray((np.abs(skew) < 1e-3).all(axis=1))
 
 
-def _could_be_landmarks(box: Corners, points: list[tuple[float, float]]) -> bool:
+def _could_be_landmarks(boxes: NumPyArray, xs: NumPyArray, ys: NumPyArray) -> NumPyArray:
     """Loosely: boxes cross the border a little, some points stray, and (0, 0) is a missing one."""
-    x1, y1, x2, y2 = box
-    inside = sum((x1 <= x <= x2 and y1 <= y <= y2) or max(x, y) <= 0 for x, y in points)
-    return min(x1, y1) > -0.02 and max(x2, y2) < 1.02 and 2 * inside >= len(points)
+    x1, y1, x2, y2 = boxes.T[:, :, None]
+    inside = ((x1 <= xs) & (xs <= x2) & (y1 <= ys) & (ys <= y2)) | (np.maximum(xs, ys) <= 0)
+    is_in_image = (np.minimum(x1, y1) > -0.02) & (np.maximum(x2, y2) < 1.02)
+    return np.asarray(is_in_image[:, 0] & (2 * inside.sum(axis=1) >= xs.shape[1]))

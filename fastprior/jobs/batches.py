@@ -1,25 +1,30 @@
 """Matches a whole data set, a batch at a time, by any rule that needs no predictions."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, cast
 
+import numpy as np
+
 from .._backends.base import Backend
-from .._backends.choose import to_host
+from .._backends.choose import named_backend, to_host
 from .._core.types import NumPyArray
 from .._util import checks
-from .._util.kinds import DataRule
+from .._util.kinds import DataRule, Device, Progress, Resize
+from .._util.memory import check_memory
 from ..assign.assigner import Assigner, settings_of
 from ..assign.atss import ATSSAssigner
 from ..assign.fcos import FCOSAssigner
 from ..assign.layout import points
 from ..assign.max_iou import MaxIoUAssigner
 from ..assign.rules import RULES
-from ..io.annotations import Annotations
-from ..io.target_file import TargetSettings
-from ..priors.prior_set import PriorSet
+from ..io.annotations import Annotations, resized
+from ..io.target_file import TargetFile, TargetSettings
+from ..priors.prior_set import PriorSet, resize_for
 from ..targets import SparseTargets
 
-_BATCH = 256
+_BATCH = 1024  # images
+_SAMPLE = 256  # images by which the size of a whole data set's targets is judged
 # Beside those of Assigner: each rule's class, and its usual keywords.
 _OTHER_RULES: dict[str, tuple[Any, dict[str, Any]]] = {
     "atss": (ATSSAssigner, {"top_k": 9, "coding": "deltas"}),
@@ -68,16 +73,95 @@ class Matcher:
         self._assigner = kind(priors, **keywords)
         self.settings = cast(TargetSettings, {"rule": rule, **keywords})
 
-    def batches(
-        self, data: Annotations, backend: Backend
-    ) -> Iterator[tuple[int, SparseTargets, NumPyArray | None]]:
-        """The images done, and the last batch's targets and quality on the host. At least one."""
-        images, offsets = len(data.counts), data.offsets
-        for first in range(0, max(images, 1), _BATCH):
-            last = min(first + _BATCH, images)
-            rows = slice(offsets[first], offsets[last])
-            boxes, labels = backend.result(data.boxes[rows]), backend.result(data.labels[rows])
-            found = self._assigner.sparse(boxes, labels, data.counts[first:last])
-            parts = {name: to_host(name, part) for name, part in vars(found).items()}
-            quality = parts.pop("quality", None)
-            yield last, SparseTargets(*parts.values()), quality
+    def batches(self, data: Annotations, backend: Backend) -> Iterator[dict[str, NumPyArray]]:
+        """The sparse targets' fields on the host, a batch of images at a time. At least one."""
+        for first in range(0, max(len(data), 1), _BATCH):
+            part = data[first : first + _BATCH]
+            boxes, labels = backend.result(part.boxes), backend.result(part.labels)
+            found = self._assigner.sparse(boxes, labels, part.counts)
+            fields = {name: to_host(name, field) for name, field in vars(found).items()}
+            if "targets" in fields:
+                fields["deltas"] = fields.pop("targets")
+            yield fields
+
+
+def encode_dataset(
+    data: Annotations,
+    priors: PriorSet,
+    *,
+    rule: DataRule = "ssd",
+    resize: Resize | None = None,
+    device: Device = "cpu",
+    progress: Progress | None = None,
+) -> TargetFile:
+    """The sparse targets of a whole data set, as `fastprior encode` makes them.
+
+    Args:
+        data: From `read_annotations`, `Annotations.from_arrays` or `Annotations.from_table`.
+        priors: The priors to match.
+        rule: One of `Assigner`'s, "max-iou", "atss" or "fcos".
+        resize: How an image is brought to the priors' image: "stretch" or "letterbox". By default
+            as the priors were fitted, or else stretched.
+        device: Where to match. The result is on the host.
+        progress: It is called with the images done and the images in all.
+
+    >>> targets = encode_dataset(read_annotations("instances.json"), preset("ssd300"))
+    >>> targets.dense(0).labels.shape
+    (8732,)
+    """
+    checks.instance("data", data, Annotations)
+    checks.instance("priors", priors, PriorSet)
+    matcher, how = Matcher(priors, rule), resize_for(priors, resize)
+    with named_backend(device) as backend:
+        used = resized(data, priors, how)
+        fields = _match_all(matcher, used, backend, progress or (lambda done, total: None))
+    quality = fields.pop("quality", None)
+    return TargetFile(
+        sparse=SparseTargets(**fields),
+        priors=priors,
+        settings=matcher.settings,
+        image_ids=used.image_ids,
+        image_sizes=used.image_sizes,
+        class_names=used.class_names,
+        boxes=used.boxes,
+        box_labels=used.labels,
+        box_counts=used.counts,
+        skipped=used.skipped,
+        fingerprint="",
+        resize=how,
+        quality=quality,
+    )
+
+
+def _match_all(
+    matcher: Matcher, data: Annotations, backend: Backend, progress: Progress
+) -> dict[str, NumPyArray]:
+    """The batches go straight into the result. To join them at the end would double the memory."""
+    if len(data) <= _BATCH:
+        return next(matcher.batches(data, backend))
+    sample = data[np.random.default_rng(0).integers(len(data), size=_SAMPLE)]
+    like = next(matcher.batches(sample, backend))
+    # For each box, since a few crowded images may hold most of them.
+    expected = int(like.pop("offsets")[-1]) * len(data.boxes) // max(len(sample.boxes), 1)
+    row_bytes = sum(field.itemsize * math.prod(field.shape[1:]) for field in like.values())
+    check_memory(expected, row_bytes, "rows of targets")
+    room = expected + expected // 4  # Pages that are never written take no memory.
+    whole = {name: np.empty((room, *field.shape[1:]), field.dtype) for name, field in like.items()}
+
+    def resize_to(rows: int) -> int:
+        for field in whole.values():
+            field.resize((rows, *field.shape[1:]), refcheck=False)
+        return rows
+
+    offsets, done = np.zeros(len(data) + 1, np.int64), 0
+    for batch in matcher.batches(data, backend):
+        start, ends = offsets[done], offsets[done] + batch.pop("offsets")[1:]
+        if ends[-1] > room:
+            room = resize_to(ends[-1] + ends[-1] // 8)
+        for name, field in batch.items():
+            whole[name][start : ends[-1]] = field
+        offsets[done + 1 :][: len(ends)] = ends
+        done += len(ends)
+        progress(done, len(data))
+    resize_to(offsets[-1])
+    return {"offsets": offsets, **whole}

@@ -3,32 +3,33 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numba.core import event
 
-from .._backends.base import Backend
-from .._backends.choose import named_backend
-from .._core.types import NumPyArray
 from .._util.atomic import remove_partials, replacing
-from .._util.kinds import DataRule, Device, Resize
+from .._util.kinds import DataRule, Device, Progress, Resize
 from .._version import __version__
-from ..io.annotations import Annotations, Options, resized
+from ..io.annotations import Annotations, resized
+from ..io.options import Options
 from ..io.reading import identify, read
 from ..io.synthetic import demo_annotations
 from ..io.target_file import TargetFile, load_targets, read_provenance, source_key, write_targets
-from ..priors.prior_set import PriorSet
-from ..targets import SparseTargets
-from .batches import Matcher
+from ..priors.prior_set import PriorSet, priors_arrays
+from .batches import encode_dataset
 
-# Called with the images done and the images in all.
-Progress = Callable[[int, int], None]
+# It is given the name of a stage, and returns what is told of that stage's progress.
+Stages: TypeAlias = Callable[[str], Progress | None]
+_HASHED_AT_ONCE = 1 << 24  # bytes. Between blocks the thread waits for the reader to let it run.
+_COUNTED_AT_ONCE = 4096  # images
 
 
 @dataclass(frozen=True)
@@ -45,41 +46,43 @@ class EncodeJob:
     is_shard: bool = False  # The user did not choose its name, so it replaces no other input's.
 
 
-def run(job: EncodeJob, progress: Progress = lambda done, total: None) -> dict[str, Any]:
-    """Do the job and return its figures."""
-    read_once = reader_for(job)
-    fingerprint = fingerprint_of(job, read_once) if job.output else ""
-    if job.reuse and job.output:
-        with contextlib.suppress(OSError, ValueError):  # Missing or damaged: write it anew.
-            earlier = load_targets(job.output)
-            if earlier.fingerprint == fingerprint:
+def run(job: EncodeJob, stage: Stages = lambda name: None) -> dict[str, Any]:
+    """Do the job and return its figures. A second thread hashes and counts meanwhile."""
+    read_once = reader_for(job, stage)
+    hash_once = functools.cache(functools.partial(fingerprint_of, job, read_once))
+    if job.reuse and job.output and (there := read_provenance(job.output)):
+        if there.fingerprint == hash_once():
+            with contextlib.suppress(OSError, ValueError):  # If it is damaged, write it anew.
+                figures = _figures(load_targets(job.output))
                 remove_partials(job.output)
-                return {**_figures(earlier), "seconds": 0.0, "reused": True}
-    _refuse_anothers_shard(job, fingerprint, read_once)
-    with replacing(job.output) if job.output else contextlib.nullcontext() as file:
-        data = resized(read_once(), job.priors, job.resize)
-        matcher = Matcher(job.priors, job.rule)
-        sparse, quality, seconds = _match_all(matcher, data, named_backend(job.device), progress)
-        targets = TargetFile(
-            sparse=sparse,
-            priors=job.priors,
-            settings=matcher.settings,
-            image_ids=data.image_ids,
-            image_sizes=data.image_sizes,
-            class_names=data.class_names,
-            boxes=data.boxes,
-            box_labels=data.labels,
-            box_counts=data.counts,
-            skipped=data.skipped,
-            fingerprint=fingerprint,
-            resize=job.resize,
-            quality=quality,
-        )
+                return {**figures, "seconds": 0.0, "reused": True}
+        _refuse_anothers_shard(job, hash_once(), read_once)
+    output = replacing(job.output) if job.output else contextlib.nullcontext()
+    with ThreadPoolExecutor(1) as beside, output as file:
+        if not _is_hashed_as_a_file(job):
+            read_once()  # Here, so that its warnings and its progress are this thread's.
+        hashing = beside.submit(hash_once if file else str)
+        targets, seconds = _timed_encoding(job, read_once(), stage("Matching images"))
+        counting = beside.submit(_figures, targets)
         if file:
+            stage("Writing")
             # Another command may have come in between.
-            _refuse_anothers_shard(job, fingerprint, read_once)
-            write_targets(file, targets, _source_key(job))
-    return {**_figures(targets), "seconds": seconds, "reused": False}
+            _refuse_anothers_shard(job, hashing.result(), read_once)
+            write_targets(file, replace(targets, fingerprint=hashing.result()), _source_key(job))
+    return {**counting.result(), "seconds": seconds, "reused": False}
+
+
+def _timed_encoding(
+    job: EncodeJob, data: Annotations, progress: Progress | None
+) -> tuple[TargetFile, float]:
+    """And the seconds that it took once the kernels were loaded."""
+    start, loading = time.perf_counter(), event.TimingListener()
+    # Numba holds this lock while it compiles a kernel or loads one from its cache.
+    with event.install_listener("numba:compiler_lock", loading):
+        targets = encode_dataset(
+            data, job.priors, rule=job.rule, resize=job.resize, device=job.device, progress=progress
+        )
+    return targets, time.perf_counter() - start - (loading.duration if loading.done else 0)
 
 
 def _source_key(job: EncodeJob) -> str | None:
@@ -115,54 +118,70 @@ def holds(shard: Path, data: Annotations) -> bool:
 def fingerprint_of(job: EncodeJob, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets, with the version, as a reader may have been mended."""
     reading = job.reading._replace(names_doubt=None)  # It quotes a path.
-    digest = hashlib.sha256(repr((__version__, job.priors, job.rule, job.resize, reading)).encode())
-    digest.update(job.priors.boxes.data)
-    if job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco":
-        with job.source.open("rb") as file:  # Far quicker than parsing it.
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    else:  # Which other files matter is known only from reading.
-        for part in (getattr(read_once(), field.name) for field in fields(Annotations)):
-            digest.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
+    parts = [__version__, job.rule, job.resize, reading, *priors_arrays(job.priors).values()]
+    digest = hashlib.sha256()
+    if job.source and _is_hashed_as_a_file(job):
+        with job.source.open("rb") as file:
+            while block := file.read(_HASHED_AT_ONCE):
+                digest.update(block)
+    else:
+        data = read_once()
+        parts += [data.boxes, data.labels, data.counts, data.image_ids, data.image_sizes]
+        parts += [data.class_names, data.skipped]
+    for part in parts:
+        is_array = isinstance(part, np.ndarray)
+        digest.update(np.ravel(part).view(np.uint8) if is_array else json.dumps(part).encode())
     return digest.hexdigest()
 
 
-def reader_for(job: EncodeJob) -> Callable[[], Annotations]:
+def _is_hashed_as_a_file(job: EncodeJob) -> bool:
+    """That is far quicker than parsing COCO. Of other formats only reading shows what matters."""
+    return bool(
+        job.source and job.source.is_file() and identify(job.source, job.format)[1] == "coco"
+    )
+
+
+def reader_for(job: EncodeJob, stage: Stages = lambda name: None) -> Callable[[], Annotations]:
     """It reads the input when it is first called."""
-    if job.source is None:
-        return functools.cache(functools.partial(demo_annotations, job.device))
-    return functools.cache(functools.partial(read, job.source, job.format, job.reading))
+
+    @functools.cache
+    def read_once() -> Annotations:
+        if job.source is None:
+            return demo_annotations(job.device)
+        return read(job.source, job.format, job.reading, stage("Reading"))
+
+    return read_once
 
 
-def _match_all(
-    matcher: Matcher, data: Annotations, backend: Backend, progress: Progress
-) -> tuple[SparseTargets, NumPyArray | None, float]:
-    """All images' targets and quality, and the seconds that took once the kernels were loaded."""
-    batches, qualities, loading = [], [], event.TimingListener()
-    # Numba holds this lock while it compiles a kernel or loads one from its cache.
-    with backend, event.install_listener("numba:compiler_lock", loading):
-        start = time.perf_counter()
-        for done, batch, quality in matcher.batches(data, backend):
-            qualities += [] if quality is None else [quality]
-            batches.append(vars(batch).values())
-            progress(done, len(data.counts))
-        seconds = time.perf_counter() - start - (loading.duration if loading.done else 0)
-    batch_offsets, *parts = zip(*batches, strict=True)
-    counts = np.concatenate([[0], *map(np.diff, batch_offsets)])
-    sparse = SparseTargets(np.cumsum(counts, dtype=np.int64), *map(np.concatenate, parts))
-    return sparse, np.concatenate(qualities) if qualities else None, seconds
+def relabel(job: EncodeJob, class_names: tuple[str, ...]) -> None:
+    """Write a shard again with the labels of a longer list of classes."""
+    assert job.output
+    shard = load_targets(job.output)
+    by_name = {name: label for label, name in reversed(list(enumerate(class_names, 1)))}
+    labels = np.array([0, *map(by_name.__getitem__, shard.class_names)], np.int64)
+    is_box = shard.sparse.labels > 0
+    shard.sparse.labels[is_box] = labels[shard.sparse.labels[is_box]]
+    shard = replace(shard, class_names=class_names, box_labels=labels[shard.box_labels])
+    with replacing(job.output) as file:
+        write_targets(file, shard, _source_key(job))
 
 
 def _figures(targets: TargetFile) -> dict[str, Any]:
-    sparse, counts = targets.sparse, targets.box_counts
-    positive = sparse.matched >= 0
-    box_rows = (np.repeat(np.cumsum(counts) - counts, sparse.counts) + sparse.matched)[positive]
+    sparse, positives, matched_boxes = targets.sparse, 0, 0
+    for first in range(0, len(targets), _COUNTED_AT_ONCE):
+        counts = targets.box_counts[first : first + _COUNTED_AT_ONCE]
+        offsets = sparse.offsets[first : first + _COUNTED_AT_ONCE + 1]
+        matched = sparse.matched[offsets[0] : offsets[-1]]
+        rows = (np.repeat(np.cumsum(counts) - counts, np.diff(offsets)) + matched)[matched >= 0]
+        positives += len(rows)
+        matched_boxes += int(np.count_nonzero(np.bincount(rows)))
     return {
         "images": len(targets),
         "boxes": len(targets.boxes),
         "skipped": sum(targets.skipped.values()),
-        "positives": int(positive.sum()),
-        "ignored": int((~positive).sum()),
-        "unmatched": int((np.bincount(box_rows, minlength=len(targets.boxes)) == 0).sum()),
+        "positives": positives,
+        "ignored": len(sparse.matched) - positives,
+        "unmatched": len(targets.boxes) - matched_boxes,
         "skipped_by_reason": targets.skipped,
         "class_names": targets.class_names,
     }

@@ -1,13 +1,14 @@
 """Priors that fit a data set."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from .._core.types import NumPyArray
 from .._util import checks
-from .._util.kinds import Resize, Size
+from .._util.kinds import Numbers, Progress, Resize, Size
 from ..io.annotations import Annotations, resized
 from ..priors.anchors import centred_shapes
 from ..priors.points import checked_strides
@@ -25,7 +26,8 @@ def fit_priors(
     per_cell: int = 3,
     resize: Resize = "letterbox",
     seed: int = 0,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
+    variances: Numbers = 1,
 ) -> PriorSet:
     """The shapes that give the boxes the highest mean best IoU, where both really lie.
 
@@ -36,9 +38,10 @@ def fit_priors(
         image_size: The network's input: (height, width) or one number.
         strides: One for each level. Its map is image_size / stride, rounded up.
         per_cell: Shapes of each level. There are at most 128 in all.
-        resize: How an image is brought to the network's input.
+        resize: How an image is brought to the network's input. The priors remember it.
         seed: The same seed gives the same priors.
         progress: It is called with the steps done and the steps in all.
+        variances: One or four values. The priors carry them to `Assigner` and to `detect`.
 
     Returns:
         Priors in pixels, centred in their cells. `levels[i].sides` has the widths and heights.
@@ -48,11 +51,9 @@ def fit_priors(
     >>> len(priors), priors.levels[0].sides.shape
     (500, (1, 2))
     """
-    if not isinstance(annotations, Annotations):
-        raise TypeError(
-            f"annotations must be of type Annotations; got {type(annotations).__name__}"
-        )
+    checks.instance("annotations", annotations, Annotations)
     steps, per_cell = checked_layout(strides, per_cell)
+    variances = checks.four_variances(variances)
     seed = checks.integer("seed", seed)
     if seed < 0:
         raise ValueError(f"seed must not be negative; got {seed}")
@@ -70,7 +71,10 @@ def fit_priors(
             stacklevel=2,
         )
     shapes = search_shapes(boxes, blank.levels, per_cell, only, seed, progress or _unwatched)
-    return centred_shapes(shapes.astype(float).round(1), steps, image_size=image_size)
+    priors = centred_shapes(shapes.astype(float).round(1), steps, image_size=image_size)
+    fitted = replace(priors, variances=variances, fitted_to=resize)
+    fitted.__setstate__(priors.levels)
+    return fitted
 
 
 def checked_layout(strides: Iterable[int], per_cell: int) -> tuple[list[int], int]:

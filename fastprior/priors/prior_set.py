@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast, get_args
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .._inputs.arrays import box_view, precision
 from .._util import checks
 from .._util.atomic import replacing
 from .._util.dynamo import uncompiled
-from .._util.kinds import ArrayLike, FilePath, Numbers, Size
+from .._util.kinds import ArrayLike, FilePath, Numbers, Resize, Size
 from .._util.memory import check_memory
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
@@ -39,6 +39,8 @@ class PriorSet:
         normalized: Whether the boxes are fractions of the image, not pixels.
         variances: One or four values, by which deltas are divided.
         level_offsets: Level i has priors level_offsets[i] to level_offsets[i + 1].
+        fitted_to: "stretch" or "letterbox", if they were fitted to images that were resized so.
+            It is then the default of `coverage`, `encode_dataset` and the commands.
 
     >>> priors = PriorSet([[0, 0, 8, 8]], image_size=64, normalized=False, variances=1)
     >>> len(priors), priors.level_offsets
@@ -50,6 +52,7 @@ class PriorSet:
     normalized: bool
     variances: tuple[float, float, float, float]
     level_offsets: tuple[int, ...]
+    fitted_to: Resize | None
 
     @uncompiled
     def __init__(
@@ -60,6 +63,7 @@ class PriorSet:
         normalized: bool,
         variances: Numbers,
         level_offsets: Iterable[int] | None = None,
+        fitted_to: Resize | None = None,
     ) -> None:
         kept = checked_priors("boxes", boxes)
         settings = {
@@ -68,6 +72,7 @@ class PriorSet:
             "normalized": checks.flag("normalized", normalized),
             "variances": checks.four_variances(variances),
             "level_offsets": _level_offsets(level_offsets, len(kept)),
+            "fitted_to": fitted_to and checks.choice("fitted_to", fitted_to, get_args(Resize)),
         }
         for name, value in settings.items():
             object.__setattr__(self, name, value)
@@ -135,7 +140,8 @@ class PriorSet:
         return (
             f"PriorSet(<{len(self)} {self.boxes.dtype} boxes>, image_size={self.image_size}, "
             f"normalized={self.normalized}, variances={self.variances}, "
-            f"level_offsets={self.level_offsets})"
+            f"level_offsets={self.level_offsets}"
+            + (f", fitted_to={self.fitted_to!r})" if self.fitted_to else ")")
         )
 
 
@@ -159,11 +165,18 @@ def assemble(levels: list[Level], **settings: Any) -> PriorSet:
 
 def priors_arrays(priors: PriorSet) -> dict[str, Any]:
     named = {field.name: getattr(priors, field.name) for field in fields(priors)[1:]}
+    named["fitted_to"] = priors.fitted_to or ""
     return {"priors": priors.boxes, **named, **level_arrays(priors.levels)}
 
 
 def write_priors(file: BinaryIO, priors: PriorSet) -> None:
     np.savez_compressed(file, priors_version=PRIORS_FILE_VERSION, **priors_arrays(priors))
+
+
+def resize_for(priors: PriorSet, given: str | None) -> Resize:
+    if given is None:
+        return priors.fitted_to or "stretch"
+    return cast(Resize, checks.choice("resize", given, get_args(Resize)))
 
 
 def in_pixels(priors: PriorSet, boxes: NumPyArray) -> NumPyArray:

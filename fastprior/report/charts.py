@@ -8,7 +8,7 @@ import numpy as np
 from .._core.types import NumPyArray
 from ..jobs.batches import WITHOUT_THRESHOLD
 from ..priors.prior_set import PriorSet, in_pixels
-from .coverage import IOU_BINS, OUTCOMES, Coverage, box_sides, iou_histogram
+from .coverage import IOU_BINS, OUTCOMES, Coverage, box_sides, iou_bins
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 460, 58, 20, 12, 42
 _CELLS = 56  # of the density plot, along each axis
@@ -63,7 +63,10 @@ class _Plot:
 
 
 def iou_chart(result: Coverage) -> str:
-    counts = np.array([iou_histogram(result.best_iou[result.outcome == name]) for name in OUTCOMES])
+    bins = iou_bins(result.best_iou)
+    counts = np.array(
+        [np.bincount(bins[result.outcome == name], minlength=IOU_BINS) for name in OUTCOMES]
+    )
     tallest = max(int(counts.sum(axis=0).max()), 1)
     step = next(
         s for power in range(20) for s in np.array([1, 2, 5]) * 10**power if 5 * s >= tallest

@@ -1,19 +1,21 @@
 """How well a set of priors covers a data set's boxes, box by box and in groups."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Final, TypedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple, TypedDict
 
 import numpy as np
 
 from .._backends.choose import named_backend
 from .._core.types import NumPyArray
+from .._util import checks
 from .._util.kinds import DataRule, Device, Resize
 from ..assign.assigner import Assigner, best_ious, reaches_positive
-from ..io.annotations import Annotations, resized
+from ..io.annotations import Annotations, changed, resized
+from ..io.options import SizeAssumed
 from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
-from ..priors.prior_set import PriorSet, in_pixels
+from ..priors.prior_set import PriorSet, in_pixels, resize_for
 from . import flaws
 
 OUTCOMES: Final = ("reached", "rescued", "unmatched")
@@ -103,74 +105,119 @@ class Coverage:
         >>> [(group["name"], group["reached"], group["boxes"]) for group in summary["by_class"]]
         [('cat', 2, 2), ('dog', 0, 1)]
         """
-        data = self.annotations
-        sides = data.boxes[self.rows, 2:] - data.boxes[self.rows, :2]
-        sizes = np.digitize(sides.prod(axis=1), np.square(SIZE_EDGES))
-        whole = self._group(np.arange(len(self.rows)))
-        by_size = self._groups(sizes, _SIZE_NAMES)
-        by_class = self._groups(data.labels[self.rows] - 1, data.class_names)
-        outside, duplicates = flaws.outside(data), flaws.duplicates(data)
-        threshold = None if self.rule in WITHOUT_THRESHOLD else self.positive
-        finding = _finding(whole, by_size, threshold), *flaws.sentences(outside, duplicates)
-        return {
-            "finding": " ".join(finding),
-            "images": len(data.counts),
-            "skipped": sum(self._used.skipped.values()),
-            "skipped_by_reason": self._used.skipped,
-            "priors": len(self.priors),
-            "rule": self.rule,
-            "positive": self.positive,
-            "resize": self.resize,
-            **whole,
-            "by_size": by_size,
-            "by_class": by_class,
-            "worst_images": self._worst_images(),
-            "outside": outside,
-            "duplicates": duplicates,
-        }
+        return summary_of(self)
 
-    def _groups(self, members: NumPyArray, names: tuple[str, ...]) -> list[Group]:
-        order = np.argsort(members, kind="stable")
-        parts = np.split(order, np.searchsorted(members[order], range(1, len(names))))
-        return [
-            {"name": name, **self._group(part)}
-            for name, part in zip(names, parts, strict=False)
-            if len(part)
-        ]
 
-    def _group(self, members: NumPyArray) -> Figures:
-        ious, per_level = self.best_iou[members], self.positives[members].sum(axis=0)
-        reached, rescued, unmatched = (int((self.outcome[members] == o).sum()) for o in OUTCOMES)
-        return {
-            "boxes": len(members),
-            "reached": reached,
-            "rescued": rescued,
-            "unmatched": unmatched,
-            "median_iou": float(np.median(ious)) if len(ious) else 0.0,
-            "mean_best_iou": float(ious.mean(dtype=float)) if len(ious) else 0.0,
-            "iou_histogram": iou_histogram(ious),
-            "positives": int(per_level.sum()),
-            "positives_per_box": float(per_level.sum() / max(len(members), 1)),
-            "positives_per_level": per_level.tolist(),
-        }
+def summary_of(result: Coverage, warnings: Iterable[object] = ()) -> Summary:
+    """After a reader's warning that it assumed the images' sizes, the objects' are not known."""
+    data, columns = result.annotations, _Columns.of(result)
+    (whole,) = columns.figures(np.zeros(len(result.rows), np.int64), 1)
+    by_size = []
+    if not any(isinstance(warning, SizeAssumed) for warning in warnings):
+        areas = (data.boxes[:, 2] - data.boxes[:, 0]) * (data.boxes[:, 3] - data.boxes[:, 1])
+        by_size = columns.groups(_bins(areas, np.square(SIZE_EDGES))[result.rows], _SIZE_NAMES)
+    outside, duplicates = flaws.outside(data), flaws.duplicates(data)
+    threshold = None if result.rule in WITHOUT_THRESHOLD else result.positive
+    finding = _finding(whole, by_size, threshold), *flaws.sentences(outside, duplicates)
+    return {
+        "finding": " ".join(finding),
+        "images": len(data.counts),
+        "skipped": sum(result._used.skipped.values()),
+        "skipped_by_reason": result._used.skipped,
+        "priors": len(result.priors),
+        "rule": result.rule,
+        "positive": result.positive,
+        "resize": result.resize,
+        **whole,
+        "by_size": by_size,
+        "by_class": columns.groups(data.labels[result.rows] - 1, data.class_names),
+        "worst_images": _worst_images(result, columns.outcomes),
+        "outside": outside,
+        "duplicates": duplicates,
+    }
 
-    def _worst_images(self) -> list[WorstImage]:
-        counts = self._used.counts
-        images = np.repeat(np.arange(len(counts)), counts)
-        rescued, unmatched = (
-            np.bincount(images[self.outcome == name], minlength=len(counts))
-            for name in OUTCOMES[1:]
+
+class _Columns(NamedTuple):
+    """Of each box, as numbers that can be counted for all groups at once."""
+
+    ious: NumPyArray
+    iou_bins: NumPyArray
+    outcomes: NumPyArray
+    positives: NumPyArray  # (levels, N)
+
+    @classmethod
+    def of(cls, result: Coverage) -> "_Columns":
+        outcomes = (result.outcome == OUTCOMES[1]) + 2 * (result.outcome == OUTCOMES[2])
+        return cls(
+            result.best_iou,
+            iou_bins(result.best_iou),
+            outcomes,
+            result.positives.T.astype(float, order="C"),
         )
+
+    def groups(self, members: NumPyArray, names: tuple[str, ...]) -> list[Group]:
+        """Those that have boxes."""
+        is_used = np.bincount(members, minlength=len(names)) > 0
+        figures = self.figures((np.cumsum(is_used) - 1)[members], int(is_used.sum()))
+        used_names = itertools.compress(names, is_used)
+        return [{"name": name, **own} for name, own in zip(used_names, figures, strict=True)]
+
+    def figures(self, members: NumPyArray, groups: int) -> list[Figures]:
+        def counted(codes: NumPyArray, kinds: int) -> list[list[int]]:
+            counts = np.bincount(members * kinds + codes, minlength=groups * kinds)
+            return list(counts.reshape(groups, kinds).tolist())
+
+        outcomes, histograms = counted(self.outcomes, 3), counted(self.iou_bins, IOU_BINS)
+        per_level = np.array([np.bincount(members, own, groups) for own in self.positives], int).T
+        # NumPy sorts narrow integers by radix.
+        order = np.argsort(members.astype(np.min_scalar_type(groups)), kind="stable")
+        parts = np.split(self.ious[order], np.cumsum(list(map(sum, outcomes)), dtype=int))
         return [
             {
-                "name": self.annotations.image_names[image],
-                "boxes": int(counts[image]),
-                "rescued": int(rescued[image]),
-                "unmatched": int(unmatched[image]),
+                "boxes": len(ious),
+                "reached": outcomes[group][0],
+                "rescued": outcomes[group][1],
+                "unmatched": outcomes[group][2],
+                "median_iou": float(np.median(ious)) if len(ious) else 0.0,
+                "mean_best_iou": float(ious.mean(dtype=float)) if len(ious) else 0.0,
+                "iou_histogram": histograms[group],
+                "positives": int(per_level[group].sum()),
+                "positives_per_box": float(per_level[group].sum() / max(len(ious), 1)),
+                "positives_per_level": per_level[group].tolist(),
             }
-            for image in np.lexsort((-rescued, -unmatched))[:_WORST_IMAGES]
-            if rescued[image] or unmatched[image]
+            for group, ious in enumerate(parts[:groups])
         ]
+
+
+def iou_bins(ious: NumPyArray) -> NumPyArray:
+    # In the IoUs' precision, so that a box at a threshold falls on the matcher's side of it.
+    return _bins(ious, (np.arange(1, IOU_BINS) / IOU_BINS).astype(ious.dtype))
+
+
+def _bins(values: NumPyArray, edges: Iterable[Any]) -> NumPyArray:
+    """`np.digitize`, which for a few edges takes ten times as long."""
+    bins = np.zeros(len(values), np.uint8)
+    for edge in edges:
+        bins += values >= edge
+    return bins.astype(np.int64)
+
+
+def _worst_images(result: Coverage, outcomes: NumPyArray) -> list[WorstImage]:
+    counts = result._used.counts
+    images = np.repeat(np.arange(len(counts)), counts)
+    _, rescued, unmatched = (
+        np.bincount(3 * images + outcomes, minlength=3 * len(counts)).reshape(-1, 3).T
+    )
+    return [
+        {
+            "name": result.annotations.image_names[image],
+            "boxes": int(counts[image]),
+            "rescued": int(rescued[image]),
+            "unmatched": int(unmatched[image]),
+        }
+        for image in np.lexsort((-rescued, -unmatched))[:_WORST_IMAGES]
+        if rescued[image] or unmatched[image]
+    ]
 
 
 def coverage(
@@ -180,7 +227,7 @@ def coverage(
     rule: DataRule = "ssd",
     positive: float = 0.5,
     device: Device = "cpu",
-    resize: Resize = "stretch",
+    resize: Resize | None = None,
 ) -> Coverage:
     """Match every image, resized to the priors' image, and record how each box fared.
 
@@ -191,7 +238,8 @@ def coverage(
             box with a positive has "reached".
         positive: The IoU that a box should reach.
         device: Where to match.
-        resize: "letterbox" keeps each image's shape, and centres it.
+        resize: "letterbox" keeps each image's shape, and centres it. By default images are
+            resized as they were when the priors were fitted, or else stretched.
 
     Returns:
         Each box's best IoU, priors and outcome, on the host.
@@ -199,37 +247,28 @@ def coverage(
     >>> coverage(read_annotations("instances.json"), preset("ssd300")).outcome.tolist()
     ['reached', 'rescued', 'reached']
     """
-    for name, value, kind in (
-        ("annotations", annotations, Annotations),
-        ("priors", priors, PriorSet),
-    ):
-        if not isinstance(value, kind):
-            raise TypeError(f"{name} must be of type {kind.__name__}; got {type(value).__name__}")
+    checks.instance("annotations", annotations, Annotations)
+    checks.instance("priors", priors, PriorSet)
+    resize = resize_for(priors, resize)
     matcher = Matcher(priors, rule, positive)
     # Its search gives the best IoUs. Only DALI's threshold is passed in another way.
     assigner = Assigner(priors, rule="dali" if rule == "dali" else "ssd", positive=positive)
     # Each box is labelled with its row, counted from 1, so that the targets tell whose they are.
-    numbered = replace(annotations, labels=np.arange(1, len(annotations.boxes) + 1))
-    used = resized(numbered, priors, resize)
-    positives = np.zeros((len(annotations.boxes), len(priors.level_offsets) - 1), np.int64)
+    used = resized(
+        changed(annotations, labels=np.arange(1, len(annotations.boxes) + 1)), priors, resize
+    )
+    rows, levels = used.labels - 1, len(priors.level_offsets) - 1
+    level_of = np.repeat(np.arange(levels), np.diff(priors.level_offsets))
+    positives = np.zeros(len(annotations.boxes) * levels, np.int64)
     with named_backend(device) as backend:
         best_iou = best_ious(assigner, backend, used.boxes)
-        for _, batch, _ in matcher.batches(used, backend):
-            levels = np.searchsorted(priors.level_offsets, batch.prior, side="right") - 1
-            np.add.at(positives, (batch.labels - 1, levels), 1)
-    rows = used.labels - 1
-    reached, rescued, unmatched = OUTCOMES
-    has_no_prior, falls_short = ~positives[rows].any(axis=1), ~reaches_positive(assigner, best_iou)
-    falls_short &= rule not in WITHOUT_THRESHOLD
-    outcome = np.select([has_no_prior, falls_short], [unmatched, rescued], reached)
-    figures = rows, best_iou, positives[rows], outcome
+        for batch in matcher.batches(used, backend):
+            np.add.at(positives, (batch["labels"] - 1) * levels + level_of[batch["prior"]], 1)
+    positives = positives.reshape(-1, levels).take(rows, axis=0)
+    falls_short = ~reaches_positive(assigner, best_iou) & (rule not in WITHOUT_THRESHOLD)
+    outcome = np.take(OUTCOMES, np.where(np.einsum("ij->i", positives), falls_short, 2))
+    figures = rows, best_iou, positives, outcome
     return Coverage(*figures, annotations, priors, rule, float(positive), used, resize)
-
-
-def iou_histogram(ious: NumPyArray) -> list[int]:
-    # In the IoUs' precision, so that a box at a threshold falls on the matcher's side of it.
-    edges = (np.arange(1, IOU_BINS) / IOU_BINS).astype(ious.dtype)
-    return list(map(int, np.bincount(np.digitize(ious, edges), minlength=IOU_BINS)))
 
 
 def box_sides(result: Coverage) -> NumPyArray:
@@ -258,6 +297,8 @@ def _finding(whole: Figures, by_size: list[Group], positive: float | None) -> st
     overall = (
         f"Of all {whole['boxes']:,} boxes, {shares} and {percent(whole, 'unmatched')} get no prior."
     )
+    if not by_size:
+        return overall
     short = [group for group in by_size if 2 * group["reached"] < group["boxes"]]
     if not short:
         return f"At every object size, at least half of the boxes {goal}. {overall}"

@@ -10,6 +10,7 @@ from ..io.annotations import Annotations
 
 # In pixels. Rounding, and counting from 1, put sound boxes this far past the border.
 _TOLERANCE = 1.0
+_WEIGHTS = np.sqrt([2, 3, 5, 7])
 _FILES_LISTED, _FILES_NAMED = 10, 3
 
 
@@ -21,14 +22,20 @@ class Flaw(TypedDict):
 
 def outside(data: Annotations) -> Flaw:
     """Boxes that lie partly or wholly outside their image."""
-    limits = np.repeat(data.image_sizes[:, ::-1], data.counts, axis=0) + _TOLERANCE
-    beyond = (data.boxes[:, :2] < -_TOLERANCE) | (data.boxes[:, 2:] > limits)
-    return _flaw(data, _images(data)[beyond.any(axis=1)])
+    x1, y1, x2, y2 = data.boxes.T
+    height, width = (np.repeat(side + _TOLERANCE, data.counts) for side in data.image_sizes.T)
+    beyond = (x1 < -_TOLERANCE) | (y1 < -_TOLERANCE) | (x2 > width) | (y2 > height)
+    return _flaw(data, _images(data)[beyond])
 
 
 def duplicates(data: Annotations) -> Flaw:
     """Boxes with the corners of an earlier one in their image, whatever their classes."""
-    table = np.column_stack([data.boxes, _images(data)])
+    # Sorting whole rows is slow, so only those with another's checksum are compared.
+    images = _images(data)
+    checksums = sum(map(np.multiply, data.boxes.T, _WEIGHTS), images.astype(float))
+    ordered = np.sort(checksums)
+    suspects = np.isin(checksums, ordered[1:][ordered[1:] == ordered[:-1]])
+    table = np.column_stack([data.boxes[suspects], images[suspects]])
     table = table[np.lexsort(table.T)]
     return _flaw(data, table[1:][(table[1:] == table[:-1]).all(axis=1), 4].astype(np.int64))
 

@@ -101,7 +101,10 @@ def groups_side_by_side(reports: Sequence[Report], key: Grouping) -> list[list[A
 def render_page(
     source: str, reports: Sequence[Report], notes: Sequence[str], settings: Sequence[Snippet] = ()
 ) -> str:
-    how = {"stretch": "stretched", "letterbox": "letterboxed"}[reports[0].summary["resize"]]
+    words = {"stretch": "stretched", "letterbox": "letterboxed"}
+    how = words[reports[0].summary["resize"]]
+    if len({report.summary["resize"] for report in reports}) > 1:
+        how = " and ".join(f"{words[r.summary['resize']]} for {_text(r.name)}" for r in reports)
     body = [
         f"<h1>Do these priors fit {_text(source)}?</h1>",
         *(

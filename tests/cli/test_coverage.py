@@ -71,4 +71,5 @@ def test_yolo_without_images_assumes_a_size_and_says_so(tmp_path, name):
     assert json.loads(done.stdout)["boxes"] == 1
     assert "could not be read, and count as 640x640" in done.stderr
     assert ("count as 640x640" in done.stdout) == (name == "coverage")
+    assert not json.loads(done.stdout).get("by_size")
     assert command(*args, "--source-size", "50x60").stderr == ""

@@ -116,13 +116,13 @@ def test_a_shard_that_names_no_input_is_rewritten_for_other_settings():
 def test_a_name_that_another_command_takes_meanwhile(monkeypatch):
     encode(A)
     Path("sh/train.npz").rename("late.npz")
-    match_all = encoding._match_all
+    encode_dataset = encoding.encode_dataset
 
-    def interleaved(*args):
+    def interleaved(*args, **keywords):
         Path("late.npz").rename("sh/train.npz")
-        return match_all(*args)
+        return encode_dataset(*args, **keywords)
 
-    monkeypatch.setattr(encoding, "_match_all", interleaved)
+    monkeypatch.setattr(encoding, "encode_dataset", interleaved)
     with pytest.raises(ValueError, match=r"was written from .*a/train\.json"):
         encode(B)
     assert held() == {"train": 1}

@@ -90,7 +90,12 @@ def test_the_same_command_twice_at_once(tmp_path):
 def test_classes_make_shards_agree(tmp_path):
     fewer = {**coco(), "categories": coco()["categories"][:1]}
     args = save(tmp_path, coco(), "a.json"), save(tmp_path, fewer, "b.json"), "-o", "out"
-    assert "pass --classes" in command("encode", *args, cwd=tmp_path).stderr
+    assert "given one list of all" in command("encode", *args, cwd=tmp_path).stderr
+    second = load_targets(tmp_path / "out/b.npz")
+    assert (second.class_names, second.box_labels.tolist()) == (("\u00e9lan", "zebra", "ant"), [2])
+    assert set(second.sparse.labels.tolist()) == {2}
+    again = command("encode", *args, cwd=tmp_path)
+    assert (again.stderr, "2 already up to date" in again.stdout) == ("", True)
     (tmp_path / "names").write_text("\ufeffant\r\n\r\n\u00e9lan \r\nzebra", "utf-8")
     assert command("encode", *args, "--classes", "names", cwd=tmp_path).stderr == ""
     labels = [

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 
@@ -5,9 +6,15 @@ import numpy as np
 import pytest
 
 from fastprior import PriorSet, read_annotations
+from fastprior.io import coco_json
 from fastprior.io.annotations import stretched
 
 from .samples import coco, save
+
+
+@pytest.fixture(autouse=True, params=[1 << 20, 40], ids=["whole", "in pieces"])
+def piece(request, monkeypatch):
+    monkeypatch.setattr(coco_json, "_PIECE", request.param)
 
 
 def check_clean(data):
@@ -227,3 +234,24 @@ def test_a_file_whose_ids_never_meet(tmp_path):
     stray = {"bbox": [10, 10, 20, 20], "image_id": "a.jpg"}
     with pytest.raises(ValueError, match="no annotation's image_id is an id that the file lists"):
         one_image(tmp_path, stray, stray)
+
+
+@pytest.mark.parametrize("order", itertools.permutations(["images", "annotations", "categories"]))
+def test_a_cut_in_a_string_or_an_inner_list_changes_nothing(tmp_path, order):
+    document = {"licenses": [{"id": i, "name": "}, {"} for i in range(9)]}
+    document |= {name: coco()[name] for name in order}
+    for record in document["annotations"] + document["images"]:
+        record |= {"parts": [{"id": 1}, {"id": 2}, {"images": []}], "note": '"},{"', "x": math.nan}
+    check_clean(read_annotations(save(tmp_path, document)))
+
+
+def test_an_error_far_into_a_file_names_its_place(tmp_path):
+    document = coco()
+    document["annotations"] *= 30
+    text = json.dumps(document, indent=1)
+    (tmp_path / "cut.json").write_text(text[:9000])
+    with pytest.raises(ValueError, match=f"cut short, at line {text[:9000].count(chr(10)) + 1}"):
+        read_annotations(tmp_path / "cut.json")
+    document["annotations"][133] = {"id": 77, "image_id": [4], "category_id": 2}
+    with pytest.raises(ValueError, match=r"annotations\[133\] \(id 77\): image_id must be"):
+        read_annotations(save(tmp_path, document))

@@ -63,3 +63,9 @@ def test_exif_that_is_cut_short(tmp_path, kind):
         file = io.BytesIO()
         Image.new("RGB", (120, 40)).save(file, kind, exif=exif.tobytes()[:length])
         assert box(tmp_path, kind, file.getvalue()) == WIDE
+
+
+def test_an_orientation_in_xmp_alone(tmp_path):
+    file = io.BytesIO()
+    Image.new("RGB", (120, 40)).save(file, "JPEG", xmp=b'<x tiff:Orientation="6"/>')
+    assert box(tmp_path, "jpg", file.getvalue()) == TALL

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from fastprior import read_annotations
@@ -117,10 +118,16 @@ def test_a_file_that_counts_from_0(tmp_path):
     assert read(tmp_path, voc(thing("a", box(3, 0.5, 4, 4)))).boxes.tolist() == [[3, 0.5, 4, 4]]
 
 
-def test_files_that_may_count_differently(tmp_path):
-    write(tmp_path, {"a.xml": voc(thing("a", box(5, 6, 9, 9))), "b.xml": voc(ZERO)})
+def test_a_stray_file_that_counts_from_0(tmp_path):
+    at_one = voc(thing("a", box(5, 1, 9, 9)))
+    write(tmp_path, {"a.xml": at_one, "b.xml": voc(ZERO), "c.xml": at_one})
     with pytest.warns(UserWarning, match=r"\(1, such as b\.xml\).*from 0.*voc_origin"):
-        assert read_annotations(tmp_path).boxes[:, 0].tolist() == [4, 0]
+        assert read_annotations(tmp_path).boxes[:, 0].tolist() == [4, 0, 4]
+
+
+def test_a_set_has_the_origin_that_its_border_boxes_show(tmp_path):
+    write(tmp_path, {"a.xml": voc(thing("a", box(5, 6, 9, 9))), "b.xml": voc(ZERO)})
+    assert read_annotations(tmp_path).boxes[:, 0].tolist() == [5, 0]
     assert read_annotations(tmp_path, voc_origin=0).boxes[:, 0].tolist() == [5, 0]
     assert read_annotations(tmp_path, voc_origin=1).boxes[:, 0].tolist() == [4, -1]
     with pytest.raises(ValueError, match="voc_origin must be 0 or 1"):
@@ -191,3 +198,20 @@ def test_the_lists_of_a_voc_release_are_no_yolo_labels(tmp_path):
 def test_fractions_of_the_image_are_refused(tmp_path):
     with pytest.raises(ValueError, match="fractions of the image"):
         read(tmp_path, voc(thing("zebra", box(0.25, 0.5, 0.375, 0.75))))
+
+
+@pytest.mark.parametrize("encoding", ["gb2312", "GBK", "Shift_JIS", "big5", "euc-kr"])
+def test_encodings_of_several_bytes(tmp_path, encoding):
+    text = f"<?xml version='1.0' encoding='{encoding}'?>" + voc(thing("\u4eba", box(1, 2, 3, 4)))
+    assert read(tmp_path, text.encode(encoding)).class_names == ("\u4eba",)
+    with pytest.raises(ValueError, match=r"a\.xml: line 3: not valid XML: not utf-8 text"):
+        read(tmp_path, text.partition("?>")[2].encode(encoding))
+
+
+def test_plain_and_other_files_in_one_folder(tmp_path):
+    """More than are read at once, so that both ways of reading meet."""
+    files = {f"{i:03}.xml": voc(thing("a", box(i + 2, 2, 200, 4))) for i in range(150)}
+    files["070.xml"] = voc(thing("b", rotated(0)), thing("a", ""))
+    data = read_annotations(write(tmp_path, files))
+    assert data.boxes[:, 0].tolist() == [*range(1, 71), 70, *range(72, 151)]
+    assert (np.flatnonzero(data.labels == 2).tolist(), data.skipped) == ([70], {"no_box": 1})

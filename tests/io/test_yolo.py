@@ -380,7 +380,19 @@ def test_absolute_paths_of_a_set_that_has_moved(tmp_path, old, split):
 )
 @pytest.mark.parametrize("folder", ["labelTxt", "labels"])
 def test_other_text_formats_are_named(tmp_path, name, text, folder):
-    write(tmp_path, {f"{folder}/a.txt": text, "images/a.png": PICTURE})
-    for path in tmp_path, tmp_path / folder, tmp_path / folder / "a.txt":
+    write(tmp_path, {f"{folder}/a.txt": text, "images/a.png": PICTURE, "data.yaml": "val: images"})
+    for path in tmp_path, tmp_path / "data.yaml", tmp_path / folder, tmp_path / folder / "a.txt":
         with pytest.raises(ValueError, match=rf"a\.txt: these are {name}'s rows.*convert"):
             read_annotations(path)
+
+
+def test_more_files_than_are_read_at_once(tmp_path):
+    files = {
+        f"{i:04}.txt": f"0 .5 .5 .5 .5\n{i % 3} .5 .5 .25 .25"[: 13 + i % 2 * 99]
+        for i in range(1500)
+    }
+    data = read_annotations(write(tmp_path, files), image_size=8)
+    assert data.counts.tolist() == [1, 2] * 750
+    assert (data[1499].labels.tolist(), data[1499].boxes[1].tolist()) == ([1, 3], [3, 3, 5, 5])
+    with pytest.raises(ValueError, match=r"1300\.txt: line 3: a row must be numbers.*wide"):
+        read_annotations(write(tmp_path, {"1300.txt": "\r\r0 .5 .5 wide .5"}), image_size=8)

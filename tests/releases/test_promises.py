@@ -13,6 +13,8 @@ from . import record
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 assert RELEASES
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
+# Defaults that were a value and are now None, which means that value unless something says better.
+NOW_NONE = {("coverage", "resize"), ("coverage", "--resize"), ("encode", "--resize")}
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +39,7 @@ def test_every_call_still_binds(release, objects):
             assert now is None, name
             continue
         assert positional(now)[: len(positional(then))] == positional(then), name
+        then = [[*p[:2], "None"] if (name, p[0]) in NOW_NONE else p for p in then]
         assert [p for p in then if p not in now] == [], name
         assert [p for p in now if p not in then and p[2] is None] == [], name
 
@@ -50,6 +53,7 @@ def test_results_keep_their_fields(release, objects):
 
 def test_commands_keep_their_flags(release, objects):
     for name, then, now in compared(release, objects, "flags"):
+        then = {flag: "None" if (name, flag) in NOW_NONE else then[flag] for flag in then}
         assert {flag: now.get(flag) for flag in then} == then, name
 
 

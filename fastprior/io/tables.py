@@ -1,0 +1,531 @@
+"""Tables with a row for each image or for each box: which columns they have, and what those hold.
+
+A struct's fields count as columns, so `objects.bbox` is found as `bbox` is.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from reprlib import repr as brief
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from .._core.types import NumPyArray
+from .._util.arrow import as_numpy, first_null, flattened, is_list, plain, pyarrow
+from .columns import Classes, Columns, by_image
+from .options import ClassNames, Options, assume_size
+
+# Our names, each with others that it goes by, in the order of preference. Letter case, spaces and
+# underscores do not count.
+_NAMES = {
+    "image_id": "",
+    "file_name": "image_name image_path image_file file path image",
+    "width": "image_width img_width",
+    "height": "image_height img_height",
+    "objects": "annotations",
+    "category": "class label class_name category_name label_name category_id class_id label_id "
+    "categories classes labels name",
+    "iscrowd": "is_group_of",
+    "bbox": "bboxes boxes box",
+    "xmin": "x1 left",
+    "ymin": "y1 top",
+    "xmax": "x2 right",
+    "ymax": "y2 bottom",
+    "cx": "x_center center_x xc",
+    "cy": "y_center center_y yc",
+    "x": "bbox_x",
+    "y": "bbox_y",
+    "w": "bbox_width box_width bbox_w width",
+    "h": "bbox_height box_height bbox_h height",
+}
+# The columns that make a box, and the format that their names settle.
+_BOXES: dict[tuple[str, ...], str | None] = {
+    ("xmin", "ymin", "xmax", "ymax"): "xyxy",
+    ("bbox",): None,
+    ("cx", "cy", "w", "h"): "cxcywh",
+    ("xmin", "ymin", "w", "h"): "xywh",
+    ("x", "y", "w", "h"): None,
+}
+_OF_IMAGES = ("image_id", "file_name", "width", "height")
+_PICTURES = ("bytes",)  # Hugging Face keeps a picture as a struct of `bytes` and `path`.
+_METADATA = b"fastprior"
+_SET = ("1", "1.0", "true", "yes")
+_UNSET = ("0", "0.0", "-1", "false", "no", "none", "")  # Open Images has -1 for "not known".
+
+Path = tuple[str, ...]  # a column's name, then those of the fields within it
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _spellings(ours: str) -> list[str]:
+    return list(map(_key, [ours, *_NAMES[ours].split()]))
+
+
+_KNOWN = {spelling for ours in _NAMES for spelling in _spellings(ours)}
+
+
+def may_be_needed(name: str, options: Options) -> bool:
+    """Of a column of the table itself."""
+    mapped = {_key(str(theirs).split(".")[0]) for theirs in (options.columns or {}).values()}
+    return _key(name) in _KNOWN | mapped | {_key(str(n)) for n in (options.columns or {}).values()}
+
+
+def leaves(fields: Iterable[Any], above: Path = ()) -> dict[Path, Any]:
+    """The type of each column and field that is no struct, less its lists."""
+    found = {}
+    for field in fields:
+        kind = getattr(field.type, "storage_type", field.type)
+        while is_list(kind):
+            kind = kind.value_type
+        path = (*above, field.name)
+        found |= leaves(kind, path) if pyarrow().types.is_struct(kind) else {path: kind}
+    return found
+
+
+class Layout(NamedTuple):
+    paths: dict[str, Path]  # by our names
+    box: tuple[str, ...]  # our names for the columns that make a box
+
+
+def layout_of(paths: Sequence[Path], options: Options, others: Sequence[str] = ()) -> Layout:
+    """Which columns are read. `others` are the table's further ones, for a message."""
+    listed = ", ".join([*map(".".join, paths), *others][:30]) or "none"
+    mapped = _mapping(options.columns or {})
+    containers = [_key(mapped["objects"])] if "objects" in mapped else _spellings("objects")
+    containers += [*_spellings("bbox"), *(_key(name) for name in mapped.values())]
+
+    def find(ours: str, taken: Iterable[Path] = ()) -> Path | None:
+        for spelling in [_key(mapped[ours])] if ours in mapped else _spellings(ours):
+            found = [
+                path
+                for path in paths
+                if spelling in (_key(path[-1]), _key("".join(path)))
+                and (ours in mapped or all(_key(part) in containers for part in path[:-1]))
+                and (ours in mapped or ours not in _OF_IMAGES or len(path) == 1)
+                and path not in taken
+            ]
+            # An image's `label` is not its objects'.
+            found = [path for path in found if len(path) == max(map(len, found))]
+            if len(found) > 1:
+                raise ValueError(f"two columns could be {ours}: {', '.join(map('.'.join, found))}")
+            if found:
+                return found[0]
+        return None
+
+    for ours, theirs in mapped.items():
+        if not any(_key(theirs) in (*map(_key, path), _key("".join(path))) for path in paths):
+            raise ValueError(f"columns names {theirs!r} for {ours}, but the table has {listed}")
+    boxes = sorted(_BOXES, key=lambda names: -len(mapped.keys() & names))
+    if find("xmax") or find("ymax"):  # Then `width` is the image's, though a corner be missing.
+        boxes = [names for names in boxes if "w" not in names or "w" in mapped]
+    box = next((names for names in boxes if all(map(find, names))), None)
+    if box is None:
+        raise ValueError(
+            "no columns make a box: it takes bbox, or xmin, ymin, xmax and ymax, or x, y, w and h. "
+            f"The table has {listed}; pass columns (--columns) to say which they are"
+        )
+    found = {ours: find(ours) for ours in box}
+    # Each object's class lies as deep as its box does.
+    shallow = [
+        path for path in paths if len(path) == 1 and found[box[0]] and len(found[box[0]]) > 1
+    ]  # type: ignore[arg-type]
+    found["category"] = find("category", shallow) or find("category")
+    taken = list(filter(None, found.values()))
+    found |= {ours: find(ours, taken) for ours in (*_OF_IMAGES, "iscrowd")}
+    if not found["category"]:
+        raise ValueError(
+            "no column has the classes: it takes category, class or label. "
+            f"The table has {listed}; pass columns (--columns) to say which is category"
+        )
+    return Layout({ours: path for ours, path in found.items() if path}, box)
+
+
+def _mapping(columns: Mapping[str, str]) -> dict[str, str]:
+    mapped = {}
+    for name, theirs in columns.items():
+        ours = next((ours for ours in _NAMES if _key(str(name)) in _spellings(ours)), None)
+        if ours is None or not isinstance(theirs, str):
+            raise ValueError(
+                f"columns must map our names ({', '.join(_NAMES)}) to the table's; "
+                f"got {name!r}: {theirs!r}"
+            )
+        mapped[ours] = theirs
+    return mapped
+
+
+def readable(schema: Any) -> list[Path]:
+    """Its columns and fields, less the pictures."""
+    paths = leaves(schema)
+    pictures = {path[:-1] for path in paths if path[-1] in _PICTURES and path[:-1]}
+    is_binary = lambda kind: "binary" in str(kind)  # noqa: E731
+    return [path for path, kind in paths.items() if not (path[:-1] in pictures or is_binary(kind))]
+
+
+def read_frame(frame: Any, options: Options) -> Columns:
+    """A table of any library. Columns that are not needed are never converted."""
+    arrow, library = pyarrow(), type(frame).__module__.partition(".")[0]
+    names = list(getattr(frame, "column_names", None) or getattr(frame, "columns", ()))
+    needed = [name for name in names if may_be_needed(str(name), options)]
+    try:
+        if library == "datasets" and hasattr(frame, "data") and hasattr(frame, "features"):
+            table = frame.select_columns(needed).with_format("arrow")[:]
+            table = table.replace_schema_metadata(frame.features.arrow_schema.metadata)
+        elif library == "pandas" and hasattr(frame, "columns"):
+            is_picture = lambda name: hasattr(next(iter(frame[name]), None), "size")  # noqa: E731
+            needed = [n for n in needed if not (_key(str(n)) == "image" and is_picture(n))]
+            table = arrow.Table.from_pandas(frame[needed])
+        elif hasattr(frame, "__arrow_c_stream__"):
+            table = arrow.table(frame.select(needed) if library == "polars" else frame)
+        else:
+            raise TypeError(
+                "table must be a pyarrow, polars, pandas or DuckDB table, or one split of a "
+                f"Hugging Face data set; got {type(frame).__name__}"
+            )
+    except (arrow.ArrowInvalid, arrow.ArrowTypeError) as error:
+        raise ValueError(f"a column is not all of one type: {'; '.join(error.args)}") from None
+    others = [str(name) for name in names if name not in table.column_names]
+    return read_table(table, layout_of(readable(table.schema), options, others), options)
+
+
+def read_table(
+    table: Any, layout: Layout, options: Options, first_line: int = 0, decimal_comma: bool = False
+) -> Columns:
+    """With `first_line`, errors name lines of a text file instead of rows."""
+    notes = json.loads((table.schema.metadata or {}).get(_METADATA, "{}"))
+    box_format, units = _meaning(layout, options, notes)
+    reader = _Reader(table, layout, first_line, decimal_comma)
+    boxes, classes, rows = reader.objects()
+    if reader.is_by_image:
+        images, firsts = rows, np.arange(len(table))
+    else:
+        image_of_row, firsts = reader.images()
+        images = image_of_row[rows]
+    kept: Any = slice(None)
+    skipped = dict(notes.get("skipped", {}))
+    if "iscrowd" in layout.paths and options.crowd != "keep":
+        kept = ~reader.crowds()
+        skipped["crowd"] = skipped.get("crowd", 0) + int((~kept).sum())
+        if options.crowd is None and len(kept) and not kept.any():
+            raise ValueError(
+                f"every box has {reader.name('iscrowd')} set; pass crowd (--crowd) as 'keep' if "
+                "they are ordinary objects, or else as 'skip'"
+            )
+    order, counts = by_image(images[kept], len(firsts))
+    sizes = reader.sizes(firsts, None if reader.is_by_image else image_of_row)
+    if (unknown := (sizes[:, 0] == 0) | (sizes[:, 1] == 0)).any():
+        size = options.image_size
+        if size is None and options.may_assume_size and units == "fractions":
+            size = assume_size(int(unknown.sum()), "a table without sizes")
+        if size is None and counts[unknown].any():
+            raise ValueError(
+                f"{reader.place(firsts[unknown & (counts > 0)][0])} has boxes but no width and "
+                "height; pass image_size (--source-size), or columns to say which they are"
+            )
+        sizes[unknown] = size or 0
+    own_names = _own_class_names(table.schema, layout.paths["category"], notes)
+    if options.names_doubt and not own_names and all(map(_is_id, classes.values)):
+        raise ValueError(options.names_doubt)
+    ids, names = reader.identities(firsts, keeps_type=bool(notes))
+    return Columns(
+        boxes[kept][order],
+        classes._replace(codes=classes.codes[kept][order]),
+        counts,
+        ids,
+        sizes,
+        box_format,
+        units,
+        image_names=names,
+        class_names=own_names,
+        skipped=skipped,
+        box_field=", ".join(map(reader.name, layout.box)),
+        class_field=reader.name("category"),
+        is_ours=(box_format, units) == (notes.get("box_format"), notes.get("units")),
+    )
+
+
+def _is_id(value: Any) -> bool:
+    return not isinstance(value, str) or value.strip().isdecimal()
+
+
+def _meaning(layout: Layout, options: Options, notes: Mapping[str, Any]) -> tuple[str, str]:
+    """The boxes' format and units."""
+    names = ", ".join(".".join(layout.paths[ours]) for ours in layout.box)
+    is_mapped = bool(_mapping(options.columns or {}).keys() & layout.box)
+    settled = _BOXES[layout.box]
+    if settled and options.box_format not in (None, settled) and not is_mapped:
+        raise ValueError(
+            f"the columns {names} are {settled}, but box_format is {options.box_format}"
+        )
+    box_format = options.box_format or settled or notes.get("box_format")
+    if box_format is None:
+        raise ValueError(
+            f"{names} may be in any format; pass box_format (--box-format) as xyxy for two "
+            "corners, xywh for the top left corner and the sides, as in COCO, or cxcywh for the "
+            "centre and the sides"
+        )
+    spelled = {ours: _key(path[-1]) for ours, path in layout.paths.items()}
+    is_open_images = (spelled.get("image_id"), spelled["category"]) == ("imageid", "labelname")
+    usual = "fractions" if is_open_images and "width" not in spelled else "pixels"
+    return box_format, options.units or notes.get("units", usual)
+
+
+def _own_class_names(schema: Any, path: Path, notes: Mapping[str, Any]) -> ClassNames | None:
+    """Those that `to_arrow` wrote, or those of a Hugging Face `ClassLabel`."""
+    names = notes.get("class_names")
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # Then it is no such column.
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for part in (*path, "names"):
+            while isinstance(feature, list) or part not in feature:  # A list wraps its items.
+                feature = feature[0] if isinstance(feature, list) else feature["feature"]
+            feature = feature[part]
+        names = feature
+    return dict(enumerate(map(str, names))) if names else None
+
+
+class _Reader:
+    """The columns of one table as arrays. An error names the column and the row."""
+
+    def __init__(self, table: Any, layout: Layout, first_line: int, decimal_comma: bool) -> None:
+        self._table, self._layout = table, layout
+        self._first_line, self._decimal_comma = first_line, decimal_comma
+        self.is_by_image = self._column("category")[1] is not None
+        self._present: Any = None  # of a table of boxes: the rows that have one, unless all do
+
+    def name(self, ours: str) -> str:
+        return ".".join(self._layout.paths[ours])
+
+    def place(self, row: int) -> str:
+        return f"line {self._first_line + row}" if self._first_line else f"row {row}"
+
+    def _refuse(self, ours: str, row: int, problem: str) -> NoReturn:
+        raise ValueError(f"{self.place(row)}: {self.name(ours)} {problem}")
+
+    def _column(self, ours: str, keeps: int = 0) -> tuple[Any, NumPyArray | None]:
+        """Its values; and if each row has a list of them, their counts. It `keeps` inner lists."""
+        top, *fields = self._layout.paths[ours]
+        column, counts = plain(self._table.column(self._table.column_names.index(top))), None
+        while fields or _depth(column.type) > keeps:
+            if not is_list(column.type):
+                column = plain(column.flatten()[column.type.get_field_index(fields.pop(0))])
+            elif counts is None:
+                column, counts = flattened(column)
+            else:
+                raise ValueError(f"{self.name(ours)} has lists within lists")
+        if pyarrow().types.is_dictionary(column.type):
+            column = plain(column.dictionary).take(column.indices)
+        return column, counts
+
+    def objects(self) -> tuple[NumPyArray, Classes, NumPyArray]:
+        """Each box, its class and its row."""
+        names = "category", *self._layout.box
+        found = {ours: self._column(ours, keeps=ours == "bbox") for ours in names}
+        counts = found["category"][1]
+        for ours, (_, own) in found.items():
+            if (own is None) != (counts is None):
+                raise ValueError(
+                    f"of {self.name('category')} and {self.name(ours)}, only one has a list of "
+                    "objects in each row"
+                )
+            if own is not None and (own != counts).any():
+                row = int((own != counts).argmax())
+                self._refuse(ours, row, f"and {self.name('category')} differ in length")
+        self._rows = np.arange(len(self._table))
+        if counts is not None:
+            self._rows = np.repeat(self._rows, counts)
+        elif all(column.null_count for column, _ in found.values()):
+            # A row with neither a class nor a box stands for an image without objects.
+            nulls = [as_numpy(column.is_null()) for column, _ in found.values()]
+            self._rows = np.flatnonzero(~np.all(nulls, axis=0))
+            self._present = pyarrow().array(self._rows)
+        classes, *parts = (self._of_objects(ours, found[ours][0]) for ours in names)
+        if names[1:] == ("bbox",):
+            boxes = self._boxes(parts[0])
+        else:
+            row_of = self._rows.__getitem__
+            boxes = np.column_stack(
+                [self._numbers(*each, row_of) for each in zip(names[1:], parts, strict=True)]
+            )
+        encoded = classes.dictionary_encode() if len(classes) else None
+        if encoded is None:
+            return boxes, Classes([], self._rows), self._rows
+        return boxes, Classes(encoded.dictionary.to_pylist(), as_numpy(encoded.indices)), self._rows
+
+    def _of_objects(self, ours: str, column: Any) -> Any:
+        column = column if self._present is None else column.take(self._present)
+        if column.null_count:
+            self._refuse(ours, self._rows[first_null(column)], "is empty (null)")
+        return column
+
+    def _boxes(self, column: Any) -> NumPyArray:
+        if not len(column):
+            return np.empty((0, 4))
+        if "string" in str(column.type) and not is_list(column.type):  # such as "[1, 2, 3, 4]"
+            compute = pyarrow("compute")
+            text = compute.utf8_trim(column, "[]() \t")
+            column = compute.split_pattern_regex(text, r"\s*[,;\s]\s*")
+        if not is_list(column.type):
+            raise ValueError(f"{self.name('bbox')} must have four numbers for each object")
+        values, widths = flattened(column)
+        if (wrong := widths != 4).any():
+            problem = f"must have 4 numbers; got {widths[wrong.argmax()]}"
+            self._refuse("bbox", self._rows[wrong.argmax()], problem)
+        return self._numbers("bbox", values, lambda i: self._rows[i // 4]).reshape(-1, 4)
+
+    def _numbers(self, ours: str, column: Any, row_of: Callable[[int], Any]) -> NumPyArray:
+        arrow = pyarrow()
+        if column.null_count:
+            self._refuse(ours, row_of(first_null(column)), "is empty (null)")
+        if arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type):
+            return as_numpy(column)
+        with contextlib.suppress(arrow.ArrowInvalid):
+            return as_numpy(self._as_floats(ours, column))
+        # Spaces or decimal commas, or else an error.
+        compute = pyarrow("compute")
+        text = compute.utf8_trim_whitespace(column)
+        if self._decimal_comma and not _may_have_thousands(text):
+            text = compute.replace_substring(text, ",", ".")
+        start, stop = 0, len(text)
+        with contextlib.suppress(arrow.ArrowInvalid):
+            return as_numpy(self._as_floats(ours, text))
+        while stop - start > 1:  # Arrow does not say where it failed.
+            middle = (start + stop) // 2
+            try:
+                self._as_floats(ours, text[start:middle])
+                start = middle
+            except arrow.ArrowInvalid:
+                stop = middle
+        found = brief(column[start].as_py())
+        self._refuse(ours, row_of(start), f"must be a number such as 1234.5; got {found}")
+
+    def _as_floats(self, ours: str, column: Any) -> Any:
+        if not any(kind in str(column.type) for kind in ("string", "decimal", "null")):
+            raise ValueError(f"{self.name(ours)} must hold numbers; got {column.type}")
+        return column.cast(pyarrow().float64())
+
+    def crowds(self) -> NumPyArray:
+        """For each box."""
+        column, _ = self._column("iscrowd")
+        column = column if self._present is None else column.take(self._present)
+        if len(column) != len(self._rows):
+            raise ValueError(f"{self.name('iscrowd')} must have a value for each box")
+        encoded = column.dictionary_encode("encode")
+        texts = [str(value).strip().lower() for value in encoded.dictionary.to_pylist()]
+        codes = as_numpy(encoded.indices)
+        for code, text in enumerate(texts):
+            if text not in (*_SET, *_UNSET):
+                row = self._rows[(codes == code).argmax()]
+                self._refuse("iscrowd", row, f"must be 0 or 1; got {brief(text)}")
+        return np.array([text in _SET for text in texts], bool)[codes]
+
+    def _of_images(self, ours: str) -> Any:
+        column, counts = self._column(ours)
+        if counts is not None:
+            raise ValueError(f"{self.name(ours)} must have one value in each row, not a list")
+        return column
+
+    def images(self) -> tuple[NumPyArray, NumPyArray]:
+        """Of a table of boxes: each row's image, and each image's first row. A blank row has -1."""
+        ours = next((name for name in _OF_IMAGES[:2] if name in self._layout.paths), None)
+        if ours is None:
+            raise ValueError(
+                "no column says which image a box is in: it takes image_id or file_name; "
+                "pass columns (--columns) to say which it is"
+            )
+        column = self._of_images(ours)
+        self._of_objects(ours, column)
+        codes = column.dictionary_encode().indices
+        images = as_numpy(codes.fill_null(-1) if codes.null_count else codes)
+        # Codes are given out in the order of the rows.
+        return images, np.flatnonzero(np.diff(np.maximum.accumulate(images), prepend=-1))
+
+    def sizes(self, firsts: NumPyArray, images: NumPyArray | None) -> NumPyArray:
+        """Of each image; 0 where it is not given."""
+        sizes = np.zeros((len(firsts), 2), np.int64)
+        for axis, ours in enumerate(("height", "width")):
+            if ours not in self._layout.paths:
+                continue
+            column = self._of_images(ours)
+            rows = np.flatnonzero(as_numpy(column.is_valid()))
+            sides = self._numbers(ours, column.drop_null(), rows.__getitem__)
+            if (wrong := ~((sides >= 0) & (sides < 2**31) & (sides == np.floor(sides)))).any():
+                problem = f"must be whole and positive; got {sides[wrong.argmax()]}"
+                self._refuse(ours, rows[wrong.argmax()], problem)
+            owners = rows if images is None else images[rows]
+            rows, owners, sides = (part[owners >= 0] for part in (rows, owners, sides))
+            sizes[owners[::-1], axis] = sides[::-1]  # The first is written last.
+            if (differs := sizes[owners, axis] != sides).any():
+                problem = "differs from that in an earlier row of the same image"
+                self._refuse(ours, rows[differs.argmax()], problem)
+        return sizes
+
+    def identities(
+        self, firsts: NumPyArray, keeps_type: bool
+    ) -> tuple[NumPyArray, tuple[str, ...]]:
+        """The images' ids and names. Each stands in for the other."""
+        found = {}
+        for ours in self._layout.paths.keys() & _OF_IMAGES[:2]:
+            column = self._of_images(ours)
+            column = column if len(firsts) == len(column) else column.take(firsts)
+            if column.null_count:
+                self._refuse(ours, firsts[first_null(column)], "is empty (null)")
+            found[ours] = column
+        names = tuple(map(str, found["file_name"].to_pylist())) if "file_name" in found else ()
+        if "image_id" not in found:
+            return np.array(names, str) if names else np.arange(len(firsts)), names
+        ids = found["image_id"]
+        if "string" not in str(ids.type):
+            return self._numbers("image_id", ids, firsts.__getitem__).copy(), names
+        texts = np.array(ids.to_pylist(), str)
+        # Numbers, unless that would lose something, such as the zeros of "000012".
+        with contextlib.suppress(ValueError, OverflowError):
+            if not keeps_type and (texts.astype(np.int64).astype(str) == texts).all():
+                return texts.astype(np.int64), names
+        return texts, names
+
+
+def _depth(kind: Any) -> int:
+    return 1 + _depth(kind.value_type) if is_list(kind) else 0
+
+
+def _may_have_thousands(text: Any) -> bool:
+    """Whether every comma could as well be that of 1,234."""
+    compute = pyarrow("compute")
+    with_comma = text.filter(compute.match_substring(text, ","))
+    return bool(
+        as_numpy(compute.match_substring_regex(with_comma, r"^-?[1-9]\d{0,2},\d{3}(\.|$)")).all()
+    )
+
+
+def table_of(
+    boxes: NumPyArray,
+    labels: NumPyArray,
+    counts: NumPyArray,
+    image_ids: NumPyArray,
+    image_sizes: NumPyArray,
+    class_names: Sequence[str],
+    skipped: Mapping[str, int],
+    image_names: Sequence[str],
+) -> Any:
+    """A row for each image, as Hugging Face's data sets have it. Its metadata says the rest."""
+    arrow = pyarrow()
+    offsets = arrow.array(np.concatenate([[0], np.cumsum(counts)]), arrow.int32())
+    corners = arrow.FixedSizeListArray.from_arrays(np.ravel(boxes), 4)
+    lists = [arrow.ListArray.from_arrays(offsets, part) for part in (corners, labels - 1)]
+    notes = {
+        "box_format": "xyxy",
+        "units": "pixels",
+        "class_names": class_names,
+        "skipped": skipped,
+    }
+    columns = {
+        "image_id": image_ids,
+        "file_name": arrow.array(image_names, arrow.string()),
+        "width": image_sizes[:, 1],
+        "height": image_sizes[:, 0],
+        "objects": arrow.StructArray.from_arrays(lists, ["bbox", "category"]),
+    }
+    return arrow.table(columns, metadata={_METADATA: json.dumps(notes)})
