@@ -14,6 +14,7 @@ import fastprior
 from fixtures.coco_like import coco_like
 
 _medians = defaultdict(lambda: defaultdict(list))
+_peaks = {}
 
 
 def pytest_addoption(parser):
@@ -58,7 +59,12 @@ def measure(benchmark, nth_round):
     def run(job, side, call, check=None, slow=False, pause=0):
         check = check or (lambda result: None)
         benchmark.group, benchmark.name = job, side
-        if slow:  # Seconds a call: it runs once, and that result is checked.
+        if hasattr(call, "megabytes"):  # A whole process.
+            check(call())
+            benchmark.pedantic(call, rounds=2)
+            benchmark.extra_info["megabytes"] = call.megabytes
+            _peaks[job, side] = f"{call.megabytes:10,.0f} MB"
+        elif slow:  # Seconds a call: it runs once, and that result is checked.
             if nth_round > 0:
                 pytest.skip("slow")
             check(benchmark.pedantic(call, rounds=1))
@@ -83,6 +89,7 @@ def pytest_terminal_summary(terminalreporter):
         for side, rounds in sides.items():
             low, middle, high = (f(rounds) * 1e3 for f in (min, median, max))
             spread = f"   ({low:.4f} to {high:.4f} ms)" if rounds[1:] else ""
+            spread += _peaks.get((job, side), "")
             terminalreporter.line(
                 f"  {side:<30}{middle:12.4f} ms{median(rounds) / base:10.2f}x{spread}"
             )

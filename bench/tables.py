@@ -5,6 +5,7 @@ python -m bench.tables RUN.json
 A table lies between `<!-- times: JOBS ; COLUMN ; ... -->` and `<!-- end -->`. JOBS is a regular
 expression for whole titles, whose group, if it has one, names the row. A column is a side's name,
 or `Heading=>NAME`. NAME may also be `first`, `others` (without a column) or `closest` (the peer).
+`<!-- peaks: ... -->` is the same for the peak memory of whole processes.
 """
 
 import json
@@ -16,17 +17,18 @@ from statistics import median
 
 ROOT = Path(__file__).parents[1]
 _BLOCK = re.compile(
-    r"(<!-- (times|machine):? ?(.*?) -->\n)(?:\n|\|.*\n|\*\*Hardware.*\n)*(<!-- end -->)?"
+    r"(<!-- (times|peaks|machine):? ?(.*?) -->\n)(?:\n|\|.*\n|\*\*Hardware.*\n)*(<!-- end -->)?"
 )
 _NO_PEER = re.compile(r"fastprior|floor|mirror|a copy")
 
 
-def times_in(run):
-    """For each job, each side's milliseconds: the median of its rounds."""
+def times_in(run, peaks=False):
+    """For each job, each side's milliseconds or megabytes: the median of its rounds."""
     rounds = defaultdict(lambda: defaultdict(list))
     for entry in run["benchmarks"]:
         seconds = entry["stats"][entry["extra_info"].get("statistic", "median")]
-        rounds[entry["group"]][entry["name"]].append(1e3 * seconds)
+        if value := entry["extra_info"].get("megabytes") if peaks else 1e3 * seconds:
+            rounds[entry["group"]][entry["name"]].append(value)
     return {job: {side: median(ms) for side, ms in sides.items()} for job, sides in rounds.items()}
 
 
@@ -54,13 +56,13 @@ def cell(name, sides, named):
     return time(side) if side in sides else ""
 
 
-def table(description, times):
+def table(description, run, peaks):
     pattern, *columns = (part.strip() for part in description.split(" ; "))
     headings = [column.partition("=>")[0] for column in columns]
     names = [column.rpartition("=>")[2] for column in columns]
     aligned = ["---" if name in ("others", "closest") else "--:" for name in names]
     rows = []
-    for job, sides in times.items():
+    for job, sides in times_in(run, peaks).items():
         if found := re.fullmatch(pattern, job):
             if "fastprior=>first" in columns and not next(iter(sides)).startswith("fastprior"):
                 raise ValueError(f"the run's first side of {job!r} is not fastprior")
@@ -69,7 +71,7 @@ def table(description, times):
     for i, name in enumerate(names, 1):
         if not any(row[i] for row in rows):
             raise ValueError(f"the run has no time for {name!r} of {pattern!r}")
-    lines = [["Milliseconds", *headings], ["---", *aligned], *rows]
+    lines = [["Peak megabytes" if peaks else "Milliseconds", *headings], ["---", *aligned], *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -81,12 +83,10 @@ def machine(run):
 
 
 def rewritten(page, run):
-    times = times_in(run)
-
     def block(found):
         if not found[4]:
             raise ValueError(f"only a table may lie between {found[1]!r} and <!-- end -->")
-        text = machine(run) if found[2] == "machine" else table(found[3], times)
+        text = machine(run) if found[2] == "machine" else table(found[3], run, found[2] == "peaks")
         return f"{found[1]}\n{text}\n{found[4]}"
 
     return _BLOCK.sub(block, page)

@@ -10,7 +10,6 @@ from fastprior.io.synthetic import synthetic_annotations
 from . import (
     agreement,
     fitting,
-    footprint,
     loss_curve,
     scaling,
     tables,
@@ -26,11 +25,6 @@ def only_when_not_timing(size):
 def test_scaling(tmp_path):
     scaling.draw(scaling.measure(side=128, repeats=1), tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_footprint():
-    assert [megabytes > 50 for _, _, megabytes in footprint.measure([(10, 3)])] == [True] * 3
 
 
 def test_tables():

@@ -12,13 +12,15 @@ from ._core.types import INT64, Array, NumPyArray
 from ._inputs.arrays import precision
 from ._inputs.batch import MOST_BOXES
 from ._inputs.counts import host_offsets
-from ._inputs.metrics import any_boxes, metric_of, shapes_of
+from ._inputs.metrics import any_boxes, class_view, metric_of, shapes_of
 from ._inputs.thresholds import checked_threshold, least_above
+from ._util import checks
 from ._util.dynamo import uncompiled
 from ._util.kinds import Angle, ArrayLike, HostData, Kind, MetricName
 from .targets import Pairs
 
 _BYTES_PER_BOX, _BYTES_PER_PAIR = 250, 24
+_WHOLLY = 0.9999
 _SURE_TO_FIT = 1 << 24  # pairs
 
 
@@ -32,6 +34,7 @@ def box_pairs(
     angle: Angle | None = None,
     counts1: ArrayLike | None = None,
     counts2: ArrayLike | None = None,
+    classes: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Pairs[NumPyArray]: ...
 @overload
 def box_pairs(
@@ -43,6 +46,7 @@ def box_pairs(
     angle: Angle | None = None,
     counts1: ArrayLike | None = None,
     counts2: ArrayLike | None = None,
+    classes: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Pairs[Kind]: ...
 @uncompiled
 def box_pairs(
@@ -54,17 +58,20 @@ def box_pairs(
     angle: Angle | None = None,
     counts1: ArrayLike | None = None,
     counts2: ArrayLike | None = None,
+    classes: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Pairs:
     """The entries of `box_iou` that are above a threshold. On a GPU it waits, to learn how many.
 
     Args:
         boxes1: (N, 4), or (N, 5) with `angle`. One that is empty or not finite is in no pair.
         boxes2: (M, 4) or (M, 5). None pairs `boxes1` with each other, with first < second.
-        threshold: From 0 to 1.
+        threshold: From 0 to 1. Nothing is above 1, so that gives the pairs which reach it.
         metric: As in `box_iou`.
         angle: Likewise.
         counts1: (B,) rows of `boxes1` per image. Only an image's own boxes meet.
         counts2: Those of `boxes2`.
+        classes: (N,) integers, or with `boxes2` a pair of (N,) and (M,). Only boxes of one class
+            meet.
 
     Returns:
         Pairs, sorted by `first` and then by `second`.
@@ -78,7 +85,9 @@ def box_pairs(
         raise ValueError("counts2 needs boxes2")
     if boxes2 is not None and (counts1 is None) != (counts2 is None):
         raise ValueError("with two sets of boxes, pass both counts1 and counts2, or neither")
-    with backend_for([("boxes1", boxes1), ("boxes2", boxes2)]) as backend:
+    own_classes = _classes_of_each(classes, 1 if boxes2 is None else 2)
+    arrays = [("boxes1", boxes1), ("boxes2", boxes2), *own_classes]
+    with backend_for(arrays) as backend:
         sides = [_side(backend, 1, boxes1, counts1, angle)]
         if boxes2 is not None:
             sides.append(_side(backend, 2, boxes2, counts2, angle))
@@ -88,13 +97,18 @@ def box_pairs(
                 f"counts1 has {len(offsets) - 1} images, but counts2 has {len(second_offsets) - 1}"
             )
         dtype = precision(first, second)
-        measure = metric_of(metric, angle, dtype, threshold)
+        floor = least_above(threshold, dtype)
+        if threshold == 1:  # Rotated boxes' overlaps are rounded on the way.
+            floor = dtype.type(1 if angle is None else _WHOLLY)
+        measure = metric_of(metric, angle, dtype, min(threshold, float(floor)))
         tables = [shapes_of(backend, measure, boxes) for boxes, _ in sides]
         bounds = [backend.upload(own) for _, own in sides]
-        arrays = tables[0], tables[-1], bounds[0], bounds[-1]
-        job = SearchArgs(
-            measure, least_above(threshold, dtype), *arrays, boxes2 is None, len(first), 1
-        )
+        groups = [
+            class_view(backend, name, given, len(boxes))
+            for (name, given), (boxes, _) in zip(own_classes, sides, strict=True)
+        ]
+        both = tables[0], tables[-1], bounds[0], bounds[-1], groups[0], groups[-1]
+        job = SearchArgs(measure, floor, *both, boxes2 is None, len(first), 1)
         index = backend.kernels.pairs_index(job)
         if backend.is_host and np.diff(offsets) @ np.diff(second_offsets) > _SURE_TO_FIT:
             # To count them all could take minutes.
@@ -105,6 +119,14 @@ def box_pairs(
         results, views = backend.outputs(layouts, [], [])
         backend.kernels.pairs_write(job, index, counted, PairRows(*views))
     return Pairs(*results)
+
+
+def _classes_of_each(classes: Any, sets: int) -> list[tuple[str, Any]]:
+    if classes is None or sets == 1:
+        return [("classes", classes)] * sets
+    if not isinstance(classes, tuple | list) or len(classes) != 2 or not checks.is_list(classes[0]):
+        raise ValueError("with two sets of boxes, classes must be a pair: (classes1, classes2)")
+    return [("classes[0]", classes[0]), ("classes[1]", classes[1])]
 
 
 def _side(

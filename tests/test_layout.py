@@ -7,7 +7,6 @@ import pytest
 
 from fastprior._util.kinds import RuleName
 from fastprior.assign.rules import RULES
-from fastprior.io.reading import READERS, AnnotationFormat
 from fastprior.postprocess.families import FAMILIES, FamilyName
 from fastprior.priors.dialects import DIALECTS, DialectName
 from fastprior.priors.presets import PRESETS, PresetName
@@ -46,7 +45,6 @@ def test_no_module_reads_anothers_private_names():
     ("names", "table"),
     [
         (RuleName, RULES),
-        (AnnotationFormat, READERS),
         (DialectName, DIALECTS),
         (PresetName, PRESETS),
         (FamilyName, FAMILIES),

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from .._backends.base import Backend
+from .._backends.libraries import may_be_fractional
 from .._core.boxes import metrics
 from .._core.boxes.geometry import NO_OFFSET
 from .._core.boxes.metrics import SHAPE_FIELDS, Metric
 from .._core.boxes.rotated import probiou_reach
 from .._core.math import trigonometry
 from .._core.math.trigonometry import UPRIGHT
-from .._core.types import Array, DType, Real
+from .._core.types import INT64, Array, DType, Real
 from .._util import checks
 from .._util.kinds import Angle
-from .arrays import box_view
+from .arrays import box_view, whole_numbers
 
+_NO_CLASSES = np.empty(0, INT64)
 _CONVENTIONS: dict[Angle, int] = {
     "radians-cw": trigonometry.RADIANS_CW,
     "degrees-cw": trigonometry.DEGREES_CW,
@@ -87,3 +89,17 @@ def shapes_of(backend: Backend, metric: Metric, boxes: Array) -> Array:
     rows = backend.reshape(backend.convert(boxes, dtype), count, boxes.shape[-1])
     backend.kernels.box_shapes(metric, rows, table)
     return table
+
+
+def class_view(backend: Backend, name: str, classes: Any, count: int) -> Array:
+    """An int64 for each of `count` boxes; or without classes, none."""
+    if classes is None:
+        return backend.upload(_NO_CLASSES)
+    view = backend.view(name, classes)
+    if view.shape != (count,):
+        raise ValueError(
+            f"{name} must have shape ({count},), one for each box; got {tuple(view.shape)}"
+        )
+    if may_be_fractional(view.dtype):
+        view = backend.upload(whole_numbers(name, backend.download(view)))
+    return backend.convert(view, INT64)

@@ -84,11 +84,11 @@ class Reading(NamedTuple):
         if not all(theirs for _, _, theirs in pairs):
             raise ValueError(f"--columns must be such as category=species; got {self.columns}")
         columns = {ours.strip(): theirs.strip() for ours, _, theirs in pairs}
-        names = self.classes and read_class_names(self.classes)
+        names = read_class_names(self.classes) if self.classes else None
         choices = self.yolo_rows, self.voc_origin, self.crowd, self.box_format, self.box_units
         return checked_options(size or None, names, *choices, columns or None)._replace(
             may_assume_size=resize == "stretch",
-            names_doubt=self.classes and doubt_about_ids(self.classes),
+            names_doubt=doubt_about_ids(self.classes) if self.classes else None,
         )
 
     def read(self, path: Path | None, resize: kinds.Resize, device: str) -> tuple[str, Annotations]:

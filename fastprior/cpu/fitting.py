@@ -9,7 +9,8 @@ import numpy as np
 from .._core.math.arithmetic import HALF, ZERO, greater, lesser
 from .._core.types import NumPyArray, Real
 from .runtime.compile import helper
-from .runtime.launch import Kernel
+from .runtime.launch import Kernel, ParallelKernel
+from .runtime.pool import Queue, items
 
 # IoUs are summed as integers, which vectorises and gives the same sum on every machine.
 SCALE = np.float32(2**20)
@@ -25,7 +26,7 @@ def try_shapes(
 ) -> NumPyArray:
     """For each of the (K, 2) shapes, the sum of each box's IoU with it, or `rest` if higher."""
     sums = np.empty(len(shapes), np.int64)
-    _try_shapes(sides, gaps, rest, shapes, sums)
+    _try_shapes(sides, gaps, rest, shapes, sums, work=len(rest) * len(shapes))
     return sums
 
 
@@ -49,11 +50,16 @@ def _grid_ious(sides: NumPyArray, gaps: NumPyArray, shape: NumPyArray, out: NumP
         out[box] = _iou(sides, gaps, box, width, height)
 
 
-@Kernel
+@ParallelKernel
 def _try_shapes(
-    sides: NumPyArray, gaps: NumPyArray, rest: NumPyArray, shapes: NumPyArray, sums: NumPyArray
+    queue: Queue,
+    sides: NumPyArray,
+    gaps: NumPyArray,
+    rest: NumPyArray,
+    shapes: NumPyArray,
+    sums: NumPyArray,
 ) -> None:
-    for shape in range(len(shapes)):
+    for shape in items(queue, len(shapes)):
         width, height, total = shapes[shape, 0], shapes[shape, 1], 0
         for box in range(len(rest)):
             total += int(

@@ -10,14 +10,14 @@ from typing import Any, SupportsIndex, get_args
 
 import numpy as np
 
-from .._backends.choose import to_host
 from .._core.boxes.geometry import is_valid_or_flat_box
 from .._core.types import NumPyArray
-from .._util import arrow, checks
+from .._util import checks
 from .._util.kinds import ArrayLike, BatchLike, BoxFormat, Crowd, Resize, Size, Units
 from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
 from . import tables
+from .arrays import checked_fields, concatenated, host_array, positions
 from .columns import (
     Classes,
     Columns,
@@ -70,7 +70,7 @@ class Annotations:
     image_names: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        vars(self).update(_checked_fields(**vars(self)))
+        vars(self).update(checked_fields(**vars(self)))
         if len(self.labels) and not 1 <= self.labels.min() <= self.labels.max() <= len(
             self.class_names
         ):
@@ -124,14 +124,16 @@ class Annotations:
         >>> data.boxes.tolist(), data.labels.tolist(), data.class_names
         ([[10.0, 20.0, 40.0, 60.0]], [1], ('dog',))
         """
-        rows, own_counts = _concatenated("boxes", boxes, 2, counts)
-        classes, label_counts = _concatenated("labels", labels, 1, counts)
-        if len(classes) != len(rows) or (len(rows) and not np.array_equal(own_counts, label_counts)):
+        rows, own_counts = concatenated("boxes", boxes, 2, counts)
+        classes, label_counts = concatenated("labels", labels, 1, counts)
+        if len(classes) != len(rows) or (
+            len(rows) and not np.array_equal(own_counts, label_counts)
+        ):
             raise ValueError("labels must have one class for each box, arranged like boxes")
-        sizes, images = _host_array("image_sizes", image_sizes), len(own_counts)
+        sizes, images = host_array("image_sizes", image_sizes), len(own_counts)
         if sizes.ndim < 2:
             sizes = np.tile(checks.size("image_sizes", sizes), (images, 1))
-        ids = np.arange(images) if image_ids is None else _host_array("image_ids", image_ids)
+        ids = np.arange(images) if image_ids is None else host_array("image_ids", image_ids)
         values, codes = np.unique(classes, return_inverse=True)
         given = Columns(
             rows, Classes(values.tolist(), codes), own_counts, ids, sizes, box_format, units
@@ -208,7 +210,7 @@ class Annotations:
             images, names = image, self.image_names[image]
             rows: Any = slice(self.offsets[first], self.offsets[stop])
         else:
-            chosen = image if isinstance(image, slice) else _positions(image)
+            chosen = image if isinstance(image, slice) else positions(image)
             images = np.arange(len(self))[chosen]
             counts, names = self.counts[images], tuple(map(self.image_names.__getitem__, images))
             shifts = self.offsets[images] - (np.cumsum(counts) - counts)
@@ -230,7 +232,7 @@ class Annotations:
         >>> data.select(data.labels == 1).counts.tolist()
         [1, 0, 1]
         """
-        kept = _host_array("mask", mask)
+        kept = host_array("mask", mask)
         if kept.shape != self.labels.shape or (kept.size and kept.dtype != bool):
             raise ValueError(
                 f"mask must be {len(self.labels):,} booleans, one for each box; got shape "
@@ -258,107 +260,6 @@ def changed(data: Annotations, **fields: Any) -> Annotations:
     return other
 
 
-def _host_array(name: str, value: Any) -> NumPyArray:
-    """Of numbers or text, from any library."""
-    if hasattr(value, "__cuda_array_interface__") or hasattr(value, "requires_grad"):
-        return np.asarray(value.cpu()) if "bool" in str(value.dtype) else to_host(name, value)
-    try:
-        array = np.asarray(value)
-        return np.array(array.tolist()) if array.dtype == object else array
-    except ValueError:
-        raise ValueError(f"{name} must have rows of one length") from None
-
-
-def _numbers(name: str, value: Any, shape: tuple[int, ...], whole: bool = True) -> NumPyArray:
-    array = _host_array(name, value)
-    if array.size and array.dtype.kind not in "iuf":
-        raise TypeError(f"{name} must hold numbers; got dtype {array.dtype}")
-    if array.shape != shape and (array.size or np.prod(shape)):
-        raise ValueError(f"{name} must have shape {shape}; got {array.shape}")
-    if whole and array.dtype.kind == "f" and not (array == np.clip(array, -1e18, 1e18) // 1).all():
-        raise ValueError(f"{name} must hold whole numbers")
-    return array.astype(np.int64 if whole else np.float64, copy=False).reshape(shape)
-
-
-def _positions(indices: Any) -> NumPyArray:
-    chosen = _host_array("indices", indices)
-    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iub"):
-        raise TypeError(f"images are chosen by integers, a slice or a mask; got {indices!r}")
-    return chosen if chosen.size else chosen.astype(np.int64)
-
-
-def _concatenated(name: str, batch: Any, axes: int, counts: Any) -> tuple[NumPyArray, NumPyArray]:
-    """All images' rows, and how many each has. One image's rows have so many `axes`."""
-    column = arrow.arrow_column(batch)
-    if column is not None and arrow.is_list(column.type):
-        if axes == 2 and arrow.is_list(column.type.value_type):
-            return arrow.ragged(name, column)
-        items, lengths = arrow.flattened(column)
-        if axes == 1:
-            return _concatenated(name, items.to_numpy(zero_copy_only=False), 1, lengths)
-        batch = column.to_pylist()
-    if not checks.is_list(batch):
-        raise TypeError(f"{name} must be an array or a list; got {batch!r}")
-    parts = [batch]
-    if getattr(batch, "ndim", 0) > axes or str(getattr(batch, "dtype", "object")) == "object":
-        first = next(iter(batch), None)
-        is_nested = checks.is_list(first) and (axes == 1 or all(map(checks.is_list, first)))
-        parts = list(batch) if is_nested and counts is None else parts
-    arrays = [_host_array(name, part) for part in parts]
-    for image, array in enumerate(arrays):
-        if array.size and array.shape[1:] != (4,)[: axes - 1]:
-            where = f" of image {image}" * (parts[0] is not batch)
-            wanted = "(N, 4)" if axes == 2 else "(N,)"
-            raise ValueError(f"{name}{where} must have shape {wanted}; got {array.shape}")
-        if array.size and array.dtype == object:
-            raise ValueError(f"{name} must hold no None, and be all of one kind")
-    filled = [array for array in arrays if array.size] or [np.empty((0, 4)[:axes])]
-    if counts is None:
-        counts = [len(array) for array in arrays if parts[0] is not batch or np.ndim(batch) == axes]
-    return np.concatenate(filled), _host_array("counts", counts)
-
-
-def _checked_fields(
-    boxes: Any,
-    labels: Any,
-    counts: Any,
-    image_ids: Any,
-    image_sizes: Any,
-    image_names: Any,
-    **others: Any,
-) -> dict[str, Any]:
-    """With their documented types, and shapes that fit each other."""
-    boxes = _numbers("boxes", boxes, (len(boxes), 4), whole=False)
-    counts = _numbers("counts", counts, (np.size(counts),))
-    if counts.min(initial=0) < 0 or counts.sum() != len(boxes):
-        raise ValueError(
-            f"counts must not be negative, and must sum to the {len(boxes):,} boxes; "
-            f"they sum to {counts.sum():,}"
-        )
-    sizes = _numbers("image_sizes", image_sizes, (len(counts), 2))
-    if (wrong := np.minimum(sizes[:, 0], sizes[:, 1]) < (counts > 0)).any():
-        raise ValueError(
-            f"image_sizes must be positive where there are boxes, and image {wrong.argmax()} has "
-            f"{sizes[wrong.argmax()].tolist()}"
-        )
-    ids, names = _host_array("image_ids", image_ids), tuple(image_names)
-    for name, shape in (("image_ids", ids.shape), ("image_names", (len(names),))):
-        if shape != counts.shape:
-            raise ValueError(f"{name} must have one entry for each of the {len(counts):,} images")
-    if ids.dtype.kind not in "iU":
-        ids = ids.astype(str) if ids.dtype.kind in "ST" else _numbers("image_ids", ids, ids.shape)
-    return {
-        "boxes": boxes,
-        "labels": _numbers("labels", labels, (len(boxes),)),
-        "counts": counts,
-        "image_ids": ids.astype(np.int64, copy=False) if ids.dtype.kind == "i" else ids,
-        "image_sizes": sizes,
-        "class_names": tuple(others["class_names"]),
-        "skipped": dict(others["skipped"]),
-        "image_names": names,
-    }
-
-
 def from_columns(given: Columns, class_names: ClassNames | None) -> Annotations:
     """What `from_arrays` and every kind of table end in."""
     box_format = checks.choice("box_format", given.box_format, get_args(BoxFormat))
@@ -367,7 +268,7 @@ def from_columns(given: Columns, class_names: ClassNames | None) -> Annotations:
     image_names = given.image_names or map(str, np.ravel(given.image_ids).tolist())
     per_image = given.counts, given.image_ids, given.image_sizes, image_names
     data = unchecked(
-        **_checked_fields(given.boxes, labels, *per_image, class_names=names, skipped=given.skipped)
+        **checked_fields(given.boxes, labels, *per_image, class_names=names, skipped=given.skipped)
     )
     images = data.counts, data.image_sizes
     corners = corners_in_pixels(data.boxes, *images, box_format, units)

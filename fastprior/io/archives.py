@@ -1,9 +1,9 @@
-"""Opens an .npz without pickle, and turns whatever is wrong with it into one ValueError."""
+"""Writes an .npz, and opens one without pickle. Whatever is wrong with it is one ValueError."""
 
 import os
 import zipfile
 from collections.abc import Callable, Collection, Mapping
-from typing import TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,21 @@ from .._core.types import NumPyArray
 from .._util.kinds import FilePath
 
 Loaded = TypeVar("Loaded")
+_BLOCK = 1 << 20  # bytes
+
+
+def write_archive(file: BinaryIO, arrays: Mapping[str, Any]) -> None:
+    """As `np.savez`, which would copy every array on the way."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, value in arrays.items():
+            array = np.asarray(value, order="C")
+            header = np.lib.format.header_data_from_array_1_0(array)
+            content = array.reshape(-1).view(np.uint8)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                # A block that has had its checksum taken is still in the processor's cache.
+                for start in range(0, len(content), _BLOCK):
+                    member.write(content[start : start + _BLOCK].data)
 
 
 def load_archive(
@@ -40,7 +55,7 @@ def _array(archive: zipfile.ZipFile, name: str) -> NumPyArray:
             return np.lib.format.read_array(member, allow_pickle=False)
         finally:
             # The checksum is tested at the end, which NumPy may not reach after a damaged header.
-            while member.read(1 << 20):
+            while member.read(_BLOCK):
                 pass
 
 

@@ -1,5 +1,7 @@
 """COCO's instances JSON. Each piece of the file becomes columns, which are checked whole."""
 
+import contextlib
+import functools
 import itertools
 import json
 import operator
@@ -18,7 +20,7 @@ from .._core.types import NumPyArray
 from .._util import checks
 from .._util.kinds import Progress
 from .annotations import UNKNOWN_SIZE, Annotations, unchecked
-from .coco_json import Annotation, Category, Image, documents
+from .coco_json import Annotation, documents
 from .columns import by_image, images_in_fractions, sides_for
 from .options import Options
 from .rotation import cvat_angle, rotated_hull
@@ -28,6 +30,8 @@ Id = int | str
 _WHOLE = re.compile(r"[+-]?\d{1,18}(\.0*)?")
 _FLAGS = {"0": False, "0.0": False, "false": False, "none": False, "": False}
 _FLAGS |= {"1": True, "1.0": True, "true": True}
+_OWN_CODES = range(-(2**61), 2**61)
+_FOUR_NUMBERS = list[tuple[float, float, float, float]]
 _SETTLE_CROWD = "pass crowd (--crowd) as 'keep' if they are ordinary objects, or else as 'skip'"
 
 
@@ -60,7 +64,7 @@ class _Records(NamedTuple):
     """Some of a list's records."""
 
     section: str
-    records: Sequence[Image | Annotation | Category]
+    records: Sequence[Any]
     first: int
     rows: Any = None  # their positions from `first` on, unless they are all there
 
@@ -86,6 +90,14 @@ class _Records(NamedTuple):
         except (TypeError, ValueError):  # A bad value, or one that is a list or an object.
             return self.each(lambda record: known._parse(values(record)))
 
+    def integers(self, field: str, known: _Distinct, plain: range) -> NumPyArray:
+        """As `parsed`. A column of whole numbers in the `plain` range is taken as it is."""
+        with contextlib.suppress(msgspec.ValidationError, OverflowError):
+            numbers = np.array(msgspec.convert(self.column(field), list[int]), np.int64)
+            if int(numbers.min(initial=0)) in plain and int(numbers.max(initial=0)) in plain:
+                return numbers
+        return np.array(self.parsed(known, field), np.int64)
+
     def each(self, parse: Callable[[Any], Any]) -> list[Any]:
         """Record by record: for rare forms, and to word an error."""
         found = []
@@ -102,11 +114,28 @@ class _Records(NamedTuple):
         raise ValueError(f"{self.section}[{self.positions()[row]}]{known}: {problem}") from None
 
 
-class _Ids(_Distinct):
-    """Numbers the distinct ids, so that ids of any type are compared as integers."""
+class _Codes:
+    """Ids of any type as int64. A whole number stands for itself, and others are numbered."""
 
-    def __init__(self, field: str, codes: dict[Id, int]) -> None:
-        super().__init__(lambda value: codes.setdefault(_id(field, value), len(codes)))
+    def __init__(self) -> None:
+        self._others: dict[Id, int] = {}
+        self._by_field: dict[str, _Distinct] = {}
+
+    def of(self, records: _Records, field: str) -> NumPyArray:
+        known = _Distinct(lambda value: self._code(_id(field, value)))
+        return records.integers(field, self._by_field.setdefault(field, known), _OWN_CODES)
+
+    def _code(self, key: Id) -> int:
+        if isinstance(key, int) and key in _OWN_CODES:
+            return key
+        return self._others.setdefault(key, _OWN_CODES.stop + len(self._others))
+
+    def ids(self, codes: NumPyArray) -> list[Id]:
+        others = list(self._others)
+        return [
+            code if code in _OWN_CODES else others[code - _OWN_CODES.stop]
+            for code in codes.tolist()
+        ]
 
 
 class _Reader:
@@ -114,17 +143,7 @@ class _Reader:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._image_codes: dict[Id, int] = {}
-        self._class_codes: dict[Id, int] = {}
-        self._ids = {
-            "id": _Ids("id", self._image_codes),
-            "image_id": _Ids("image_id", self._image_codes),
-            "category_id": _Ids("category_id", self._class_codes),
-        }
-        self._flags = {
-            field: _Distinct(lambda value, field=field: _flag(field, value))  # type: ignore[misc]
-            for field in ("iscrowd", "ignore")
-        }
+        self._codes = _Codes()
         self._sizes = _Distinct(lambda sides: _size(*sides) or options.image_size or UNKNOWN_SIZE)
         self._images: dict[str, list[Any]] = {"codes": [], "ids": [], "sizes": [], "names": []}
         self._pieces: list[tuple[NumPyArray, ...]] = []
@@ -134,7 +153,7 @@ class _Reader:
     def add_images(self, images: _Records) -> None:
         ids, names = images.column("id"), images.column("file_name")
         self._images["sizes"] += images.parsed(self._sizes, "height", "width")
-        self._images["codes"] += images.parsed(self._ids["id"], "id")
+        self._images["codes"] += [self._codes.of(images, "id")]
         self._images["ids"] += ids
         self._images["names"] += [str(name or key) for name, key in zip(names, ids, strict=True)]
 
@@ -146,22 +165,18 @@ class _Reader:
                 raise ValueError(f"categories {first!r} and {name!r} both have id {key!r}")
 
     def add_boxes(self, records: _Records) -> None:
-        is_crowd = np.array(records.parsed(self._flags["iscrowd"], "iscrowd"), bool)
+        is_crowd = _flags(records, "iscrowd")
         if self._options.crowd is None:
             records.where(is_crowd).each(_refuse_cvats_mask)
         records = self._without(records, is_crowd & (self._options.crowd != "keep"), "crowd")
-        is_ignored = np.array(records.parsed(self._flags["ignore"], "ignore"), bool)
-        records = self._without(records, is_ignored, "ignore")
+        records = self._without(records, _flags(records, "ignore"), "ignore")
         if (
             records.records
             and (first := records.records[0]).category_id is UNSET
             and first.caption is not UNSET
-        ):  # type: ignore[union-attr]
+        ):
             records.refuse(0, "this is a captions file, which has no boxes")
-        images, classes = (
-            np.array(records.parsed(self._ids[field], field), np.int32)
-            for field in ("image_id", "category_id")
-        )
+        images, classes = (self._codes.of(records, field) for field in ("image_id", "category_id"))
         boxes, has_box = self._corners(records)
         angles = _angles(records)
         piece = records.positions(), images, classes, boxes, angles
@@ -197,7 +212,7 @@ class _Reader:
         skipped = self._skipped
         if self._options.crowd is None and skipped["crowd"] and not len(boxes):
             raise ValueError(f"every box has iscrowd set; {_SETTLE_CROWD}")
-        images = self._image_positions()[image_codes]
+        images = self._image_positions(image_codes)
         labels, class_names = self._labels(class_codes, images >= 0, positions)
         skipped["unknown_image"] = int((images < 0).sum())
         skipped["unknown_category"] = int(((images >= 0) & (labels == 0)).sum())
@@ -228,21 +243,20 @@ class _Reader:
             image_names=tuple(self._images["names"]),
         )
 
-    def _image_positions(self) -> NumPyArray:
-        """For each code of an id, or -1 if the file lists no such image."""
-        codes = np.array(self._images["codes"], np.int64)
-        positions = np.full(len(self._image_codes), -1)
-        positions[codes] = np.arange(len(codes))
-        if (repeated := positions[codes] != np.arange(len(codes))).any():
+    def _image_positions(self, codes: NumPyArray) -> NumPyArray:
+        """-1 where the file lists no such image."""
+        listed = np.concatenate(self._images["codes"])
+        if (repeated := _positions(listed, listed) != np.arange(len(listed))).any():
             raise ValueError(f"two images have id {self._images['ids'][repeated.argmax()]!r}")
-        return positions
+        return _positions(listed, codes)
 
     def _labels(
         self, codes: NumPyArray, has_image: NumPyArray, positions: NumPyArray
     ) -> tuple[NumPyArray, tuple[str, ...]]:
         """Each box's label, or 0 for an unknown category. Without a list, ids name themselves."""
-        keys = list(self._class_codes)
-        listed = self._categories or {keys[code]: str(keys[code]) for code in np.unique(codes)}
+        used = np.sort(np.unique_values(codes))
+        keys, codes = self._codes.ids(used), _positions(used, codes)
+        listed = self._categories or {key: str(key) for key in keys}
         order = sorted(listed, key=lambda key: (isinstance(key, str), key))
         if self._options.class_names is None:
             class_names = tuple(listed[key] for key in order)
@@ -259,7 +273,19 @@ class _Reader:
         return labels, class_names
 
 
-_FOUR_NUMBERS = list[tuple[float, float, float, float]]
+def _positions(listed: NumPyArray, wanted: NumPyArray) -> NumPyArray:
+    """Where each wanted number is listed, or -1."""
+    if not len(listed):
+        return np.full(len(wanted), -1)
+    low, high = listed.min(), listed.max()
+    if high - low < 8 * (len(listed) + len(wanted)):  # A table is five times as quick as a search.
+        table = np.zeros(high - low + 1, np.int32)
+        table[listed - low] = np.arange(len(listed))
+        found = table.take(wanted - low, mode="clip")
+    else:
+        order = np.argsort(listed)
+        found = order.take(np.searchsorted(listed[order], wanted), mode="clip")
+    return np.where(listed[found] == wanted, found, -1)
 
 
 def _in_pixels(
@@ -317,6 +343,12 @@ def _size(height: Any, width: Any) -> tuple[int, int] | None:
     return checks.size(field, _numbers(field, [height, width])) if height and width else None
 
 
+def _flags(records: _Records, field: str) -> NumPyArray:
+    return records.integers(field, _Distinct(functools.partial(_flag, field)), range(2)).astype(
+        bool
+    )
+
+
 def _flag(field: str, value: Any) -> bool:
     flag = _FLAGS.get(str(value).strip().lower())
     if flag is None:
@@ -334,7 +366,7 @@ def _angles(records: _Records) -> NumPyArray:
     angles, attributes = np.zeros(len(records.records)), records.column("attributes")
     for row, own in itertools.compress(enumerate(attributes), attributes):
         if isinstance(own, dict) and own.get("rotation"):
-            record: Any = records.records[row]
+            record = records.records[row]
             if record.bbox and not json.loads(bytes(record.segmentation)):
                 angles[row] = cvat_angle(own["rotation"])
     return angles

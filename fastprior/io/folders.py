@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from .._util.extras import require
+from .text import read_bytes
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".jpx", ".png", ".webp", ".avif"),
@@ -20,6 +21,8 @@ IMAGE_SUFFIXES = (
 )
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
 _HEAD = _TAIL = 1 << 16
+# EXIF and XMP come first in a JPEG, behind one marker.
+_JPEG, _METADATA, _JPEG_HEAD = b"\xff\xd8", b"\xff\xe1", 4096
 # Signs of an orientation that only Pillow reads: in XMP, as a long number, or in a PNG.
 _JPEG_SIGNS = b"tiff:Orientation", b"\x01\x12\x00\x04", b"\x12\x01\x04\x00"
 _PNG_SIGNS = b"eXIf", b"Raw profile type exif", b"tiff:Orientation"
@@ -58,7 +61,8 @@ def _listing(folder: Path) -> _Listing:
     known, key = _listings.get(), Path(os.path.abspath(folder))
     if known and key in known:
         return known[key]
-    folders, files = [], []
+    folders: list[str] = []
+    files: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if entry.name[0] != "." and entry.name != "__MACOSX":
@@ -112,13 +116,18 @@ def as_on_disk(path: Path) -> Path:
 
 def header_size(image: str | Path | None) -> tuple[int, int] | None:
     """Height and width as the image is shown, after any EXIF rotation."""
-    if image is None or not os.path.isfile(image):
+    if image is None:
         return None
-    width, height = 0, 0
-    with contextlib.suppress(OSError), open(image, "rb", buffering=4096) as file:
-        width, height = require("imagesize", "formats").get(file)
-        if min(width, height) <= 0 or not _is_plain(file):
-            width, height = _size_by_pillow(image) or (width, height)
+    width, height, read_size = 0, 0, require("imagesize", "formats").get
+    with contextlib.suppress(OSError):
+        head = read_bytes(image, _JPEG_HEAD)
+        if head.startswith(_JPEG) and _METADATA not in head:
+            width, height = read_size(image, exif_rotation=False)
+        if min(width, height) <= 0:
+            with open(image, "rb") as file:
+                width, height = read_size(file)
+                if min(width, height) <= 0 or not _is_plain(file):
+                    width, height = _size_by_pillow(image) or (width, height)
     return (int(height), int(width)) if min(width, height) > 0 else None
 
 
@@ -126,7 +135,7 @@ def _is_plain(file: BinaryIO) -> bool:
     """Whether imagesize, which has just read the header, saw all that Pillow would."""
     parsed = file.tell()
     file.seek(0)
-    if (head := file.read(parsed)).startswith(b"\xff\xd8"):
+    if (head := file.read(parsed)).startswith(_JPEG):
         return not any(map(head.__contains__, _JPEG_SIGNS))
     if not head.startswith(b"\x89PNG"):
         return False

@@ -5,6 +5,8 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._util.arrow import pyarrow
 from .._util.kinds import Progress
 from .._util.memory import check_memory
@@ -12,7 +14,8 @@ from .annotations import Annotations, from_columns
 from .columns import Columns
 from .folders import files_named
 from .options import Options
-from .tables import Layout, layout_of, may_be_needed, read_frame, read_table, readable
+from .table_layout import Layout, layout_of, may_be_needed, readable
+from .tables import read_frame, read_table
 
 _TITLE_LINES = 50  # that may stand above a header
 _BYTES_PER_VALUE = 24  # as Arrow has it, and twice on the way to the result
@@ -21,11 +24,7 @@ _BYTES_PER_VALUE = 24  # as Arrow has it, and twice on the way to the result
 def read_table_file(path: Path, format: str, options: Options, progress: Progress) -> Annotations:
     arrow = pyarrow()
     try:
-        if format == "parquet":
-            columns = _parquet(path, options, progress)
-        else:
-            columns = (_csv if format == "csv" else _arrow)(path, options)
-        return from_columns(columns, options.class_names)
+        return from_columns(_READERS[format](path, options, progress), options.class_names)
     except MemoryError:
         raise
     except (arrow.ArrowException, OSError) as error:
@@ -36,7 +35,6 @@ def read_table_file(path: Path, format: str, options: Options, progress: Progres
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     finally:
-        columns = None  # type: ignore[assignment]
         arrow.default_memory_pool().release_unused()
 
 
@@ -78,7 +76,7 @@ def _stored_columns(file: Any, layout: Layout) -> dict[int, str]:
     return {i: dotted for i, dotted in stored.items() if is_needed(dotted)}
 
 
-def _arrow(path: Path, options: Options) -> Columns:
+def _arrow(path: Path, options: Options, progress: Progress) -> Columns:
     """Either of Arrow's own formats. It is mapped, so pictures in it are never read."""
     with pyarrow().memory_map(str(path)) as file:
         has_index = file.read(6) == b"ARROW1"
@@ -89,24 +87,35 @@ def _arrow(path: Path, options: Options) -> Columns:
         )
 
 
-def _csv(path: Path, options: Options) -> Columns:
+def _csv(path: Path, options: Options, progress: Progress) -> Columns:
     """All is read as text, so that an id such as 000012 or 1e10 stays what it is."""
     line, delimiter, names = _header(path, options)
     layout = layout_of([(name,) for name in names if name], options)
     needed = [name for (name,) in layout.paths.values()]
-    arrow_csv = pyarrow("csv")
+    arrow_csv, blank = pyarrow("csv"), []
+
+    def on_wrong_length(row: Any) -> str:
+        blank.append(row.number)
+        return "error" if row.text.strip() else "skip"
+
     table = arrow_csv.read_csv(
         path,
         # On one thread it can say on which line it failed.
         arrow_csv.ReadOptions(skip_rows=line, column_names=names, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True),
+        arrow_csv.ParseOptions(
+            delimiter=delimiter,
+            ignore_empty_lines=False,
+            newlines_in_values=True,
+            invalid_row_handler=on_wrong_length,
+        ),
         arrow_csv.ConvertOptions(
             column_types=dict.fromkeys(needed, pyarrow().string()),
             include_columns=list(dict.fromkeys(needed)),
         ),
     )
     table = pyarrow().table({name: _trimmed(table[name]) for name in needed})
-    return read_table(table, layout, options, line + 1, decimal_comma=delimiter != ",")
+    lines = np.setdiff1d(line + 1 + np.arange(len(table) + len(blank)), blank, assume_unique=True)
+    return read_table(table, layout, options, lines, decimal_comma=delimiter != ",")
 
 
 def _trimmed(cells: Any) -> Any:
@@ -136,3 +145,6 @@ def _header(path: Path, options: Options) -> tuple[int, str, list[str]]:
     except csv.Error as error:
         raise ValueError(f"not valid CSV: {error}") from None
     return max(candidates, key=lambda each: sum(may_be_needed(name, options) for name in each[2]))
+
+
+_READERS = {"parquet": _parquet, "csv": _csv, "arrow": _arrow}

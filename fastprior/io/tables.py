@@ -1,14 +1,10 @@
-"""Tables with a row for each image or for each box: which columns they have, and what those hold.
-
-A struct's fields count as columns, so `objects.bbox` is found as `bbox` is.
-"""
+"""Tables with a row for each image or for each box, as columns of boxes; and back."""
 
 import contextlib
 import json
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from reprlib import repr as brief
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -16,153 +12,20 @@ from .._core.types import NumPyArray
 from .._util.arrow import as_numpy, first_null, flattened, is_list, plain, pyarrow
 from .columns import Classes, Columns, by_image
 from .options import ClassNames, Options, assume_size
+from .table_layout import (
+    OF_IMAGES,
+    Layout,
+    Path,
+    layout_of,
+    may_be_needed,
+    meaning_of,
+    readable,
+    simplified,
+)
 
-# Our names, each with others that it goes by, in the order of preference. Letter case, spaces and
-# underscores do not count.
-_NAMES = {
-    "image_id": "",
-    "file_name": "image_name image_path image_file file path image",
-    "width": "image_width img_width",
-    "height": "image_height img_height",
-    "objects": "annotations",
-    "category": "class label class_name category_name label_name category_id class_id label_id "
-    "categories classes labels name",
-    "iscrowd": "is_group_of",
-    "bbox": "bboxes boxes box",
-    "xmin": "x1 left",
-    "ymin": "y1 top",
-    "xmax": "x2 right",
-    "ymax": "y2 bottom",
-    "cx": "x_center center_x xc",
-    "cy": "y_center center_y yc",
-    "x": "bbox_x",
-    "y": "bbox_y",
-    "w": "bbox_width box_width bbox_w width",
-    "h": "bbox_height box_height bbox_h height",
-}
-# The columns that make a box, and the format that their names settle.
-_BOXES: dict[tuple[str, ...], str | None] = {
-    ("xmin", "ymin", "xmax", "ymax"): "xyxy",
-    ("bbox",): None,
-    ("cx", "cy", "w", "h"): "cxcywh",
-    ("xmin", "ymin", "w", "h"): "xywh",
-    ("x", "y", "w", "h"): None,
-}
-_OF_IMAGES = ("image_id", "file_name", "width", "height")
-_PICTURES = ("bytes",)  # Hugging Face keeps a picture as a struct of `bytes` and `path`.
 _METADATA = b"fastprior"
 _SET = ("1", "1.0", "true", "yes")
 _UNSET = ("0", "0.0", "-1", "false", "no", "none", "")  # Open Images has -1 for "not known".
-
-Path = tuple[str, ...]  # a column's name, then those of the fields within it
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
-def _spellings(ours: str) -> list[str]:
-    return list(map(_key, [ours, *_NAMES[ours].split()]))
-
-
-_KNOWN = {spelling for ours in _NAMES for spelling in _spellings(ours)}
-
-
-def may_be_needed(name: str, options: Options) -> bool:
-    """Of a column of the table itself."""
-    mapped = {_key(str(theirs).split(".")[0]) for theirs in (options.columns or {}).values()}
-    return _key(name) in _KNOWN | mapped | {_key(str(n)) for n in (options.columns or {}).values()}
-
-
-def leaves(fields: Iterable[Any], above: Path = ()) -> dict[Path, Any]:
-    """The type of each column and field that is no struct, less its lists."""
-    found = {}
-    for field in fields:
-        kind = getattr(field.type, "storage_type", field.type)
-        while is_list(kind):
-            kind = kind.value_type
-        path = (*above, field.name)
-        found |= leaves(kind, path) if pyarrow().types.is_struct(kind) else {path: kind}
-    return found
-
-
-class Layout(NamedTuple):
-    paths: dict[str, Path]  # by our names
-    box: tuple[str, ...]  # our names for the columns that make a box
-
-
-def layout_of(paths: Sequence[Path], options: Options, others: Sequence[str] = ()) -> Layout:
-    """Which columns are read. `others` are the table's further ones, for a message."""
-    listed = ", ".join([*map(".".join, paths), *others][:30]) or "none"
-    mapped = _mapping(options.columns or {})
-    containers = [_key(mapped["objects"])] if "objects" in mapped else _spellings("objects")
-    containers += [*_spellings("bbox"), *(_key(name) for name in mapped.values())]
-
-    def find(ours: str, taken: Iterable[Path] = ()) -> Path | None:
-        for spelling in [_key(mapped[ours])] if ours in mapped else _spellings(ours):
-            found = [
-                path
-                for path in paths
-                if spelling in (_key(path[-1]), _key("".join(path)))
-                and (ours in mapped or all(_key(part) in containers for part in path[:-1]))
-                and (ours in mapped or ours not in _OF_IMAGES or len(path) == 1)
-                and path not in taken
-            ]
-            # An image's `label` is not its objects'.
-            found = [path for path in found if len(path) == max(map(len, found))]
-            if len(found) > 1:
-                raise ValueError(f"two columns could be {ours}: {', '.join(map('.'.join, found))}")
-            if found:
-                return found[0]
-        return None
-
-    for ours, theirs in mapped.items():
-        if not any(_key(theirs) in (*map(_key, path), _key("".join(path))) for path in paths):
-            raise ValueError(f"columns names {theirs!r} for {ours}, but the table has {listed}")
-    boxes = sorted(_BOXES, key=lambda names: -len(mapped.keys() & names))
-    if find("xmax") or find("ymax"):  # Then `width` is the image's, though a corner be missing.
-        boxes = [names for names in boxes if "w" not in names or "w" in mapped]
-    box = next((names for names in boxes if all(map(find, names))), None)
-    if box is None:
-        raise ValueError(
-            "no columns make a box: it takes bbox, or xmin, ymin, xmax and ymax, or x, y, w and h. "
-            f"The table has {listed}; pass columns (--columns) to say which they are"
-        )
-    found = {ours: find(ours) for ours in box}
-    # Each object's class lies as deep as its box does.
-    shallow = [
-        path for path in paths if len(path) == 1 and found[box[0]] and len(found[box[0]]) > 1
-    ]  # type: ignore[arg-type]
-    found["category"] = find("category", shallow) or find("category")
-    taken = list(filter(None, found.values()))
-    found |= {ours: find(ours, taken) for ours in (*_OF_IMAGES, "iscrowd")}
-    if not found["category"]:
-        raise ValueError(
-            "no column has the classes: it takes category, class or label. "
-            f"The table has {listed}; pass columns (--columns) to say which is category"
-        )
-    return Layout({ours: path for ours, path in found.items() if path}, box)
-
-
-def _mapping(columns: Mapping[str, str]) -> dict[str, str]:
-    mapped = {}
-    for name, theirs in columns.items():
-        ours = next((ours for ours in _NAMES if _key(str(name)) in _spellings(ours)), None)
-        if ours is None or not isinstance(theirs, str):
-            raise ValueError(
-                f"columns must map our names ({', '.join(_NAMES)}) to the table's; "
-                f"got {name!r}: {theirs!r}"
-            )
-        mapped[ours] = theirs
-    return mapped
-
-
-def readable(schema: Any) -> list[Path]:
-    """Its columns and fields, less the pictures."""
-    paths = leaves(schema)
-    pictures = {path[:-1] for path in paths if path[-1] in _PICTURES and path[:-1]}
-    is_binary = lambda kind: "binary" in str(kind)  # noqa: E731
-    return [path for path, kind in paths.items() if not (path[:-1] in pictures or is_binary(kind))]
 
 
 def read_frame(frame: Any, options: Options) -> Columns:
@@ -175,8 +38,7 @@ def read_frame(frame: Any, options: Options) -> Columns:
             table = frame.select_columns(needed).with_format("arrow")[:]
             table = table.replace_schema_metadata(frame.features.arrow_schema.metadata)
         elif library == "pandas" and hasattr(frame, "columns"):
-            is_picture = lambda name: hasattr(next(iter(frame[name]), None), "size")  # noqa: E731
-            needed = [n for n in needed if not (_key(str(n)) == "image" and is_picture(n))]
+            needed = [name for name in needed if not _holds_pictures(frame, name)]
             table = arrow.Table.from_pandas(frame[needed])
         elif hasattr(frame, "__arrow_c_stream__"):
             table = arrow.table(frame.select(needed) if library == "polars" else frame)
@@ -191,13 +53,22 @@ def read_frame(frame: Any, options: Options) -> Columns:
     return read_table(table, layout_of(readable(table.schema), options, others), options)
 
 
+def _holds_pictures(frame: Any, name: Any) -> bool:
+    """A column called `image` may as well have file names."""
+    return simplified(str(name)) == "image" and hasattr(next(iter(frame[name]), None), "size")
+
+
 def read_table(
-    table: Any, layout: Layout, options: Options, first_line: int = 0, decimal_comma: bool = False
+    table: Any,
+    layout: Layout,
+    options: Options,
+    lines: NumPyArray | None = None,
+    decimal_comma: bool = False,
 ) -> Columns:
-    """With `first_line`, errors name lines of a text file instead of rows."""
+    """With each row's line of a text file, errors name those instead of the rows."""
     notes = json.loads((table.schema.metadata or {}).get(_METADATA, "{}"))
-    box_format, units = _meaning(layout, options, notes)
-    reader = _Reader(table, layout, first_line, decimal_comma)
+    box_format, units = meaning_of(layout, options, notes)
+    reader = _Reader(table, layout, lines, decimal_comma)
     boxes, classes, rows = reader.objects()
     if reader.is_by_image:
         images, firsts = rows, np.arange(len(table))
@@ -251,28 +122,6 @@ def _is_id(value: Any) -> bool:
     return not isinstance(value, str) or value.strip().isdecimal()
 
 
-def _meaning(layout: Layout, options: Options, notes: Mapping[str, Any]) -> tuple[str, str]:
-    """The boxes' format and units."""
-    names = ", ".join(".".join(layout.paths[ours]) for ours in layout.box)
-    is_mapped = bool(_mapping(options.columns or {}).keys() & layout.box)
-    settled = _BOXES[layout.box]
-    if settled and options.box_format not in (None, settled) and not is_mapped:
-        raise ValueError(
-            f"the columns {names} are {settled}, but box_format is {options.box_format}"
-        )
-    box_format = options.box_format or settled or notes.get("box_format")
-    if box_format is None:
-        raise ValueError(
-            f"{names} may be in any format; pass box_format (--box-format) as xyxy for two "
-            "corners, xywh for the top left corner and the sides, as in COCO, or cxcywh for the "
-            "centre and the sides"
-        )
-    spelled = {ours: _key(path[-1]) for ours, path in layout.paths.items()}
-    is_open_images = (spelled.get("image_id"), spelled["category"]) == ("imageid", "labelname")
-    usual = "fractions" if is_open_images and "width" not in spelled else "pixels"
-    return box_format, options.units or notes.get("units", usual)
-
-
 def _own_class_names(schema: Any, path: Path, notes: Mapping[str, Any]) -> ClassNames | None:
     """Those that `to_arrow` wrote, or those of a Hugging Face `ClassLabel`."""
     names = notes.get("class_names")
@@ -289,9 +138,11 @@ def _own_class_names(schema: Any, path: Path, notes: Mapping[str, Any]) -> Class
 class _Reader:
     """The columns of one table as arrays. An error names the column and the row."""
 
-    def __init__(self, table: Any, layout: Layout, first_line: int, decimal_comma: bool) -> None:
+    def __init__(
+        self, table: Any, layout: Layout, lines: NumPyArray | None, decimal_comma: bool
+    ) -> None:
         self._table, self._layout = table, layout
-        self._first_line, self._decimal_comma = first_line, decimal_comma
+        self._lines, self._decimal_comma = lines, decimal_comma
         self.is_by_image = self._column("category")[1] is not None
         self._present: Any = None  # of a table of boxes: the rows that have one, unless all do
 
@@ -299,7 +150,7 @@ class _Reader:
         return ".".join(self._layout.paths[ours])
 
     def place(self, row: int) -> str:
-        return f"line {self._first_line + row}" if self._first_line else f"row {row}"
+        return f"row {row}" if self._lines is None else f"line {self._lines[row]}"
 
     def _refuse(self, ours: str, row: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.place(row)}: {self.name(ours)} {problem}")
@@ -429,7 +280,7 @@ class _Reader:
 
     def images(self) -> tuple[NumPyArray, NumPyArray]:
         """Of a table of boxes: each row's image, and each image's first row. A blank row has -1."""
-        ours = next((name for name in _OF_IMAGES[:2] if name in self._layout.paths), None)
+        ours = next((name for name in OF_IMAGES[:2] if name in self._layout.paths), None)
         if ours is None:
             raise ValueError(
                 "no column says which image a box is in: it takes image_id or file_name; "
@@ -467,7 +318,7 @@ class _Reader:
     ) -> tuple[NumPyArray, tuple[str, ...]]:
         """The images' ids and names. Each stands in for the other."""
         found = {}
-        for ours in self._layout.paths.keys() & _OF_IMAGES[:2]:
+        for ours in self._layout.paths.keys() & OF_IMAGES[:2]:
             column = self._of_images(ours)
             column = column if len(firsts) == len(column) else column.take(firsts)
             if column.null_count:

@@ -27,7 +27,7 @@ from .._util.memory import check_fits
 from ..assign.rules import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets
-from .archives import checked_version, load_archive
+from .archives import checked_version, load_archive, write_archive
 from .priors_file import priors_from
 
 FORMAT_VERSION = 2
@@ -180,7 +180,7 @@ def write_targets(file: BinaryIO, targets: TargetFile, source: str | None = None
         "fingerprint": targets.fingerprint,
         **({"source": source} if source else {}),
     }
-    np.savez(file, **arrays)
+    write_archive(file, arrays)
 
 
 def load_targets(path: FilePath) -> TargetFile:

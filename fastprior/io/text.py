@@ -6,10 +6,12 @@ from pathlib import Path
 _BINARY = getattr(os, "O_BINARY", 0)
 
 
-def read_bytes(path: str | Path) -> bytes:
+def read_bytes(path: str | Path, most: int | None = None) -> bytes:
     """For many small files, where `open` would take as long again."""
     file = os.open(path, os.O_RDONLY | _BINARY)
     try:
+        if most:
+            return os.read(file, most)
         return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None

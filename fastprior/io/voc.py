@@ -17,7 +17,6 @@ from xml.parsers import expat
 import numpy as np
 
 from .._core.types import NumPyArray
-from .._util import checks
 from .._util.kinds import Progress
 from .annotations import UNKNOWN_SIZE, Annotations, unchecked
 from .folders import header_size, paths_in
@@ -57,16 +56,16 @@ def read_voc(path: Path, options: Options, progress: Progress) -> Annotations:
     files = paths_in(path, ".xml") if path.is_dir() else [str(path)]
     if not files:
         raise ValueError(f"{path}: it holds no .xml file")
-    batches = []
+    batches: list[_Batch] = []
     for first in range(0, len(files), _FILES_AT_ONCE):
         progress(first, len(files))
         batches += _batches(files[first : first + _FILES_AT_ONCE], options)
-    parts = _Batch(*zip(*batches, strict=True))
-    classes, names = (list(itertools.chain(*part)) for part in (parts.classes, parts.names))
-    boxes, counts_pixels, angles, counts, sizes = map(np.concatenate, parts[1:6])
+    classes = [name for batch in batches for name in batch.classes]
+    arrays = zip(*(batch[1:6] for batch in batches), strict=True)
+    boxes, counts_pixels, angles, counts, sizes = map(np.concatenate, arrays)
     images = np.repeat(np.arange(len(files)), counts)
     _check_sizes(files, boxes, images, counts, sizes)
-    origins = options.voc_origin
+    origins: Any = options.voc_origin
     if origins is None:
         origins = _origins(path, files, boxes[counts_pixels], images[counts_pixels])[images]
     # An invalid box stays as it is, so that nothing here mends it.
@@ -85,8 +84,8 @@ def read_voc(path: Path, options: Options, progress: Progress) -> Annotations:
         image_ids=np.array(keys if path.is_dir() else [path.stem], str),
         image_sizes=sizes,
         class_names=class_names,
-        skipped={"no_box": sum(parts.boxless)},
-        image_names=tuple(names),
+        skipped={"no_box": sum(batch.boxless for batch in batches)},
+        image_names=tuple(name for batch in batches for name in batch.names),
     )
 
 
@@ -317,8 +316,13 @@ def _size(root: Element, file: str, name: str) -> tuple[int, int] | None:
     size = root.find("size")
     if size is not None and _text(size, "height") and _text(size, "width"):
         sides = _field(size, "height"), _field(size, "width")
+        if all(0 < side < 2**31 and side.is_integer() for side in sides):
+            return int(sides[0]), int(sides[1])
         if all(sides):  # labelImg writes zeros when it cannot read the image.
-            return checks.size(f"line {size.get('line')}: <size>", sides)
+            raise ValueError(
+                f"line {size.get('line')}: <size> must be whole, positive and below 2**31; "
+                f"got {sides}"
+            )
     for folder in (Path(file).parent, Path(file).parent.parent / "JPEGImages"):
         if found := header_size(folder / Path(name).name):
             return found

@@ -12,7 +12,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from reprlib import repr as brief
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class RowReader:
         owners = np.repeat(np.arange(len(texts)), line_counts)[used]
         lines, widths = used - (np.cumsum(line_counts) - line_counts)[owners] + 1, widths[used]
 
-        def refuse(row: int, problem: str) -> NoReturn:
+        def refuse(row: Any, problem: str) -> NoReturn:
             line = texts[owners[row]].split("\n")[lines[row] - 1]
             place = self._place(start + owners[row], lines[row])
             raise ValueError(f"{place}: {problem}; got {brief(line)}") from None

@@ -118,7 +118,13 @@ def holds(shard: Path, data: Annotations) -> bool:
 def fingerprint_of(job: EncodeJob, read_once: Callable[[], Annotations]) -> str:
     """Of all that decides the targets, with the version, as a reader may have been mended."""
     reading = job.reading._replace(names_doubt=None)  # It quotes a path.
-    parts = [__version__, job.rule, job.resize, reading, *priors_arrays(job.priors).values()]
+    parts: list[Any] = [
+        __version__,
+        job.rule,
+        job.resize,
+        reading,
+        *priors_arrays(job.priors).values(),
+    ]
     digest = hashlib.sha256()
     if job.source and _is_hashed_as_a_file(job):
         with job.source.open("rb") as file:
@@ -130,7 +136,7 @@ def fingerprint_of(job: EncodeJob, read_once: Callable[[], Annotations]) -> str:
         parts += [data.class_names, data.skipped]
     for part in parts:
         is_array = isinstance(part, np.ndarray)
-        digest.update(np.ravel(part).view(np.uint8) if is_array else json.dumps(part).encode())
+        digest.update(np.ravel(part).view(np.uint8).data if is_array else json.dumps(part).encode())
     return digest.hexdigest()
 
 

@@ -170,7 +170,7 @@ def test_other_names_for_the_columns():
     names = {"image_id": "key", "width": "W", "height": "H", "bbox": "rects", "class": "species"}
     check(data := read(table, box_format="xywh", columns=names))
     assert data.image_ids.tolist() == [9, 0, 4]
-    with pytest.raises(ValueError, match="names 'nope' for bbox, but the table has .*rects"):
+    with pytest.raises(ValueError, match=r"names 'nope' for bbox, but the table has .*rects"):
         read(table, columns=names | {"bbox": "nope"})
 
 
@@ -209,7 +209,7 @@ def test_open_images(tmp_path):
     assert data.boxes.tolist() == [[4, 1, 8, 6], [0, 0, 16, 4]]
     assert (data.image_ids.tolist(), data.skipped) == (["000012", "1e10"], {"crowd": 1})
     assert text_table(tmp_path, OPEN_IMAGES, image_size=9, crowd="keep").counts.tolist() == [1, 2]
-    with pytest.raises(ValueError, match="line 2 has boxes but no width.*image_size"):
+    with pytest.raises(ValueError, match=r"line 2 has boxes but no width.*image_size"):
         text_table(tmp_path, OPEN_IMAGES)
 
 
@@ -236,6 +236,7 @@ def test_the_columns_of_a_box(tmp_path, header, row, options):
         ("class", "kind", "no column has the classes"),
         ("filename", "photo", "which image a box is in"),
         ("320.5", "wide", "line 4: xmax must be a number.*'wide'"),
+        ("c.jpg,640", "  \n\nc.jpg,x", "line 6: width must be a number"),
         ("320.5", "", r"line 4: xmax is empty"),
         ("ant", "", r"line 5: class is empty"),
         ("c.jpg", "", r"line 4: filename is empty"),
@@ -252,7 +253,7 @@ def test_a_bad_csv_file_is_named(tmp_path, old, new, message):
 
 
 def test_a_comma_that_may_be_for_thousands_is_no_guess(tmp_path):
-    with pytest.raises(ValueError, match="line 4: xmax must be a number such as 1234.5"):
+    with pytest.raises(ValueError, match=r"line 4: xmax must be a number such as 1234.5"):
         text_table(tmp_path, CSV.replace(",", ";").replace("320.5", "1,320"))
     with pytest.raises(ValueError, match="not UTF-8"):
         text_table(tmp_path, CSV.encode("utf-16"))

@@ -71,6 +71,27 @@ def test_only_an_images_own_boxes_meet(backend, angle, is_one_set):
     )
 
 
+def test_only_boxes_of_one_class_meet(backend):
+    boxes = scene(backend, 1, "f4", None)
+    ours, theirs = np.arange(len(boxes)) % 3, np.arange(len(boxes)) // 2 % 3
+    table, given = usable_matrix(boxes, boxes), backend.put(boxes)
+    found = backend.fetch(box_pairs(given, classes=backend.put(ours)))
+    assert_pairs(found, table, np.triu((table > 0) & (ours[:, None] == ours), 1))
+    found = backend.fetch(box_pairs(given, given, classes=(backend.put(ours), backend.put(theirs))))
+    assert_pairs(found, table, (table > 0) & (ours[:, None] == theirs))
+    with pytest.raises(ValueError, match="classes must be a pair"):
+        box_pairs(given, given, classes=ours.tolist())
+
+
+@pytest.mark.parametrize(("metric", "angle"), KINDS)
+def test_a_threshold_of_1_finds_copies_and_nested_boxes(backend, dtype, metric, angle):
+    rows = np.array([[3.3, 4.1, 20.7, 9.3, 0.7], [3.3, 4.1, 20.2, 9.3, 0.7]], dtype)[[0, 1, 0]]
+    boxes = backend.put(rows[:, : 5 if angle else 4])
+    found = backend.fetch(box_pairs(boxes, threshold=1, metric=metric, angle=angle))
+    nested = {"ios": [(0, 1), (0, 2), (1, 2)], "iof": [(0, 2), (1, 2)]}
+    assert list(zip(found.first, found.second, strict=True)) == nested.get(metric, [(0, 2)])
+
+
 @pytest.mark.parametrize("count", [0, 1, 2, 8, 9, 16, 17, 65, 257])
 def test_every_depth_of_the_index(backend, count):
     chain = np.arange(count, dtype="f4")[:, None] * np.float32([1, 0, 1, 0]) + np.float32(

@@ -29,6 +29,8 @@ class SearchArgs(NamedTuple):
     second: Array
     first_offsets: Array
     second_offsets: Array
+    first_classes: Array  # Both may be empty.
+    second_classes: Array
     is_one_set: bool  # Then only pairs with first < second count.
     rows: int  # that are searched from
     step: int
@@ -67,6 +69,13 @@ def candidates_of(job: SearchArgs, row: int) -> tuple[int, int]:
     """The start and stop of the second boxes that are in this box's image."""
     image = image_of(job.first_offsets, row)
     return job.second_offsets[image], job.second_offsets[image + 1]
+
+
+@shared
+def may_pair(job: SearchArgs, first: int, second: int) -> bool:
+    if len(job.first_classes) and job.first_classes[first] != job.second_classes[second]:
+        return False
+    return not job.is_one_set or second > first
 
 
 @shared

@@ -1,15 +1,16 @@
 """The pairs above a threshold. They are counted and then written, so memory follows the result."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._core.boxes.metrics import SHAPE_FIELDS, can_overlap, row_shape
-from ..._core.boxes.records import PairRows, SearchArgs, candidates_of, sort_pairs
+from ..._core.boxes.records import PairRows, SearchArgs, candidates_of, may_pair, sort_pairs
 from ..._core.types import INT64, Array, NumPyArray
 from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import helper
-from ..runtime.launch import ParallelKernel
+from ..runtime.launch import ParallelKernel, quick_types
 from ..runtime.pool import Queue, ranges
 from .runs import RUN, RUN_SIZE, listed_overlaps
 from .search import STACK, HullIndex, hull_index, touching
@@ -37,7 +38,7 @@ def pairs_index(job: SearchArgs) -> HullIndex:
 def pairs_count(job: SearchArgs, index: HullIndex) -> tuple[int, Counted]:
     starts, dtype, size = np.zeros(job.rows + 1, INT64), job.first.dtype, job.rows * _FEW
     few = PairRows(starts, starts, np.empty(size, INT64), np.empty(size, dtype))
-    _search(job, index, starts, few, few, False, work=job.rows * _ROW_WORK, types=dtype)
+    _search(job, index, starts, few, few, False, work=job.rows * _ROW_WORK, types=_types(job))
     np.cumsum(starts, out=starts)
     return int(starts[-1]), Counted(starts, few)
 
@@ -51,8 +52,12 @@ def pairs_at_least(job: SearchArgs, index: HullIndex) -> int:
 
 def pairs_write(job: SearchArgs, index: HullIndex, counted: Counted, out: PairRows) -> None:
     work = _FEW * (job.rows + len(out.first))
-    _search(job, index, *counted, out, True, work=work, types=job.first.dtype)
+    _search(job, index, *counted, out, True, work=work, types=_types(job))
     out.offsets[:] = counted.starts[np.asarray(job.first_offsets)]
+
+
+def _types(job: SearchArgs) -> Hashable:
+    return quick_types((job.first, job.first_classes, job.second_classes))
 
 
 @helper
@@ -66,7 +71,7 @@ def _find(job: SearchArgs, index: HullIndex, row: int, scratch: _Scratch) -> int
     listed = count = 0
     for i in range(found):
         seconds[listed] = second = flat(index.rows)[seconds[i]]
-        listed += not job.is_one_set or second > row
+        listed += may_pair(job, row, second)
     for first in range(0, listed, RUN):
         rows, size = part(seconds, first), min(RUN, listed - first)
         listed_overlaps(job.metric, shape, flat(job.second), rows, size, run, part(values, first))

@@ -18,7 +18,14 @@ from ..._core.boxes.metrics import (
     overlap,
     row_shape,
 )
-from ..._core.boxes.records import PairRows, SearchArgs, candidates_of, image_of, sort_pairs
+from ..._core.boxes.records import (
+    PairRows,
+    SearchArgs,
+    candidates_of,
+    image_of,
+    may_pair,
+    sort_pairs,
+)
 from ..._core.math.arithmetic import HALF, greater, lesser, mul
 from ..._core.math.elementary import bits_of, from_bits
 from ..._core.types import INT64, Array, Real
@@ -133,7 +140,7 @@ def _find(job: SearchArgs, tree: Hierarchy, row: int, out: PairRows, at: int, wr
             level -= 1
             start -= (last >> level * _FAN_BITS) + 1
             continue
-        if is_hit and not (job.is_one_set and tree.rows[leaf] <= row):
+        if is_hit and may_pair(job, row, tree.rows[leaf]):
             other = row_shape(job.second, tree.rows[leaf])
             value = overlap(job.metric.formula, job.metric, shape, other)
             if value >= job.floor:
