@@ -14,13 +14,12 @@ from ._inputs.batch import MOST_BOXES
 from ._inputs.counts import host_offsets
 from ._inputs.metrics import any_boxes, class_view, metric_of, shapes_of
 from ._inputs.thresholds import checked_threshold, least_above
-from ._util import checks
 from ._util.dynamo import uncompiled
 from ._util.kinds import Angle, ArrayLike, HostData, Kind, MetricName
 from .targets import Pairs
 
 _BYTES_PER_BOX, _BYTES_PER_PAIR = 250, 24
-_WHOLLY = 0.9999
+_WHOLLY = {"probiou": 0.9995}  # ProbIoU's epsilon keeps a box's copy that far from 1.
 _SURE_TO_FIT = 1 << 24  # pairs
 
 
@@ -99,7 +98,7 @@ def box_pairs(
         dtype = precision(first, second)
         floor = least_above(threshold, dtype)
         if threshold == 1:  # Rotated boxes' overlaps are rounded on the way.
-            floor = dtype.type(1 if angle is None else _WHOLLY)
+            floor = dtype.type(1 if angle is None else _WHOLLY.get(metric, 0.9999))
         measure = metric_of(metric, angle, dtype, min(threshold, float(floor)))
         tables = [shapes_of(backend, measure, boxes) for boxes, _ in sides]
         bounds = [backend.upload(own) for _, own in sides]
@@ -124,7 +123,7 @@ def box_pairs(
 def _classes_of_each(classes: Any, sets: int) -> list[tuple[str, Any]]:
     if classes is None or sets == 1:
         return [("classes", classes)] * sets
-    if not isinstance(classes, tuple | list) or len(classes) != 2 or not checks.is_list(classes[0]):
+    if not isinstance(classes, tuple | list) or len(classes) != 2 or np.isscalar(classes[0]):
         raise ValueError("with two sets of boxes, classes must be a pair: (classes1, classes2)")
     return [("classes[0]", classes[0]), ("classes[1]", classes[1])]
 

@@ -31,6 +31,14 @@ class NumbaArray(DeviceCapable, Protocol):
     def copy_to_host(self) -> NumPyArray: ...
 
 
+class ArrowTable(Protocol):
+    """A `pyarrow.Table`, which need not be installed."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
 class TorchDType(Protocol):
     @property
     def is_floating_point(self) -> bool: ...

@@ -13,7 +13,7 @@ import numpy as np
 from .._core.boxes.geometry import is_valid_or_flat_box
 from .._core.types import NumPyArray
 from .._util import checks
-from .._util.kinds import ArrayLike, BatchLike, BoxFormat, Crowd, Resize, Size, Units
+from .._util.kinds import ArrayLike, ArrowTable, BatchLike, BoxFormat, Crowd, Resize, Size, Units
 from ..postprocess.letterbox import placements
 from ..priors.prior_set import PriorSet
 from . import tables
@@ -143,7 +143,7 @@ class Annotations:
     @classmethod
     def from_table(
         cls,
-        table: Any,
+        table: object,
         *,
         box_format: BoxFormat | None = None,
         units: Units | None = None,
@@ -178,7 +178,7 @@ class Annotations:
         )
         return from_columns(tables.read_frame(table, options), options.class_names)
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self) -> ArrowTable:
         """A pyarrow table with a row for each image, from which `from_table` gives all this back.
 
         Its `objects` hold each `bbox` as corners in pixels, and each `category` as an id from 0.

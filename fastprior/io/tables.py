@@ -4,12 +4,13 @@ import contextlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from reprlib import repr as brief
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from .._core.types import NumPyArray
 from .._util.arrow import as_numpy, first_null, flattened, is_list, plain, pyarrow
+from .._util.kinds import ArrowTable
 from .columns import Classes, Columns, by_image
 from .options import ClassNames, Options, assume_size
 from .table_layout import (
@@ -360,7 +361,7 @@ def table_of(
     class_names: Sequence[str],
     skipped: Mapping[str, int],
     image_names: Sequence[str],
-) -> Any:
+) -> ArrowTable:
     """A row for each image, as Hugging Face's data sets have it. Its metadata says the rest."""
     arrow = pyarrow()
     offsets = arrow.array(np.concatenate([[0], np.cumsum(counts)]), arrow.int32())
@@ -379,4 +380,4 @@ def table_of(
         "height": image_sizes[:, 0],
         "objects": arrow.StructArray.from_arrays(lists, ["bbox", "category"]),
     }
-    return arrow.table(columns, metadata={_METADATA: json.dumps(notes)})
+    return cast(ArrowTable, arrow.table(columns, metadata={_METADATA: json.dumps(notes)}))

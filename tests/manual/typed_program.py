@@ -76,7 +76,7 @@ def mistakes_are_refused(boxes: Array, data: fastprior.Annotations) -> None:
     fastprior.Assigner(boxes, rule="yolo")  # type: ignore[arg-type]
     fastprior.Assigner(boxes, invalid="ignore")  # type: ignore[arg-type]
     fastprior.PriorBox(30, image_size=300, dialect="keras")  # type: ignore[arg-type]
-    fastprior.read_annotations("a.csv", format="csv")  # type: ignore[arg-type]
+    fastprior.read_annotations("a.xls", format="xls")  # type: ignore[arg-type]
     fastprior.coverage(data, fastprior.preset("ssd300"), device="gpu")  # type: ignore[arg-type]
     fastprior.box_convert(boxes, "xyxy", "yxyx")  # type: ignore[call-overload]
     fastprior.box_area(3)  # type: ignore[call-overload]
