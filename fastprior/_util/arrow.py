@@ -37,6 +37,12 @@ def plain(column: Any) -> Any:
     return column.cast(pyarrow().large_string()) if types.is_string_view(column.type) else column
 
 
+def decoded(column: Any) -> Any:
+    """The values that a dictionary column stands for."""
+    is_coded = pyarrow().types.is_dictionary(column.type)
+    return plain(column.dictionary).take(column.indices) if is_coded else column
+
+
 def is_list(kind: Any) -> bool:
     """Of any of Arrow's five types of list."""
     return hasattr(kind, "value_field")

@@ -1,13 +1,12 @@
 """Optional dependencies."""
 
 import importlib
-import sys
 from typing import Any
 
 
 def require(module: str, extra: str) -> Any:
     try:
-        return sys.modules.get(module) or importlib.import_module(module)
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ImportError(f"this needs {module}; {install_hint(extra)}") from error
 

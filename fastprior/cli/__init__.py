@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 import warnings
@@ -63,6 +64,8 @@ def main() -> None:
             signal.signal(stop, lambda number, frame: sys.exit(128 + number))
     warnings.showwarning = lambda message, *where, **more: note(f"warning: {message}")
     event.register("numba:compile", _CompileNotice())
+    # pyarrow's own allocator reserves a gigabyte, which counts against `ulimit -v`.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.freeze()  # What the imports made stays, and need not be searched for garbage.
     atexit.register(gc.freeze)  # Nor what the compiler made, on the way out.
     try:

@@ -77,10 +77,8 @@ def encode(
     jobs = list(map(job, sources, targets)) or [job(None, targets[0])]
     if folder:
         jobs = as_shards(jobs)
-    parts = _run(jobs, scheduler)
-    _agree_on_labels(jobs, [part["class_names"] for part in parts])
     summary = {
-        **_totals(jobs, parts),
+        **_totals(jobs, _run(jobs, scheduler)),
         "priors": len(prior_set),
         "rule": rule,
         "resize": how,
@@ -106,37 +104,27 @@ def _shard_folder(sources: list[Path], output: str | None) -> Path | None:
 
 
 def _run(jobs: list[encoding.EncodeJob], scheduler: str | None) -> list[dict[str, Any]]:
-    if len(jobs) == 1 and not scheduler:
-        with progress_bar() as stage:
-            return [encoding.run(jobs[0], stage)]
     outcomes = {}
     with progress_bar() as stage:
-        progress = stage("Encoding files")
-        progress(0, len(jobs))
-        finished = shards.run_on_cluster(jobs, scheduler) if scheduler else shards.run_here(jobs)
-        for done, (job, outcome) in enumerate(finished, 1):
-            if isinstance(outcome, Exception):
-                report(outcome)
-            else:
-                outcomes[id(job)] = outcome
-            progress(done, len(jobs))
+        if len(jobs) == 1 and not scheduler:
+            outcomes[0] = encoding.run(jobs[0], stage)
+        else:
+            progress, positions = (
+                stage("Encoding files"),
+                {id(job): i for i, job in enumerate(jobs)},
+            )
+            progress(0, len(jobs))
+            ran = shards.run_on_cluster(jobs, scheduler) if scheduler else shards.run_here(jobs)
+            for done, (job, outcome) in enumerate(ran, 1):
+                if isinstance(outcome, Exception):
+                    report(outcome)
+                else:
+                    outcomes[positions[id(job)]] = outcome
+                progress(done, len(jobs))
+    shards.agree_on_labels([(jobs[i], outcomes[i]["class_names"]) for i in sorted(outcomes)])
     if len(outcomes) < len(jobs):
         raise typer.Exit(1)
-    return [outcomes[id(job)] for job in jobs]
-
-
-def _agree_on_labels(jobs: list[encoding.EncodeJob], own: list[tuple[str, ...]]) -> None:
-    """Each input numbers its own classes. Shards that disagree get one list of them all."""
-    longest = max(own, key=len)
-    merged = (*longest, *sorted({name for names in own for name in names}.difference(longest)))
-    if jobs[0].output and any(names != merged[: len(names)] for names in own):
-        for job, names in zip(jobs, own, strict=True):
-            if names != merged:
-                encoding.relabel(job, merged)
-        note(
-            "warning: the files list different classes, so their shards were given one list of "
-            "all; pass --classes to choose it, and to agree with other runs"
-        )
+    return [outcomes[i] for i in range(len(jobs))]
 
 
 def _totals(jobs: list[encoding.EncodeJob], parts: list[dict[str, Any]]) -> dict[str, Any]:

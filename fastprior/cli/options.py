@@ -12,7 +12,7 @@ import typer
 from .._util import checks, kinds
 from ..io.annotations import Annotations
 from ..io.options import Options, checked_options
-from ..io.reading import FORMATS, TABLE_SUFFIXES, read
+from ..io.reading import FORMATS, TABLE_SUFFIXES, identify, read
 from ..io.synthetic import demo_annotations
 from ..io.text import doubt_about_ids, read_class_names
 from ..jobs.batches import DATA_RULES
@@ -67,14 +67,10 @@ class Reading(NamedTuple):
         self, units: str | None, priors: Sequence[str | None], sources: Sequence[Path | None]
     ) -> "Reading":
         """`--units` is of priors in a .npy array. Without any, it can only mean a table's."""
-        if self.box_units or any(str(name).lower().endswith(".npy") for name in priors):
+        if self.box_units or not units or any(str(n).lower().endswith(".npy") for n in priors):
             return self
-        are_tables = all(
-            self.format in TABLE_SUFFIXES.values()
-            or (path and path.suffix.lower() in TABLE_SUFFIXES)
-            for path in sources
-        )
-        return self._replace(box_units=units) if are_tables else self
+        formats = {path and identify(path, self.format)[1] for path in sources}
+        return self._replace(box_units=units) if formats <= {*TABLE_SUFFIXES.values()} else self
 
     def options(self, resize: kinds.Resize) -> Options:
         size = self.source_size and checks.size(

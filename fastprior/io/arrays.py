@@ -15,9 +15,16 @@ def host_array(name: str, value: Any) -> NumPyArray:
         return np.asarray(value.cpu()) if "bool" in str(value.dtype) else to_host(name, value)
     try:
         array = np.asarray(value)
-        return np.array(array.tolist()) if array.dtype == object else array
+        if array.dtype.kind not in "OU" or (array is value and array.dtype != object):
+            return array
+        items = np.asarray(value, object)
+        array = np.array(items.tolist())
     except ValueError:
         raise ValueError(f"{name} must have rows of one length") from None
+    # Beside text, NumPy would make a NaN into "nan". That is how pandas marks what is missing.
+    if array.dtype.kind in "OU" and {float, type(None)} & set(map(type, items.flat)):
+        raise ValueError(f"{name} has a missing value (None or NaN)")
+    return array
 
 
 def _numbers(name: str, value: Any, shape: tuple[int, ...], whole: bool = True) -> NumPyArray:
@@ -46,6 +53,7 @@ def concatenated(name: str, batch: Any, axes: int, counts: Any) -> tuple[NumPyAr
             return arrow.ragged(name, column)
         items, lengths = arrow.flattened(column)
         if axes == 1:
+            items = arrow.decoded(items)
             return concatenated(name, items.to_numpy(zero_copy_only=False), 1, lengths)
         batch = column.to_pylist()
     if not checks.is_list(batch):
@@ -96,13 +104,15 @@ def checked_fields(
     for name, shape in (("image_ids", ids.shape), ("image_names", (len(names),))):
         if shape != counts.shape:
             raise ValueError(f"{name} must have one entry for each of the {len(counts):,} images")
-    if ids.dtype.kind not in "iU":
-        ids = ids.astype(str) if ids.dtype.kind in "ST" else _numbers("image_ids", ids, ids.shape)
+    if ids.dtype.kind in "STO" or (ids.dtype.kind == "u" and ids.max(initial=0) >= 2**63):
+        ids = np.array(ids.astype(object).tolist(), str)
+    elif ids.dtype.kind != "U":
+        ids = _numbers("image_ids", ids, ids.shape)
     return {
         "boxes": boxes,
         "labels": _numbers("labels", labels, (len(boxes),)),
         "counts": counts,
-        "image_ids": ids.astype(np.int64, copy=False) if ids.dtype.kind == "i" else ids,
+        "image_ids": ids,
         "image_sizes": sizes,
         "class_names": tuple(others["class_names"]),
         "skipped": dict(others["skipped"]),

@@ -15,6 +15,7 @@ from .options import ClassNames
 MOST_CLASSES = 100_000  # that have no names
 FIRST_PIXEL = 1.5  # Fractions of the image stay below this, though they cross its border.
 _SAMPLE = 20_000  # boxes by which a format is judged
+_LARGEST = 4  # No sound box is so many times as large as its image.
 _BORDER = 0.02  # Sound boxes reach this share of the image's side past it, and a pixel more.
 
 
@@ -183,17 +184,18 @@ class _Fit(NamedTuple):
 
     absurd: int  # inverted, within the first pixel, or with their centre outside the image
     misfits: int  # absurd, or reaching well past the border
+    each_way: int  # the fewer of the misfits across and the misfits down
 
 
 def _fit(boxes: NumPyArray, sizes: NumPyArray, box_format: BoxFormat, units: Units) -> _Fit:
     corners = corners_in_pixels(boxes, np.ones(len(boxes), int), sizes, box_format, units)
     low, high, sides = corners[:, :2], corners[:, 2:], sizes[:, ::-1]
     is_tiny = (high <= FIRST_PIXEL).all(axis=1) & (sides > 2).all(axis=1)
-    is_far = (low + high < 0) | (low + high > 2 * sides) | (high - low > 4 * sides)
+    is_far = (low + high < 0) | (low + high > 2 * sides) | (high - low > _LARGEST * sides)
     absurd = is_tiny | (is_far | (high < low)).any(axis=1)
     slack = _BORDER * sides + 1
-    crosses = ((low < -slack) | (high > sides + slack)).any(axis=1)
-    return _Fit(int(absurd.sum()), int((absurd | crosses).sum()))
+    misfits = np.expand_dims(absurd, 1) | (low < -slack) | (high > sides + slack)
+    return _Fit(int(absurd.sum()), int(misfits.any(axis=1).sum()), int(misfits.sum(axis=0).min()))
 
 
 def check_format(
@@ -207,7 +209,8 @@ def check_format(
     """Refuse a format and units under which most boxes are absurd.
 
     Centres taken for corners, and the like, only push many boxes over the border. Real boxes may
-    cross it too, so that is refused only if another format keeps them all inside.
+    cross it too, so that is refused only if they do so both across and down, and another format
+    keeps them all inside.
     """
     rows = np.arange(0, len(boxes), len(boxes) // _SAMPLE + 1)
     rows = rows[_all_four(np.abs(boxes[rows]) <= COORDINATE_LIMIT)]
@@ -215,7 +218,7 @@ def check_format(
     fit = _fit(sample, own_sizes, box_format, units)
     is_absurd = 2 * fit.absurd > len(rows)
     is_doubtful = fit.misfits >= min(max(3, len(rows) // 2 + 1), max(10, len(rows) // 8))
-    if not (is_absurd or is_doubtful):
+    if not (is_absurd or (is_doubtful and 4 * fit.each_way > fit.misfits)):
         return
     readings = itertools.product(get_args(Units), get_args(BoxFormat))
     others = {(form, unit): _fit(sample, own_sizes, form, unit).misfits for unit, form in readings}
@@ -227,6 +230,7 @@ def check_format(
         cure = "they look like " + " or ".join(
             f"box_format={form!r}, units={unit!r}" for form, unit in likely
         )
+        cure += ". If they do cross the border, pass them as xyxy" * (not fit.absurd)
     elif not is_absurd:
         return
     raise ValueError(
@@ -242,9 +246,9 @@ def check_one_unit(
     if units == "pixels":
         odd = images_in_fractions(corners, counts, sizes)[0]
     else:
-        is_far = _all_four(np.isfinite(corners)) & ~_all_four(
-            corners < 3 * sides_for(sizes, counts)
-        )
+        sides = (corners[:, 2:] - corners[:, :2]) / sides_for(sizes, counts)[:, :2]
+        is_far = np.isfinite(sides) & (sides > _LARGEST)
+        is_far = is_far[:, 0] & is_far[:, 1]
         odd = np.searchsorted(np.cumsum(counts), np.flatnonzero(is_far), side="right")
     if len(odd):
         found = "fractions of the image" if units == "pixels" else "pixels"

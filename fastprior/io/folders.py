@@ -21,8 +21,9 @@ IMAGE_SUFFIXES = (
 )
 _ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
 _HEAD = _TAIL = 1 << 16
-# EXIF and XMP come first in a JPEG, behind one marker.
-_JPEG, _METADATA, _JPEG_HEAD = b"\xff\xd8", b"\xff\xe1", 4096
+_JPEG, _METADATA, _JPEG_HEAD = b"\xff\xd8", b"\xff\xe1", 4096  # EXIF and XMP share that marker.
+# Its tables follow at once, or after JFIF's header.
+_BARE_JPEG = re.compile(rb"\xff\xd8(\xff\xe0\x00\x10.{14})?\xff\xdb", re.DOTALL)
 # Signs of an orientation that only Pillow reads: in XMP, as a long number, or in a PNG.
 _JPEG_SIGNS = b"tiff:Orientation", b"\x01\x12\x00\x04", b"\x12\x01\x04\x00"
 _PNG_SIGNS = b"eXIf", b"Raw profile type exif", b"tiff:Orientation"
@@ -121,7 +122,7 @@ def header_size(image: str | Path | None) -> tuple[int, int] | None:
     width, height, read_size = 0, 0, require("imagesize", "formats").get
     with contextlib.suppress(OSError):
         head = read_bytes(image, _JPEG_HEAD)
-        if head.startswith(_JPEG) and _METADATA not in head:
+        if _BARE_JPEG.match(head) and _METADATA not in head:
             width, height = read_size(image, exif_rotation=False)
         if min(width, height) <= 0:
             with open(image, "rb") as file:

@@ -12,10 +12,10 @@ from .._util.kinds import Progress
 from .._util.memory import check_memory
 from .annotations import Annotations, from_columns
 from .columns import Columns
-from .folders import files_named
+from .folders import paths_in
 from .options import Options
 from .table_layout import Layout, layout_of, may_be_needed, readable
-from .tables import read_frame, read_table
+from .tables import own_class_names, read_table
 
 _TITLE_LINES = 50  # that may stand above a header
 _BYTES_PER_VALUE = 24  # as Arrow has it, and twice on the way to the result
@@ -30,6 +30,8 @@ def read_table_file(path: Path, format: str, options: Options, progress: Progres
     except (arrow.ArrowException, OSError) as error:
         if getattr(error, "errno", None):
             raise
+        if "worker thread" in str(error):  # There is no room for its stack.
+            raise MemoryError from None
         cause = " ".join(str(error).split())
         raise ValueError(f"{path}: it is cut short, or no valid {format} file: {cause}") from None
     except ValueError as error:
@@ -40,20 +42,23 @@ def read_table_file(path: Path, format: str, options: Options, progress: Progres
 
 def _parquet(path: Path, options: Options, progress: Progress) -> Columns:
     """A file, or a folder of the parts of one table, as Spark and Dask write it."""
-    parts = files_named(path, "*.parquet") if path.is_dir() else [path]
+    parts = paths_in(path, ".parquet") if path.is_dir() else [str(path)]
     if not parts:
         raise ValueError("it holds no .parquet file")
-    tables, values = [], 0
+    tables, names, values = [], [], 0
     for done, part in enumerate(parts):
-        with pyarrow("parquet").ParquetFile(part) as file:
+        with pyarrow("parquet").ParquetFile(part, pre_buffer=False) as file:
             layout = layout_of(readable(file.schema_arrow), options)
+            names.append(own_class_names(file.schema_arrow, layout))
+            if names[0] != names[-1]:
+                raise ValueError(f"{parts[0]} and {part} list different classes; read each alone")
             stored = _stored_columns(file, layout)
             groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
             values += sum(group.column(i).num_values for group in groups for i in stored)
             check_memory(values, _BYTES_PER_VALUE, "numbers in its table")
             for nth in range(len(groups)):
                 progress(done * len(groups) + nth, len(parts) * len(groups))
-                tables.append(file.read_row_group(nth, list(stored.values())))
+                tables.append(file.read_row_group(nth, list(stored.values()), use_threads=False))
             if not groups:
                 tables.append(file.schema_arrow.empty_table())
             metadata = file.schema_arrow.metadata
@@ -77,14 +82,17 @@ def _stored_columns(file: Any, layout: Layout) -> dict[int, str]:
 
 
 def _arrow(path: Path, options: Options, progress: Progress) -> Columns:
-    """Either of Arrow's own formats. It is mapped, so pictures in it are never read."""
+    """Either of Arrow's own formats."""
+    ipc = pyarrow("ipc")
     with pyarrow().memory_map(str(path)) as file:
-        has_index = file.read(6) == b"ARROW1"
+        open_table = ipc.open_file if file.read(6) == b"ARROW1" else ipc.open_stream
         file.seek(0)
-        ipc = pyarrow("ipc")
-        return read_frame(
-            (ipc.open_file if has_index else ipc.open_stream)(file).read_all(), options
-        )
+        schema = open_table(file).schema
+        layout = layout_of(readable(schema), options)
+        needed = sorted({schema.names.index(name) for name, *_ in layout.paths.values()})
+        file.seek(0)
+        table = open_table(file, options=ipc.IpcReadOptions(included_fields=needed)).read_all()
+        return read_table(table.replace_schema_metadata(schema.metadata), layout, options)
 
 
 def _csv(path: Path, options: Options, progress: Progress) -> Columns:
@@ -115,7 +123,13 @@ def _csv(path: Path, options: Options, progress: Progress) -> Columns:
     )
     table = pyarrow().table({name: _trimmed(table[name]) for name in needed})
     lines = np.setdiff1d(line + 1 + np.arange(len(table) + len(blank)), blank, assume_unique=True)
+    _check_quotes(path.read_bytes(), line + len(lines) + len(blank))
     return read_table(table, layout, options, lines, decimal_comma=delimiter != ",")
+
+
+def _check_quotes(content: bytes, lines_read: int) -> None:
+    if content.count(b'"') % 2 and lines_read <= content.rstrip().count(b"\n"):
+        raise ValueError('a quotation mark (") is never closed, so that lines run together')
 
 
 def _trimmed(cells: Any) -> Any:

@@ -89,8 +89,11 @@ def layout_of(paths: Sequence[Path], options: Options, others: Sequence[str] = (
     containers = [simplified(mapped["objects"])] if "objects" in mapped else _spellings("objects")
     containers += [*_spellings("bbox"), *(simplified(name) for name in mapped.values())]
 
+    claimed = set(map(simplified, mapped.values()))
+
     def find(ours: str, taken: Iterable[Path] = ()) -> Path | None:
-        for spelling in [simplified(mapped[ours])] if ours in mapped else _spellings(ours):
+        usual = [spelling for spelling in _spellings(ours) if spelling not in claimed]
+        for spelling in [simplified(mapped[ours])] if ours in mapped else usual:
             found = [
                 path
                 for path in paths
@@ -121,6 +124,13 @@ def layout_of(paths: Sequence[Path], options: Options, others: Sequence[str] = (
             "no columns make a box: it takes bbox, or xmin, ymin, xmax and ymax, or x, y, w and h. "
             f"The table has {listed}; pass columns (--columns) to say which they are"
         )
+    signs = {"x3", "y3"} if "xmax" in box else {"angle", "theta", "rotation"}
+    turning = signs & {simplified(name) for name in (*others, *(path[-1] for path in paths))}
+    if turning and not mapped.keys() & box:
+        raise ValueError(
+            f"its column {min(turning)} suggests rotated boxes, which a table may not have. "
+            "Use box_convert on them; or to pass it over, name the box's columns (--columns)"
+        )
     found = {ours: find(ours) for ours in box}
     # An image's `label` is not its objects': their classes lie beside their boxes, if any do.
     is_nested = len(found[box[0]] or ()) > 1
@@ -128,10 +138,11 @@ def layout_of(paths: Sequence[Path], options: Options, others: Sequence[str] = (
     found["category"] = find("category", shallow) or find("category")
     taken = list(filter(None, found.values()))
     found |= {ours: find(ours, taken) for ours in (*OF_IMAGES, "iscrowd")}
-    if not found["category"]:
+    if not found["category"] and len(options.class_names or ()) != 1:
         raise ValueError(
             "no column has the classes: it takes category, class or label. "
-            f"The table has {listed}; pass columns (--columns) to say which is category"
+            f"The table has {listed}; pass columns (--columns) to say which is category, "
+            "or for a single class, class_names (--classes)"
         )
     return Layout({ours: path for ours, path in found.items() if path}, box)
 
@@ -174,6 +185,6 @@ def meaning_of(layout: Layout, options: Options, notes: Mapping[str, Any]) -> tu
             "centre and the sides"
         )
     spelled = {ours: simplified(path[-1]) for ours, path in layout.paths.items()}
-    is_open_images = (spelled.get("image_id"), spelled["category"]) == ("imageid", "labelname")
+    is_open_images = (spelled.get("image_id"), spelled.get("category")) == ("imageid", "labelname")
     usual = "fractions" if is_open_images and "width" not in spelled else "pixels"
     return box_format, options.units or notes.get("units", usual)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from reprlib import repr as brief
 from typing import Any, NoReturn, cast
@@ -9,14 +10,13 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from .._core.types import NumPyArray
-from .._util.arrow import as_numpy, first_null, flattened, is_list, plain, pyarrow
+from .._util.arrow import as_numpy, decoded, first_null, flattened, is_list, plain, pyarrow
 from .._util.kinds import ArrowTable
 from .columns import Classes, Columns, by_image
 from .options import ClassNames, Options, assume_size
 from .table_layout import (
     OF_IMAGES,
     Layout,
-    Path,
     layout_of,
     may_be_needed,
     meaning_of,
@@ -39,10 +39,15 @@ def read_frame(frame: Any, options: Options) -> Columns:
             table = frame.select_columns(needed).with_format("arrow")[:]
             table = table.replace_schema_metadata(frame.features.arrow_schema.metadata)
         elif library == "pandas" and hasattr(frame, "columns"):
-            needed = [name for name in needed if not _holds_pictures(frame, name)]
-            table = arrow.Table.from_pandas(frame[needed])
+            found = {name: _convertible(frame[name]) for name in needed}
+            kept = {name: column for name, column in found.items() if column is not None}
+            table = arrow.Table.from_pandas(type(frame)(kept), preserve_index=False)
+        elif library == "polars" and hasattr(frame, "__arrow_c_stream__"):
+            table = arrow.table(frame.select(needed))
+        elif "duckdb" in library and needed:
+            table = arrow.table(frame.select(*(f'"{name}"' for name in needed)))
         elif hasattr(frame, "__arrow_c_stream__"):
-            table = arrow.table(frame.select(needed) if library == "polars" else frame)
+            table = arrow.table(frame)
         else:
             raise TypeError(
                 "table must be a pyarrow, polars, pandas or DuckDB table, or one split of a "
@@ -54,9 +59,16 @@ def read_frame(frame: Any, options: Options) -> Columns:
     return read_table(table, layout_of(readable(table.schema), options, others), options)
 
 
-def _holds_pictures(frame: Any, name: Any) -> bool:
-    """A column called `image` may as well have file names."""
-    return simplified(str(name)) == "image" and hasattr(next(iter(frame[name]), None), "size")
+def _convertible(column: Any) -> Any:
+    """A pandas column with cells that Arrow takes. None if they are pictures."""
+    first = next(iter(column.dropna()), None) if column.dtype == object else None
+    if isinstance(first, os.PathLike):
+        return column.map(os.fspath, na_action="ignore")
+    if simplified(str(column.name)) == "image" and hasattr(first, "size"):
+        return None
+    if getattr(first, "ndim", 0) == 2:
+        return column.map(lambda boxes: boxes.tolist(), na_action="ignore")
+    return column
 
 
 def read_table(
@@ -67,7 +79,7 @@ def read_table(
     decimal_comma: bool = False,
 ) -> Columns:
     """With each row's line of a text file, errors name those instead of the rows."""
-    notes = json.loads((table.schema.metadata or {}).get(_METADATA, "{}"))
+    notes = _notes(table.schema)
     box_format, units = meaning_of(layout, options, notes)
     reader = _Reader(table, layout, lines, decimal_comma)
     boxes, classes, rows = reader.objects()
@@ -78,6 +90,8 @@ def read_table(
         images = image_of_row[rows]
     kept: Any = slice(None)
     skipped = dict(notes.get("skipped", {}))
+    if reader.boxless:
+        skipped["no_box"] = reader.boxless
     if "iscrowd" in layout.paths and options.crowd != "keep":
         kept = ~reader.crowds()
         skipped["crowd"] = skipped.get("crowd", 0) + int((~kept).sum())
@@ -98,7 +112,7 @@ def read_table(
                 "height; pass image_size (--source-size), or columns to say which they are"
             )
         sizes[unknown] = size or 0
-    own_names = _own_class_names(table.schema, layout.paths["category"], notes)
+    own_names = own_class_names(table.schema, layout)
     if options.names_doubt and not own_names and all(map(_is_id, classes.values)):
         raise ValueError(options.names_doubt)
     ids, names = reader.identities(firsts, keeps_type=bool(notes))
@@ -114,18 +128,22 @@ def read_table(
         class_names=own_names,
         skipped=skipped,
         box_field=", ".join(map(reader.name, layout.box)),
-        class_field=reader.name("category"),
+        class_field=".".join(layout.paths.get("category", ())),
         is_ours=(box_format, units) == (notes.get("box_format"), notes.get("units")),
     )
+
+
+def _notes(schema: Any) -> dict[str, Any]:
+    return dict(json.loads((schema.metadata or {}).get(_METADATA, "{}")))
 
 
 def _is_id(value: Any) -> bool:
     return not isinstance(value, str) or value.strip().isdecimal()
 
 
-def _own_class_names(schema: Any, path: Path, notes: Mapping[str, Any]) -> ClassNames | None:
+def own_class_names(schema: Any, layout: Layout) -> ClassNames | None:
     """Those that `to_arrow` wrote, or those of a Hugging Face `ClassLabel`."""
-    names = notes.get("class_names")
+    names, path = _notes(schema).get("class_names"), layout.paths.get("category", ())
     with contextlib.suppress(KeyError, TypeError, ValueError):  # Then it is no such column.
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         for part in (*path, "names"):
@@ -144,7 +162,8 @@ class _Reader:
     ) -> None:
         self._table, self._layout = table, layout
         self._lines, self._decimal_comma = lines, decimal_comma
-        self.is_by_image = self._column("category")[1] is not None
+        self.is_by_image = self._column(layout.box[0])[1] is not None
+        self.boxless = 0  # rows with a class and no box
         self._present: Any = None  # of a table of boxes: the rows that have one, unless all do
 
     def name(self, ours: str) -> str:
@@ -156,54 +175,54 @@ class _Reader:
     def _refuse(self, ours: str, row: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.place(row)}: {self.name(ours)} {problem}")
 
-    def _column(self, ours: str, keeps: int = 0) -> tuple[Any, NumPyArray | None]:
-        """Its values; and if each row has a list of them, their counts. It `keeps` inner lists."""
+    def _column(self, ours: str) -> tuple[Any, NumPyArray | None]:
+        """Its values; and if each row has a list of them, their counts."""
         top, *fields = self._layout.paths[ours]
         column, counts = plain(self._table.column(self._table.column_names.index(top))), None
-        while fields or _depth(column.type) > keeps:
+        while fields or _depth(column.type) > (ours == "bbox"):
             if not is_list(column.type):
                 column = plain(column.flatten()[column.type.get_field_index(fields.pop(0))])
             elif counts is None:
                 column, counts = flattened(column)
             else:
                 raise ValueError(f"{self.name(ours)} has lists within lists")
-        if pyarrow().types.is_dictionary(column.type):
-            column = plain(column.dictionary).take(column.indices)
-        return column, counts
+        return decoded(column), counts
 
     def objects(self) -> tuple[NumPyArray, Classes, NumPyArray]:
         """Each box, its class and its row."""
-        names = "category", *self._layout.box
-        found = {ours: self._column(ours, keeps=ours == "bbox") for ours in names}
-        counts = found["category"][1]
+        box, has_classes = self._layout.box, "category" in self._layout.paths
+        found = {ours: self._column(ours) for ours in (*box, *["category"] * has_classes)}
+        counts = found[box[0]][1]
         for ours, (_, own) in found.items():
             if (own is None) != (counts is None):
                 raise ValueError(
-                    f"of {self.name('category')} and {self.name(ours)}, only one has a list of "
+                    f"of {self.name(box[0])} and {self.name(ours)}, only one has a list of "
                     "objects in each row"
                 )
             if own is not None and (own != counts).any():
                 row = int((own != counts).argmax())
-                self._refuse(ours, row, f"and {self.name('category')} differ in length")
+                self._refuse(ours, row, f"and {self.name(box[0])} differ in length")
         self._rows = np.arange(len(self._table))
         if counts is not None:
             self._rows = np.repeat(self._rows, counts)
-        elif all(column.null_count for column, _ in found.values()):
-            # A row with neither a class nor a box stands for an image without objects.
-            nulls = [as_numpy(column.is_null()) for column, _ in found.values()]
-            self._rows = np.flatnonzero(~np.all(nulls, axis=0))
+        elif all(found[ours][0].null_count for ours in box):
+            # A row without a box stands for an image without objects. Some sets give it a class.
+            nulls = {ours: as_numpy(column.is_null()) for ours, (column, _) in found.items()}
+            is_blank: NumPyArray = np.all([nulls[ours] for ours in box], axis=0)
+            if box == ("bbox",):  # One empty cell may as well be a slip.
+                is_blank = is_blank & nulls.get("category", is_blank)
+            self.boxless = int((is_blank & ~nulls.get("category", is_blank)).sum())
+            self._rows = np.flatnonzero(~is_blank)
             self._present = pyarrow().array(self._rows)
-        classes, *parts = (self._of_objects(ours, found[ours][0]) for ours in names)
-        if names[1:] == ("bbox",):
-            boxes = self._boxes(parts[0])
+        parts = {ours: self._of_objects(ours, column) for ours, (column, _) in found.items()}
+        if box == ("bbox",):
+            boxes = self._boxes(parts["bbox"])
         else:
             row_of = self._rows.__getitem__
-            boxes = np.column_stack(
-                [self._numbers(*each, row_of) for each in zip(names[1:], parts, strict=True)]
-            )
-        encoded = classes.dictionary_encode() if len(classes) else None
-        if encoded is None:
-            return boxes, Classes([], self._rows), self._rows
+            boxes = np.column_stack([self._numbers(ours, parts[ours], row_of) for ours in box])
+        if not has_classes or not len(boxes):
+            return boxes, Classes([0][: len(boxes)], np.zeros(len(boxes), np.int32)), self._rows
+        encoded = parts["category"].dictionary_encode()
         return boxes, Classes(encoded.dictionary.to_pylist(), as_numpy(encoded.indices)), self._rows
 
     def _of_objects(self, ours: str, column: Any) -> Any:
@@ -292,7 +311,13 @@ class _Reader:
         codes = column.dictionary_encode().indices
         images = as_numpy(codes.fill_null(-1) if codes.null_count else codes)
         # Codes are given out in the order of the rows.
-        return images, np.flatnonzero(np.diff(np.maximum.accumulate(images), prepend=-1))
+        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(images), prepend=-1))
+        if ours != "file_name" and "file_name" in self._layout.paths and len(firsts):
+            files = as_numpy(self._of_images("file_name").dictionary_encode("encode").indices)
+            if (differs := (files != files[firsts][images]) & (images >= 0)).any():
+                problem = f"differs from that in an earlier row with the same {self.name(ours)}"
+                self._refuse("file_name", int(differs.argmax()), problem)
+        return images, firsts
 
     def sizes(self, firsts: NumPyArray, images: NumPyArray | None) -> NumPyArray:
         """Of each image; 0 where it is not given."""

@@ -165,6 +165,15 @@ def read_provenance(shard: Path) -> Provenance | None:
     return Provenance(str(found.get("fingerprint", "")), real)
 
 
+def stored_class_names(shard: Path) -> tuple[str, ...]:
+    """Without loading the targets. Empty if the file is no shard."""
+    try:
+        found = load_archive(shard, "a shard", dict, only=("class_names", "source"))
+    except (OSError, ValueError):
+        return ()
+    return tuple(found["class_names"].tolist()) if len(found) == 2 else ()
+
+
 def write_targets(file: BinaryIO, targets: TargetFile, source: str | None = None) -> None:
     """`source` is a shard's `source_key`."""
     arrays = {

@@ -103,7 +103,12 @@ def _batches(files: list[str], options: Options) -> Iterator[_Batch]:
 
 
 def _plain_tree(content: str | bytes) -> Element:
-    if isinstance(content, bytes) or "<!ENTITY" in content or _CAPITAL_IN_TAG.search(content):
+    if (
+        isinstance(content, bytes)
+        or "<!ENTITY" in content
+        or "xmlns" in content
+        or _CAPITAL_IN_TAG.search(content)
+    ):
         raise ValueError
     if (root := XML(content.lstrip())).tag != "annotation":
         raise ValueError

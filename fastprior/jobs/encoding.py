@@ -159,19 +159,6 @@ def reader_for(job: EncodeJob, stage: Stages = lambda name: None) -> Callable[[]
     return read_once
 
 
-def relabel(job: EncodeJob, class_names: tuple[str, ...]) -> None:
-    """Write a shard again with the labels of a longer list of classes."""
-    assert job.output
-    shard = load_targets(job.output)
-    by_name = {name: label for label, name in reversed(list(enumerate(class_names, 1)))}
-    labels = np.array([0, *map(by_name.__getitem__, shard.class_names)], np.int64)
-    is_box = shard.sparse.labels > 0
-    shard.sparse.labels[is_box] = labels[shard.sparse.labels[is_box]]
-    shard = replace(shard, class_names=class_names, box_labels=labels[shard.box_labels])
-    with replacing(job.output) as file:
-        write_targets(file, shard, _source_key(job))
-
-
 def _figures(targets: TargetFile) -> dict[str, Any]:
     sparse, positives, matched_boxes = targets.sparse, 0, 0
     for first in range(0, len(targets), _COUNTED_AT_ONCE):

@@ -4,11 +4,15 @@ import contextlib
 import pkgutil
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from .._util.atomic import remove_partials
+import numpy as np
+
+from .._util.atomic import remove_partials, replacing
 from .._util.extras import require
 from .._version import __version__
+from ..io.target_file import load_targets, source_key, stored_class_names, write_targets
 from .encoding import EncodeJob, run
 from .worker_warnings import collected
 
@@ -95,3 +99,42 @@ def _as_completed(distributed: Any, client: Any, pending: set[Any], address: str
         done = {future for future in pending if future.done()}
         pending -= done
         yield from done
+
+
+def agree_on_labels(written: Sequence[tuple[EncodeJob, tuple[str, ...]]]) -> None:
+    """Each input numbers its own classes. Shards whose labels would disagree get one list of all.
+
+    Earlier shards in the folder that share a class with these stay as they are, and come first.
+    """
+    own = {job.output: names for job, names in written if job.is_shard and job.output}
+    if not own or written[0][0].reading.class_names:
+        return
+    every = {name for names in own.values() for name in names}
+    others = (path for path in sorted(next(iter(own)).parent.glob("*.npz")) if path not in own)
+    earlier = [names for names in map(stored_class_names, others) if every.intersection(names)]
+    start = max(earlier, key=len, default=())
+    start = max(
+        [start, *(names for names in own.values() if names[: len(start)] == start)], key=len
+    )
+    merged = (*start, *sorted(every.difference(start)))
+    differing = [job for job, names in written if names != merged[: len(names)]]
+    for job in differing:
+        _relabel(job, merged)
+    if differing:
+        warnings.warn(
+            "the files list different classes, so their shards were given one list of all; "
+            "pass --classes to choose it",
+            stacklevel=2,
+        )
+
+
+def _relabel(job: EncodeJob, class_names: tuple[str, ...]) -> None:
+    assert job.source
+    assert job.output
+    shard = load_targets(job.output)
+    labels = np.array([0, *(class_names.index(name) + 1 for name in shard.class_names)], np.int64)
+    is_box = shard.sparse.labels > 0
+    shard.sparse.labels[is_box] = labels[shard.sparse.labels[is_box]]
+    shard = replace(shard, class_names=class_names, box_labels=labels[shard.box_labels])
+    with replacing(job.output) as file:
+        write_targets(file, shard, source_key(job.source, job.output))

@@ -94,6 +94,9 @@ def test_classes_make_shards_agree(tmp_path):
     second = load_targets(tmp_path / "out/b.npz")
     assert (second.class_names, second.box_labels.tolist()) == (("\u00e9lan", "zebra", "ant"), [2])
     assert set(second.sparse.labels.tolist()) == {2}
+    (tmp_path / "out/b.npz").unlink()
+    assert "given one list" in command("encode", args[1], "-o", "out", cwd=tmp_path).stderr
+    assert load_targets(tmp_path / "out/b.npz").box_labels.tolist() == [2]
     again = command("encode", *args, cwd=tmp_path)
     assert (again.stderr, "2 already up to date" in again.stdout) == ("", True)
     (tmp_path / "names").write_text("\ufeffant\r\n\r\n\u00e9lan \r\nzebra", "utf-8")

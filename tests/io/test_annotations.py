@@ -51,6 +51,12 @@ def test_boxes_that_really_cross_the_border_are_read(box_format):
     np.testing.assert_allclose(data.boxes, grown, atol=1e-9)
 
 
+def test_people_who_are_cut_off_at_the_bottom():
+    boxes = np.c_[np.arange(100, 500, 10), np.arange(200, 400, 5), np.tile([40, 150], (40, 1))]
+    data = from_arrays(boxes, [0] * 40, None, image_sizes=(480, 640), box_format="xywh")
+    assert data.boxes[-1].tolist() == [490, 395, 530, 545]
+
+
 def test_one_image_in_other_units():
     image = int(np.flatnonzero(DATA.counts > 1)[3])
     scale = np.where((np.repeat(np.arange(len(DATA)), DATA.counts) == image)[:, None], PIXELS, 1)
@@ -99,6 +105,7 @@ def test_labels_are_names_or_ids(labels, given, expected, names):
         ({"labels": DATA.labels, "class_names": DATA.class_names}, "id 5, which has no name"),
         ({"labels": DATA.labels - 2}, "labels has ids from -1"),
         ({"labels": DATA.labels / 2}, "labels must be class names or whole ids; got 0.5"),
+        ({"labels": pd.Series(["a", None] * 999)[: len(DATA.labels)]}, "labels has a missing"),
         ({"labels": DATA.labels[1:]}, "one class for each box"),
         ({"counts": DATA.counts + 1}, "counts must .* sum to"),
         ({"boxes": DATA.boxes[:, :3]}, r"boxes must have shape \(N, 4\)"),

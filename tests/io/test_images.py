@@ -69,3 +69,8 @@ def test_an_orientation_in_xmp_alone(tmp_path):
     file = io.BytesIO()
     Image.new("RGB", (120, 40)).save(file, "JPEG", xmp=b'<x tiff:Orientation="6"/>')
     assert box(tmp_path, "jpg", file.getvalue()) == TALL
+
+
+def test_exif_behind_a_long_profile(tmp_path):
+    content, profile = saved("JPEG", 6), b"\xff\xe2\x20\x02" + bytes(0x2000)
+    assert box(tmp_path, "jpg", content[:2] + profile + content[2:]) == TALL

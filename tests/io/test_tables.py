@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import datasets
 import duckdb
@@ -244,6 +245,7 @@ def test_the_columns_of_a_box(tmp_path, header, row, options):
         ("640", "640.5", "line 4: width must be whole"),
         (",160,80\n", "", "cut short.*Row #5: Expected 8 columns"),
         ("ymax", "ymax,YMax", "two columns could be ymax"),
+        ("filename", "filename,x3", "column x3 suggests rotated boxes"),
         (CSV, "", "no columns make a box"),
     ],
 )
@@ -309,3 +311,44 @@ def test_the_commands_read_tables(tmp_path):
     failed = command("encode", "cut.parquet", "-o", "cut.npz", cwd=tmp_path)
     assert (failed.stderr.count("\n"), "cut short" in failed.stderr) == (1, True)
     assert not list(tmp_path.glob("*cut.npz*"))
+
+
+ROWS = "image_id,file_name,class,xmin,ymin,xmax,ymax,note\n0,a,b,1,2,3,4,{}\n0,{},b,1,2,3,5,\n"
+
+
+def test_rows_that_would_run_together(tmp_path):
+    assert len(text_table(tmp_path, ROWS.format('5" wide', "a"), image_size=9).boxes) == 2
+    assert len(text_table(tmp_path, ROWS.format('"two\nlines"', "a"), image_size=9).boxes) == 2
+    with pytest.raises(ValueError, match=r"quotation mark .* is never closed"):
+        text_table(tmp_path, ROWS.format('"big', "a"), image_size=9)
+    with pytest.raises(ValueError, match=r"line 3: file_name differs .* the same image_id"):
+        text_table(tmp_path, ROWS.format("", "other"), image_size=9)
+
+
+def test_a_single_class_and_rows_that_say_there_is_none(tmp_path):
+    text = "image,xmin,ymin,xmax,ymax\na,1,2,3,4\nb,,,,"
+    data = text_table(tmp_path, text, image_size=9, class_names=["wheat"])
+    assert (data.labels.tolist(), data.counts.tolist(), data.skipped) == ([1], [1, 0], {})
+    data = text_table(tmp_path, CSV.replace("50,50,", "50,50,No finding"))
+    assert (data.class_names, data.skipped) == (("ant", "zebra"), {"no_box": 1})
+
+
+def test_a_mapped_column_is_taken_for_nothing_else(tmp_path):
+    text, names = "name,W,H,label,x,y,width,height\na,9,8,b,1,2,3,4", {"width": "W", "height": "H"}
+    data = text_table(tmp_path, text, box_format="xywh", columns=names | {"file_name": "name"})
+    assert (data.boxes.tolist(), data.image_sizes.tolist()) == ([[1, 2, 4, 6]], [[8, 9]])
+
+
+def test_pandas_cells_of_arrays_and_paths(tmp_path):
+    boxes = pd.Series([np.reshape(own, (-1, 4)) for own in XYWH])
+    frame = pd.DataFrame({**SIZES, "boxes": boxes, "labels": CLASSES, "path": [tmp_path] * 3})
+    check(read(frame, box_format="xywh"))
+
+
+def test_parts_that_list_different_classes(tmp_path):
+    data = synthetic_annotations(2)
+    for name, names in ("a", "vwxyz"), ("b", "zyxwv"):
+        (folder := tmp_path / f"all.parquet/split={name}").mkdir(parents=True)
+        pq.write_table(replace(data, class_names=names).to_arrow(), folder / "0.parquet")
+    with pytest.raises(ValueError, match="list different classes"):
+        read(tmp_path / "all.parquet")
