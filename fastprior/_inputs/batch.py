@@ -32,12 +32,15 @@ from .._core.assign.records import (
 )
 from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
 from .._core.types import FLOAT32, FLOAT64, INT64, NOT_WHOLE, Array, DType, NumPyArray, Shape
+from .._util import arrow
 from .._util.faults import announce
 from .arrays import box_view, check_count_layout, host_offsets
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 _BYTES_PER_BOX = 48  # of an assigner's working memory, at least
 _LEAST_TELLING_PRIORS = 256  # Fewer may lie near the origin by chance.
+_TABLE_LIBRARIES = "pyarrow", "polars", "pandas"
+_NO_COLUMNS: set[type] = set()  # the types that have proved to be of none of them
 
 Named = list[tuple[str, Any]]
 # A NamedTuple's own constructor takes twice as long, and a call makes a dozen of them.
@@ -103,6 +106,8 @@ class RaggedBatch:
     label_views: Sequence[Array] = ()  # one for each image of a list; else one, or none
 
     def __init__(self, boxes: Any, labels: Any, counts: Any, columns: int = 4) -> None:
+        if not (type(boxes) in _NO_COLUMNS and type(labels) in _NO_COLUMNS):
+            boxes, labels, counts = _without_columns(boxes, labels, counts, columns)
         self.boxes, self.labels, self.counts, self.columns = boxes, labels, counts, columns
         self.is_list = isinstance(boxes, (list, tuple)) and is_list_of_images(boxes)
         if self.is_list:
@@ -286,6 +291,53 @@ def named_parts(name: str, value: Any) -> Named:
         return [(name, value)]
     is_uniform = value and hasattr(value[0], "shape") and len({*map(type, value)}) == 1
     return [(f"{name} of image 0", value[0])] if is_uniform else _by_image(name, value)
+
+
+def _without_columns(boxes: Any, labels: Any, counts: Any, width: int) -> tuple[Any, Any, Any]:
+    """A table's columns with a list for each image, as joined rows and their counts."""
+    (boxes, lengths), (labels, each) = _from_column("boxes", boxes), _from_column("labels", labels)
+    if lengths is not None and not len(boxes):
+        boxes = boxes.reshape(0, width)
+    elif lengths is not None and boxes.ndim == 1:  # The column has a row for each box.
+        if (lengths != width).any():
+            raise ValueError(
+                f"boxes must have a list of boxes for each image, of {width} numbers each"
+            )
+        boxes, lengths = boxes.reshape(-1, width), None
+    if lengths is None:
+        return boxes, labels if each is None else _split(labels, each), counts
+    if each is None and isinstance(labels, list | tuple):
+        return _split(boxes, lengths), labels, counts
+    if counts is not None:
+        raise ValueError("counts goes with concatenated boxes or a padded array, not with a column")
+    if each is not None and len(each) != len(lengths):
+        raise ValueError(f"labels has {len(each)} images, but boxes has {len(lengths)}")
+    for image in () if each is None else np.flatnonzero(each != lengths):
+        _one_each(f"labels of image {image}", np.empty(each[image]), (int(lengths[image]),))
+    return boxes, labels, lengths
+
+
+def _from_column(name: str, value: Any) -> tuple[Any, Any]:
+    """The values and the counts of a column of lists. A null is an image without boxes."""
+    if type(value).__module__.partition(".")[0] not in _TABLE_LIBRARIES:
+        _NO_COLUMNS.add(type(value))
+        return value, None
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if kind in ("f", "i", "u", "b"):  # Plain numbers, which need no pyarrow.
+        return value, None
+    if (column := arrow.arrow_column(value)) is not None:
+        return arrow.ragged(name, column) if arrow.is_list(column.type) else (value, None)
+    if kind != "O":
+        return value, None
+    # pandas holds each image as an object, and after `read_parquet` each box too.
+    images = value.where(value.notna(), None)
+    return [
+        [] if own is None else list(own) if getattr(own, "ndim", 0) == 1 else own for own in images
+    ], None
+
+
+def _split(values: NumPyArray, counts: NumPyArray) -> list[NumPyArray]:
+    return np.split(values, np.cumsum(counts))[:-1]
 
 
 def _by_image(name: str, parts: Sequence[Any]) -> Named:

@@ -44,13 +44,26 @@ class TorchDType(Protocol):
     def is_floating_point(self) -> bool: ...
 
 
+class _Column(Protocol):
+    """Of polars or pandas."""
+
+    def to_frame(self) -> object: ...
+
+
+class _ArrowColumn(Protocol):
+    @property
+    def null_count(self) -> int: ...
+
+
 class _PriorSet(Protocol):
     @property
     def level_offsets(self) -> tuple[int, ...]: ...
 
 
 AnyArray: TypeAlias = NumPyArray | DeviceCapable
-HostData: TypeAlias = NumPyArray | _PriorSet | Sequence["HostData | float | np.number[Any]"]
+HostData: TypeAlias = (
+    NumPyArray | _PriorSet | _Column | _ArrowColumn | Sequence["HostData | float | np.number[Any]"]
+)
 ArrayLike: TypeAlias = HostData | DeviceCapable
 BatchLike: TypeAlias = ArrayLike | Sequence[ArrayLike]  # one array, or one for each image
 

@@ -201,8 +201,8 @@ class Assigner:
 
         Args:
             boxes: A list with an (N, 4) array for each image, their concatenation with `counts`,
-                or a padded (B, N, 4) array. One (N, 4) array without `counts` is one image, whose
-                results have no batch axis.
+                a padded (B, N, 4) array, or an Arrow, polars or pandas column of lists. One (N, 4)
+                array without `counts` is one image, whose results have no batch axis.
             labels: Whole numbers, arranged like `boxes`. By default every box is 1.
             counts: (B,) boxes per image. For a padded array it may be a boolean (B, N) mask.
             out: An earlier result, or a Targets of your own buffers.

@@ -148,9 +148,10 @@ class BaseAssigner:
         """The dense targets of a batch.
 
         Args:
-            boxes: A list with one (N, 4) array per image, the rows of all images concatenated, or
-                a padded (B, N, 4) array. One (N, 4) array without `counts` is one image; then no
-                other argument and no result has a batch axis.
+            boxes: A list with one (N, 4) array per image, the rows of all images concatenated, a
+                padded (B, N, 4) array, or an Arrow, polars or pandas column of lists. One (N, 4)
+                array without `counts` is one image; then no other argument and no result has a
+                batch axis.
             labels: Classes counted from 0, one for each box and arranged alike. None makes all 0.
             counts: (B,) boxes per image. For a padded array it may be a boolean (B, N) mask.
             scores: (B, P, C), for the assigners that read predictions. Any strides, and float16,

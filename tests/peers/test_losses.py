@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from fastprior.losses import SetLoss
 from fixtures import models, originals, scenes
 from fixtures.losses import Operations, loss_job
 
@@ -210,3 +211,40 @@ def test_an_edited_detr_loss_stays(monkeypatch):
     first = job.step()
     monkeypatch.setattr(adapter("transformers"), "WHOLE_LOSSES", {})
     assert_same_terms(first, job.step())
+
+
+@pytest.mark.parametrize("name", ["yolov8n-seg", "yolov8n-pose"])
+def test_masks_and_keypoints_in_bfloat16_are_as_near_float64_as_the_librarys(name):
+    """The library rounds its decoded boxes and scores, and so picks other points than float64."""
+
+    def errors(job):
+        with originals.stable_topk(), torch.autocast("cpu", torch.bfloat16):
+            pairs = zip(job.step()[1], exact, strict=True)
+        return np.array([float((part - own).norm() / own.norm()) for part, own in pairs])
+
+    job = loss_job(name, *batch(), trained=False).converted(torch.bfloat16)
+    with originals.stable_topk():
+        exact = job.converted(torch.float64).step()[1]
+    theirs = errors(job)
+    job.trainee.install()
+    ours = errors(job)
+    assert (ours <= 1.05 * theirs).all()
+    # Only the library's own decoding of keypoints is worse than the rounding of a gradient.
+    assert (ours[: 2 if "pose" in name else None] < torch.finfo(torch.bfloat16).eps / 2).all()
+
+
+def test_transformers_counts_a_row_of_zeros_as_a_box_and_so_does_its_adapter():
+    boxes = np.float32([[0, 0, 0, 0], [40, 30, 120, 80]])
+    job = loss_job("deformable_detr", [boxes], [np.arange(2)], SIZE, trained=False)
+    theirs = job.step()
+    job.trainee.install()
+    assert_same_terms(job.step(), theirs)
+
+
+def test_the_default_divisor_is_transformers_even_with_more_boxes_than_queries():
+    job = loss_job("detr", *scene("crowded"))
+    args, _ = job.arguments
+    theirs, (logits, targets, _, predicted) = job.trainee.model.loss_function(*args)[1], args[:4]
+    truth = ([own[name] for own in targets] for name in ("boxes", "class_labels"))
+    expected = torch.stack([theirs[name] for name in ("loss_ce", "loss_bbox", "loss_giou")])
+    torch.testing.assert_close(SetLoss("softmax")(logits, predicted, *truth), expected)
