@@ -290,6 +290,12 @@ class TorchCudaBackend(CudaBackend):
             raise ValueError(f"{name} is on {value.device}, not on {self._leader.device}")
         return self._torch.view(name, value)
 
+    def buffer(self, name: str, out: Any) -> View:
+        if not isinstance(out, self._torch.tensor):
+            return super().buffer(name, out)
+        claim_tensor(name, out)
+        return self.view(name, out)
+
     def empty(self, shape: Shape, dtype: DType) -> tuple[Any, View]:
         torch = self._torch
         result = torch.module.empty(shape, dtype=torch.theirs[dtype], device=self._index)

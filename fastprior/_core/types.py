@@ -47,6 +47,9 @@ BOOL, UINT8 = np.dtype(np.bool_), np.dtype(np.uint8)
 # NumPy has none. Device views carry this in its place.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
+# record(kind, values) makes a NamedTuple in half the time of its constructor, and checks nothing.
+record: Any = tuple.__new__
+
 # Values of `matched` that are no box.
 BACKGROUND = -1
 IGNORED = -2

@@ -31,7 +31,17 @@ from .._core.assign.records import (
     Validity,
 )
 from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
-from .._core.types import FLOAT32, FLOAT64, INT64, NOT_WHOLE, Array, DType, NumPyArray, Shape
+from .._core.types import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    NOT_WHOLE,
+    Array,
+    DType,
+    NumPyArray,
+    Shape,
+    record,
+)
 from .._util import arrow
 from .._util.faults import announce
 from .arrays import box_view, check_count_layout, host_offsets
@@ -43,8 +53,6 @@ _TABLE_LIBRARIES = "pyarrow", "polars", "pandas"
 _NO_COLUMNS: set[type] = set()  # the types that have proved to be of none of them
 
 Named = list[tuple[str, Any]]
-# A NamedTuple's own constructor takes twice as long, and a call makes a dozen of them.
-record: Any = tuple.__new__
 
 
 class Reader:
@@ -57,16 +65,20 @@ class Reader:
     def ref(self, view: Array, dtypes: set[DType] = REALS, has_columns: bool = True) -> StridedRef:
         """Of (B, N, C), or without columns (B, N). Axes that it lacks at the front have no step."""
         self.views.append(view)
-        dtype = view.dtype
-        if dtype not in dtypes:  # An unusual type, or another byte order.
-            dtype = FLOAT64 if dtypes is REALS or dtype.kind == "f" else INT64
-            view = self.backend.convert(view, dtype, NOT_WHOLE)
-            self.views.append(view)
+        if view.dtype not in dtypes:
+            view = self._readable(view, dtypes)
         steps = (0, 0, 0) + view.strides if has_columns else (0, 0) + view.strides + (0,)
         ref: StridedRef = record(
-            StridedRef, (self.backend.address(view), KINDS[dtype]) + steps[-3:]
+            StridedRef, (self.backend.address(view), KINDS[view.dtype]) + steps[-3:]
         )
         return ref
+
+    def _readable(self, view: Array, dtypes: set[DType]) -> Array:
+        """A copy, if it has an unusual type or another byte order."""
+        if view.dtype not in dtypes:
+            dtype = FLOAT64 if dtypes is REALS or view.dtype.kind == "f" else INT64
+            self.views.append(view := self.backend.convert(view, dtype, NOT_WHOLE))
+        return view
 
     def boxes(self, view: Array) -> RaggedRef:
         """(N, 4) or (B, N, 4)."""
@@ -75,10 +87,12 @@ class Reader:
 
     def parts(self, views: Sequence[Array], dtypes: set[DType]) -> RaggedRef:
         """Vectors or matrices, one for each image."""
+        self.views += views
+        if not {view.dtype for view in views} <= dtypes:
+            views = [self._readable(view, dtypes) for view in views]
         table: list[int] = []
-        for view in views:
-            address, kind, _, row_step, column_step = self.ref(view, dtypes, len(view.shape) > 1)
-            table += address, kind, row_step, column_step, view.shape[0]
+        for view, address in zip(views, map(self.backend.address, views), strict=True):
+            table += address, KINDS[view.dtype], view.strides[0], view.strides[-1], view.shape[0]
         parts = self.ref(self.backend.upload(np.array(table, INT64)), NUMBERS)
         return RaggedRef(NO_REF, parts.address, max(table[4::5]))
 

@@ -5,10 +5,10 @@ import sys
 from typing import Any, cast
 
 from .._core.math.arithmetic import Function
-from .private_torch import compiled_code_probe
+from .private_torch import frame_hook_swapper
 
 _modules = sys.modules
-_probes: list[Any] = []
+_swappers: list[Any] = []
 
 
 def uncompiled(function: Function) -> Function:
@@ -20,9 +20,10 @@ def uncompiled(function: Function) -> Function:
             compiler = _modules["torch"].compiler
             if compiler.is_dynamo_compiling():
                 return compiler.disable(function)(*args, **keywords)
-            if not _probes:
-                _probes.append(compiler.disable(compiled_code_probe)(_modules["torch"]))
-            if _probes[0]() is not None:  # The compiler passed over this frame, but not the next.
+            if not _swappers:
+                _swappers.append(compiler.disable(frame_hook_swapper)(_modules["torch"]))
+            if (hook := _swappers[0](None)) is not None:
+                _swappers[0](hook)  # The compiler passed over this frame, but not the next.
                 return compiler.disable(function)(*args, **keywords)
         return function(*args, **keywords)
 

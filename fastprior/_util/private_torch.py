@@ -16,7 +16,11 @@ def stream_reader(torch: Any) -> Callable[[int], int]:
     return getattr(torch._C, "_cuda_getCurrentRawStream", public)
 
 
-def compiled_code_probe(torch: Any) -> Callable[[], object]:
-    """A function that gives None unless `torch.compile` is watching this thread's frames."""
+def frame_hook_swapper(torch: Any) -> Callable[[object], object]:
+    """A function that sets the hook by which `torch.compile` watches this thread's frames.
+
+    It returns the old hook, or None. To only read the hook would be simpler, but in PyTorch 2.6
+    that takes a reference away from the result at each call, until Python crashes.
+    """
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-    return getattr(frames, "get_eval_frame_callback", object)
+    return getattr(frames, "set_eval_frame", bool)

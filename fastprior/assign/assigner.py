@@ -10,8 +10,8 @@ from .. import cpu
 from .._backends.base import Backend
 from .._core.assign.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
 from .._core.assign.records import Validity
-from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape
-from .._inputs.batch import RaggedBatch, Reader, record, units_of
+from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape, record
+from .._inputs.batch import RaggedBatch, Reader, units_of
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.faults import warn

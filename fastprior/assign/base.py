@@ -24,9 +24,20 @@ from .._core.assign.records import (
 )
 from .._core.assign.top_k import LONGEST_LIST
 from .._core.score_range import LOGITS, NO_SCORES, PROBABILITIES
-from .._core.types import CXCYWHR, FLOAT32, INT32, INT64, XYXY, Array, NumPyArray, Real, Shape
+from .._core.types import (
+    CXCYWHR,
+    FLOAT32,
+    INT32,
+    INT64,
+    XYXY,
+    Array,
+    NumPyArray,
+    Real,
+    Shape,
+    record,
+)
 from .._inputs.arrays import real_view
-from .._inputs.batch import RaggedBatch, Reader, named_parts, record, units_of
+from .._inputs.batch import RaggedBatch, Reader, named_parts, units_of
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike, BatchLike

@@ -59,9 +59,10 @@ from .._core.types import (
     Array,
     NumPyArray,
     Shape,
+    record,
 )
 from .._inputs.arrays import real_view
-from .._inputs.batch import RaggedBatch, Reader, record, units_of
+from .._inputs.batch import RaggedBatch, Reader, units_of
 from .._util import checks
 from .._util.faults import announce
 from ..assign.base import Layout, any_priors, as_original, rule_of

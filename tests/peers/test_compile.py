@@ -1,5 +1,10 @@
 """fastprior's calls inside a function that `torch.compile` traces."""
 
+import pytest
+import torch
+
+import fastprior
+
 from ..processes import run_script
 
 SCRIPT = """
@@ -34,3 +39,11 @@ def test_on_an_empty_cache(tmp_path):
 
 def test_each_kind_of_call(tmp_path):
     run_script(tmp_path, SCRIPT, "all")
+
+
+def test_calls_do_not_read_the_frame_hook(monkeypatch):
+    """In PyTorch 2.6 each such read takes a reference away from None, and Python crashes."""
+    torch.compiler.reset()  # It imports Dynamo.
+    monkeypatch.setattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", pytest.fail)
+    monkeypatch.setattr("fastprior._util.dynamo._swappers", [])
+    assert fastprior.box_area(torch.tensor([[0.0, 0, 2, 3]])) == 6

@@ -1,7 +1,6 @@
 """The shared call: gather the valid boxes, run a rule's matcher, write dense or sparse targets."""
 
 from collections.abc import Callable
-from itertools import starmap
 from typing import Any
 
 from ..._core.assign import ground_truth as truth
@@ -69,10 +68,8 @@ def gather_boxes(
         if may_write:
             claims, size = (job.out.matched, job.out.labels), images * job.width
     slots = batch.rows * images // max(batch.images, 1)
-    gt = GroundTruth._make(
-        starmap(launcher.scratch, truth.gt_layouts(slots, images, valid.zero.dtype))
-    )
-    blocks = max(images, blocks_for(size, 1024))
+    gt = launcher.scratch_record(GroundTruth, truth.gt_layouts, slots, images, valid.zero.dtype)
+    blocks = max(images, blocks_for(size, 1024)) if size else images
     launcher.launch(_gather, blocks, batch, valid, predictions, width, gt, faults, claims, size)
     return gt
 

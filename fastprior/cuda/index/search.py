@@ -27,6 +27,7 @@ from ..._core.types import (
     Y2,
     Array,
     Box,
+    DType,
     Real,
 )
 from ..runtime.blocks import block_best, each_block, each_in_block, each_in_warp, lane, warp_best
@@ -45,7 +46,7 @@ from ..runtime.language import (
     steps,
     thread,
 )
-from ..runtime.launcher import Launcher
+from ..runtime.launcher import Launcher, Layouts
 from ..runtime.views import empty_view
 
 _THREADS = 128
@@ -72,11 +73,13 @@ class _Holders(NamedTuple):
     found: BestPriors
 
 
+def _layouts(boxes: int, dtype: DType) -> Layouts:
+    return ((boxes,), INT32), ((boxes,), dtype)
+
+
 def best_priors(launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth) -> BestPriors:
     boxes, count = len(gt.labels), len(priors.boxes)
-    found = BestPriors(
-        launcher.scratch((boxes,), INT32), launcher.scratch((boxes,), priors.boxes.dtype)
-    )
+    found = launcher.scratch_record(BestPriors, _layouts, boxes, priors.boxes.dtype)
     launcher.launch(_best_priors, boxes, priors, rule, gt, _Holders(_NO_TABLE, 0, found))
     if rule.rescue == BIPARTITE and boxes > 1:
         images = min(len(gt.starts), max(1, _HOLDERS // count))

@@ -5,23 +5,26 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from typing import Any, Self, TypeVar, cast
+from collections.abc import Callable, Sequence
+from itertools import starmap
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from ..._core.types import BFLOAT16, INT64, DType, NumPyArray, Shape
+from ..._core.types import BFLOAT16, INT64, Array, DType, NumPyArray, Shape
 from .driver import PER_THREAD_STREAM, Driver
 from .language import SIMULATED, THREADS, Kernel
 from .simulator import Simulator
 from .views import View
 
 Allocate = Callable[[int], tuple[int, Any]]
+Layouts = Sequence[tuple[Shape, DType]]
 Tables = TypeVar("Tables")
+Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _MOST_BLOCKS = 1 << 20
 _LEAST_BUFFER, _LARGEST_KEPT = 1 << 12, 1 << 26  # bytes
-_MOST_STREAMS = 64
+_MOST_STREAMS, _MOST_RECORDS = 64, 512
 _idle_lock = threading.Lock()
 _captured: dict[int, Any] = {}  # what a CUDA graph may use again at any time, by its id
 _EMPTY_LOG = np.zeros(1, INT64)
@@ -69,6 +72,7 @@ class Launcher:
         self._allocate, self._home = allocate, home
         self._buffers: list[tuple[int, int, Any]] = []  # size, address, owner
         self._latest: dict[int, View] = {}  # of each buffer
+        self._carved: dict[Any, Any] = {}  # what `scratch_record` has made, by its arguments
         self._used = 0
         self._oversized: list[Any] = []
 
@@ -78,11 +82,13 @@ class Launcher:
         if capturing:
             return cls(driver, stream, allocate, None)
         key = allocate, stream, threading.get_ident() if stream == PER_THREAD_STREAM else 0
+        try:
+            return driver.idle[key].pop()  # type: ignore[no-any-return]
+        except (KeyError, IndexError):
+            pass
         with _idle_lock:
-            home = driver.idle[key] = driver.idle.pop(key, [])  # Now it is the newest.
-            if home:
-                return cast(Self, home.pop())
-            if len(driver.idle) > _MOST_STREAMS:
+            driver.idle.setdefault(key, [])
+            if len(driver.idle) > _MOST_STREAMS:  # The oldest stream has most likely ended.
                 del driver.idle[next(iter(driver.idle))]
         return cls(driver, stream, allocate, key)
 
@@ -98,7 +104,8 @@ class Launcher:
 
     def launch(self, kernel: Kernel, blocks: int, *args: Any) -> None:
         if blocks:
-            self.driver.launch(self.stream, kernel, min(blocks, _MOST_BLOCKS), args)
+            blocks = blocks if blocks < _MOST_BLOCKS else _MOST_BLOCKS
+            self.driver.launch(self.stream, kernel, blocks, args)
 
     def launch_plain(self, dispatcher: Any, threads: int, *args: Any) -> None:
         """A `@cuda.jit` function with a grid-stride loop. Views arrive as ordinary arrays."""
@@ -121,9 +128,23 @@ class Launcher:
         if slot == len(self._buffers) or self._buffers[slot][0] < size:
             size = max(_LEAST_BUFFER, 1 << (size - 1).bit_length())
             self._buffers[slot : slot + 1] = [(size, *self._allocate(size))]
+            self._carved.clear()
         self._used += 1
         view = self._latest[slot] = View(self._buffers[slot][1], shape, None, dtype)
         return view
+
+    def scratch_record(
+        self, kind: Callable[..., Record], layouts: Callable[..., Layouts], *sizes: Any
+    ) -> Record:
+        """A record of scratch arrays with `layouts(*sizes)`. Most calls find it ready made."""
+        key = self._used, layouts, sizes
+        if (record := self._carved.get(key)) is not None:
+            self._used += len(record)
+            return record  # type: ignore[no-any-return]
+        record = kind(*starmap(self.scratch, layouts(*sizes)))
+        if not self._oversized and len(self._carved) < _MOST_RECORDS:
+            self._carved[key] = record
+        return record
 
     def zeros(self, shape: Shape, dtype: DType) -> View:
         return self.clear(self.scratch(shape, dtype))
@@ -160,24 +181,22 @@ class Launcher:
 
     def resident(self, host: NumPyArray) -> View:
         """A copy of an array that never changes, for any stream, for as long as the array lives."""
-        return self.tables(host, lambda upload: upload(host))
+        return self.tables(host, _copy_of, host)
 
-    def tables(
-        self, key: NumPyArray, make: Callable[[Callable[[NumPyArray], View]], Tables]
-    ) -> Tables:
-        """What `make` builds of resident copies. It is called once while `key` lives."""
+    def tables(self, key: Array, make: Callable[..., Tables], *args: Any) -> Tables:
+        """What `make(upload, *args)` builds of resident copies, once while `key` lives."""
         known, identity = self.driver.resident, id(key)
         entry = known.get(identity)
         if entry is None:
             if self._home is None:
                 raise _in_capture("set up tables on the device: make the same call once before")
-            made = make(self._upload_resident)
+            made = make(self._upload_resident, *args)
             self.driver.wait(self.stream)
             life = weakref.ref(key, lambda _: known.pop(identity, None))
             entry = known.setdefault(identity, (made, life))
         if self._home is None:
             _captured[id(entry[0])] = entry[0]
-        return cast(Tables, entry[0])
+        return entry[0]  # type: ignore[no-any-return]
 
     def fault_log(self) -> FaultLog:
         return self.tables(_EMPTY_LOG, self._new_log)
@@ -199,6 +218,10 @@ class Launcher:
     def _upload_resident(self, host: NumPyArray) -> View:
         address, owner = self.driver.allocate(host.nbytes) if host.size else (0, None)
         return self.write(View(address, host.shape, None, host.dtype, owner), host)
+
+
+def _copy_of(upload: Callable[[NumPyArray], View], host: NumPyArray) -> View:
+    return upload(host)
 
 
 def _in_capture(need: str) -> ValueError:

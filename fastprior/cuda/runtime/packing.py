@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .views import View
+from .views import SPAN, View
 
 # Gives what decides the compiled variant, and the parameters.
 Flatten = Callable[[tuple[Any, ...]], tuple[tuple[Any, ...], tuple[Any, ...]]]
@@ -22,6 +22,7 @@ _FORMATS: dict[Any, str] = {
     np.float32: "f4x",
     np.float64: "d",
     float: "d",
+    bytes: f"{SPAN.size}s",
 }
 
 
@@ -52,7 +53,7 @@ def flattener(args: tuple[Any, ...]) -> Flatten:
         name = next(names)
         if type(arg) is not int:  # Most are. A float in its place would fail to be packed.
             kinds.append(f"{name}.dtype" if type(arg) is View else f"type({name})")
-        parameters.append(f"*{name}.fields" if type(arg) is View else name)
+        parameters.append(f"{name}.span" if type(arg) is View else name)
         return name
 
     unpack, made = pattern(args), dict[str, Flatten]()

@@ -12,7 +12,7 @@ from ..._core.types import DType, NumPyArray, Shape
 from .driver import Driver
 from .language import Kernel, simulate
 from .simulated_memory import SimulatedSpan, host_memory
-from .views import View
+from .views import SPAN, View
 
 _lock = threading.Lock()
 
@@ -81,7 +81,7 @@ def _spans(arg: Any) -> Any:
     if type(arg) is View:
         values = host_memory(arg.start, arg.stop, arg.dtype) if arg.size else np.empty(0, arg.dtype)
         return SimulatedSpan(
-            values, (arg.address - arg.start) // arg.dtype.itemsize, *arg.fields[1:]
+            values, (arg.address - arg.start) // arg.dtype.itemsize, *SPAN.unpack(arg.span)[1:]
         )
     if isinstance(arg, tuple):
         return tuple.__new__(type(arg), map(_spans, arg))

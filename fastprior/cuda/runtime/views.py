@@ -6,9 +6,13 @@ transposed, broadcast and reversed arrays wrong, and every shape is cached for e
 
 import functools
 import math
+import struct
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._core.types import Array, DType, Shape
+
+SPAN = struct.Struct("<3q")  # an address, a length and a width
+_pack_span = SPAN.pack
 
 
 class _Layout(NamedTuple):
@@ -39,7 +43,7 @@ class View:
     """Strides are in bytes; without any it is C-contiguous. `owner` keeps the memory alive."""
 
     __slots__ = (
-        "address", "dtype", "fields", "is_aligned", "is_contiguous", "owner", "shape", "size",
+        "address", "dtype", "is_aligned", "is_contiguous", "owner", "shape", "size", "span",
         "start", "stop", "strides",
     )  # fmt: skip
 
@@ -51,7 +55,7 @@ class View:
         self.strides, self.size, below, above, self.is_contiguous, aligned, (length, width) = layout
         self.is_aligned = aligned and not address % dtype.itemsize
         self.start, self.stop = address + below, address + above
-        self.fields = address, length, width  # a kernel's Span
+        self.span = _pack_span(address, length, width)  # as a kernel's parameters
 
     @property
     def ndim(self) -> int:

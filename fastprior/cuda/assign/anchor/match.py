@@ -18,7 +18,7 @@ from ...._core.assign.anchor import (
 from ...._core.assign.records import GroundTruth
 from ...._core.boxes.coding import encode
 from ...._core.math.arithmetic import ZERO
-from ...._core.types import BACKGROUND, INT32, INT64, Array, Box
+from ...._core.types import BACKGROUND, INT32, INT64, Array, Box, record
 from ...boxes import running_sums
 from ...index.search import BestPriors, best_priors
 from ...runtime.blocks import (
@@ -72,7 +72,7 @@ def anchor_dense(
 
 
 def anchor_best_ious(launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth) -> Array:
-    return best_priors(launcher, on_device(launcher, priors).priors, rule, gt).iou
+    return best_priors(launcher, _job(launcher, priors, rule, gt)[0], rule, gt).iou
 
 
 def anchor_match(
@@ -114,8 +114,8 @@ def anchor_write_sparse(
 def _job(
     launcher: Launcher, priors: PriorIndex, rule: Rule, gt: GroundTruth
 ) -> tuple[PriorIndex, ChunkArgs]:
-    resident, chunks, groups = on_device(launcher, priors)
-    return resident, ChunkArgs(resident.boxes, resident.variances, chunks, groups, rule, gt)
+    resident, tables = launcher.tables(priors.blocks, on_device, priors)
+    return resident, record(ChunkArgs, tables + (rule, gt))
 
 
 @device

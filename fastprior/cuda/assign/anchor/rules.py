@@ -6,7 +6,7 @@ Global atomics would not serve: one key cannot hold a float64 IoU, or all the pr
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,6 @@ from ...runtime.language import (
     store_four,
     thread,
 )
-from ...runtime.launcher import Launcher
 from ...runtime.views import View
 
 CHUNK = 512  # priors
@@ -43,17 +42,11 @@ _STAGE = 256  # boxes
 _FEW = 3  # staged boxes, which are quicker to try than to bound
 
 
-class DevicePriors(NamedTuple):
-    priors: PriorIndex
-    chunks: Array  # a summary of each run of CHUNK priors
-    groups: Array  # two of each run of 32
-
-
 class ChunkArgs(NamedTuple):
     boxes: Array  # of the priors
     variances: Array
-    chunks: Array
-    groups: Array
+    chunks: Array  # a summary of each run of CHUNK priors
+    groups: Array  # two of each run of 32
     rule: Rule
     gt: GroundTruth
 
@@ -72,13 +65,14 @@ class _Stage(NamedTuple):
     row: Array  # among the image's valid boxes
 
 
-def on_device(launcher: Launcher, priors: PriorIndex) -> DevicePriors:
-    def make(upload: Callable[[NumPyArray], View]) -> DevicePriors:
-        host = [np.asarray(table) for table in priors]
-        summaries = run_summaries(host[0], CHUNK), split_summaries(host[0])
-        return DevicePriors(PriorIndex(*map(upload, host)), *map(upload, summaries))
-
-    return launcher.tables(np.asarray(priors.blocks), make)
+def on_device(upload: Callable[[NumPyArray], View], priors: PriorIndex) -> tuple[PriorIndex, Any]:
+    """The index, and the first fields of a `ChunkArgs`."""
+    host = [np.asarray(table) for table in priors]
+    index, summaries = (
+        PriorIndex(*map(upload, host)),
+        (run_summaries(host[0], CHUNK), split_summaries(host[0])),
+    )
+    return index, (index.boxes, index.variances, *map(upload, summaries))
 
 
 @device
