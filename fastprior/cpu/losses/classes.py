@@ -14,10 +14,11 @@ from ..runtime.compile import allocator, helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
 from .rows import ONE_VARIANT, fold
-from .runs import load_run, store_run
+from .runs import load_run, prefetch_run, store_run
 
 # Where two more arrays follow a run's values. The gaps keep them out of each other's cache sets.
 _SMALL, _TAIL, _SCRATCH = RUN + 80, 2 * RUN + 160, 3 * RUN + 160
+_PIECE = 256  # logits
 
 
 def class_sums(job: ClassArgs, parts: Array) -> None:
@@ -145,7 +146,13 @@ def _compute(
     if listed[0] != image:
         _list_foreground(job, image, listed)
     _load(job, image, start, count, values)
-    _as_negatives(job.rule, values, count, is_slope)
+    # The next run comes from memory meanwhile, a few lines at a time.
+    ref = job.logits
+    step = ref.row_step if job.by_class else ref.column_step
+    following = ref.address + image * ref.image_step + (start + count) * step
+    for first in range(0, count, _PIECE):
+        prefetch_run(following + first * step, step, _PIECE)
+        _as_negatives(job.rule, part(values, first), min(_PIECE, count - first), is_slope)
     _mend(job, listed, start, count, values, is_slope)
     if job.weights.kind != KIND_ABSENT:
         _weigh(job, start, count, values)

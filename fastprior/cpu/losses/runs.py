@@ -2,7 +2,8 @@
 
 from ..._core.strided import KIND_BFLOAT16, KIND_FLOAT16, KIND_FLOAT32, put_real, real_at
 from ..._core.types import Array
-from ..runtime.compile import allocator
+from ..runtime.buffers import prefetch
+from ..runtime.compile import allocator, helper
 
 # With constants for the kind and the step, a loop vectorises. These are too long to inline.
 
@@ -38,3 +39,10 @@ def store_run(address: int, kind: int, count: int, values: Array) -> None:
     else:
         for i in range(count):
             put_real(address, kind, 8 * i, values[i])
+
+
+@helper
+def prefetch_run(address: int, step: int, count: int) -> None:
+    """Start to load a run whose elements follow each other. The address need not be valid."""
+    for offset in range(0, count * step if step <= 8 else 0, 64):
+        prefetch(address, offset)

@@ -16,7 +16,7 @@ from ..runtime.pool import Queue, items
 from ..runtime.simd import spread
 from ..runtime.simd_memory import load_flat, store_flat
 from .rows import ONE_VARIANT
-from .runs import load_run, store_run
+from .runs import load_run, prefetch_run, store_run
 
 _POINTS = 33 * LANES  # of a run. With a power of two, the bins would share their cache sets.
 
@@ -35,8 +35,11 @@ def yolo_gradient(job: YoloArgs, rows: Rows, upstream: Upstream, out: Gradients)
 
 
 @helper
-def _means(scratch: Array, bins: int, count: int) -> None:
-    """Leaves the softmaxes' means in place of the first bin's logits."""
+def _means(scratch: Array, bins: int, count: int, ref: StridedRef, following: int) -> None:
+    """Leaves the softmaxes' means in place of the first bin's logits.
+
+    Meanwhile it has the next run loaded, whose first bin lies at the address `following`.
+    """
     stop = bins * _POINTS
     for first in range(0, count, LANES):
         highest = load_flat(scratch, first)
@@ -46,6 +49,7 @@ def _means(scratch: Array, bins: int, count: int) -> None:
             store_flat(scratch, at, load_flat(scratch, at) - highest)
     for index in range(bins):
         logits = part(scratch, index * _POINTS)
+        prefetch_run(following + index * ref.column_step, ref.row_step, _POINTS)
         for i in range(count):
             logits[i] = exp_of_negative(logits[i])
     for first in range(0, count, LANES):
@@ -63,12 +67,13 @@ def _decode(queue: Queue, job: YoloArgs, boxes: Array) -> None:
         image, side = task >> 2, task & 3
         for first in range(0, job.width, _POINTS):
             count, start = min(_POINTS, job.width - first), row_offset(ref, image, first)
+            start += ref.address + side * job.bins * ref.column_step
             for index in range(job.bins):
-                address = ref.address + start + (side * job.bins + index) * ref.column_step
+                address = start + index * ref.column_step
                 logits = part(scratch, index * _POINTS)
                 load_run(address, ref.kind, ref.row_step, count, logits)
             if job.bins > 1:
-                _means(scratch, job.bins, count)
+                _means(scratch, job.bins, count, ref, start + count * ref.row_step)
             out = part(boxes, task * job.width + first)
             for i in range(count):
                 corner = rules.corner_of(job, first + i, side, scratch[i])
