@@ -31,7 +31,7 @@ nav:
   - tutorial.md
   - glossary.md
   - Boxes and priors: [arrays.md, overlaps.md, priors.md, coverage.md, fitting.md]
-  - Training: [assignment.md, assigners.md, losses.md, adapters.md, training.md]
+  - Training: [assigners.md, losses.md, adapters.md, training.md]
   - Inference: [exports.md, postprocessors.md, inference.md]
   - Data sets: [command-line.md, annotations.md, tables.md]
   - Exactness and speed: [porting.md, mirror.md, cuda.md, performance.md]

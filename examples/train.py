@@ -51,7 +51,7 @@ def build(name: str) -> tuple[torch.nn.Module, fastprior.Assigner, int]:
         side, priors = 256, fastprior.preset("retinanet", 256)
         model = detection.retinanet_resnet50_fpn(**untrained, min_size=side, max_size=side)
         rule = "retinanet"
-    # With "skip", a call on a GPU does not wait to check the boxes.
+    # With "skip", a call on a GPU does not wait. Wrong units or counts are reported late.
     return model, fastprior.Assigner(priors, rule=rule, invalid="skip"), side
 
 
@@ -129,6 +129,7 @@ def main() -> None:
         loss.backward()
         optimizer.step()
         print(f"step {step}: loss {loss.item():.4f}")
+    fastprior.synchronize(loss)  # It raises what a GPU has found in the last batches.
 
 
 if __name__ == "__main__":

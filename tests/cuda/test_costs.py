@@ -27,14 +27,14 @@ def batch(form):
 @pytest.mark.parametrize(
     ("form", "settings", "expected"),
     [
-        ("host counts", {}, {"launches": 2, "h2d": 1}),
-        ("host counts", {"rule": "retinanet"}, {"launches": 2, "h2d": 1}),
-        ("host counts", {"rule": "caffe"}, {"launches": 3, "h2d": 1}),
+        ("host counts", {}, {"launches": 3, "h2d": 1}),
+        ("host counts", {"rule": "retinanet"}, {"launches": 3, "h2d": 1}),
+        ("host counts", {"rule": "caffe"}, {"launches": 4, "h2d": 1}),
         ("device counts", {}, {"launches": 3}),
-        ("float labels", {}, {"launches": 4}),
-        ("lists", {}, {"launches": 4, "h2d": 3}),
-        ("device counts", {"invalid": "raise"}, {"launches": 4, "d2h": 1}),
-        ("lists", {"invalid": "raise"}, {"launches": 5, "h2d": 3, "d2h": 1}),
+        ("float labels", {}, {"launches": 3}),
+        ("lists", {}, {"launches": 3, "h2d": 2}),
+        ("device counts", {"invalid": "raise"}, {"launches": 3, "memset": 1, "d2h": 1}),
+        ("lists", {"invalid": "raise"}, {"launches": 3, "h2d": 2, "memset": 1, "d2h": 1}),
     ],
     ids=str,
 )
@@ -46,7 +46,7 @@ def test_dense(form, settings, expected):
 
 def test_sparse_matches_once_and_reads_back_once():
     assigner, given = fastprior.Assigner(PRIORS), batch("host counts")
-    expected = {"launches": 4, "h2d": 1, "memset": 1, "d2h": 1, "allocations": 5}
+    expected = {"launches": 5, "h2d": 1, "memset": 1, "d2h": 1, "allocations": 5}
     assert driver_calls(lambda: assigner.sparse(*given)) == expected
 
 
@@ -73,9 +73,9 @@ def test_inference_reads_back_once_and_allocates_only_results():
 @pytest.mark.parametrize(
     ("title", "expected"),
     [
-        ("YOLO's", {"launches": 11, "memset": 1}),
-        ("DETR's", {"launches": 9, "memset": 1}),
-        ("focal", {"launches": 3}),
+        ("YOLO's", {"launches": 10}),
+        ("DETR's", {"launches": 8}),
+        ("focal", {"launches": 4}),
         ("GIoU", {"launches": 3}),
     ],
 )

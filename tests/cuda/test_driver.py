@@ -3,6 +3,7 @@
 import gc
 import re
 import sys
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -211,3 +212,21 @@ def test_after_warmup_the_check_compiles_nothing_and_passes():
     done = run("-c", script, "--small", "--no-torch")
     assert done.returncode == 0, done.stdout + done.stderr
     assert (done.stdout.count("| yes |"), done.stdout.split()[-1]) == (len(JOBS), "False")
+
+
+def test_to_poll_for_faults_does_not_wait_for_the_calls_stream(monkeypatch):
+    driver, stream, waited = driver_for(None), cuda.stream(), []
+    boxes = cuda.to_device(BOXES, stream=stream)
+    assigner = fastprior.Assigner(BOXES, variances=1, invalid="skip")
+    out = assigner(boxes)
+    soon = time.monotonic()
+    monkeypatch.setattr(driver, "seconds_between_polls", 0.5)
+    fastprior.synchronize(boxes)
+    monkeypatch.setattr(driver, "wait", waited.append)
+    for seconds in 0, 1:  # The first is too soon after the last poll.
+        monkeypatch.setattr("time.monotonic", lambda now=soon + seconds: now)
+        assigner(boxes, out=out)
+        assert len(waited) == seconds
+    assert waited != [int(stream)]
+    monkeypatch.undo()
+    fastprior.synchronize(boxes)

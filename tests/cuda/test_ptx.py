@@ -23,12 +23,11 @@ ALLOWED_FLOAT64 = {
 }
 # The test of a label's wholeness, ATSS's statistics, and the solver's prices.
 WIDE_MATCHERS = {
-    "assign.validate._validate_raw",
     "assign.run._gather",
     "assign.matchers.atss._claim",
     "assign.matchers.hungarian._solve",
 }
-MATCHERS = ("assign.matchers.", "assign.run.", "assign.validate._validate_raw", "losses.")
+MATCHERS = ("assign.matchers.", "assign.run.", "losses.")
 HOT = [
     "boxes._box_iou",
     "priors._prior_box",
@@ -65,6 +64,7 @@ def test_the_ptx_of_every_kernel(report):
     missing = set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]}
     float32_only = {kernel for kernel in report["kernels"] if kernel.startswith(MATCHERS)}
     assert {*HOT, *WIDE_MATCHERS, *ALLOWED_FLOAT64} <= set(report["kernels"])
+    float32_only.remove("assign.run._gather")  # `Assigner` has it too.
     assert missing == {other} | (float32_only if report["dtype"] == "float64" else set())
     for entry in report["compiled"]:
         kernel, ptx = entry["kernel"], entry["ptx"]

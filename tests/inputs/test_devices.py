@@ -97,25 +97,21 @@ def test_a_label_that_is_not_whole_is_named_or_skipped(backend, label):
 
 
 @pytest.mark.parametrize(
-    ("counts", "message", "skipped"),
+    ("counts", "message"),
     [
-        ([1, 0], "counts sum to 1, but boxes has 2 rows", [[0, -1], [-1, -1]]),
-        ([2, 1], "counts sum to 3, but boxes has 2 rows", [[-1, -1], [-1, -1]]),
-        ([3, -1], "counts must not be negative; got -1 for image 1", [[-1, -1], [-1, -1]]),
+        ([1, 0], "counts sum to 1, but boxes has 2 rows"),
+        ([2, 1], "counts sum to 3, but boxes has 2 rows"),
+        ([3, -1], "counts must not be negative; got -1 for image 1"),
     ],
 )
-def test_counts_on_the_device_that_do_not_fit(backend, counts, message, skipped):
+def test_counts_on_the_device_that_do_not_fit(backend, counts, message):
     boxes = np.float32([[0, 0, 1, 1], [2, 2, 3, 3]])
     batch, out = (backend.put(boxes), None, backend.put(counts)), backend.targets((2, 2))
-    raising, skipping = (
-        fastprior.Assigner(boxes, variances=1, invalid=how) for how in ("raise", "skip")
-    )
+    raising = fastprior.Assigner(boxes, variances=1)
     for call in (lambda: raising(*batch, out=out), lambda: raising.sparse(*batch)):
         with pytest.raises(ValueError, match=message):
             call()
     assert all(map(backend.untouched, vars(out).values()))
-    if backend.name == "cuda":  # To refuse them it would have to wait.
-        assert backend.get(skipping(*batch).matched).tolist() == skipped
 
 
 @pytest.mark.parametrize("skew", [1, 2, 3])

@@ -12,7 +12,7 @@ import fastprior
 from fastprior.losses import SetLoss, YoloLoss, class_loss, iou_loss
 from tests.assign.cases import small_case
 
-from ..support import driver_calls
+from ..support import driver_calls, reporting_late
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 # A driver that counts its calls runs none of PyTorch's own kernels.
@@ -147,8 +147,8 @@ def test_a_numba_array_of_the_default_stream_is_waited_for_on_a_side_stream():
 
 @pytest.mark.skipif(not COUNTED, reason="it would fill a real card")
 def test_new_priors_while_pytorch_holds_the_whole_card(assigner):
-    boxes = on_gpu(BOXES)
-    held = [assigner.sparse(boxes)]
+    boxes = on_gpu(800 * BOXES)
+    held = [assigner.sparse(on_gpu(BOXES))]
     for size in (1 << 30, 1 << 25, 1 << 20):
         with contextlib.suppress(torch.cuda.OutOfMemoryError):
             while True:
@@ -157,7 +157,7 @@ def test_new_priors_while_pytorch_holds_the_whole_card(assigner):
     with pytest.raises(torch.cuda.OutOfMemoryError, match="CUDA out of memory"):
         fresh.sparse(boxes)
     held.clear()
-    assert len(fresh.sparse(boxes).prior) == len(fresh.sparse(BOXES).prior)
+    assert len(fresh.sparse(boxes).prior) == len(fresh.sparse(800 * BOXES).prior)
 
 
 def loss_calls(put):
@@ -201,9 +201,36 @@ def test_a_loss_and_its_backward_pass_on_a_side_stream(name, kind):
 
 def test_a_bad_label_gives_nan_and_anomaly_detection_names_it():
     given = on_gpu(torch.zeros(2, 3)), on_gpu([1, 3])
-    assert class_loss(*given).cpu().isnan()
+    with pytest.raises(ValueError, match=r"no class.*reports this late"), reporting_late():
+        total = class_loss(*given).cpu()
+    assert total.isnan()
     with (
         torch.autograd.set_detect_anomaly(True),
         pytest.raises(ValueError, match=r"labels\[1\] is 3"),
     ):
         class_loss(*given)
+
+
+def test_a_captured_call_reports_to_the_log_and_keeps_no_scratch(assigner, monkeypatch):
+    batch = on_gpu(BOXES), on_gpu([3, 4]), on_gpu([1, 1])
+    out, pixels = assigner(*batch), on_gpu(300 * BOXES)
+    torch.cuda.synchronize()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+        before = torch.cuda.memory_allocated()
+        assigner(pixels, *batch[1:], out=out)
+        assert torch.cuda.memory_allocated() == before
+    with pytest.raises(ValueError, match="image 0 has no box inside"):
+        fastprior.synchronize(pixels)
+
+
+@needs_hardware
+def test_a_replay_reports_bad_input(assigner):
+    boxes, labels, counts = on_gpu(BOXES), on_gpu([3, 4]), on_gpu([1, 1])
+    out, graph = assigner(boxes, labels, counts), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        assigner(boxes, labels, counts, out=out)
+    boxes[1] *= 300
+    graph.replay()
+    with pytest.raises(ValueError, match="image 1 has no box inside"):
+        fastprior.synchronize(boxes)
