@@ -4,8 +4,9 @@ Kernels read a batch where it lies, in any dtype and with any strides. A call go
 
     batch = RaggedBatch(boxes, labels, counts)
     with batch.backend_for(other_arrays) as backend:
-        raw = batch.read(Reader(backend))          # checks shapes; keep the Reader until the end
-        gt = batch.gather(backend, Validity())     # the valid boxes alone, or an error
+        reader = Reader(backend)                # It gives kernels any other array too.
+        raw = batch.read(reader)                # where the rows lie, once the shapes are checked
+        gt = batch.gather(backend, Validity())  # the valid boxes alone, or an error
 """
 
 from collections.abc import Sequence
@@ -68,9 +69,8 @@ class Reader:
         if view.dtype not in dtypes:
             view = self._readable(view, dtypes)
         steps = (0, 0, 0) + view.strides if has_columns else (0, 0) + view.strides + (0,)
-        ref: StridedRef = record(
-            StridedRef, (self.backend.address(view), KINDS[view.dtype]) + steps[-3:]
-        )
+        place = self.backend.address(view), KINDS[view.dtype]
+        ref: StridedRef = record(StridedRef, place + steps[-3:])
         return ref
 
     def _readable(self, view: Array, dtypes: set[DType]) -> Array:
@@ -140,6 +140,7 @@ class RaggedBatch:
 
         `dtype` is the precision in which the boxes will be used.
         """
+        self._reader = reader  # It keeps alive what `raw` points to.
         raw = self.raw = self._lists(reader, dtype) if self.is_list else self._arrays(reader)
         if raw.rows >= CONTESTED:
             raise ValueError(
@@ -195,10 +196,8 @@ class RaggedBatch:
 
     def _lists(self, reader: Reader, dtype: DType) -> RawBatch:
         backend, images = reader.backend, len(self.boxes)
-        boxes, labels = (
-            self._each(backend, "boxes", self.boxes),
-            self._each(backend, "labels", self.labels or ()),
-        )
+        boxes = self._each(backend, "boxes", self.boxes)
+        labels = self._each(backend, "labels", self.labels or ())
         forms = {(part.shape[1:], part.dtype) for part in boxes}
         if any(shape != (self.columns,) or kind.kind == "b" for shape, kind in forms):
             boxes = [box_view(backend, *n, self.columns) for n in _by_image("boxes", self.boxes)]
@@ -336,8 +335,9 @@ def _from_column(name: str, value: Any) -> tuple[Any, Any]:
     if type(value).__module__.partition(".")[0] not in _TABLE_LIBRARIES:
         _NO_COLUMNS.add(type(value))
         return value, None
-    kind = getattr(getattr(value, "dtype", None), "kind", None)
-    if kind in ("f", "i", "u", "b"):  # Plain numbers, which need no pyarrow.
+    dtype = getattr(value, "dtype", None)
+    kind, is_nested = getattr(dtype, "kind", None), getattr(dtype, "is_nested", lambda: True)
+    if kind in ("f", "i", "u", "b") or not is_nested():  # Plain numbers need no pyarrow.
         return value, None
     if (column := arrow.arrow_column(value)) is not None:
         return arrow.ragged(name, column) if arrow.is_list(column.type) else (value, None)

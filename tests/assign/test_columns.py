@@ -77,3 +77,10 @@ def test_columns_without_boxes_and_columns_of_rows():
 def test_bad_columns(batch, message):
     with pytest.raises(ValueError, match=message):
         ASSIGNERS[0](*map(pa.array, batch))
+
+
+@pytest.mark.parametrize("make", [pl.Series, pd.Series])
+def test_a_column_of_plain_numbers_needs_no_pyarrow(make, monkeypatch):
+    labels = make(LABELS[0])
+    monkeypatch.setattr("fastprior._util.arrow.pyarrow", None)
+    assert_same(ASSIGNERS[0](BOXES[0], labels), ASSIGNERS[0](BOXES[0], LABELS[0]))

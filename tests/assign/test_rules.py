@@ -90,7 +90,7 @@ def test_priors_on_a_grid(backend, rule):
     @given(st.integers(0, 2**32))
     def check(seed):
         random = np.random.default_rng(seed)
-        layer = functools.partial(PriorBox, image_size=99, clip=bool(seed % 2))
+        layer = functools.partial(PriorBox, image_size=99, clip=bool(seed % 2), variances=VARIANCES)
         priors = PriorSet.from_layers(
             (
                 layer(random.uniform(2, 60), (), [2, 3][: random.integers(3)], step=step),
