@@ -1,6 +1,7 @@
 """The memory and the cores that a container, a shell or a launcher leaves to the process."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,6 +39,11 @@ CONTAINERS = {
 UNLIMITED = {"memory/memory.limit_in_bytes": 2**63 - 4096, "cpu/cpu.cfs_quota_us": -1}
 
 
+def forget():
+    limits._memory_limits.cache_clear()
+    limits._cpu_quota.cache_clear()
+
+
 @pytest.fixture
 def system(tmp_path, monkeypatch):
     def make(groups, files):
@@ -45,13 +51,14 @@ def system(tmp_path, monkeypatch):
         for name, text in {"self/cgroup": groups, "meminfo": machine, **files}.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(str(text))
-        limits._memory_limits.cache_clear()
+        forget()
 
     monkeypatch.setattr(limits, "_PROC", tmp_path)
     monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     yield make
-    limits._memory_limits.cache_clear()
+    forget()
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
@@ -73,6 +80,9 @@ def test_without_limits_the_machine_decides(system, monkeypatch):
     for setting, cores in ("", 64), ("0", 64), ("many", 64), ("4,2", 4), ("100", 64):
         monkeypatch.setenv("OMP_NUM_THREADS", setting)
         assert limits.usable_cores(64) == cores
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as after Ultralytics' import
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(get_num_threads=lambda: 8))
+    assert limits.usable_cores(64) == 8
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -209,6 +209,7 @@ def _check_total(layouts: Sequence[tuple[Shape, DType]]) -> None:
 class HostBackend(Backend[NumPyArray]):
     kernels: Kernels[NumPyArray] = cpu
     is_host = True
+    check_memory = staticmethod(check_memory)
 
     def view(self, name: str, value: Any) -> NumPyArray:
         if type(value) is np.ndarray:
@@ -245,9 +246,6 @@ class HostBackend(Backend[NumPyArray]):
 
     def fault_reports(self, waits: bool) -> NumPyArray:
         return np.zeros(2, INT64)
-
-    def check_memory(self, rows: int, bytes_each: int, what: str) -> None:
-        check_memory(rows, bytes_each, what)
 
     def scratch(self, shape: Shape, dtype: DType) -> NumPyArray:
         check_fits(shape, dtype)
@@ -311,10 +309,11 @@ class HostBackend(Backend[NumPyArray]):
         return flags.c_contiguous and flags.aligned
 
     def overlaps(self, view: NumPyArray, others: Sequence[NumPyArray]) -> bool:
+        owns = view.base is None
         for other in others:
             base = other if other.base is None else other.base
             # Two arrays that each own their memory cannot share any.
-            both_own = view.base is None and type(base) is np.ndarray and base.base is None
+            both_own = owns and type(base) is np.ndarray and base.base is None
             if (base is view or not both_own) and np.may_share_memory(view, other):
                 return True
         return False

@@ -33,6 +33,7 @@ from .._core.assign.records import (
 )
 from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
 from .._core.types import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -130,7 +131,7 @@ class RaggedBatch:
     def backend_for(self, others: Named) -> Backend:
         """Counts may stay on the host, so they have no say."""
         if not self.is_list:
-            return backend_for([("boxes", self.boxes), ("labels", self.labels), *others])
+            return backend_for([("boxes", self.boxes), ("labels", self.labels)] + others)
         return backend_for(
             [*named_parts("boxes", self.boxes), *named_parts("labels", self.labels), *others]
         )
@@ -198,8 +199,8 @@ class RaggedBatch:
         backend, images = reader.backend, len(self.boxes)
         boxes = self._each(backend, "boxes", self.boxes)
         labels = self._each(backend, "labels", self.labels or ())
-        forms = {(part.shape[1:], part.dtype) for part in boxes}
-        if any(shape != (self.columns,) or kind.kind == "b" for shape, kind in forms):
+        widths = {shape[1:] for shape in {part.shape for part in boxes}}
+        if widths != {(self.columns,)} or BOOL in {part.dtype for part in boxes}:
             boxes = [box_view(backend, *n, self.columns) for n in _by_image("boxes", self.boxes)]
         lengths = list(map(len, boxes))
         if labels and [part.shape for part in labels] != list(zip(lengths)):

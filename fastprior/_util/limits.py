@@ -1,6 +1,5 @@
 """How much memory and how many cores this process may use, in a container too."""
 
-import contextlib
 import functools
 import math
 import os
@@ -47,11 +46,19 @@ def free_memory() -> tuple[float, str]:
 def usable_cores(cores: int) -> int:
     """Of so many, those that OMP_NUM_THREADS and a container's quota allow.
 
-    `torchrun` sets that variable, so that its ranks do not compete for the cores.
+    `torchrun` sets that variable, so that its ranks do not compete for the cores. Ultralytics sets
+    it to 1 as it is imported, and then gives PyTorch more threads. So PyTorch's number counts too.
     """
-    with contextlib.suppress(ValueError):  # It may list a number for each level of nesting.
-        if (wanted := int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0])) > 0:
-            cores = min(cores, wanted)
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # It may be a list.
+    if wanted.isdecimal() and int(wanted):
+        torch = sys.modules.get("torch")
+        cores = min(cores, max(int(wanted), torch.get_num_threads() if torch else 1))
+    return min(cores, _cpu_quota())
+
+
+@functools.cache
+def _cpu_quota() -> int:
+    cores = _NO_LIMIT
     for folder in _control_groups("cpu"):
         names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"  # The last two are version 1's.
         quota = [number for name in names for number in _numbers(folder / name)]

@@ -294,12 +294,12 @@ class Assigner:
             raise ValueError(
                 "without labels every box is 1, which is background or ignore here; pass labels"
             )
-        if len(views) == 1:
-            dtypes = {views[0].dtype}
-        else:  # An empty image's dtype is often an accident, as with np.array([]).
-            dtypes = {view.dtype for view in views if view.size}
-            dtypes = dtypes or {view.dtype for view in views if view.dtype.kind == "i"}
-        if dtypes != {INT32}:
+        if len(views) != 1:  # An empty image's dtype is often an accident, as with np.array([]).
+            views = [v for v in views if v.size] or [v for v in views if v.dtype.kind == "i"]
+        for view in views:
+            if view.dtype != INT32:
+                return INT64
+        if not views:
             return INT64
         if self._too_wide:
             raise ValueError(f"{self._too_wide[0]} does not fit int32 labels")

@@ -25,7 +25,7 @@ from ..._core.assign.records import (
 from ..._core.assign.writing import count_matches, write_matches, write_row
 from ..._core.math.arithmetic import ZERO
 from ..._core.score_range import SAMPLES
-from ..._core.types import BACKGROUND, NONE, Array, NumPyArray
+from ..._core.types import BACKGROUND, NONE, Array, NumPyArray, record
 from ..runtime.buffers import flat
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel, ParallelKernel
@@ -56,7 +56,7 @@ def gather_boxes(
             given = valid, predictions, job.images, job.width, faults
             units = _check_predictions(*given, types=_ONE_VARIANT)
     layouts = steps.gt_layouts(layers * batch.rows, layers * batch.images, dtype)
-    gt = GroundTruth._make(itertools.starmap(np.empty, layouts))
+    gt: GroundTruth = record(GroundTruth, itertools.starmap(np.empty, layouts))
     used = _gather(batch, valid, units, gt, faults, types=dtype)
     # The matchers size their scratch by the labels, and padding needs none.
     return gt if used == layers * batch.rows else gt._replace(labels=gt.labels[:used])

@@ -1,7 +1,6 @@
 """Calls CPU kernels: compiles each for its arguments' types, and chooses the number of threads."""
 
 import dis
-import functools
 import multiprocessing
 import os
 import threading
@@ -22,6 +21,7 @@ from .pool import Pool, Queue, counters_of, run_job, serve
 # `work` counts output values, or their equivalent in time. A thread must get so much to pay.
 WORK_PER_THREAD = 50_000
 _FORK_SAFE_LAYERS = ("forksafe", "safe", "tbb", "workqueue")
+_THREADS_ARE_SET = "NUMBA_NUM_THREADS" in os.environ
 _TYPED_FLAGS = 0x503  # of an array: C and Fortran order, aligned, writable
 
 _threads_lock = threading.Lock()
@@ -57,28 +57,15 @@ def _numba_has_started() -> bool:
 _STARTED_BEFORE_IMPORT = _numba_has_started()
 
 
-@functools.cache
-def _usual_threads() -> int:
-    config = numba.config
-    if (
-        "NUMBA_NUM_THREADS" in os.environ
-        or config.NUMBA_NUM_THREADS != config.NUMBA_DEFAULT_NUM_THREADS
-    ):
-        return int(config.NUMBA_NUM_THREADS)
-    return usable_cores(config.NUMBA_NUM_THREADS)
-
-
 def most_threads() -> int:
     """Numba's setting, if the user has changed it. Or else as many as the process may use.
 
     To ask for the setting would start Numba's pool, which `set_num_threads` does too.
     """
-    if (
-        _numba_has_started()
-        and (chosen := numba.get_num_threads()) < numba.config.NUMBA_NUM_THREADS
-    ):
+    chosen = numba.get_num_threads() if _numba_has_started() else numba.config.NUMBA_NUM_THREADS
+    if chosen != numba.config.NUMBA_DEFAULT_NUM_THREADS or _THREADS_ARE_SET:
         return int(chosen)
-    return _usual_threads()
+    return usable_cores(chosen)
 
 
 def _may_use_threads(work: int) -> bool:

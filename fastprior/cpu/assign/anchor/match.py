@@ -20,7 +20,17 @@ from ...._core.assign.records import GroundTruth
 from ...._core.boxes.coding import encode
 from ...._core.boxes.geometry import four_at, put_four
 from ...._core.math.arithmetic import ONE, ZERO
-from ...._core.types import BACKGROUND, FLOAT32, FLOAT64, INT32, INT64, Array, NumPyArray, Real
+from ...._core.types import (
+    BACKGROUND,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Array,
+    NumPyArray,
+    Real,
+    record,
+)
 from ...index.search import find, hit_at, new_search
 from ...index.tree import tree_order
 from ...runtime.buffers import fetch_add, flat, new_buffer, part
@@ -64,7 +74,8 @@ def anchor_match(
     images = len(gt.starts)
     capacity = min(images * len(priors.boxes), len(gt.labels) * ROWS_PER_BOX)
     while True:
-        found = MatchRows(np.empty(2 * images, INT64), np.empty(2 * capacity, INT32), faults)
+        spans, listed = np.empty(2 * images, INT64), np.empty(2 * capacity, INT32)
+        found = record(MatchRows, (spans, listed, faults))
         _match_images(priors, rule, gt, found, _NO_OUTPUTS[gt.boxes.dtype])
         fault, rows = faults.tolist()
         if rows <= capacity:
@@ -101,7 +112,8 @@ def anchor_write_sparse(
     out: AnchorOutputs,
 ) -> None:
     args = priors.boxes, priors.variances, rule.ignore, gt, matched.found, offsets, prior_out, out
-    _write_sparse(*args, work=matched.rows * _ROW_WORK, types=(out.deltas.dtype, out.labels.dtype))
+    work = matched.rows * _ROW_WORK if len(offsets) > 2 else 0
+    _write_sparse(*args, work=work, types=(out.deltas.dtype, out.labels.dtype))
 
 
 @helper
