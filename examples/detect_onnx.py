@@ -40,7 +40,9 @@ INPUTS = {
     **dict.fromkeys(["detr", "rf-detr", "deformable-detr", "conditional-detr"], (0, normalised)),
 }
 FAMILIES = [name for name in fastprior.postprocessor_names() if "yolo" in name]
-FAMILIES = sorted({*FAMILIES, *INPUTS, *MODEL_TYPES.values(), "rt-detr-ultralytics"})
+FAMILIES = sorted(
+    {*FAMILIES, *INPUTS, *MODEL_TYPES.values(), "rt-detr-ultralytics", "rt-detr-ultralytics-raw"}
+)
 
 
 def postprocessor(session, model, family=None, **settings):

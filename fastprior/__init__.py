@@ -23,10 +23,8 @@ from .postprocess.detection import detect
 from .postprocess.families import postprocessor_names
 from .postprocess.family import Family, Output
 from .postprocess.letterbox import Letterbox
-from .postprocess.merging import merge_boxes
 from .postprocess.postprocessor import Postprocessor
-from .postprocess.soft_suppression import soft_nms
-from .postprocess.suppression import nms
+from .postprocess.suppression import merge_boxes, nms, soft_nms
 from .priors.anchors import strided_anchors
 from .priors.generators import anchor_grid, default_boxes
 from .priors.layer import PriorBox

@@ -5,10 +5,13 @@ Each result has the bits of `box_iou`'s. They also run as plain Python.
 """
 
 import importlib.util
+import numbers
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core.errors import TypingError
+from numba.extending import overload
 
 from . import cpu  # noqa: F401  It lets @njit call them.
 from ._core.boxes import geometry, metrics
@@ -38,6 +41,23 @@ __all__ = [
 
 RotatedBox = tuple[Real, Real, Real, Real, Real]
 _NAN = np.float32(np.nan)
+_NO_NAMES = (
+    "a kernel takes no strings, so the convention must be a constant: scalar.RADIANS_CW, "
+    "scalar.DEGREES_CW, scalar.DEGREES_CCW or scalar.RADIANS_CCW"
+)
+
+
+def _convention(given: Any) -> Any:
+    if not isinstance(given, numbers.Integral):
+        raise TypeError(f"{_NO_NAMES}; got {given!r}")
+    return given
+
+
+@overload(_convention, target="generic")  # type: ignore[untyped-decorator]
+def _compiled_convention(given):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
+    if not str(given).startswith(("int", "uint", "Literal[int]")):
+        raise TypingError(f"{_NO_NAMES}; got {given}")
+    return lambda given: given
 
 
 @shared
@@ -75,7 +95,7 @@ def _rotated_shape(metric: Metric, box: Any) -> Shape:
 @shared
 def _rotated(formula: int, divisor: int, a: RotatedBox, b: RotatedBox, convention: int) -> Real:
     like = _like(a[0], b[0])
-    metric = _metric(formula, divisor, convention, like)
+    metric = _metric(formula, divisor, _convention(convention), like)
     value = metrics.overlap(
         metric.formula, metric, _rotated_shape(metric, a), _rotated_shape(metric, b)
     )

@@ -194,6 +194,8 @@ class Detections(_Ragged[Part]):
         rows = np.flatnonzero(chosen)
 
         def take(part: Any) -> Any:
+            if isinstance(part, list | tuple):
+                return [part[row] for row in rows]
             if hasattr(part, "__cuda_ndarray__"):  # Numba's arrays take no list of rows.
                 return _like(part, to_host("a part", part)[rows])
             return part[rows]
@@ -231,7 +233,9 @@ class Detections(_Ragged[Part]):
         [{'image_id': 139, 'category_id': 3, 'bbox': [1.0, 2.0, 8.0, 7.0], 'score': 0.75}]
         """
         parts: dict[str, Any] = {
-            name: to_host(name, part) for name, part in vars(self).items() if hasattr(part, "shape")
+            name: to_host(name, part)
+            for name, part in vars(self).items()
+            if name not in self._by_image
         }
         images = [image._named() for image in replace(self, **parts)]
         return coco_results.results(images, image_ids, category_ids)

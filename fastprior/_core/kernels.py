@@ -8,7 +8,6 @@ from .boxes.coding import Decoding
 from .boxes.metrics import Metric
 from .boxes.records import MatrixArgs, PairRows, SearchArgs, SuppressArgs
 from .losses.records import ClassArgs, Matches, PairArgs, SetArgs, Totals, Upstream, YoloArgs
-from .postprocess.detect import DetectArgs, DetectionRows, Picks
 from .postprocess.records import FastNms, Found, MaskArgs, PostprocessArgs, Results
 from .postprocess.soft_nms import Decay
 from .priors import Axis, PriorBoxParams
@@ -182,12 +181,6 @@ class PostprocessKernels(Protocol[V_contra]):
 
     def postprocess_write_masks(
         self, job: PostprocessArgs, masks: MaskArgs, found: Found, offsets: V_contra, out: V_contra
-    ) -> None: ...
-
-    def detect_pick(self, coding: Decoding, job: DetectArgs, picks: Picks) -> None: ...
-
-    def detect_write(
-        self, coding: Decoding, job: DetectArgs, picks: Picks, offsets: V_contra, out: DetectionRows
     ) -> None: ...
 
 

@@ -27,7 +27,6 @@ NEEDS_ANGLE = (
     "Rotated boxes need angle: 'radians-cw' (Ultralytics), 'degrees-cw' (OpenCV), 'degrees-ccw' "
     "(torchvision, detectron2) or 'radians-ccw'"
 )
-_ONLY_UPRIGHT = "merge_boxes and soft_nms take only upright boxes"
 # The formula for upright boxes, that for rotated ones, and the divisor.
 _METRICS = {
     "iou": (metrics.IOU, metrics.ROTATED_IOU, metrics.UNION),
@@ -56,9 +55,7 @@ def metric_of(
     upright, rotated, divisor = _METRICS[checks.choice("metric", name, _METRICS)]
     formula = upright if angle is None else rotated
     if formula is None and angle is None:
-        raise ValueError(
-            f"metric={name!r} is for rotated boxes: five columns, and an angle. {_ONLY_UPRIGHT}"
-        )
+        raise ValueError(f"metric={name!r} is for rotated boxes: five columns, and an angle")
     if formula is None:
         raise ValueError(f"rotated boxes have no metric={name!r}; take iou, iof, ios or probiou")
     if offset and angle is not None:
@@ -77,7 +74,7 @@ def any_boxes(backend: Backend, name: str, value: Any, angle: Any, batched: bool
         if backend.view(name, value).shape[-1:] != (9 - columns,):
             raise
         hint = "With angle, a box is cx, cy, w, h and its angle" if angle else NEEDS_ANGLE
-        raise ValueError(f"{error}. {hint}. {_ONLY_UPRIGHT}") from None
+        raise ValueError(f"{error}. {hint}") from None
 
 
 def shapes_of(backend: Backend, metric: Metric, boxes: Array) -> Array:

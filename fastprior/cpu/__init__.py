@@ -20,7 +20,6 @@ from .overlaps.matrix import box_shapes, overlap_aligned, overlap_matrix
 from .overlaps.pairs import pairs_at_least, pairs_count, pairs_index, pairs_write
 from .overlaps.suppress import nms_by_metric, nms_merge
 from .postprocess.decode import decode_boxes, decode_points
-from .postprocess.detect import detect_pick, detect_write
 from .postprocess.masks import postprocess_drop_empty, postprocess_write_masks
 from .postprocess.rotated import postprocess_fast_nms, postprocess_write_rotated
 from .postprocess.walk import postprocess_find, postprocess_write
@@ -44,8 +43,6 @@ __all__ = [
     "class_sums",
     "decode_boxes",
     "decode_points",
-    "detect_pick",
-    "detect_write",
     "first_bad_prior",
     "loss_totals",
     "matcher_count",

@@ -7,7 +7,7 @@ from .losses import classes, pairs, sets, sums, yolo
 from .nms import greedy, soft
 from .overlaps import matrix, merge
 from .overlaps import pairs as box_pairs
-from .postprocess import decode, detect, masks, rotated, walk
+from .postprocess import decode, masks, rotated, walk
 from .runtime.launcher import Launcher
 
 
@@ -60,8 +60,6 @@ class CudaKernels(Launcher):
 
     decode_boxes = decode.decode_boxes
     decode_points = decode.decode_points
-    detect_pick = detect.detect_pick
-    detect_write = detect.detect_write
     postprocess_find = walk.postprocess_find
     postprocess_write = walk.postprocess_write
     postprocess_fast_nms = rotated.postprocess_fast_nms

@@ -14,10 +14,8 @@ from ..cpu.nms.tree import survivors
 from ..pairs import box_pairs
 from ..postprocess.decoding import decode, decode_points
 from ..postprocess.detection import detect
-from ..postprocess.merging import merge_boxes
 from ..postprocess.postprocessor import Postprocessor
-from ..postprocess.soft_suppression import soft_nms
-from ..postprocess.suppression import nms
+from ..postprocess.suppression import merge_boxes, nms, soft_nms
 from ..priors.layer import PriorBox
 from ..priors.presets import preset
 from .shape_search import search_shapes
@@ -71,7 +69,7 @@ def _inference(backend: Backend, boxes: NumPyArray) -> None:
     given = backend.result(boxes)
     decode(boxes, given, variances=1)
     decode_points(boxes, given, variances=1)
-    detect(boxes, given, given, variances=1, background=None)
+    detect(boxes, given, backend.result(boxes / 2), variances=1, background=None)
     many = np.tile(boxes, (600, 1))  # More than one block sorts.
     nms(backend.result(many), backend.result(many[:, 0]), 0.5)
     kept_rows(boxes, np.arange(2), np.arange(2), boxes.dtype.type(0.5), 2)  # where many are kept
@@ -85,7 +83,6 @@ def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:
     rows, prototypes = np.array([[9, 9, 30, 30, 0.9, 0, 1]]), np.ones((1, 8, 8))
     Postprocessor("yolo-end2end-seg", 32, prototypes=1)([*map(backend.result, (rows, prototypes))])
     Postprocessor("yolo-end2end-obb", 32, iou_threshold=0.5, classes=1)(backend.result(rows))
-    Postprocessor("detr", 32)([backend.result(np.zeros((1, width))) for width in (2, 4)])
     soft_nms(backend.result(boxes), backend.result(boxes[:, 0]))
 
 

@@ -55,7 +55,7 @@ def decode(
     array([[2., 0., 6., 4.]])
     """
     with backend_with_priors(priors, deltas=deltas, out=out) as backend:
-        coding, given, inputs = decoding_inputs(backend, priors, deltas, variances)
+        coding, given, inputs = _decoding_inputs(backend, priors, deltas, variances)
         if tuple(given.shape)[-1] != 4:
             raise ValueError(f"deltas must have shape (..., P, 4); got {tuple(given.shape)}")
         result, view = backend.output(out, tuple(given.shape), coding.priors.dtype, inputs)
@@ -105,7 +105,7 @@ def decode_points(
     array([[2., 2., 4., 1.]])
     """
     with backend_with_priors(priors, deltas=deltas, out=out) as backend:
-        coding, given, inputs = decoding_inputs(backend, priors, deltas, variances)
+        coding, given, inputs = _decoding_inputs(backend, priors, deltas, variances)
         width = tuple(given.shape)[-1]
         if width == 0 or width % 2:
             raise ValueError(f"deltas must have shape (..., P, 2K); got {tuple(given.shape)}")
@@ -121,11 +121,21 @@ def backend_with_priors(priors: Any, **arrays: Any) -> Backend:
     return backend_for([*arrays.items(), ("priors", None if stays else priors)])
 
 
-def decoding_inputs(
+def _decoding_inputs(
     backend: Backend, priors: Any, deltas: Any, variances: Any
 ) -> tuple[Decoding, Array, list[Array]]:
     """The priors in the call's precision, the deltas' view, and what `out` may not overlap."""
     variances = variances_for(priors, variances)
+    boxes, given, inputs = priors_and_deltas(backend, priors, deltas)
+    dtype = precision(boxes, given)
+    tables = map(backend.resident, decoding_tables(variances, dtype))
+    return Decoding(backend.convert(boxes, dtype), *tables), given, inputs
+
+
+def priors_and_deltas(
+    backend: Backend, priors: Any, deltas: Any
+) -> tuple[Array, Array, list[Array]]:
+    """Their views, and those of the user's own arrays."""
     given = backend.view("deltas", deltas)
     inputs = [given]
     if isinstance(priors, PriorSet):
@@ -137,7 +147,7 @@ def decoding_inputs(
         boxes = backend.upload(checked)
         if backend.is_host:
             inputs.append(host)
-    else:  # Not checked, as that would wait for the device. A NaN prior gives a NaN box.
+    else:  # To check them here would wait for the device, so the kernels do.
         boxes = box_view(backend, "priors", priors)
         inputs.append(boxes)
     if given.ndim < 2 or tuple(given.shape)[-2] != len(boxes):
@@ -147,9 +157,7 @@ def decoding_inputs(
         )
     if len(boxes) > MOST_PRIORS:
         raise ValueError(f"priors must have at most {MOST_PRIORS:,} rows; got {len(boxes):,}")
-    dtype = precision(boxes, given)
-    tables = map(backend.resident, decoding_tables(variances, dtype))
-    return Decoding(backend.convert(boxes, dtype), *tables), given, inputs
+    return boxes, given, inputs
 
 
 @functools.lru_cache(64)

@@ -2,23 +2,43 @@
 
 import functools
 import math
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from .._backends.base import Backend
 from .._backends.choose import to_host
-from .._core.postprocess.detect import DetectArgs, DetectionRows, Picks
-from .._core.types import INT32, INT64, NONE, DType, NumPyArray, Real
+from .._core.boxes.coding import LEAST_LOG, MOST_LOG
+from .._core.postprocess.decode import EARLY_HIGH, EARLY_LOW
+from .._core.score_range import MOST_PROBABILITY, SLACK
+from .._core.types import FLOAT32, INT32, INT64, Array, NumPyArray
 from .._inputs.arrays import precision
-from .._inputs.counts import host_offsets
-from .._inputs.thresholds import checked_threshold, least_above
+from .._inputs.thresholds import checked_threshold
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers
-from .._util.subnormals import flushes_subnormals, next_above
-from ..priors.prior_set import PriorSet
+from ..priors.prior_set import PriorSet, check_corners, variances_for
 from ..targets import Detections
-from .decoding import backend_with_priors, decoding_inputs
+from .decoding import backend_with_priors, decode, priors_and_deltas
+from .diagnosis import no_probabilities
+from .engine import DETECT, Key, Plan, plan_for, planned, run
+from .family import Family, Output
+from .letterbox import packed_frames
+from .suppression import nms
+
+_PLAIN = {int, float, bool, type(None)}  # Settings of these types are checked only once.
+_NAMES = "boxes", "scores"
+_OUTPUTS = Output(["box"]), Output(["scores"])
+
+
+class _Settings(NamedTuple):
+    variances: tuple[float, ...]
+    background: int | None
+    softmax: bool
+    score_threshold: float
+    iou_threshold: float
+    top_k: int
+    max_detections: int
 
 
 @overload
@@ -28,6 +48,7 @@ def detect(
     scores: HostData,
     *,
     background: int | None,
+    softmax: bool = False,
     variances: Numbers | None = None,
     image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
@@ -42,6 +63,7 @@ def detect(
     scores: ArrayLike,
     *,
     background: int | None,
+    softmax: bool = False,
     variances: Numbers | None = None,
     image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
@@ -56,6 +78,7 @@ def detect(
     scores: ArrayLike,
     *,
     background: int | None,
+    softmax: bool = False,
     variances: Numbers | None = None,
     image_size: float | ArrayLike | None = None,
     score_threshold: float = 0.01,
@@ -68,8 +91,9 @@ def detect(
     Args:
         priors: A PriorSet or (P, 4).
         deltas: (B, P, 4). Without B it is one image.
-        scores: (B, P, C) probabilities.
+        scores: (B, P, C) probabilities, or logits under `softmax`.
         background: The column of `scores` to leave out, or None.
+        softmax: Whether to take a softmax of each prior's scores first, with the background's.
         variances: As in `decode`.
         image_size: What boxes are clipped to, in the priors' units: one (height, width), or (B, 2).
             By default a PriorSet's image; with an array of priors, nothing.
@@ -86,47 +110,47 @@ def detect(
     >>> found.boxes, found.labels
     (array([[0., 0., 4., 3.]]), array([1]))
     """
-    iou_threshold = checked_threshold("iou_threshold", iou_threshold)
-    score_threshold = checks.number("score_threshold", score_threshold)
-    if not score_threshold < math.inf:
+    given = background, softmax, score_threshold, iou_threshold, top_k, max_detections
+    check = _known_settings if _PLAIN.issuperset(map(type, given)) else _checked_settings
+    settings = check(variances_for(priors, variances), *given)
+    with backend_with_priors(priors, deltas=deltas, scores=scores) as backend:
+        boxes, own, _ = priors_and_deltas(backend, priors, deltas)
+        values = backend.view("scores", scores)
+        images, classes = _batch_shape(own.shape, values.shape, len(boxes))
+        if not 0 <= (settings.background or 0) < classes:
+            raise ValueError(
+                f"background must be None or one of {classes} columns; got {background!r}"
+            )
+        if image_size is None and isinstance(priors, PriorSet):
+            image_size = 1 if priors.normalized else priors.image_size
+        limits = _limits(image_size, images)
+        if (
+            precision(boxes, own, values) != FLOAT32
+            or not len(boxes)
+            or settings.score_threshold > 1
+        ):
+            return _step_by_step(backend, boxes, own, values, limits, settings)
+        views = [own, values]
+        plan = planned(backend, _plan, settings, _NAMES, views)
+        return run(backend, views, plan, backend.convert(boxes, FLOAT32), _frames(limits))
+
+
+def _checked_settings(variances: tuple[float, ...], *given: Any) -> _Settings:
+    background, softmax, score_threshold, iou_threshold, top_k, max_detections = given
+    if not checks.number("score_threshold", score_threshold) < math.inf:
         raise ValueError(f"score_threshold must be below infinity; got {score_threshold}")
-    top_k, max_detections = (
+    return _Settings(
+        variances,
+        None if background is None else checks.integer("background", background),
+        checks.flag("softmax", softmax),
+        float(score_threshold),
+        checked_threshold("iou_threshold", iou_threshold),
         checks.count("top_k", top_k),
         checks.count("max_detections", max_detections),
     )
-    with backend_with_priors(priors, deltas=deltas, scores=scores) as backend:
-        coding, given, _ = decoding_inputs(backend, priors, deltas, variances)
-        values, dtype, count = (
-            backend.view("scores", scores),
-            coding.priors.dtype,
-            len(coding.priors),
-        )
-        images, classes = _batch_shape(tuple(given.shape), tuple(values.shape), count)
-        score_type = precision(values)
-        job = DetectArgs(
-            deltas=backend.by_prior(given, dtype),
-            scores=backend.by_prior(values, score_type),
-            limits=backend.upload(_limits(priors, image_size, images, dtype)),
-            classes=classes,
-            background=_background(background, classes),
-            top_k=min(top_k, count),
-            least_score=_least_score(score_threshold, score_type, flushes_subnormals()),
-            least_iou=least_above(iou_threshold, dtype),
-        )
-        most = max(1, min(max_detections, classes * job.top_k))
-        layouts = ((images,), INT64), ((images, most), INT32), ((images, most), INT32)
-        picks = Picks(*(backend.scratch(*layout) for layout in layouts))
-        if count:
-            backend.kernels.detect_pick(coding, job, picks)
-        offsets = host_offsets(backend.download(picks.counts) if count else np.zeros(images, INT64))
-        rows = int(offsets[-1])
-        parts = ((rows, 4), dtype), ((rows,), score_type), ((rows,), INT64), ((rows,), INT32)
-        results, views = zip(*(backend.empty(*part) for part in parts), strict=True)
-        out = DetectionRows(*map(backend.flat, views))
-        result, view = backend.filled(offsets)
-        if rows:
-            backend.kernels.detect_write(coding, job, picks, view, out)
-        return Detections(result, *results)
+
+
+_known_settings = functools.lru_cache(64, typed=True)(_checked_settings)
 
 
 def _batch_shape(deltas: tuple[int, ...], scores: tuple[int, ...], priors: int) -> tuple[int, int]:
@@ -140,44 +164,127 @@ def _batch_shape(deltas: tuple[int, ...], scores: tuple[int, ...], priors: int) 
     return deltas[0] if len(deltas) == 3 else 1, scores[-1]
 
 
-@functools.lru_cache(64)
-def _least_score(threshold: float, dtype: DType, flushes: bool) -> Real:
-    with np.errstate(over="ignore"):
-        return next_above(dtype.type(threshold), flushes)
-
-
-def _limits(priors: Any, image_size: Any, images: int, dtype: DType) -> NumPyArray:
-    """For each image: the least coordinate, the largest y and the largest x."""
-    if image_size is not None:
-        return _limits_of(image_size, images, dtype)
-    if isinstance(priors, PriorSet):
-        return _own_limits(1 if priors.normalized else priors.image_size, images, dtype)
-    return _own_limits(None, images, dtype)
-
-
-def _limits_of(image_size: Any, images: int, dtype: DType) -> NumPyArray:
-    limits = np.zeros((images, 3), dtype)
+def _limits(image_size: Any, images: int) -> tuple[tuple[float, float], ...]:
+    """The height and width that boxes are clipped to: none, one for all images, or one for each."""
     if image_size is None:
-        limits[:] = -math.inf, math.inf, math.inf
-        return limits
+        return ()
+    if type(image_size) is int or (
+        type(image_size) is tuple and [*map(type, image_size)] == [int, int]
+    ):
+        sides = image_size if type(image_size) is tuple else (image_size, image_size)
+        if min(sides) > 0:
+            return (sides,)
     sizes = to_host("image_size", image_size)
     if sizes.shape not in ((), (2,), (images, 2)):
         raise ValueError(
             f"image_size must be (height, width), or one for each of {images} images; "
             f"got shape {sizes.shape}"
         )
-    checks.positive("image_size", sizes.ravel().tolist())
-    limits[:, 1:] = sizes
-    return limits
+    sides = checks.positive("image_size", sizes.ravel().tolist() * (2 if sizes.ndim == 0 else 1))
+    return tuple(zip(sides[::2], sides[1::2], strict=True))
 
 
-_own_limits = functools.lru_cache(64)(_limits_of)
+@functools.lru_cache(64)
+def _plan(settings: _Settings, key: Key) -> Plan:
+    """Each call brings its own priors, so those of the plan only stand for their number."""
+    count, classes = key[1][1][0][-2:]
+    priors = PriorSet(np.zeros((count, 4), FLOAT32), image_size=1, normalized=False, variances=1)
+    edges: dict[Any, Any] = {0: True, classes - 1: "last"} if classes > 1 else {}
+    others = [column for column in range(classes) if column != settings.background]
+    family = Family(
+        _OUTPUTS,
+        "deltas",
+        1,
+        priors=priors,
+        variances=settings.variances,
+        log_sides=(float(LEAST_LOG), MOST_LOG),
+        background=edges.get(settings.background, False),
+        keep_classes=None if settings.background in (None, *edges) else others,
+        softmax=settings.softmax,
+        score_threshold=max(settings.score_threshold, 0),
+        inclusive=settings.score_threshold < 0,
+        multi_label=True,
+        top_k=settings.top_k,
+        top_k_of="class",
+        iou_threshold=settings.iou_threshold,
+        max_detections=settings.max_detections,
+    )
+    return plan_for(DETECT, family, priors, {"doubt"}, (1, 1), key)
 
 
-def _background(value: Any, classes: int) -> int:
-    if value is None:
-        return NONE
-    column = checks.integer("background", value)
-    if not 0 <= column < classes:
-        raise ValueError(f"background must be None or one of {classes} columns; got {value!r}")
-    return column
+@functools.lru_cache(64)
+def _frames(limits: tuple[tuple[float, float], ...]) -> bytes:
+    """Boxes stay in the priors' units, and are clipped before suppression."""
+    return packed_frames(len(limits) or 1, {EARLY_LOW: 0, EARLY_HIGH: limits} if limits else {})
+
+
+def _step_by_step(
+    backend: Backend,
+    priors: Array,
+    deltas: Array,
+    scores: Array,
+    limits: tuple[tuple[float, float], ...],
+    settings: _Settings,
+) -> Detections[Any]:
+    """For what a plan cannot hold, which is mainly float64. It runs on the host."""
+    box_type, score_type = precision(priors, deltas), precision(scores)
+    boxes = np.ascontiguousarray(backend.download(priors), box_type)
+    check_corners("priors", boxes)
+    batch = [backend.download(view) for view in (deltas, scores)]
+    batch = [part if part.ndim == 3 else part[None] for part in batch]
+    rows = [
+        (
+            np.empty((0, 4), box_type),
+            np.empty(0, score_type),
+            np.empty(0, INT64),
+            np.empty(0, INT32),
+        )
+    ]
+    for image, (own, values) in enumerate(zip(*batch, strict=True)):
+        chances = _probabilities(values.astype(score_type, copy=False), settings.softmax)
+        prior, labels = _candidates(chances, settings)
+        decoded = decode(boxes[prior], own[prior].astype(box_type), variances=settings.variances)
+        if limits:
+            decoded = decoded.clip(
+                0, np.array(limits[min(image, len(limits) - 1)][::-1] * 2, box_type)
+            )
+        chances = chances[prior, labels]
+        kept = nms(
+            decoded,
+            chances,
+            settings.iou_threshold,
+            classes=labels,
+            max_kept=settings.max_detections,
+        )
+        rows.append((decoded[kept], chances[kept], labels[kept], prior[kept].astype(INT32)))
+    offsets = np.cumsum([len(part[0]) for part in rows], dtype=INT64)
+    return Detections(
+        *map(backend.result, [offsets, *map(np.concatenate, zip(*rows, strict=True))])
+    )
+
+
+def _probabilities(scores: NumPyArray, softmax: bool) -> NumPyArray:
+    if softmax:
+        with np.errstate(invalid="ignore"):  # A prior with a NaN or +inf is passed over.
+            weights: NumPyArray = np.exp(scores - scores.max(axis=1, keepdims=True))
+            return weights / weights.sum(axis=1, keepdims=True)
+    low, high = (extreme.reduce(scores, axis=None, initial=0.5) for extreme in (np.fmin, np.fmax))
+    if low < -SLACK or high > MOST_PROBABILITY:
+        raise ValueError(no_probabilities(low, high))
+    return scores
+
+
+def _candidates(scores: NumPyArray, settings: _Settings) -> tuple[NumPyArray, NumPyArray]:
+    """The priors and labels of each class's top_k. Among equal scores they are in their order."""
+    with np.errstate(over="ignore"):
+        passes = scores > scores.dtype.type(settings.score_threshold)
+    if settings.background is not None:
+        passes[:, settings.background] = False
+    labels, prior = np.divmod(np.flatnonzero(passes.T), max(len(scores), 1))
+    starts = np.searchsorted(labels, np.arange(scores.shape[1] + 1))
+    is_kept = np.ones(len(prior), bool)
+    for label in np.flatnonzero(np.diff(starts) > min(settings.top_k, len(scores))):
+        start, stop = starts[label : label + 2]
+        order = np.argsort(-scores[prior[start:stop], label], kind="stable")
+        is_kept[start + order[settings.top_k :]] = False
+    return prior[is_kept], labels[is_kept]

@@ -47,6 +47,10 @@ FamilyName: TypeAlias = Literal[
     "rf-detr",
     "deformable-detr",
     "conditional-detr",
+    "yolov5-seg",
+    "yolov7-end2end",
+    "yolo-nas",
+    "rt-detr-ultralytics-raw",
 ]
 
 
@@ -98,6 +102,9 @@ _YOLOV8_RAW = replace(
 _END_TO_END = Family(
     [Output(["box", "scores", "label"])], "xyxy", 640, score_threshold=0.25, iou_threshold=None,
     max_detections=300, resize="center", clip="after",
+)
+_ULTRALYTICS_RT_DETR = replace(
+    _END_TO_END, coding="cxcywh", normalized=True, resize="stretch", clip="never"
 )
 _POSE = {"points": 17, "visibility": True, "clip_points": True}
 _RT_DETR = Family(
@@ -163,9 +170,7 @@ FAMILIES: dict[FamilyName, Family] = {
     "yolo-end2end-pose": _with(_END_TO_END, "points", **_POSE),
     "yolo-end2end-seg": _with(_END_TO_END, "coefficients", prototypes=32),
     "yolo-end2end-obb": _with(_END_TO_END, "angle", coding="cxcywh", image_size=1024, clip="never"),
-    "rt-detr-ultralytics": replace(
-        _END_TO_END, coding="cxcywh", normalized=True, resize="stretch", clip="never"
-    ),
+    "rt-detr-ultralytics": _ULTRALYTICS_RT_DETR,
     "detr": replace(
         _RT_DETR, image_size=800, dynamic=True, logits=False, softmax=True, background="last",
         multi_label=False,
@@ -175,6 +180,15 @@ FAMILIES: dict[FamilyName, Family] = {
     "rf-detr": replace(_RT_DETR, dynamic=True),  # Each of its variants has another size.
     "deformable-detr": _DEFORMABLE_DETR,
     "conditional-detr": _DEFORMABLE_DETR,
+    "yolov5-seg": _with(_YOLOV5, "coefficients", prototypes=32),
+    "yolov7-end2end": replace(
+        _END_TO_END, outputs=[Output(["image", "box", "label", "scores"])],
+        resize="center-unrounded",
+    ),
+    "yolo-nas": replace(
+        _YOLOV8, outputs=_apart("box", "scores"), coding="xyxy", strides=None, class_shift=0
+    ),
+    "rt-detr-ultralytics-raw": replace(_ULTRALYTICS_RT_DETR, outputs=[Output(["box", "scores"])]),
 }
 # fmt: on
 

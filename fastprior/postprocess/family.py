@@ -2,21 +2,25 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeAlias, get_args
 
+import numpy as np
+
 from .._core.postprocess.records import MOST_LABELS
+from .._core.types import FLOAT32
 from .._inputs.thresholds import checked_threshold
 from .._util import checks
 from .._util.kinds import Numbers, Size
+from ..priors.anchors import YOLOV5_ANCHORS, anchor_by_anchor, at_strides
 from ..priors.points import checked_strides
-from ..priors.presets import PresetName, preset_names
+from ..priors.presets import PresetName, preset, preset_names
 from ..priors.prior_set import PriorSet
-from .letterbox import Resize
+from .letterbox import Clip, Resize
 
 Column: TypeAlias = Literal[
-    "box", "objectness", "scores", "label", "points", "angle", "coefficients", "prototypes"
+    "box", "objectness", "scores", "label", "points", "angle", "coefficients", "prototypes", "image"
 ]
 Axes: TypeAlias = Literal["BNC", "BCN", "BCHW"]
 # These three are in the order of their numbers in _core/postprocess/records.py.
@@ -25,8 +29,15 @@ BoxCoding: TypeAlias = Literal[
 ]
 Scope: TypeAlias = Literal["image", "level", "class"]
 Overlap: TypeAlias = Literal["plain", "plus-one", "whole"]
-Clip: TypeAlias = Literal["never", "before", "after"]
 Anchors: TypeAlias = Sequence[Sequence[Sequence[float]]]
+
+P6_STRIDES = (8, 16, 32, 64)
+_YOLOV5_P6_ANCHORS = (
+    ((19, 27), (44, 40), (38, 94)),
+    ((96, 68), (86, 152), (180, 137)),
+    ((140, 301), (303, 264), (238, 542)),
+    ((436, 615), (739, 380), (925, 792)),
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,8 @@ class Output:
 
     Args:
         columns: What it holds for a prior, in order. Beside a "label" there is one score.
-            "prototypes" stand alone, as one "BCHW" array.
+            "prototypes" stand alone, as one "BCHW" array. Rows that start with the number of
+            their "image" are those of a whole batch, without its axis.
         axes: B is the batch, N the priors, C the columns. "BCHW" is a map for each level.
         per_level: Whether each level has an array of its own. Maps always do.
 
@@ -69,6 +81,7 @@ class Family:
         offset: The squares are centred on (index + offset) * stride.
         per_cell: How many each cell has: one number, or one for each level.
         anchors: (levels, A, 2) widths and heights in place of the squares, in YOLOv5's order.
+            With the strides of its P6 models, YOLOv5's usual anchors become those models'.
         variances: Factors of the four numbers; the first two are the points' too. By default the
             priors' own.
         y_first: Whether y comes before x, and height before width.
@@ -98,8 +111,8 @@ class Family:
         visibility: Whether a third number follows each point's two.
         prototypes: How many a mask is made of, and
         prototype_stride: the input's pixels to one of theirs.
-        softmax: Whether the scores, with the background's, still need a softmax.
-        normalized: Whether decoded boxes and points are fractions of the input.
+        softmax: Whether the scores, with the background's, are logits that need a softmax.
+        normalized: Whether decoded boxes are fractions of the input. Points may be either.
         dynamic: True if each call has to give the input's size, and False if it cannot change.
         coarsest_stride: The network's. Any `strides` that are left out double up to it.
         keep_classes: The labels that are wanted. By default all.
@@ -200,6 +213,49 @@ def has_priors(family: Family) -> bool:
     return on_a_grid or family.priors is not None or family.strides is not None
 
 
+def priors_of(family: Family, image_size: tuple[int, int], rows: int = 1) -> PriorSet:
+    """A family that states none gets one for each of so many rows: the whole input."""
+    if isinstance(family.priors, PriorSet):
+        if family.priors.image_size != image_size:
+            raise ValueError(
+                f"image_size is {image_size}, but the priors are for {family.priors.image_size}"
+            )
+        return family.priors
+    if family.priors is not None:
+        return preset(family.priors, image_size)
+    if family.strides is None:
+        boxes = np.broadcast_to(np.array([0, 0, *image_size[::-1]], FLOAT32), (rows, 4))
+        return PriorSet(boxes, image_size=image_size, normalized=False, variances=1)
+    strides, counts = list(family.strides), checks.floats("per_cell", family.per_cell)
+    if family.anchors is not None:
+        return anchor_by_anchor(strides, family.anchors, image_size=image_size)
+    counts *= len(strides) // len(counts)
+    sides = [[(step, step)] * int(count) for step, count in zip(strides, counts, strict=True)]
+    if family.resize == "none":  # The photo is padded to whole cells of the coarsest level.
+        height, width = (side + -side % max(strides) for side in image_size)
+        image_size = height, width
+    return at_strides(image_size, strides, sides, family.offset)
+
+
+def with_each_strides(family: Family) -> Iterator[Family]:
+    """The family; or if it knows only its coarsest stride, one for each possible finest."""
+    if family.strides is not None or family.priors is not None or not has_priors(family):
+        yield family
+        return
+    strides = [checks.count("coarsest_stride", family.coarsest_stride)]
+    while strides[0] % 4 == 0:
+        strides.insert(0, strides[0] // 2)
+    for first in sorted(range(len(strides)), key=lambda i: strides[i] != 8):  # The usual first.
+        yield replace(family, strides=strides[first:])
+
+
+def scales_of(family: Family, priors: PriorSet) -> tuple[float, ...]:
+    """The factors that take a box's four numbers to the priors' units."""
+    variances = checks.four_variances(family.variances or priors.variances)
+    units = priors.image_size[::-1] * 2 if family.normalized and not priors.normalized else (1,) * 4
+    return tuple(variance * unit for variance, unit in zip(variances, units, strict=True))
+
+
 def _labels(name: str, values: Any) -> tuple[int, ...]:
     if not hasattr(values, "__len__") and checks.is_list(values):
         raise TypeError(f"{name} must be a list of labels; got {type(values).__name__}")
@@ -249,11 +305,11 @@ def _checked_outputs(family: Family) -> tuple[Output, ...]:
         columns += output.columns
     needed = ["box", "scores", *["points"] * bool(family.points)]
     needed += ["coefficients", "prototypes"] * bool(family.prototypes)
-    optional = {"objectness", "label", "angle"} & {*columns}
+    optional = {"objectness", "label", "angle", "image"} & {*columns}
     if sorted(columns) != sorted([*needed, *optional]):
         raise ValueError(
             f"with points={family.points} and prototypes={family.prototypes}, outputs must hold "
-            f"{', '.join(needed)} and perhaps objectness, label or angle, each once; got "
+            f"{', '.join(needed)} and perhaps objectness, label, angle or image, each once; got "
             f"{', '.join(columns)}"
         )
     if len({"points", "angle", "coefficients"} & {*columns}) > 1:
@@ -266,6 +322,7 @@ def _refuse_conflicts(family: Family) -> None:
     is_plain = family.coding == "cxcywh" and family.bins == 1 and family.overlap == "plain"
     is_plain &= not (family.y_first or family.weighted) and family.clip == "never"
     other_scores = family.logits or family.root or has_label or has_column(family, "objectness")
+    first, *rest = family.outputs
     conflicts = {
         "this family suppresses nothing, so agnostic and weighted need an iou_threshold": (
             not suppresses and (family.agnostic or family.weighted)
@@ -282,8 +339,12 @@ def _refuse_conflicts(family: Family) -> None:
         'boxes with an angle are "cxcywh", without bins, y_first, overlap, weighted or clip': (
             has_column(family, "angle") and not is_plain
         ),
-        "a softmax gives a prior one class: leave out multi_label, logits, root and objectness": (
-            family.softmax and (other_scores or family.multi_label)
+        "scores that need a softmax go without logits, root, objectness and labels": (
+            family.softmax and other_scores
+        ),
+        '"image" is the first column of a family\'s only output, which has a label too': (
+            has_column(family, "image")
+            and not (has_label and first.columns[0] == "image" and first.axes == "BNC" and not rest)
         ),
         'normalized and coarsest_stride are for "xyxy" and "cxcywh" without bins': (
             (family.normalized or family.coarsest_stride) and not is_decoded(family)
@@ -318,6 +379,8 @@ def _checked_grid(family: Family) -> dict[str, Any]:
         raise ValueError(f"the coding {family.coding!r} takes no anchors")
     levels = family.anchors if checks.is_list(family.anchors) else ()
     anchors = tuple(map(_width_height_pairs, levels))
+    if anchors == YOLOV5_ANCHORS and strides == P6_STRIDES:
+        anchors = _YOLOV5_P6_ANCHORS
     if len(anchors) != len(strides):
         raise ValueError(f"anchors has {len(anchors)} levels, but strides has {len(strides)}")
     return {"strides": strides, "per_cell": counts, "anchors": anchors}

@@ -1,23 +1,102 @@
-"""Where a photo lies in a network's input, and boxes on their way there and back."""
+"""The size of a photo, where it lies in a network's input, and the way there and back."""
 
+import functools
+import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args, overload
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, overload
 
 import numpy as np
 
-from .._backends.choose import backend_for
-from .._core.types import NumPyArray
+from .._backends.choose import backend_for, to_host
+from .._core.postprocess.decode import (
+    EARLY_HIGH,
+    EARLY_LOW,
+    FRAME_COLUMNS,
+    GAIN,
+    LATE_HIGH,
+    LATE_LOW,
+    PADDING,
+)
+from .._core.postprocess.masks import CROP_COLUMNS, LENGTH, SIDE, START, ZOOM
+from .._core.types import FLOAT32, INT32, INT64, UINT8, NumPyArray
 from .._inputs.arrays import precision
 from .._util import checks
 from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Size
 from .._util.memory import check_memory
-from .photos import Photo, size_of
 
 Align: TypeAlias = Literal["center", "corner"]
 Resize: TypeAlias = Literal[
     "center", "corner", "center-unrounded", "corner-by-height", "stretch", "none"
 ]
+Clip: TypeAlias = Literal["never", "before", "after"]
+Pair: TypeAlias = tuple[int, int]
+
+_MOST_CHANNELS = 4
+
+
+class Picture(Protocol):
+    """Such as a PIL image."""
+
+    @property
+    def height(self) -> int: ...
+
+    @property
+    def width(self) -> int: ...
+
+
+Photo: TypeAlias = Size | ArrayLike | Picture
+
+
+def photo_sizes(given: Any, images: int | None) -> tuple[Pair, ...]:
+    """No size, one for all images, or one for each: of any number, if `images` is None."""
+    if given is None:
+        return ()
+    if type(given) is tuple and len(given) == 2 and type(given[0]) is int:
+        return (checks.size("photo_size", given),)
+    if size := _size_of_photo(given):
+        return (size,)
+    if isinstance(given, list | tuple) and any(map(_size_of_photo, given)):
+        given = [size_of(photo) for photo in given]
+    sizes = to_host("photo_size", given)
+    if sizes.shape not in ((), (2,), (*sizes.shape[:1], 2) if images is None else (images, 2)):
+        raise ValueError(
+            "photo_size must be a photo or its (height, width), or one for each of "
+            f"{'the' if images is None else images} images; got shape {sizes.shape}"
+        )
+    rows = map(tuple, sizes.tolist()) if sizes.ndim == 2 else [sizes.tolist()]
+    return tuple(checks.size("photo_size", row) for row in rows)
+
+
+def size_of(photo: Any) -> tuple[int, int]:
+    return _size_of_photo(photo) or checks.size("photo_size", photo)
+
+
+def input_size(given: Any) -> tuple[int, int]:
+    """Of a network's input, which may have any number of channels, or of its size."""
+    shape = tuple(getattr(given, "shape", ()))
+    size = height_and_width(shape) if len(shape) > 2 else _size_of_photo(given)
+    return checks.size("image_size", size or given)
+
+
+def height_and_width(shape: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Channels come first, unless the last side is short. A side that is unknown is None."""
+    is_last = shape[-1] is not None and shape[-1] < max(shape[-3] or 0, _MOST_CHANNELS + 1)
+    return shape[-3:-1] if is_last else shape[-2:]
+
+
+def _size_of_photo(photo: Any) -> tuple[int, int] | None:
+    """Channels may come first or last, and a batch before them. None for anything else."""
+    if hasattr(photo, "height") and hasattr(photo, "width"):
+        return checks.size("photo_size", (photo.height, photo.width))
+    shape = tuple(getattr(photo, "shape", ()))
+    if len(shape) in (3, 4):
+        return checks.size("photo_size", height_and_width(shape))
+    # A grey photo has two axes, and so has an array of sizes.
+    is_grey = len(shape) == 2 and (
+        shape[1] > _MOST_CHANNELS or (shape[1] != 2 and photo.dtype == UINT8)
+    )
+    return checks.size("photo_size", shape) if is_grey else None
 
 
 class Placements(NamedTuple):
@@ -50,6 +129,56 @@ def placements(
         heights = np.where(shape > image[0] / image[1], image[0], np.floor(image[1] * shape))
         gains[:] = np.maximum(heights, 1) / photos[:, :1]
     return Placements(gains, paddings, np.maximum(np.floor(resized), 1))
+
+
+def packed_frames(count: int, pairs: dict[int, Any]) -> bytes:
+    """Frames for the kernels. `pairs` has heights and widths, under the first of their two columns.
+
+    Without any, a box is neither moved nor clipped.
+    """
+    frames = np.empty((count, FRAME_COLUMNS // 2, 2), FLOAT32)
+    frames[:] = np.c_[[0, 1, -math.inf, math.inf, -math.inf, math.inf]]
+    for start, values in pairs.items():
+        frames[:, start // 2, ::-1] = values
+    return frames.view(INT32).astype(INT64).tobytes()
+
+
+@functools.lru_cache(256)
+def frames_for(
+    photos: tuple[Pair, ...], image: Pair, normalized: bool, resize: Resize, clip: Clip
+) -> bytes:
+    """For each photo, the way from the priors' units to its pixels."""
+    sizes = np.array(photos or [image], float)
+    if resize == "none" and (sizes > image).any():
+        raise ValueError(
+            f"this family does not resize, so no photo can exceed its image_size of {image}; "
+            f"got a photo_size of {max(photos)}"
+        )
+    gains, paddings, _ = placements(sizes, image, resize)
+    if normalized:
+        gains, paddings = gains / image, paddings / image
+    pairs = {PADDING: paddings, GAIN: gains}
+    if clip == "before":
+        pairs |= {EARLY_LOW: paddings, EARLY_HIGH: paddings + sizes * gains}
+    if clip == "before" or (clip == "after" and photos):
+        pairs |= {LATE_LOW: 0 * sizes, LATE_HIGH: sizes}
+    return packed_frames(len(sizes), pairs)
+
+
+@functools.lru_cache(256)
+def crops_for(photos: tuple[Pair, ...], image: Pair, resize: Resize, stride: int) -> NumPyArray:
+    """A MaskArgs' `crops`. Prototypes are enlarged until the photo's edges fall between samples."""
+    sizes = np.array(photos or [image], INT64)
+    # Whatever the way back for boxes, the photo lies on whole pixels.
+    _, paddings, resized = placements(sizes, image, "center" if "center" in resize else resize)
+    edges = np.hstack([paddings, resized]).astype(INT64)
+    shrink = np.gcd(np.gcd.reduce(edges, axis=1, keepdims=True), stride)
+    edges //= shrink
+    crops = np.empty((len(sizes), CROP_COLUMNS), INT64)
+    columns = {ZOOM: stride // shrink, START: edges[:, :2], LENGTH: edges[:, 2:], SIDE: sizes}
+    for start, values in columns.items():
+        crops[:, start : start + 2] = values[:, ::-1]
+    return crops
 
 
 @dataclass(frozen=True, init=False)

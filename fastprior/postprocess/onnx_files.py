@@ -3,7 +3,7 @@
 import ast
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
@@ -11,13 +11,12 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 from .._core.types import FLOAT32
 from .._util import checks
 from .._util.extras import require
+from ..priors.anchors import YOLOV5_ANCHORS
+from .diagnosis import fitting_families, refuse_shapes
 from .families import FAMILIES, FamilyName, named_row
-from .family import Family, has_column
-from .frames import Pair
-from .layouts import Given, match
-from .misfits import fitting_families, refuse_shapes
-from .outputs import TRANSFORMERS_OUTPUTS
-from .photos import height_and_width
+from .family import P6_STRIDES, Family, has_column
+from .layouts import TRANSFORMERS_OUTPUTS, Given, match
+from .letterbox import Pair, height_and_width
 
 
 class _Session(Protocol):
@@ -34,7 +33,7 @@ _Sides: TypeAlias = tuple[int | None, ...]  # None where a side is dynamic
 
 # For each task: its heads, then the family of its raw output and that of its finished rows.
 _TASKS: dict[str, tuple[tuple[str, ...], FamilyName, FamilyName]] = {
-    "detect": (("Detect", "v10Detect", "WorldDetect"), "yolov8", "yolo-end2end"),
+    "detect": (("Detect", "v10Detect", "WorldDetect", "YOLOEDetect"), "yolov8", "yolo-end2end"),
     "segment": (
         ("Segment", "Segment26", "YOLOESegment", "YOLOESegment26"),
         "yolov8-seg",
@@ -64,8 +63,14 @@ def family_of(model: Any, named: Any, image_size: Pair | None) -> tuple[str, Fam
     except (TypeError, ValueError) as error:
         raise ValueError(f"the model's metadata is unusable: {error}") from None
     given = _fixed_outputs(file)
+    if row.anchors == YOLOV5_ANCHORS and row.strides == P6_STRIDES[:3]:
+        deeper = replace(row, strides=P6_STRIDES)
+        is_deeper = match(deeper, given) if fixed and given else file.metadata.get("stride") == "64"
+        row = deeper if is_deeper else row
     if named is None and fixed and given:  # Shapes that belie the metadata are an error now.
-        row = (match(row, given) or refuse_shapes(name, row, given)).family
+        row = replace(
+            row, strides=(match(row, given) or refuse_shapes(name, row, given)).family.strides
+        )
     return name, row
 
 
@@ -161,10 +166,30 @@ def _name_in(file: _Interface, size: Pair | None) -> FamilyName:
     options = _literal(file, "args")
     if _literal(file, "end2end") or (isinstance(options, dict) and options.get("nms")):
         return finished
-    # Older files name no head, and RT-DETR's rows differ from end-to-end YOLO's in nothing else.
-    if head is None and any(sides[-1:] == (6,) for sides in file.outputs.values()):
+    return raw if head or task != "detect" else _detector_without_head(file, size)
+
+
+def _detector_without_head(file: _Interface, size: Pair | None) -> FamilyName:
+    """Older files name none. RT-DETR's output is (B, 300, 4 + C) there, YOLOv10's (B, 300, 6) and
+    the other YOLOs' (B, 4 + C, N). Where that leaves it open, the description names the model."""
+    sides, names = next(iter(file.outputs.values()), ()), _literal(file, "names")
+    columns = 4 + len(names) if isinstance(names, Sized) else None
+    fits: dict[FamilyName, bool] = {
+        "yolov8": sides[1:2] == (columns,),
+        "yolo-end2end": sides[2:] == (6,),
+        "rt-detr-ultralytics-raw": sides[2:] == (columns,),
+    }
+    fitting = [name for name, does in fits.items() if does and columns]
+    if len(fitting) == 1:
+        return fitting[0]
+    description = file.metadata.get("description", "").lower()
+    if "detr" in description:
+        return "rt-detr-ultralytics-raw"
+    if "yolov10" in description:
+        return "yolo-end2end"
+    if sides[2:] == (6,):
         _refuse(file, size, "its metadata names no head")
-    return raw
+    return "yolov8"
 
 
 def _refuse(file: _Interface, size: Pair | None, cause: str) -> NoReturn:
@@ -188,7 +213,7 @@ def _is_detr(row: Family) -> bool:
 
 def _settings_in(file: _Interface, row: Family, fixed: Pair | None) -> dict[str, Any]:
     settings: dict[str, Any] = {"image_size": fixed or _literal(file, "imgsz") or row.image_size}
-    if len(file.outputs) > 2 and _is_transformers(file):
+    if len(file.outputs) > 1:
         settings["output_names"] = list(file.outputs)
     if "stride" not in file.metadata:  # Others may mean something else by the other keys.
         return settings

@@ -4,56 +4,36 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict, Unpack, overload
+from typing import Any, Self, overload
 
-import numpy as np
-
+from .._backends.base import Backend
 from .._backends.choose import backend_for
-from .._core.types import FLOAT32, NumPyArray
+from .._backends.host import HOST
+from .._core.types import Array, NumPyArray
 from .._util import checks
 from .._util.dynamo import uncompiled
-from .._util.kinds import AnyArray, FilePath, Kind, Numbers, Size
-from .._util.subnormals import flushes_subnormals
+from .._util.kinds import AnyArray, FilePath, Kind, Size
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
+from .engine import Key, Plan, plan_for, planned, run
 from .families import FamilyName, named_row
-from .family import Anchors, BoxCoding, Clip, Family
-from .frames import Pair
-from .grids import priors_of
-from .layouts import slots_of
-from .letterbox import Resize
+from .family import Family, priors_of
+from .layouts import (
+    ONLY_NUMPY,
+    HostOutputs,
+    KindOutputs,
+    Quantization,
+    dequantized,
+    named_arrays,
+    rows_by_image,
+    scales_for,
+    slots_of,
+    width_of,
+)
+from .letterbox import Pair, Photo, frames_for, input_size, photo_sizes
 from .onnx_files import OnnxModel, family_of
-from .outputs import HostOutputs, KindOutputs, Quantization, dequantized, named_arrays
-from .photos import Photo, input_size
-from .plans import Plan, plan_for
-from .running import run, run_on_arrays
 
-
-class Settings(TypedDict, total=False):
-    """The fields of a Family that are most often changed."""
-
-    score_threshold: float
-    iou_threshold: float | None
-    max_detections: int | None
-    multi_label: bool
-    agnostic: bool
-    anchors: Anchors
-    strides: Sequence[int]
-    classes: int | None
-    top_k: int | None
-    logits: bool
-    coding: BoxCoding
-    bins: int
-    variances: Numbers
-    weighted: bool
-    resize: Resize
-    clip: Clip
-    keep_classes: Sequence[int] | None
-    class_names: Sequence[str] | None
-    points: int
-    visibility: bool
-    prototypes: int
-    normalized: bool
+_HOST: Backend[Any] = HOST
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -63,7 +43,7 @@ class Postprocessor:
     Args:
         name: One of `postprocessor_names()`, or a `Family` of your own.
         image_size: The network's input, as (height, width) or one number. By default the family's.
-        settings: Fields of the `Family` to change, such as score_threshold, iou_threshold,
+        settings: Any fields of the `Family` to change, such as score_threshold, iou_threshold,
             max_detections, keep_classes, multi_label, agnostic, anchors and strides.
 
     Attributes:
@@ -81,14 +61,14 @@ class Postprocessor:
     family: Family
     image_size: Pair
     priors: PriorSet | None = dataclasses.field(compare=False)
-    _plans: Callable[[Pair, tuple[Any, ...], bool], Plan] = dataclasses.field(compare=False)
+    _plans: Callable[[Pair, Key], Plan] = dataclasses.field(compare=False)
 
     @uncompiled
     def __init__(
         self,
         name: FamilyName | Family,
         image_size: Size | None = None,
-        **settings: Unpack[Settings],
+        **settings: Any,
     ) -> None:
         self._set_up(*named_row("name", name), image_size, settings)
 
@@ -99,7 +79,7 @@ class Postprocessor:
         model: FilePath | OnnxModel,
         family: FamilyName | Family | None = None,
         image_size: Size | None = None,
-        **settings: Unpack[Settings],
+        **settings: Any,
     ) -> Self:
         """The postprocessor of an ONNX file: its family, size, classes and keypoints.
 
@@ -119,7 +99,9 @@ class Postprocessor:
         made._set_up(*family_of(model, family, size), size, settings)
         return made
 
-    def _set_up(self, name: str, row: Family, image_size: Size | None, settings: Settings) -> None:
+    def _set_up(
+        self, name: str, row: Family, image_size: Size | None, settings: dict[str, Any]
+    ) -> None:
         names = [field.name for field in dataclasses.fields(row)]
         for setting in settings.keys() - names:
             raise TypeError(f"{setting!r} is no setting; they are {', '.join(names)}")
@@ -138,7 +120,7 @@ class Postprocessor:
         if family.priors is not None or family.strides is not None:
             priors = priors_of(family, size)
             slots_of(family, priors)  # Outputs that cannot suit the priors are an error now.
-        plans = functools.lru_cache(256)(functools.partial(plan_for, name, family, priors))
+        plans = functools.lru_cache(256)(functools.partial(plan_for, name, family, priors, set()))
         vars(self).update(name=name, family=family, image_size=size, priors=priors, _plans=plans)
 
     @property
@@ -183,8 +165,8 @@ class Postprocessor:
             photo_size: The photo itself, as an array, a tensor or a PIL image, or its (height,
                 width); or one for each image. Without it, boxes are in the input's pixels.
             image_size: This call's input or its (height, width), for a dynamic export.
-            quantization: For outputs of integers, (scale, zero point); or a sequence or dict
-                like `outputs`, with a pair for each.
+            quantization: For outputs of integers, (scale, zero point) or LiteRT's
+                quantization_parameters; or a sequence or dict like `outputs`, with one for each.
 
         Returns:
             Float32 detections of the outputs' kind, with any points, masks or rotated boxes.
@@ -194,36 +176,35 @@ class Postprocessor:
         >>> Postprocessor("tf-ssd")(outputs, [(480, 640), (720, 1280)]).counts.tolist()
         [0, 1]
         """
-        arrays, flushes = named_arrays(outputs, self.family), flushes_subnormals()
-        size = self.image_size
+        family, size = self.family, self.image_size
+        names, views = named_arrays(outputs, family)
         if image_size is not None:
             size = input_size(image_size)
-            if size != self.image_size and self.family.dynamic is False:
+            if size != self.image_size and family.dynamic is False:
                 raise ValueError(
                     f"image_size is {size}, but the model's input is {self.image_size}"
                 )
-        elif self.family.dynamic:
+        elif family.dynamic:
             self._check_size_is_needless(photo_size)
-        own = [(key, a.shape, a.strides, a.dtype) for key, a in arrays if type(a) is np.ndarray]
-        if len(own) == len(arrays):
-            plan = self._plans(size, tuple(own), flushes)
-            if not plan.copies:
-                return run_on_arrays([array for _, array in arrays], photo_size, plan)
-        with backend_for([("an output", array) for _, array in arrays]) as backend:
-            views, given = [], []
-            for key, array in arrays:
-                view = backend.view("an output", array)
-                if view.dtype.kind in "iub":
-                    view = dequantized(backend, key, view, quantization)
-                views.append(view)
-                given.append((key, view.shape, view.strides, view.dtype))
-            plan = self._plans(size, tuple(given), flushes)
-            if plan.copies:
-                for i in plan.copies:
-                    views[i] = view = backend.convert(views[i], FLOAT32)
-                    given[i] = given[i][0], view.shape, view.strides, view.dtype
-                plan = self._plans(size, tuple(given), flushes)
-            return run(backend, views, photo_size, plan)
+        are_views = {*map(type, views)} == ONLY_NUMPY
+        with (
+            _HOST if are_views else backend_for([("an output", part) for part in views]) as backend
+        ):
+            if not are_views:
+                views = [backend.view("an output", part) for part in views]
+            scales = (
+                ()
+                if quantization is None
+                else scales_for(quantization, outputs, family, names, views)
+            )
+            if family.outputs[0].columns[0] == "image":
+                views[0] = _by_image(backend, family, views[0], scales, photo_size)
+            plan = planned(backend, self._plans, size, names, views, scales)
+            photos, priors = photo_sizes(photo_size, plan.match.images), plan.match.priors
+            frames = frames_for(
+                photos, priors.image_size, priors.normalized, family.resize, family.clip
+            )
+            return run(backend, views, plan, backend.resident(plan.priors), frames, photos)
 
     def _check_size_is_needless(self, photo_size: Any) -> None:
         """Only fractions of a photo that fills the input can do without the input's size."""
@@ -233,3 +214,16 @@ class Postprocessor:
                 f"the input of {self.name} has no fixed size here, and its outputs do not tell it: "
                 f"pass {'photo_size, or ' * is_fraction}image_size, the input's (height, width)"
             )
+
+
+def _by_image(
+    backend: Backend, family: Family, view: Array, scales: Sequence[Any], photo_size: Any
+) -> Array:
+    """The number of images is known only from the rows and the photos, so the host sorts them."""
+    columns = sum(width_of(family, column, 1) for column in family.outputs[0].columns)
+    if view.shape[-1:] != (columns,):
+        raise ValueError(f"the rows must have shape (N, {columns}); got {tuple(view.shape)}")
+    if view.dtype.kind not in "fV" and not any(scales):
+        return view  # The plan asks for its scale.
+    rows = dequantized(backend.download(view), scales[0] if scales else None)
+    return backend.upload(rows_by_image(rows, len(photo_sizes(photo_size, None))))

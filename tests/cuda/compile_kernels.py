@@ -54,8 +54,6 @@ class CompileOnly(Simulator):
             key = name_of(kernel), compiler.signature_of(args)
             if key not in self.compiled:
                 self.compiled[key], _ = cuda.compile_ptx(kernel.function, key[1], cc=CAPABILITY)
-        if name_of(kernel) == "postprocess.detect._merge":  # Or there would be nothing to write.
-            self.write(stream, args[-1].counts.address, np.int64(1).tobytes())
 
     def launch_plain(self, stream, kernel, blocks, args):
         hosts = [np.empty(a.shape, a.dtype) if type(a) is View else a for a in args]

@@ -7,8 +7,7 @@ import fastprior
 from fastprior.cuda.assign.anchor import rules
 from fastprior.cuda.index import search
 from fastprior.cuda.nms import greedy as suppression
-from fastprior.cuda.postprocess import detect as detection
-from fastprior.cuda.postprocess import screening, shortlist
+from fastprior.cuda.postprocess import shortlist
 from fastprior.cuda.postprocess import walk as postprocessor
 from fastprior.cuda.runtime.language import SIMULATED
 from fastprior.cuda.select import sort
@@ -20,8 +19,6 @@ from ..support import Backend, assert_same_bits
 SMALL = {
     sort: {"_RUN": 4, "_WAYS": 3},
     suppression: {"_CHUNK": 64, "_GROUP": 32, "_TILE": 32},
-    screening: {"_LIST": 6, "_SLICE": 16, "_BINS": 16},
-    detection: {"_ROUND": 4},
     search: {"_TWIGS": 2, "_TILES": 32},
     shortlist: {"_CAPACITY": 20, "_BINS": 16, "_CLASSES": 3},
     postprocessor: {"_ROUND": 8, "_POOL": 32},
@@ -56,7 +53,7 @@ def test_nms_over_several_merges_and_chunks(device, kind):
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize(("top_k", "most"), [(10**6, 5), (10**6, 300), (2, 5)])
 def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most, ties):
-    """The first pass keeps too few, and a class has more candidates than its list holds."""
+    """The first round keeps too few, and the shortlist runs out."""
     count, random = 40 if SIMULATED else 2600, np.random.default_rng(0)
     priors = samples.irregular_boxes(random, count, extent=60).astype("float32")
     scores = random.uniform(0, 0.5, (2, count, 3)).astype("float32")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from fastprior import box_iou
+from fastprior import box_iou, merge_boxes, nms, soft_nms
 
 from ..support import assert_same_bits
 from . import oracles
@@ -131,6 +131,47 @@ def test_probiou_does_not_depend_on_the_units(backend):
     small = boxes * np.float32([*[2**-12] * 4, 1])
     settings = {"metric": "probiou", "angle": "radians-cw"}
     assert_same_bits(measured(backend, small, small, **settings), box_iou(boxes, boxes, **settings))
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit"),
+    [("f4", 1e12), ("f4", 1e-12), ("f4", 1e16), ("f4", 1e-7), ("f8", 1e100), ("f8", 1e-100)],
+)
+def test_probiou_of_extreme_sides(backend, kind, unit):
+    boxes = scattered(9, 0, kind, "radians-cw", 20)
+    scaled, settings = (
+        boxes * np.array([*[unit] * 4, 1], kind),
+        {"metric": "probiou", "angle": "radians-cw"},
+    )
+    wanted = box_iou(boxes, boxes, **settings)
+    np.testing.assert_allclose(measured(backend, scaled, scaled, **settings), wanted, atol=2e-4)
+
+
+@pytest.mark.parametrize("metric", oracles.ROTATED)
+def test_a_rotated_box_that_is_not_finite_counts_as_nan(backend, metric):
+    boxes = np.tile(np.float32([5, 5, 4, 2, 0.5]), (11, 1))
+    np.fill_diagonal(boxes[1:6], np.inf)
+    np.fill_diagonal(boxes[6:], -np.inf)
+    settings = {"metric": metric, "angle": "radians-cw"}
+    assert np.isnan(measured(backend, boxes[:1], boxes[1:], **settings)).all()
+    kept = nms(backend.put(boxes), backend.put(np.arange(11.0)), 0.5, **settings)
+    assert backend.get(kept).tolist() == [0]
+
+
+def test_only_the_calls_without_an_angle_say_so():
+    five, scores = np.ones((2, 5)), np.ones(2)
+    for call, says in [
+        (lambda: merge_boxes(five, scores, 0.5), True),
+        (lambda: merge_boxes(five[:, :4], scores, 0.5, metric="probiou"), True),
+        (lambda: soft_nms(five, scores), True),
+        (lambda: nms(five, scores, 0.5), False),
+        (lambda: box_iou(five, five), False),
+        (lambda: box_iou(five[:, :4], five[:, :4], metric="probiou"), False),
+    ]:
+        with pytest.raises(ValueError, match=r"shape|is for rotated") as error:
+            call()
+        assert ("take only upright boxes" in str(error.value)) == says
+        assert ("angle" in str(error.value)) != says
 
 
 @pytest.mark.parametrize(("metric", "angle"), KINDS)

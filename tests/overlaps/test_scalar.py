@@ -53,3 +53,12 @@ def test_plain_python_and_mixed_tuples():
     expected = box_iou([(*a, 1)], [(*b, 2)], angle="radians-cw").item()
     assert scalar.rotated_iou((*a, 1), (*b, 2), scalar.RADIANS_CW) == expected > 0
     assert scalar.iou((1, 1, 1, 1), (1, 1, 1, 1)) == 0
+
+
+def test_the_name_of_a_convention_is_no_constant():
+    def by_name(box):
+        return scalar.rotated_iou(box, box, "degrees-cw")
+
+    for function, error in (by_name, TypeError), (numba.njit(by_name), numba.TypingError):
+        with pytest.raises(error, match=r"must be a constant: scalar\.RADIANS_CW"):
+            function((0.0, 0.0, 4.0, 2.0, 30.0))

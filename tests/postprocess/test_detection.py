@@ -54,7 +54,7 @@ def test_detect_equals_the_oracle(backend, dtype):
         st.integers(0, 2**32),
         st.fixed_dictionaries(
             {
-                "background": st.sampled_from([None, 0]),
+                "background": st.sampled_from([None, 0, 1, 2]),
                 "score_threshold": st.sampled_from([-np.inf, 0.1, 0.3, 0.9]),
                 "iou_threshold": st.sampled_from([0, 0.2, 0.5, 1]),
                 "top_k": st.sampled_from([1, 7, 700, 10**12]),
@@ -66,8 +66,10 @@ def test_detect_equals_the_oracle(backend, dtype):
         random = np.random.default_rng(seed)
         priors = samples.lattice_boxes(random, random.integers(1, most)).astype(dtype)
         deltas = (random.normal(size=(2, len(priors), 4)) * random.choice([0, 0.3])).astype(dtype)
-        scores = random.random((2, len(priors), random.integers(1, 5)))
-        scores = scores.round(random.integers(1, 7)).astype(random.choice(["f4", "f8"]))
+        scores = random.random(
+            (2, len(priors), random.integers(1, 5) + (options["background"] or 0))
+        )
+        scores = scores.round(random.integers(1, 7)).astype(random.choice(["f4", "f4", "f8"]))
         deltas[0, random.integers(len(priors)), 2] = scores[0, random.integers(len(priors)), -1] = (
             np.nan
         )
@@ -101,6 +103,59 @@ def test_a_prior_set_gives_the_image_and_the_variances(backend, normalized, corn
     assert backend.fetch(pickle.loads(pickle.dumps(result))).boxes.tolist() == [
         pytest.approx([0.5, 0, *corner])
     ]
+
+
+@pytest.mark.parametrize(
+    ("classes", "background"), [(1, 0), (2, 0), (5, 2), (21, 20), (81, 0), (81, None)]
+)
+@pytest.mark.parametrize("threshold", [0, 0.05])
+def test_a_softmax(backend, classes, background, threshold):
+    if backend.simulated and classes > 21:
+        pytest.skip("too slow in the simulator")
+    random, count = np.random.default_rng(classes), 12 if backend.simulated else 1500
+    priors = samples.lattice_boxes(random, count).astype("float32")
+    logits = random.normal(0, 3 if classes > 2 else 1, (2, count, classes)).astype("float32")
+    logits[0, :4, -1], logits[0, 4] = [np.nan, np.inf, -np.inf, 900], -np.inf
+    deltas = np.zeros((2, count, 4), "float32")
+    options = {"background": background, "score_threshold": threshold, "variances": 1}
+    on_host = detect(priors, deltas, logits, softmax=True, **options)
+    for view in np.asarray, np.transpose:
+        given = backend.strided(view(logits), view)
+        found = backend.fetch(detect(priors, backend.put(deltas), given, softmax=True, **options))
+        for name, part in vars(on_host).items():
+            assert_same_bits(getattr(found, name), part)
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(logits - logits.max(axis=2, keepdims=True).astype(float))
+    wanted = detect(priors, deltas, weights / weights.sum(axis=2, keepdims=True), **options)
+    wide = detect(priors, deltas, logits.astype(float), softmax=True, **options)
+    for result in on_host, wide:
+        assert (result.prior.tolist(), result.labels.tolist()) == (
+            wanted.prior.tolist(),
+            wanted.labels.tolist(),
+        )
+        np.testing.assert_allclose(result.scores, wanted.scores, rtol=2e-6)
+
+
+@pytest.mark.parametrize("background", [0, None])
+@pytest.mark.parametrize("best", [7, 0.8, -2, np.inf])
+def test_logits_are_no_scores(backend, dtype, best, background):
+    priors = np.tile(np.array([0, 0, 4, 4], dtype), (50, 1))
+    scores = np.full((50, 3), 0.001 if best == np.inf else -5, dtype)
+    scores[31, 1] = best
+    given = backend.put(0 * priors), backend.put(scores)
+    with pytest.raises(ValueError, match="overflows" if best == np.inf else "pass softmax=True"):
+        detect(priors, *given, background=background, variances=1)
+
+
+def test_inverted_priors_on_a_device(backend, dtype):
+    """Such as centres and sides. `decode` cannot wait to see them, so there it gives NaN."""
+    priors = backend.put([[0, 0, 1, 1], [0.5, 0.5, 0.1, 0.1]], dtype)
+    deltas, scores = backend.put(np.zeros((2, 4)), dtype), backend.put([[0.1], [0.9]], dtype)
+    with pytest.raises(ValueError, match="priors: row 1"):
+        detect(priors, deltas, scores, background=None, variances=1)
+    for function in (decode, decode_points) if backend.name == "cuda" else ():
+        found = backend.get(function(priors, deltas, variances=1))
+        assert np.isnan(found).tolist() == [[False] * 4, [True] * 4]
 
 
 def test_empty_input_gives_empty_output(backend):

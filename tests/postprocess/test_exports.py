@@ -224,6 +224,7 @@ def test_a_suppressed_rotated_box_still_suppresses(backend):
     assert_same_bits(unsuppressed.rotated, rows[:, [0, 1, 2, 3, 6]])
 
 
+@pytest.mark.filterwarnings("ignore:most outputs")
 @pytest.mark.parametrize("name", ["yolov8-pose", "yolov8-seg", "yolov8-obb", "yolo-end2end"])
 def test_nan_is_never_a_detection(backend, name):
     post, outputs = scene(backend, name, images=1, **{"prototypes": 2} if "seg" in name else {})
@@ -318,16 +319,126 @@ def test_a_letterbox_for_a_dynamic_export(photo, align, size, padding):
         Letterbox(photo, 600, stride=32)
 
 
-def test_a_yolov5_with_masks_is_a_row_of_data():
-    outputs = [
-        Output(["box", "objectness", "scores", "coefficients"]),
-        Output(["prototypes"], "BCHW"),
-    ]
-    post = Postprocessor("yolov5", 96, outputs=outputs, prototypes=4)
-    found = post(synthetic_outputs(post, classes=2), (50, 77))
-    assert found.masks.any(axis=(1, 2)).tolist() == [True] * len(found.prior) != []
+PHOTO = (720, 1280)
+
+
+def test_yolov5_with_masks(backend):
+    post, (rows, prototypes) = scene(backend, "yolov5-seg", images=1, prototypes=2)
+    photo = tuple(2 * side for side in post.image_size)
+    found = run(backend, post, [rows, prototypes], photo)
+    wanted = recipes.expected("yolov5", post.image_size, [rows[0, :, :-2]], photo)
+    pairs = zip(rows[0, wanted.prior, -2:], wanted.boxes, strict=True)
+    logits = np.array(
+        [plain.mask_logits(own, prototypes[0], box, post.image_size, photo) for own, box in pairs]
+    )
+    stays = (logits > 0).any(axis=(1, 2))
+    assert found.prior.tolist() == wanted.prior[stays].tolist() != []
+    assert abs(logits[stays][found.masks != (logits[stays] > 0)]).max(initial=0) < 1e-4
     with pytest.raises(ValueError, match="an output of their own"):
         Family([Output(["box", "scores", "coefficients", "prototypes"])], "xyxy", 8, prototypes=1)
+
+
+def test_yolo_nas(backend):
+    post, (boxes, scores) = scene(backend, "yolo-nas", classes=4, images=1)
+    output = np.c_[
+        (boxes[0, :, :2] + boxes[0, :, 2:]) / 2, boxes[0, :, 2:] - boxes[0, :, :2], scores[0]
+    ]
+    found, wanted = run(backend, post, [boxes, scores], PHOTO), as_plain_yolo(post, output.T, PHOTO)
+    assert found.prior.tolist() == wanted.prior.tolist() != []
+    np.testing.assert_allclose(found.boxes, wanted.boxes, atol=2e-3)
+
+
+def test_yolov7s_rows_name_their_image(backend):
+    post, row = Postprocessor("yolov7-end2end"), [240, 280, 400, 360, 16, 0.9]
+    found = run(backend, post, [np.float32([[0, *row]])], PHOTO)
+    assert (found.boxes.tolist(), found.labels.tolist()) == ([[480, 280, 800, 440]], [16])
+    rows = np.float32([[2, *row], [0, *row[:5], 0.5], [-1] * 7, [0, *row], [2, *row[:5], 0.1]])
+    for photos, counts in (PHOTO, [2, 0, 1]), ([PHOTO] * 4, [2, 0, 1, 0]):
+        found = run(backend, post, [rows], photos)
+        assert (found.counts.tolist(), found.prior.tolist()) == (counts, [3, 1, 0])
+    assert run(backend, post, [rows[:0]], [PHOTO] * 2).counts.tolist() == [0, 0]
+    with pytest.raises(ValueError, match="one for each of 3 images"):
+        post(rows, [PHOTO] * 2)
+    with pytest.raises(ValueError, match=r"the number of its image; got 2\.5"):
+        post(rows + 0.5)
+    with pytest.raises(ValueError, match=r"shape \(N, 7\); got \(5, 6\)"):
+        post(rows[:, 1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("yolo-end2end", [(1, 0, 6)]),
+        ("yolo-end2end", [(0, 6)]),
+        ("yolo-end2end-pose", [(2, 0, 57)]),
+        ("yolo-end2end-obb", [(2, 0, 7)]),
+        ("yolo-end2end-seg", [(2, 0, 38), (2, 32, 160, 160)]),
+        ("rt-detr", [(2, 0, 80), (2, 0, 4)]),
+    ],
+    ids=str,
+)
+def test_outputs_without_rows(backend, name, shapes):
+    found = run(backend, Postprocessor(name), [np.zeros(shape, "f4") for shape in shapes], PHOTO)
+    images = shapes[0][0] if len(shapes[0]) == 3 else 1
+    assert (found.counts.tolist(), found.boxes.shape) == ([0] * images, (0, 4))
+
+
+def split(maps, form, box=64):
+    """A head's maps as an accelerator's compiler gives them."""
+    parts = [(level[:, :box], level[:, box:]) for level in maps]
+    if form == "Rockchip":
+        parts = [(*pair, pair[1].sum(axis=1, keepdims=True).clip(0, 1)) for pair in parts]
+    axes = (0, 2, 3, 1) if form == "Hailo" else (0, 1, 2, 3)
+    return [part.transpose(axes).copy() for level in parts for part in level]
+
+
+@pytest.mark.parametrize("form", ["plain", "Rockchip", "Hailo"])
+def test_a_split_head_on_the_photo(form):
+    maps = [np.zeros((1, 144, side, side), "float32") for side in (80, 40, 20)]
+    maps[1][0, 3:64:16, 10, 20], maps[1][0, 64 + 5, 10, 20] = 30, 0.9
+    found = Postprocessor("yolov8-raw", logits=False)(split(maps, form), PHOTO)
+    assert (found.boxes.tolist(), found.labels.tolist()) == ([[560, 0, 752, 152]], [5])
+
+
+@pytest.mark.parametrize("form", ["plain", "Rockchip", "Hailo"])
+@pytest.mark.parametrize(
+    ("name", "classes"), [("yolov8-raw", 1), ("yolov8-raw", 64), ("yolo26-raw", 3)]
+)
+def test_split_heads(backend, form, name, classes):
+    if backend.simulated and classes != 3:
+        pytest.skip("too slow in the simulator")
+    post, maps = scene(backend, name, classes, logits=False)
+    wanted, given = post(maps), split(maps, form, 4 * post.family.bins)
+    assert len(wanted.boxes)
+    assert_same_bits(run(backend, post, given).boxes, wanted.boxes)
+    if classes == 3:
+        assert_same_bits(post(given[::-1]).boxes, wanted.boxes)
+
+
+def test_boxes_and_scores_as_two_outputs():
+    post = Postprocessor("yolov8", 96)
+    (output,) = synthetic_outputs(post, classes=3)
+    assert_same_bits(post([output[:, 4:], output[:, :4]]).boxes, post(output).boxes)
+
+
+@pytest.mark.parametrize("point", [(300, 250), (300 / 640, 250 / 640)])
+def test_keypoints_of_normalized_exports_in_either_unit(backend, point):
+    post = Postprocessor("yolov8-pose", normalized=True, points=2, strides=[128])
+    output = np.zeros((1, 11, 25), "float32")
+    output[0, :, 12] = 0.5, 0.5, 0.15625, 0.3125, 0.9, 0, 0, 0.01, *point, 0.9
+    found = run(backend, post, [output], PHOTO)
+    np.testing.assert_allclose(found.boxes, [[540, 160, 740, 560]], atol=1e-3)
+    np.testing.assert_allclose(found.points, [[[0, 0], [600, 220]]], atol=1e-3)
+
+
+def test_prototypes_with_three_equal_sides(backend):
+    side = 8 if backend.simulated else 32
+    post = Postprocessor("yolov8-seg", 4 * side, prototypes=side)
+    output, prototypes = synthetic_outputs(post, classes=2, objects=2)
+    wanted = post([output, prototypes])
+    assert check_masks(post, wanted, [output, prototypes], [None]) < len(wanted.boxes)
+    last = prototypes.transpose(0, 2, 3, 1).copy()
+    assert_same_bits(run(backend, post, [output, last]).masks, wanted.masks)
 
 
 @pytest.mark.parametrize(

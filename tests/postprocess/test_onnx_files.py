@@ -37,6 +37,10 @@ def model(*outputs, given=(1, 3, 96, 160), names=None, metadata=USUAL, **changes
         ("yolo-end2end", [ROWS], {"end2end": True, "head": "v10Detect"}, {"coarsest_stride": 32}),
         ("yolo-end2end", [ROWS], {"end2end": False, "args": {"nms": True}}, {}),
         ("rt-detr-ultralytics", [ROWS], {"head": "RTDETRDecoder"}, {}),
+        ("yolov8", [RAW], {"head": "YOLOEDetect"}, {}),
+        ("yolo-end2end", [ROWS], {"head": "YOLOEDetect", "end2end": True}, {}),
+        ("yolo-end2end", [ROWS], {"head": None, "description": "Ultralytics YOLOv10n model"}, {}),
+        ("rt-detr-ultralytics-raw", [ROWS], {"head": None, "description": "A rtdetr-l model"}, {}),
         ("yolov8-obb", [(1, 7, 315)], {"task": "obb", "head": "OBB26"}, {}),
         (
             "yolov8-pose",
@@ -90,6 +94,46 @@ def test_a_named_family_takes_its_size_from_the_file():
     file = model(*shapes, names=names, metadata={}, given=(1, 300, 500, 3))
     found = Postprocessor.from_onnx(file, "detr")([*outputs, np.zeros(boxes.shape)])
     assert_same_bits(found.boxes, Postprocessor("detr", (300, 500))(outputs).boxes)
+
+
+OLDER = {"task": "detect", "stride": 32, "imgsz": [640, 640], "names": list("abc")}
+SQUARE = (1, 3, 640, 640)
+
+
+@pytest.mark.parametrize("shape", [(1, 300, 7), ("batch", "queries", 7)])
+def test_an_older_rt_detr(shape):
+    post, rows = (
+        Postprocessor.from_onnx(model(shape, given=SQUARE, metadata=OLDER)),
+        np.zeros((1, 300, 7)),
+    )
+    rows[0, 9] = 0.5, 0.5, 0.2, 0.1, 0.3, 0.9, 0
+    found = post(rows, (720, 1280))
+    assert (found.boxes.round(3).tolist(), found.labels.tolist()) == ([[512, 324, 768, 396]], [1])
+
+
+def test_an_older_yolov10():
+    assert Postprocessor.from_onnx(model(ROWS, given=SQUARE, metadata=OLDER)).name == "yolo-end2end"
+
+
+@pytest.mark.parametrize("names", [["dets", "labels"], ["labels", "dets"]])
+def test_the_files_names_tell_boxes_from_four_scores(names):
+    post = Postprocessor.from_onnx(model(*[(1, 300, 4)] * 2, names=names, metadata={}), "rf-detr")
+    named = dict(zip(["labels", "dets"], synthetic_outputs(post, classes=4), strict=True))
+    wanted = Postprocessor("rf-detr", (96, 160))(
+        {"logits": named["labels"], "boxes": named["dets"]}
+    )
+    assert len(wanted.boxes)
+    assert_same_bits(post([named[name] for name in names]).boxes, wanted.boxes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "metadata"),
+    [((1, 4080, 7), (1, 3, 256, 256), {}), (("batch", "anchors", 7), DYNAMIC, {"stride": 64})],
+)
+def test_a_yolov5_with_a_stride_of_64(shape, given, metadata):
+    post = Postprocessor.from_onnx(model(shape, given=given, metadata=metadata), "yolov5", 256)
+    assert (post.family.strides, post.family.anchors[3][2]) == ((8, 16, 32, 64), (925, 792))
+    assert len(post(synthetic_outputs(post, classes=2)).boxes)
 
 
 DETR = {"names": ["logits", "pred_boxes"], "metadata": {}}

@@ -85,6 +85,7 @@ def test_settings(backend, name, settings):
     assert check(run(backend, post, outputs), post, outputs, **settings)
 
 
+@pytest.mark.filterwarnings("ignore:unless the scene")
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_many_rounds_with_ties(backend, multi_label, weighted):
@@ -151,6 +152,7 @@ def test_outputs_are_read_as_they_lie(backend, name, kind, order):
     assert_same(backend.fetch(post([backend.strided(store(a), view) for a in outputs])), wanted)
 
 
+@pytest.mark.filterwarnings("ignore:most outputs")
 def test_every_float16_on_the_cpu():
     halves = np.arange(2**16, dtype="uint16").view("float16")
     post = Postprocessor("yolov8", 2048, strides=[8], score_threshold=0, max_detections=None)
@@ -163,6 +165,7 @@ def test_every_float16_on_the_cpu():
     np.testing.assert_array_equal(found.scores, np.sort(halves[halves > 0])[::-1])
 
 
+@pytest.mark.filterwarnings("ignore:most outputs")
 @pytest.mark.parametrize("name", ["yolov8", "yolov8-raw", "yolov5-raw", "yunet", "retinanet"])
 def test_nan_is_never_a_detection(backend, name):
     post, random = Postprocessor(name, size_for(backend)), np.random.default_rng(0)
@@ -229,6 +232,71 @@ def test_quantised_outputs_on_the_cpu():
     assert_same(post([whole[0], whole[1] / 256], quantization=pairs[0]), wanted)
 
 
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("name", ["yolov8", "yolov5", "yolov8-seg", "tf-ssd"])
+def test_integers_give_what_their_floats_give(backend, name, kind):
+    if backend.name == "cuda" and kind == "int16":
+        pytest.skip("a GPU reads only bytes")
+    size, settings = 32 if backend.simulated else 96, {} if name == "tf-ssd" else {"logits": True}
+    post = Postprocessor(name, size, **settings, **{"prototypes": 2} if "seg" in name else {})
+    limits, whole, pairs = np.iinfo(kind), [], []
+    for part in synthetic_outputs(post, 2 if backend.simulated else 21, images=2):
+        scale = np.float32(np.ptp(part) / 255)
+        pairs.append((scale, limits.min - round(part.min() / scale)))
+        whole.append(
+            (part / scale + pairs[-1][1]).round().clip(limits.min, limits.max).astype(kind)
+        )
+    floats = [
+        (q.astype("f4") - zero) * scale for q, (scale, zero) in zip(whole, pairs, strict=True)
+    ]
+    wanted = post(floats)
+    found = backend.fetch(post(list(map(backend.put, whole)), quantization=pairs))
+    assert wanted.offsets[-1]
+    for part, values in vars(found).items():
+        assert_same_bits(values, getattr(wanted, part))
+
+
+def test_quantization_as_litert_gives_it():
+    post = Postprocessor("tf-ssd")
+    deltas, scores = synthetic_outputs(post, classes=5)
+    outputs = [deltas, (scores * 255).astype("uint8")]
+    wanted = post(outputs, quantization=(1 / 256, 0))
+    arrays = np.float32([1 / 256]), np.int32([0])
+    own = {"scales": arrays[0], "zero_points": arrays[1], "quantized_dimension": 0}
+    none = {"scales": np.float32([]), "zero_points": np.int32([]), "quantized_dimension": 0}
+    details = [{"quantization_parameters": part} for part in (none, own)]
+    named = Postprocessor("tf-ssd", output_names=["a", "b"])
+    for given in arrays, own, [none, own], [(0.0, 0), arrays], details, {1: own}:
+        assert_same(post(outputs, quantization=given), wanted)
+        assert_same(named(outputs, quantization=given), wanted)
+    assert_same(named(outputs, quantization={"b": own}), wanted)
+    with pytest.raises(TypeError, match="needs its scale and zero point"):
+        post(outputs, quantization={"scales": np.ones(6), "zero_points": np.zeros(6)})
+
+
+@pytest.mark.parametrize("name", ["ssdlite320", "faceboxes", "tf-ssd"])
+def test_ssd_families_take_logits(name):
+    post = Postprocessor(name, softmax=True)
+    deltas, logits = synthetic_outputs(post, classes=20, quiet=-3)
+    weights = np.exp(logits.astype(float))
+    found = post([deltas, logits])
+    wanted = Postprocessor(name)([deltas, weights / weights.sum(axis=2, keepdims=True)])
+    np.testing.assert_allclose(found.scores, wanted.scores, rtol=1e-6)
+    assert len(found.prior) > 5
+    # Scores within rounding of each other may swap places.
+    assert {*zip(found.prior, found.labels, strict=True)} == {
+        *zip(wanted.prior, wanted.labels, strict=True)
+    }
+
+
+@pytest.mark.parametrize("shape", [(4, 640, 3), (1, 640, 3), (3, 4, 640), (4, 640), (2, 4, 640, 3)])
+def test_a_photo_of_a_few_rows(shape):
+    size = (1, 640) if shape[0] == 1 else (4, 640)
+    assert fastprior.Letterbox(np.zeros(shape, "uint8"), 64).photo_size == size
+    rows, post = np.float32([[0, 0, 640, 640, 0.9, 0]]), Postprocessor("yolo-end2end")
+    assert post(rows, np.zeros(shape, "uint8")).boxes.tolist() == [[0, 0, 640, size[0]]]
+
+
 def test_quantised_outputs_need_their_scale(backend):
     with pytest.raises(TypeError, match=r"dtype int8.*quantised output.*zero point"):
         Postprocessor("yolov8", 32)(backend.put(np.zeros((1, 5, 21), "int8")))
@@ -292,6 +360,8 @@ def maps(channels):
         ("yolov8-raw", [m[..., : -m.shape[3] // 5] for m in maps(144)], r"image_size \(640, 512\)"),
         ("yolov8", zeros((1, 84, 2100)), r"fit yolov8 at several sizes, such as \(320, 320\)"),
         ("yolox", zeros((1, 25200, 85)), "fit yolov5 at"),
+        ("yolov5", zeros((1, 25500, 85)), r"yolov5 with strides=\(8, 16, 32, 64\)"),
+        ("yolov8", zeros((1, 8400, 4), (1, 8400, 80)), r"\(B, 4 \+ C, 8400\); got"),
         ("yolov8", zeros((1, 84, 8500)), r"yolov8 with strides=\(8, 16, 32, 64\)"),
         ("yolov5", zeros((1, 25200, 5)), r"\(B, 25200, 5 \+ C\); got \(1, 25200, 5\)$"),
         ("yolov5-raw", maps(256), r"\(B, 3 x \(5 \+ C\), 80, 80\).* fit yolov8-raw"),
@@ -331,7 +401,7 @@ def test_a_lookalike_passes_with_its_classes_on_the_cpu():
         ("yolov8-obb", {"weighted": True}, "boxes with an angle"),
         ("yolo-end2end", {"agnostic": True}, "need an iou_threshold"),
         ("yolo-end2end", {"iou_threshold": 0.5}, "give the number of classes"),
-        ("detr", {"multi_label": True}, "leave out multi_label"),
+        ("detr", {"logits": True}, "need a softmax go without logits"),
         ("yolox", {"normalized": True}, "normalized and coarsest_stride are for"),
         ("yolov8", {"points": 17}, "outputs must hold box, scores, points"),
         ("yolov8-raw", {"per_cell": 2}, "one prior to a cell"),
@@ -408,7 +478,7 @@ def test_a_batch_on_cuda_is_three_launches_and_one_read_back():
 
     post = Postprocessor("yunet", 64)
     outputs = [cuda.to_device(part) for part in synthetic_outputs(post, images=5)]
-    expected = {"launches": 3, "memset": 1, "h2d": 2, "d2h": 1, "allocations": 6}
+    expected = {"launches": 3, "h2d": 1, "d2h": 1, "allocations": 6}
     assert driver_calls(lambda: post(outputs, (50, 60))) == expected
 
 
@@ -426,6 +496,7 @@ def test_a_batch_on_cuda_is_three_launches_and_one_read_back():
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:most outputs")
 def test_crowds_on_the_cpu(name, settings):
     """Between two ordinary images, one that keeps over a thousand boxes."""
     post = Postprocessor(name, (448, 480), class_shift=0, **settings)

@@ -88,4 +88,8 @@ def test_bad_ids(arguments, message):
 
 def test_parts_that_are_lists_go_by_row():
     found = Detections([0, 1, 2], [[0] * 4, [1] * 4], [0.5, 0.25], ["cat", "dog"], [0, 1])
-    assert found[1].labels == ["dog"]
+    assert found[1].labels == found.select([False, True]).labels == ["dog"]
+    found = Detections([0, 0, 1], [[1, 2, 4, 6]], [0.5], [3], [0])
+    entry = {"image_id": 8, "category_id": 3, "bbox": [1, 2, 3, 4], "score": 0.5}
+    assert found.to_coco([7, 8]) == [entry]
+    assert found.select([False]).to_coco([7, 8]) == []

@@ -6,13 +6,19 @@ GIoU: Rezatofighi et al. (2019). DIoU and CIoU: Zheng et al. (2020).
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..math.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul, rounded, shared
 from ..math.trigonometry import UPRIGHT, atan2
 from ..types import Array, Box, Real
 from .geometry import area, box_at, overlap_sides
-from .rotated import EPSILON, Frame, frame_area, frame_of, intersection, loose_hull, probiou
+from .rotated import (
+    EPSILON,
+    Frame,
+    frame_area,
+    frame_of,
+    intersection,
+    loose_hull,
+    probiou_in_any_units,
+)
 
 # Formulas.
 IOU, GIOU, DIOU, CIOU, ROTATED_IOU, PROBIOU = range(6)
@@ -179,7 +185,7 @@ def _upright(formula: int, metric: Metric, a: Shape, b: Shape) -> Real:
 def overlap(formula: int, metric: Metric, a: Shape, b: Shape) -> Real:
     """`formula` is the metric's own. As a constant, it lets a loop over this vectorise."""
     if formula == PROBIOU:
-        return probiou(a.frame, b.frame, np.float32(0)) + ((a.area - a.area) + (b.area - b.area))
+        return probiou_in_any_units(a.frame, b.frame) + ((a.area - a.area) + (b.area - b.area))
     if formula == ROTATED_IOU:
         small, large = (a.frame, b.frame) if a.area <= b.area else (b.frame, a.frame)
         common = lesser(intersection(small, large), lesser(a.area, b.area))

@@ -12,6 +12,7 @@ from ..types import Box, Real
 
 _THREE, _NINE_QUARTERS = np.float32(3), np.float32(2.25)
 _WIDER, _ROUNDING = np.float32(1 + 2**-19), np.float32(2**-22)
+_SHORT, _LONG = np.float32(2**-14), np.float32(2**24)
 EPSILON = np.float32(1e-7)
 _FARTHEST, _SHRINK, _DOUBLINGS = np.float32(20), np.float32(-1 / 64), 6
 _EXPM1_TERMS = tuple(1 / math.factorial(n) for n in range(9, 0, -1))
@@ -30,9 +31,10 @@ class Frame(NamedTuple):
 
 @shared
 def frame_of(box: Box, angle: Real, convention: int) -> Frame:
-    """From a centre and sides. A negative side counts as 0."""
+    """From a centre and sides. A negative side counts as 0, and an infinite one as NaN."""
     cos, sin = cos_sin(angle, convention)
-    half_width, half_height = mul(box[2], HALF), mul(box[3], HALF)
+    half_width = mul(box[2], HALF) + (box[2] - box[2])
+    half_height = mul(box[3], HALF) + (box[3] - box[3])
     nothing = rounded(ZERO, cos)
     return Frame(
         box[0], box[1], greater(nothing, half_width), greater(nothing, half_height), cos, sin
@@ -170,6 +172,22 @@ def probiou(a: Frame, b: Frame, padding: Real) -> Real:
     ratio = determinant / (geometric if is_solid else ONE) + EPSILON
     shared_mass = lesser(_decay(exponent) / root(ratio), rounded(ONE, cos) - EPSILON)
     return greater(ONE - root((ONE - shared_mass) + EPSILON), ZERO) if is_solid else ZERO
+
+
+@shared
+def _scaled(a: Frame, x: Real, y: Real, scale: Real) -> Frame:
+    x, y = mul(x, scale), mul(y, scale)
+    return Frame(x, y, mul(a.half_width, scale), mul(a.half_height, scale), a.cos, a.sin)
+
+
+@shared
+def probiou_in_any_units(a: Frame, b: Frame) -> Real:
+    """Without padding. It takes the sides' fourth powers, so extreme ones are first scaled to 1."""
+    side = greater(greater(a.half_width, a.half_height), greater(b.half_width, b.half_height))
+    is_extreme = (side > _LONG) | ((side < _SHORT) & (side > ZERO))
+    scale, origin = ONE / (side if is_extreme else ONE), rounded(ZERO, side)
+    first, second = _scaled(a, origin, origin, scale), _scaled(b, b.x - a.x, b.y - a.y, scale)
+    return probiou(first, second, ZERO)
 
 
 def probiou_reach(threshold: float) -> float:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..boxes.geometry import box_at, put_four
+from ..boxes.geometry import four_at, put_four
 from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import INFINITY, TWO, exp, is_finite, sigmoid
+from ..math.elementary import INFINITY, TWO, exp, from_bits, is_finite, sigmoid
 from ..math.sort_keys import score_of
-from ..strided import StridedRef, box_in, is_finite_box, real_in
-from ..types import Box, Real
+from ..strided import is_finite_box
+from ..types import Array, Box, Real
 from .records import (
     BOX,
     CODING_CXCYWH,
@@ -20,18 +20,24 @@ from .records import (
     OVERLAP_PLUS_ONE,
     OVERLAP_WHOLE,
     Coding,
+    Field,
     Found,
     PostprocessArgs,
     Results,
     field,
     level_of,
+    numbers_in,
+    stride_of,
+    value_in,
 )
 from .scores import label_of, prior_and_column
 
-# Columns of PostprocessArgs.frames, each the first of a pair: x, then y. On the photo, a corner is
-# (x - PADDING) / GAIN. It is clipped to the EARLY bounds before NMS and to the LATE ones after.
+# Columns of a frame, which hold float32's bits. Each is the first of a pair: x, then y. On the
+# photo, a corner is (x - PADDING) / GAIN. It is clipped to the EARLY bounds before NMS and to the
+# LATE ones after.
 PADDING, GAIN, EARLY_LOW, EARLY_HIGH, LATE_LOW, LATE_HIGH, FRAME_COLUMNS = range(0, 14, 2)
 SUMS_BEFORE_POINTS = 5
+FRACTION = np.float32(2)  # No position that is a fraction of the input is larger.
 
 _LEAST_WEIGHT = np.float32(1e-20)
 _FAR = np.float32(2**23)
@@ -39,7 +45,7 @@ _FAR = np.float32(2**23)
 
 @shared
 def frame_entry(job: PostprocessArgs, image: int, column: int) -> Real:
-    return job.frames[min(image, len(job.frames) - 1), column]
+    return from_bits(job.call[image * FRAME_COLUMNS + column])
 
 
 @shared
@@ -70,23 +76,23 @@ def _box_on_photo(job: PostprocessArgs, image: int, box: Box) -> Box:
 
 
 @shared
-def _mean_bin(bins: int, ref: StridedRef, image: int, prior: int, side: int) -> Real:
+def _mean_bin(bins: int, ref: Field, image: int, prior: int, side: int) -> Real:
     """One of four numbers, under the softmax of its bins. NaN if those are not finite."""
     maximum, flaws = -INFINITY, ZERO
     for i in range(bins):
-        raw = real_in(ref, image, prior, side * bins + i)
+        raw = value_in(ref, image, prior, side * bins + i)
         maximum, flaws = greater(raw, maximum), flaws + (raw - raw)
     total = moment = position = ZERO
     for i in range(bins):
-        weight = exp(real_in(ref, image, prior, side * bins + i) - maximum)
+        weight = exp(value_in(ref, image, prior, side * bins + i) - maximum)
         total, moment, position = total + weight, moment + mul(weight, position), position + ONE
     return moment / total + flaws
 
 
 @shared
-def plain_numbers(job: PostprocessArgs, ref: StridedRef, image: int, prior: int) -> Box:
+def plain_numbers(job: PostprocessArgs, ref: Field, image: int, prior: int) -> Box:
     """A box's four numbers, where each is one output. What was not finite stays so."""
-    a, b, c, d = box_in(ref, image, prior)
+    a, b, c, d = numbers_in(ref, image, prior)
     if job.coding.kind >= CODING_YOLOV5:
         for _ in range(4):  # One loop where four calls would do, since all is inlined.
             activated = sigmoid(a) if job.coding.kind == CODING_YOLOV5 else a
@@ -159,7 +165,7 @@ def candidate(
 def has_finite_extras(job: PostprocessArgs, image: int, level: int, prior: int) -> bool:
     extras, are_finite = field(job, level, EXTRAS), True
     for i in range(job.head.extras):
-        are_finite &= is_finite(real_in(extras, image, prior, i))
+        are_finite &= is_finite(value_in(extras, image, prior, i))
     return are_finite
 
 
@@ -170,8 +176,8 @@ def candidate_from(
     (a, b, c, d), is_sound = numbers, is_finite_box(numbers)
     if job.coding.y_first:
         a, b, c, d = b, a, d, c
-    left, top, right, bottom = box_at(job.priors, prior)
-    coding, across, down = job.coding, job.strides[level, 0], job.strides[level, 1]
+    left, top, right, bottom = four_at(job.priors, prior)
+    coding, across, down = job.coding, stride_of(job, level, 0), stride_of(job, level, 1)
     a, b = mul(a, coding.x_scale), mul(b, coding.y_scale)
     x1, x2, width = _decode_axis(coding, left, right, across, a, mul(c, coding.width_scale))
     y1, y2, height = _decode_axis(coding, top, bottom, down, b, mul(d, coding.height_scale))
@@ -180,21 +186,44 @@ def candidate_from(
 
 
 @shared
-def _point(job: PostprocessArgs, ref: StridedRef, image: int, prior: int, coordinate: int) -> Real:
-    coding, axis = job.coding, coordinate & 1
-    column = coordinate ^ 1 if coding.y_first else coordinate
-    raw = real_in(ref, image, prior, column + (column >> 1 if job.head.has_visibility else 0))
+def _raw_point(job: PostprocessArgs, ref: Field, image: int, prior: int, coordinate: int) -> Real:
+    column = coordinate ^ 1 if job.coding.y_first else coordinate
+    return value_in(ref, image, prior, column + (column >> 1 if job.head.has_visibility else 0))
+
+
+@shared
+def points_exceed(job: PostprocessArgs, ref: Field, image: int, prior: int, limit: Real) -> bool:
+    for coordinate in range(job.head.coordinates):
+        if abs(_raw_point(job, ref, image, prior, coordinate)) > limit:
+            return True
+    return False
+
+
+@shared
+def _point(job: PostprocessArgs, prior: int, axis: int, raw: Real) -> Real:
+    coding = job.coding
     value = mul(raw, coding.y_scale if axis else coding.x_scale)
     if coding.kind <= CODING_CXCYWH:
         return value
-    low = job.priors[prior, axis]
-    side = job.priors[prior, axis + 2] - low
+    low = job.priors[4 * prior + axis]
+    side = job.priors[4 * prior + axis + 2] - low
     return (value if coding.kind == CODING_OFFSETS else mul(value, side)) + (low + mul(side, HALF))
 
 
 @shared
-def start_row(found: Found, row: int, key: int) -> None:
-    found.keys[row], found.sums[row, 0] = key, ZERO
+def sums_of(job: PostprocessArgs, row: int) -> int:
+    """Where a row starts in a Found's `sums`."""
+    return row * (SUMS_BEFORE_POINTS + job.head.coordinates)
+
+
+@shared
+def start_row(job: PostprocessArgs, found: Found, row: int, key: int) -> None:
+    found.keys[row], found.sums[sums_of(job, row)] = key, ZERO
+
+
+@shared
+def _add(sums: Array, at: int, value: Real, is_first: bool) -> None:
+    sums[at] = value if is_first else sums[at] + value
 
 
 @shared
@@ -203,22 +232,37 @@ def add_to_row(
 ) -> None:
     """Without weighted suppression a row has one member, of weight 1."""
     weight = greater(score_of(key), _LEAST_WEIGHT) if job.suppression.weighted else ONE
-    prior, sums = prior_and_column(job, key)[0], found.sums
-    points, is_first = field(job, level_of(job, prior), EXTRAS), sums[row, 0] == ZERO
-    sums[row, 0] += weight
-    a, b, c, d = box
-    for i in range(4 + job.head.coordinates):
-        value = mul(a if i < 4 else _point(job, points, image, prior, i - 4), weight)
-        sums[row, i + 1] = value if is_first else sums[row, i + 1] + value
+    (a, b, c, d), start = box, sums_of(job, row)
+    is_first = found.sums[start] == ZERO
+    found.sums[start] += weight
+    for i in range(1, SUMS_BEFORE_POINTS):
+        _add(found.sums, start + i, mul(a, weight), is_first)
         a, b, c = b, c, d
+    if not job.head.coordinates:
+        return
+    prior = prior_and_column(job, key)[0]
+    points = field(job, level_of(job, prior), EXTRAS)
+    # Older TFLite exports have their boxes in fractions, but their keypoints in pixels.
+    in_pixels = job.coding.normalized and points_exceed(job, points, image, prior, FRACTION)
+    for i in range(job.head.coordinates):
+        raw = _raw_point(job, points, image, prior, i)
+        value = mul(raw if in_pixels else _point(job, prior, i & 1, raw), weight)
+        _add(found.sums, start + SUMS_BEFORE_POINTS + i, value, is_first)
+
+
+@shared
+def row_box(job: PostprocessArgs, found: Found, row: int) -> Box:
+    """In the priors' units."""
+    sums, at = found.sums, sums_of(job, row)
+    total, a, b, c, d = sums[at], sums[at + 1], sums[at + 2], sums[at + 3], sums[at + 4]
+    return (
+        (a / total, b / total, c / total, d / total) if job.suppression.weighted else (a, b, c, d)
+    )
 
 
 @shared
 def result_box(job: PostprocessArgs, found: Found, image: int, source: int) -> Box:
-    sums, total = found.sums, found.sums[source, 0]
-    x1, y1 = sums[source, 1] / total, sums[source, 2] / total
-    box = _box_on_photo(job, image, (x1, y1, sums[source, 3] / total, sums[source, 4] / total))
-    return _held(job, image, LATE_LOW, box)
+    return _held(job, image, LATE_LOW, _box_on_photo(job, image, row_box(job, found, source)))
 
 
 @shared
@@ -226,17 +270,18 @@ def write_result(
     job: PostprocessArgs, found: Found, image: int, nth: int, row: int, out: Results
 ) -> None:
     source, count = image * job.suppression.most + nth, job.head.coordinates
-    put_four(out.rows.boxes, row, result_box(job, found, image, source))
-    key, total = found.keys[source], found.sums[source, 0]
+    put_four(out.boxes, row, result_box(job, found, image, source))
+    key, start = found.keys[source], sums_of(job, source)
     prior, column = prior_and_column(job, key)
-    out.rows.scores[row], out.rows.prior[row] = score_of(key), prior
-    out.rows.labels[row] = label_of(job, image, prior, column)
+    out.scores[row], out.prior[row] = score_of(key), prior
+    out.labels[row] = label_of(job, image, prior, column)
     for i in range(count):
-        value = on_photo(job, image, i & 1, found.sums[source, SUMS_BEFORE_POINTS + i] / total)
+        value = found.sums[start + SUMS_BEFORE_POINTS + i] / found.sums[start]
+        value = on_photo(job, image, i & 1, value)
         if job.head.clips_points:
             value = greater(frame_entry(job, image, LATE_LOW + (i & 1)), value)
             value = lesser(frame_entry(job, image, LATE_HIGH + (i & 1)), value)
         out.points[row * count + i] = value
     points = field(job, level_of(job, prior), EXTRAS)
     for i in range(count >> 1 if job.head.has_visibility else 0):
-        out.visibility[row * (count >> 1) + i] = real_in(points, image, prior, 3 * i + 2)
+        out.visibility[row * (count >> 1) + i] = value_in(points, image, prior, 3 * i + 2)

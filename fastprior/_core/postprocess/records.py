@@ -1,17 +1,19 @@
-"""What a Postprocessor hands to its kernels, and what they return."""
+"""What a Postprocessor or `detect` hands to its kernels, and what they return."""
 
 from typing import NamedTuple
 
-from ..math.arithmetic import shared
-from ..strided import StridedRef
-from ..types import Array, Real
-from .detect import DetectionRows
+import numpy as np
 
-# Columns of PostprocessArgs.levels. From each but the first two: the number of an output, a byte
-# offset into it, and the rest of a StridedRef. Its rows are the priors, or the prototypes' pixels.
+from ..math.arithmetic import ZERO, mul, shared
+from ..math.elementary import from_bits
+from ..strided import KIND_FLOAT32, KIND_FLOAT64, KIND_INT8, load_byte, load_float32, real_at
+from ..types import Array, Box, Real
+
+# Columns of PostprocessArgs.levels, where floats are stored as their bits. From BOX on, each starts
+# a Field: the place in `call` of an output's address, a byte offset from that, and then the rest.
 # EXTRAS ride along with a box: its points, its angle or its mask's coefficients.
-FIRST, STOP = 0, 1
-BOX, SCORES, OBJECTNESS, LABELS, EXTRAS, PROTOTYPES, LEVEL_COLUMNS = range(2, 44, 6)
+FIRST, STOP, STRIDES = 0, 1, 2  # The strides are two floats: across and down.
+BOX, SCORES, OBJECTNESS, LABELS, EXTRAS, PROTOTYPES, LEVEL_COLUMNS = range(4, 60, 8)
 MOST_LABELS = 2**24  # A float32 holds no more.
 # Values of Coding.kind.
 (
@@ -29,12 +31,27 @@ SCOPE_IMAGE, SCOPE_LEVEL, SCOPE_CLASS = range(3)
 OVERLAP_PLAIN, OVERLAP_PLUS_ONE, OVERLAP_WHOLE = range(3)
 
 
+class Field(NamedTuple):
+    """Columns of an output, as a StridedRef. Its rows are priors, or the prototypes' pixels."""
+
+    address: int
+    kind: int
+    image_step: int
+    row_step: int
+    column_step: int
+    zero_point: Real  # These two are for outputs of bytes (see `value_at`).
+    scale: Real
+
+
 class Head(NamedTuple):
     priors: int
+    levels: int
     classes: int  # without the background
     first_label: int
+    last_wanted: int  # the last place in `wanted`, which serves all higher labels too
+    background: int  # its column, counted from the first class's; 0 without one
     has_objectness: bool
-    has_labels: bool  # Then its one score is that of the label beside it.
+    labels: int  # those that a column of labels may hold, beside one score; 0 without one
     extras: int  # columns
     coordinates: int  # of a prior's points
     has_visibility: bool  # after each point's two
@@ -51,11 +68,23 @@ class Coding(NamedTuple):
     bins: int
     least_log: Real
     most_log: Real
+    normalized: bool
+
+
+class Bounds(NamedTuple):
+    """What flaws.py holds the outputs against."""
+
+    width: Real  # of the input, in the priors' units
+    height: Real
+    x_unit: Real  # from pixels to fractions or back, whichever gives the priors' units
+    y_unit: Real
+    slack: Real  # how far a probability may lie outside [0, 1]
+    has_grid: bool  # whether a prior is a place in the input, and not only a row
 
 
 class Selection(NamedTuple):
     logits: bool
-    softmax_columns: int  # with the background's; 0 without a softmax
+    softmax: bool
     root: bool
     least_score: Real
     multi_label: bool
@@ -89,54 +118,110 @@ class MaskArgs(NamedTuple):
 
 
 class PostprocessArgs(NamedTuple):
-    """One call of a Postprocessor. Both thresholds are inclusive."""
+    """One call of a Postprocessor. Both thresholds are inclusive. Kernels index all arrays flat."""
 
-    addresses: Array  # of the outputs
-    frames: Array  # a row for each image, or one for all (see decode.py)
-    levels: Array  # (levels, LEVEL_COLUMNS)
+    call: Array  # int64: each image's frame (see decode.py), then the outputs' addresses
     priors: Array  # (P, 4)
-    strides: Array  # (levels, 2): across and down
-    wanted: Array  # whether each label is. The last entry serves all higher labels too.
+    levels: Array  # (levels, LEVEL_COLUMNS)
+    wanted: Array  # whether each label is
     images: int
     head: Head
     coding: Coding
+    bounds: Bounds
     selection: Selection
     suppression: Suppression
 
 
 class BestScores(NamedTuple):
-    """Each prior's best score, or NO_SCORE, and its class. Flat, image by image."""
+    """Of each prior's best class. Flat, image by image, and all float32."""
 
-    scores: Array
-    classes: Array
+    scores: Array  # If it cannot pass, any lower number or NaN; then the others are not set.
+    classes: Array  # Under multi_label it may be any.
+    raws: Array  # its output, under a softmax
 
 
 class Found(NamedTuple):
     """Each image has `most` rows, of which `counts` are in use."""
 
-    counts: Array  # (2 B,): each image's, then each image's signature (see signature.py)
+    counts: Array  # (2 B,): each image's, then each image's summary (see flaws.py)
     keys: Array
     sums: Array  # a row is a total weight, then the weighted sums of corners and points
 
 
 class Results(NamedTuple):
+    """The parts of a Detections, all flat."""
+
     offsets: Array
-    rows: DetectionRows
+    boxes: Array
+    scores: Array
+    labels: Array
+    prior: Array
     points: Array
     visibility: Array
 
 
 @shared
-def field(job: PostprocessArgs, level: int, start: int) -> StridedRef:
-    row = job.levels
-    address = job.addresses[row[level, start]] + row[level, start + 1]
-    kind, image_step = row[level, start + 2], row[level, start + 3]
-    return StridedRef(address, kind, image_step, row[level, start + 4], row[level, start + 5])
+def level_entry(job: PostprocessArgs, level: int, column: int) -> int:
+    return job.levels[level * LEVEL_COLUMNS + column]  # type: ignore[no-any-return]
+
+
+@shared
+def stride_of(job: PostprocessArgs, level: int, axis: int) -> Real:
+    return from_bits(level_entry(job, level, STRIDES + axis))
+
+
+@shared
+def field(job: PostprocessArgs, level: int, start: int) -> Field:
+    table, at = job.levels, level * LEVEL_COLUMNS + start
+    address = job.call[table[at]] + table[at + 1]
+    zero_point, scale = from_bits(table[at + 6]), from_bits(table[at + 7])
+    return Field(
+        address, table[at + 2], table[at + 3], table[at + 4], table[at + 5], zero_point, scale
+    )
+
+
+@shared
+def offset_of(ref: Field, image: int, row: int) -> int:
+    return image * ref.image_step + row * ref.row_step
+
+
+@shared
+def sign_bit(ref: Field) -> int:
+    """To flip it adds 128 to an int8, which makes it a uint8. The zero point has 128 added too."""
+    return 128 if ref.kind == KIND_INT8 else 0
+
+
+@shared
+def value_at(ref: Field, offset: int) -> Real:
+    """As float32. Bytes are dequantised."""
+    if ref.kind <= KIND_FLOAT64:
+        return real_at(ref.address, ref.kind, offset)
+    whole = np.int32(load_byte(ref.address, offset) ^ sign_bit(ref))
+    return mul(np.float32(whole) - ref.zero_point, ref.scale)
+
+
+@shared
+def value_in(ref: Field, image: int, row: int, column: int) -> Real:
+    return value_at(ref, offset_of(ref, image, row) + column * ref.column_step)
+
+
+@shared
+def numbers_in(ref: Field, image: int, row: int) -> Box:
+    """The first four columns."""
+    address, offset, step = ref.address, offset_of(ref, image, row), ref.column_step
+    if ref.kind == KIND_FLOAT32:
+        a, b = load_float32(address, offset), load_float32(address, offset + step)
+        c, d = load_float32(address, offset + 2 * step), load_float32(address, offset + 3 * step)
+        return a, b, c, d
+    a = b = c = d = ZERO
+    for column in range(4):  # One loop where four calls would do, since all is inlined.
+        a, b, c, d = b, c, d, value_at(ref, offset + column * step)
+    return a, b, c, d
 
 
 @shared
 def level_of(job: PostprocessArgs, prior: int) -> int:
     level = 0
-    while prior >= job.levels[level, STOP]:
+    while prior >= level_entry(job, level, STOP):
         level += 1
     return level

@@ -6,10 +6,18 @@ from ..boxes.geometry import put_four
 from ..boxes.rotated import EPSILON, Frame, extents, frame_of, probiou
 from ..math.arithmetic import mul, shared
 from ..math.trigonometry import RADIANS_CW
-from ..strided import box_in, real_in
 from ..types import Array, Box, Real
 from .decode import GAIN, frame_entry, on_photo
-from .records import BOX, EXTRAS, PostprocessArgs, Results, field, level_of
+from .records import (
+    BOX,
+    EXTRAS,
+    PostprocessArgs,
+    Results,
+    field,
+    level_of,
+    numbers_in,
+    value_in,
+)
 from .scores import group_of, prior_and_column
 
 FRAME_FIELDS = len(Frame._fields)
@@ -19,10 +27,10 @@ FRAME_FIELDS = len(Frame._fields)
 def _rotated_box(job: PostprocessArgs, image: int, prior: int) -> tuple[Box, Real]:
     """Centre and sides in the input's pixels, and the angle."""
     level, coding = level_of(job, prior), job.coding
-    x, y, width, height = box_in(field(job, level, BOX), image, prior)
+    x, y, width, height = numbers_in(field(job, level, BOX), image, prior)
     x, width = mul(x, coding.x_scale), mul(width, coding.width_scale)
     y, height = mul(y, coding.y_scale), mul(height, coding.height_scale)
-    return (x, y, width, height), real_in(field(job, level, EXTRAS), image, prior, 0)
+    return (x, y, width, height), value_in(field(job, level, EXTRAS), image, prior, 0)
 
 
 @shared
@@ -63,7 +71,7 @@ def suppresses(job: PostprocessArgs, better: Frame, frame: Frame) -> bool:
 @shared
 def write_rotated(job: PostprocessArgs, image: int, row: int, out: Results, rotated: Array) -> None:
     """Of a row that `write_result` has filled. Its box becomes the hull."""
-    (x, y, width, height), angle = _rotated_box(job, image, out.rows.prior[row])
+    (x, y, width, height), angle = _rotated_box(job, image, out.prior[row])
     x, y = on_photo(job, image, 0, x), on_photo(job, image, 1, y)
     width, height = (
         width / frame_entry(job, image, GAIN),
@@ -73,4 +81,4 @@ def write_rotated(job: PostprocessArgs, image: int, row: int, out: Results, rota
     rotated[5 * row + 2], rotated[5 * row + 3] = width, height
     frame = _frame(x, y, width, height, angle)
     across, down = extents(frame.half_width, frame.half_height, frame.cos, frame.sin)
-    put_four(out.rows.boxes, row, (x - across, y - down, x + across, y + down))
+    put_four(out.boxes, row, (x - across, y - down, x + across, y + down))

@@ -2,10 +2,19 @@
 
 import numpy as np
 
-from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import INFINITY, LARGEST, bits_of, exp, log, sigmoid, sqrt
+from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from ..math.elementary import (
+    INFINITY,
+    LARGEST,
+    above_log,
+    bits_of,
+    exp,
+    exp_of_negative,
+    log,
+    sigmoid,
+    sqrt,
+)
 from ..math.sort_keys import index_of, key_from, least_key, score_of
-from ..strided import StridedRef, real_in
 from ..types import NONE, Real
 from .records import (
     LABELS,
@@ -13,25 +22,29 @@ from .records import (
     SCOPE_CLASS,
     SCOPE_LEVEL,
     BestScores,
+    Field,
     PostprocessArgs,
     Selection,
     field,
     level_of,
+    value_in,
 )
 
-NO_SCORE = np.float32(-1)
+NO_SCORE, NO_LABEL = np.float32(-1), -2
 BEFORE_ALL = 2**63 - 1  # a key
 # The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
 _SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
 _LABEL_LIMIT = np.float32(MOST_LABELS)
+_UNIT, _SPOILED = np.float32(2**30), -(2**46)  # of a softmax's weights
+_LOG_SLACK, _LEAST_SHARE = np.float32(0.08), np.float32(1e-30)
 
 
 @shared
 def least_raw(selection: Selection, score: Real) -> Real:
     """A class's output, and the objectness, must each reach this for a score so high."""
     factor = mul(mul(score, score) if selection.root else score, _SLACK)
-    if not factor > ZERO:
-        return -LARGEST if selection.logits or selection.root else ZERO
+    if selection.softmax or not factor > ZERO:
+        return -LARGEST if selection.logits or selection.softmax or selection.root else ZERO
     return log(factor) - log(ONE - factor) - _LOGIT_SLACK if selection.logits else factor
 
 
@@ -44,8 +57,8 @@ def least_class_raw(job: PostprocessArgs, key: int) -> Real:
 
 
 @shared
-def objectness_in(job: PostprocessArgs, ref: StridedRef, image: int, prior: int) -> Real:
-    return real_in(ref, image, prior, 0) if job.head.has_objectness else INFINITY
+def objectness_in(job: PostprocessArgs, ref: Field, image: int, prior: int) -> Real:
+    return value_in(ref, image, prior, 0) if job.head.has_objectness else INFINITY
 
 
 @shared
@@ -65,12 +78,12 @@ def score_from(job: PostprocessArgs, raw: Real, objectness: Real) -> Real:
 
 @shared
 def best_class(
-    ref: StridedRef, image: int, prior: int, first: int, stop: int, step: int
+    ref: Field, image: int, prior: int, first: int, stop: int, step: int
 ) -> tuple[Real, int]:
     """The first of the highest outputs in these columns. A NaN is passed over."""
     maximum, best, column = -INFINITY, first, first
     while column < stop:
-        raw = real_in(ref, image, prior, column)
+        raw = value_in(ref, image, prior, column)
         if raw > maximum:
             maximum, best = raw, column
         column += step
@@ -78,39 +91,61 @@ def best_class(
 
 
 @shared
-def softmax_best(job: PostprocessArgs, ref: StridedRef, image: int, prior: int) -> tuple[Real, int]:
-    """A prior's best score or NO_SCORE, and its class. The background counts in the softmax."""
-    first, rule = -job.head.first_label, job.selection
-    raw, column = best_class(ref, image, prior, 0, job.head.classes, 1)
-    maximum = greater(real_in(ref, image, prior, first), raw)
-    maximum = greater(real_in(ref, image, prior, first + rule.softmax_columns - 1), maximum)
-    weight, total = exp(raw - maximum), ZERO
-    if weight < mul(rule.least_score, _SLACK):  # The total is at least 1.
-        return NO_SCORE, column
-    for i in range(rule.softmax_columns):
-        below = real_in(ref, image, prior, first + i) - maximum
-        total += exp(below) if below == below else below
-    return (weight / total if total > ZERO else NO_SCORE), column
+def least_gap(score: Real) -> Real:
+    """For so high a share of a softmax, a class's output less any other's must reach this."""
+    return above_log(score) - _LOG_SLACK if score > _LEAST_SHARE else -INFINITY
+
+
+@shared
+def softmax_columns(job: PostprocessArgs) -> tuple[int, int]:
+    """The start and stop of the classes' columns with the background's."""
+    return min(job.head.background, 0), max(job.head.background + 1, job.head.classes)
+
+
+@shared
+def softmax_weight(gap: Real) -> int:
+    """exp(gap) for a gap <= 0, as an int32 in fixed point; -1 for NaN.
+
+    Sums of integers are the same in any order, so the CPU's vectors and a GPU's warps agree.
+    """
+    return np.int32(greater(mul(exp_of_negative(gap), _UNIT) + HALF, -ONE))  # type: ignore[return-value]
+
+
+@shared
+def add_weight(total: int, weight: int) -> int:
+    """After a NaN's, a total stays negative."""
+    return total + (weight if weight >= 0 else _SPOILED)
+
+
+@shared
+def softmax_share(gap: Real, total: Real) -> Real:
+    """The score of a class whose output is `gap` from the highest, or NO_SCORE after a NaN."""
+    return mul(exp(gap), _UNIT) / total if total > ZERO else NO_SCORE
 
 
 @shared
 def label_of(job: PostprocessArgs, image: int, prior: int, column: int) -> int:
-    """NONE if a column of labels holds anything else."""
-    if not job.head.has_labels:
+    """From a column of labels, NONE for a NaN, and NO_LABEL for any other number that is none."""
+    if not job.head.labels:
         return column + job.head.first_label
-    value = real_in(field(job, level_of(job, prior), LABELS), image, prior, 0)
+    value = value_in(field(job, level_of(job, prior), LABELS), image, prior, 0)
     label = np.int64(value if ZERO <= value < _LABEL_LIMIT else -ONE)
-    return int(label if np.float32(label) == value else NONE)
+    is_label = label >= 0 and np.float32(label) == value and label < job.head.labels
+    return int(label if is_label else NO_LABEL if value == value else NONE)
 
 
 @shared
 def _candidate_key(job: PostprocessArgs, score: Real, image: int, prior: int, column: int) -> int:
     """A candidate as one integer, higher if it comes earlier. NONE if its class is not wanted.
 
-    Ties go by prior, then class; but where top_k counts by class, by class first, as in `detect`.
+    Ties go by prior, then class; but where top_k counts by class, by class first. A row with a
+    score and no proper label is a candidate, so that the call raises an error for it.
     """
     label = label_of(job, image, prior, column)
-    if label == NONE or not job.wanted[min(label, len(job.wanted) - 1)]:
+    if label < 0:
+        if label == NONE or score == ZERO:
+            return NONE
+    elif not job.wanted[min(label, job.head.last_wanted)]:
         return NONE
     by_class = job.selection.scope == SCOPE_CLASS
     index = column * job.head.priors + prior if by_class else prior * job.head.classes + column
@@ -120,24 +155,28 @@ def _candidate_key(job: PostprocessArgs, score: Real, image: int, prior: int, co
 @shared
 def best_key(job: PostprocessArgs, best: BestScores, image: int, prior: int) -> int:
     at = image * job.head.priors + prior
-    return _candidate_key(job, best.scores[at], image, prior, best.classes[at])
+    return _candidate_key(job, abs(best.scores[at]), image, prior, np.int64(best.classes[at]))
 
 
 @shared
 def class_key(
     job: PostprocessArgs,
-    scores: StridedRef,
-    gates: StridedRef,
+    best: BestScores,
+    scores: Field,
+    gates: Field,
     image: int,
     prior: int,
     column: int,
     raw_floor: Real,
 ) -> int:
     """NONE if the class's output is below the floor."""
-    raw = real_in(scores, image, prior, column)
+    raw, at = value_in(scores, image, prior, column), image * job.head.priors + prior
     if not raw >= raw_floor:
         return NONE
-    score = score_from(job, raw, objectness_in(job, gates, image, prior))
+    if job.selection.softmax:
+        score = mul(best.scores[at], exp(raw - best.raws[at]))
+    else:
+        score = score_from(job, raw, objectness_in(job, gates, image, prior))
     return _candidate_key(job, score, image, prior, column)
 
 
@@ -174,8 +213,9 @@ def group_of(job: PostprocessArgs, image: int, prior: int, column: int) -> int:
     """Boxes suppress only those of their own group."""
     if job.suppression.agnostic:
         return 0
-    return label_of(job, image, prior, column) - job.head.first_label
+    return max(label_of(job, image, prior, column) - job.head.first_label, 0)
 
 
+@shared
 def count_quotas(job: PostprocessArgs) -> int:
-    return max(job.head.classes, job.suppression.groups, len(job.levels))
+    return max(job.head.classes, job.suppression.groups, job.head.levels)

@@ -12,13 +12,29 @@ from ..._core.postprocess.records import (
     SCORES,
     STOP,
     BestScores,
+    Field,
     PostprocessArgs,
     field,
+    level_entry,
+    offset_of,
+    value_at,
+    value_in,
 )
-from ..._core.postprocess.scores import NO_SCORE, best_class, least_raw, objectness_in, score_from
-from ..._core.strided import KIND_FLOAT32, StridedRef, row_offset
+from ..._core.postprocess.scores import (
+    NO_SCORE,
+    add_weight,
+    best_class,
+    least_gap,
+    least_raw,
+    objectness_in,
+    score_from,
+    softmax_columns,
+    softmax_share,
+    softmax_weight,
+)
+from ..._core.strided import KIND_FLOAT32
 from ..._core.types import LANES, Array, Real
-from ..runtime.bits import lowest_bit, signed
+from ..runtime.bits import lowest_bit
 from ..runtime.buffers import new_buffer, part, prefetch
 from ..runtime.compile import allocator, helper
 from ..runtime.simd import at_least, first_lanes, highest, spread, where_above
@@ -26,108 +42,148 @@ from ..runtime.simd_memory import load_flat, load_floats, store_flat
 from .strided_lanes import has_row_lanes, is_packed, lanes_at, row_lanes
 
 _RUN = 8192  # priors that are read class by class
+_SOFTMAX_RUN = 512  # A softmax reads them twice, so they have to stay in the cache.
+_BATCH = 1024  # outputs of a softmax that are weighed at a time
 _AHEAD = 2048  # bytes
 _STREAMS = 8  # classes that are read side by side: few enough for the prefetcher
 
 
 class Running(NamedTuple):
-    """For each prior of a run; then from the front, for those that may pass."""
+    """For the priors of a run that may pass."""
 
+    passed: Array  # their places in it
     raws: Array
-    classes: Array  # as floats, to share the vectors' type
-    objectness: Array
-    passed: Array
+    others: Array  # their objectness, or the total of their softmax
+    gaps: Array  # of a few priors' softmax: each output less the highest
+    weights: Array  # and its weight
 
 
 @allocator
-def new_running() -> Running:
-    raws, classes = new_buffer(_RUN, np.float32), new_buffer(_RUN, np.float32)
-    return Running(raws, classes, new_buffer(_RUN, np.float32), new_buffer(_RUN, np.int32))
+def new_running(job: PostprocessArgs) -> Running:
+    raws, others = new_buffer(_RUN, np.float32), new_buffer(_RUN, np.float32)
+    size = _BATCH + job.head.classes + 2 * LANES if job.selection.softmax else 0
+    gaps, weights = new_buffer(size, np.float32), new_buffer(size, np.int32)
+    return Running(new_buffer(_RUN, np.int32), raws, others, gaps, weights)
 
 
 @helper
 def _scan_group(
-    ref: StridedRef, offset: int, count: int, group: int, floor: Real, running: Running
+    ref: Field, offset: int, count: int, group: int, floor: Real, own: BestScores
 ) -> None:
-    """The usual case: _STREAMS classes of packed float32, of which few reach the floor."""
+    """The usual case: _STREAMS classes whose priors lie side by side, and few reach the floor."""
     offset += group * ref.column_step
     for start in range(0, count, LANES):
         i = min(start, count - LANES)
-        maxima = greater(load_floats(ref.address, offset + 4 * i), -INFINITY)
-        for nth in range(1, _STREAMS):
-            raws = load_floats(ref.address, offset + 4 * i + nth * ref.column_step)
-            maxima = greater(raws, maxima)
+        maxima, at = spread(-INFINITY, np.float32), offset + i * ref.row_step
+        for nth in range(_STREAMS):
+            maxima = greater(lanes_at(ref, at + nth * ref.column_step), maxima)
         if not at_least(maxima, floor):
             continue
-        maxima, best = load_flat(running.raws, i), load_flat(running.classes, i)
+        maxima, best = load_flat(own.scores, i), load_flat(own.classes, i)
         for nth in range(_STREAMS):
-            raws = load_floats(ref.address, offset + 4 * i + nth * ref.column_step)
+            raws = lanes_at(ref, at + nth * ref.column_step)
             best = where_above(raws, maxima, np.float32(group + nth), best)
             maxima = greater(raws, maxima)
-        store_flat(running.raws, i, maxima)
-        store_flat(running.classes, i, best)
+        store_flat(own.scores, i, maxima)
+        store_flat(own.classes, i, best)
 
 
 @helper
 def _scan_classes(
-    ref: StridedRef, image: int, first: int, count: int, classes: int, floor: Real, running: Running
+    ref: Field, image: int, first: int, count: int, classes: int, floor: Real, own: BestScores
 ) -> None:
     """For a run of LANES priors or more. The last vector overlaps."""
-    for i in range(count):
-        running.raws[i], running.classes[i] = -INFINITY, ZERO
-    is_plain = ref.kind == KIND_FLOAT32 and ref.row_step == 4
-    for group in range(0, classes, _STREAMS):
-        if is_plain and classes >= _STREAMS:
-            offset = row_offset(ref, image, first)
-            _scan_group(ref, offset, count, min(group, classes - _STREAMS), floor, running)
+    for start in range(0, count, LANES):
+        i = min(start, count - LANES)
+        store_flat(own.scores, i, greater(row_lanes(ref, image, first + i, 0), -INFINITY))
+        store_flat(own.classes, i, spread(ZERO, np.float32))
+    for group in range(1, classes, _STREAMS):
+        if is_packed(ref, ref.row_step) and classes >= _STREAMS:
+            offset = offset_of(ref, image, first)
+            _scan_group(ref, offset, count, min(group, classes - _STREAMS), floor, own)
             continue
         for start in range(0, count, LANES):
             i = min(start, count - LANES)
-            maxima, best = load_flat(running.raws, i), load_flat(running.classes, i)
-            number = np.float32(group)
+            maxima, best = load_flat(own.scores, i), load_flat(own.classes, i)
             for column in range(group, min(group + _STREAMS, classes)):
                 raws = row_lanes(ref, image, first + i, column)
-                best, maxima = where_above(raws, maxima, number, best), greater(raws, maxima)
-                number += np.float32(1)
-            store_flat(running.raws, i, maxima)
-            store_flat(running.classes, i, best)
+                best = where_above(raws, maxima, np.float32(column), best)
+                maxima = greater(raws, maxima)
+            store_flat(own.scores, i, maxima)
+            store_flat(own.classes, i, best)
 
 
 @helper
-def _scan_prior(
-    job: PostprocessArgs, ref: StridedRef, image: int, prior: int, floor: Real
-) -> tuple[Real, int]:
-    """As `best_class`, for LANES classes or more that lie side by side."""
-    offset, step = row_offset(ref, image, prior), ref.column_step
-    last = job.head.classes - LANES
-    maxima = greater(lanes_at(ref, offset + last * step), -INFINITY)
-    for start in range(0, last, LANES):
-        maxima = greater(lanes_at(ref, offset + start * step), maxima)
-    if not at_least(maxima, floor):
-        return -INFINITY, 0
-    maximum = highest(maxima)
-    for start in range(0, 0 if job.selection.multi_label else job.head.classes, LANES):
-        mask = at_least(lanes_at(ref, offset + min(start, last) * step), maximum)
-        if mask:
-            return maximum, min(start, last) + lowest_bit(mask)
-    return maximum, 0
+def _highest_class(ref: Field, offset: int, classes: int) -> Real:
+    """Of LANES classes or more that lie side by side."""
+    last = (classes - LANES) * ref.column_step
+    maxima = greater(lanes_at(ref, offset + last), -INFINITY)
+    for start in range(0, classes - LANES, LANES):
+        maxima = greater(lanes_at(ref, offset + start * ref.column_step), maxima)
+    return highest(maxima)
 
 
 @helper
-def _reaching_priors(ref: StridedRef, image: int, first: int, classes: int, floor: Real) -> int:
-    """A bit for each of LANES priors, if any of its packed float32 classes reaches the floor."""
-    offset, last, mask = row_offset(ref, image, first), 4 * (classes - LANES), 0
-    for lane in range(LANES):
+def _scan_priors(ref: Field, offset: int, count: int, classes: int, raws: Array) -> None:
+    """`_highest_class` for a run of priors, in the usual case of float32."""
+    last = 4 * (classes - LANES)
+    for i in range(count):
         maxima, start = spread(-INFINITY, np.float32), 0
         while start < last:
             prefetch(ref.address, offset + start + _AHEAD)
             maxima = greater(load_floats(ref.address, offset + start), maxima)
             start += 4 * LANES
         prefetch(ref.address, offset + last + _AHEAD)
-        maxima = greater(load_floats(ref.address, offset + last), maxima)
-        mask |= (at_least(maxima, floor) != 0) << lane
+        raws[i] = highest(greater(load_floats(ref.address, offset + last), maxima))
         offset += ref.row_step
-    return mask
+
+
+@helper
+def _class_of(ref: Field, offset: int, classes: int, raw: Real) -> int:
+    """The first of those same classes that has the highest output."""
+    for start in range(0, classes, LANES):
+        first = min(start, classes - LANES)
+        mask = at_least(lanes_at(ref, offset + first * ref.column_step), raw)
+        if mask:
+            return first + lowest_bit(mask)
+    return 0
+
+
+@helper
+def _put_gaps(ref: Field, offset: int, columns: int, peak: Real, gaps: Array) -> None:
+    if columns >= LANES and is_packed(ref, ref.column_step):
+        for start in range(0, columns, LANES):
+            first = min(start, columns - LANES)
+            store_flat(gaps, first, lanes_at(ref, offset + first * ref.column_step) - peak)
+    else:
+        for column in range(columns):
+            gaps[column] = value_at(ref, offset + column * ref.column_step) - peak
+
+
+@helper
+def _softmax_scores(
+    job: PostprocessArgs, ref: Field, offset: int, count: int, running: Running
+) -> None:
+    """From the passing priors' raws, in place. One long loop takes several priors' weights."""
+    (start, stop), raws, gaps = softmax_columns(job), running.raws, running.gaps
+    columns, background = stop - start, job.head.background * ref.column_step
+    each = _BATCH // columns + 1
+    for first in range(0, count, each):
+        size = min(each, count - first)
+        for nth in range(size):
+            at = offset + running.passed[first + nth] * ref.row_step
+            peak = greater(value_at(ref, at + background), raws[first + nth])
+            raws[first + nth] -= peak
+            _put_gaps(ref, at + start * ref.column_step, columns, peak, part(gaps, nth * columns))
+        for i in range(size * columns):
+            running.weights[i] = softmax_weight(gaps[i])
+        for nth in range(size):
+            total, weights = 0, part(running.weights, nth * columns)
+            for i in range(columns):
+                total = add_weight(total, weights[i])
+            running.others[first + nth] = np.float32(total)
+    for i in range(count):
+        raws[i] = softmax_share(raws[i], running.others[i])
 
 
 @helper
@@ -138,68 +194,85 @@ def _scan_run(
     first: int,
     count: int,
     running: Running,
-    out: BestScores,
+    own: BestScores,
 ) -> None:
+    """`own` starts at this run."""
     scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
-    floor, classes = least_raw(job.selection, job.selection.least_score), job.head.classes
+    rule, classes, has_objectness = job.selection, job.head.classes, job.head.has_objectness
+    floor, offset = least_raw(rule, rule.least_score), offset_of(scores, image, first)
     by_prior = classes >= LANES and is_packed(scores, scores.column_step)
-    by_class = count >= LANES and classes > 1 and has_row_lanes(scores) and not by_prior
-    is_plain = by_prior and scores.kind == KIND_FLOAT32 and not job.head.has_objectness
-    screen = scores if classes == 1 else gates  # One column that has to reach the floor.
-    if by_class and job.head.has_objectness:  # Where it rules most priors out, read only the rest.
+    by_class = count >= LANES and has_row_lanes(scores) and not by_prior
+    is_plain = by_prior and scores.kind == KIND_FLOAT32 and not has_objectness
+    if by_class and has_objectness and classes > 1:
+        # Where the objectness rules most priors out, read only the rest.
         open_gates = 0
         for i in range(0, count, 7):
             open_gates += objectness_in(job, gates, image, first + i) >= floor
         by_class = open_gates * 64 > count
     if by_class:
-        _scan_classes(scores, image, first, count, classes, floor, running)
-    base, passed = image * job.head.priors + first, 0
+        _scan_classes(scores, image, first, count, classes, floor, own)
+    elif is_plain:
+        _scan_priors(scores, offset, count, classes, own.scores)
+    are_scores = not (has_objectness or rule.logits or rule.softmax or rule.root)
+    if are_scores and (by_class or (is_plain and rule.multi_label)):
+        return
+    passed, gap = 0, least_gap(rule.least_score)
     for start in range(0, count, LANES):
         mask = first_lanes(count - start)
-        if by_class:
-            mask &= at_least(load_flat(running.raws, start), floor)
-        elif count - start >= LANES:
-            if has_row_lanes(screen):
-                mask = at_least(row_lanes(screen, image, first + start, 0), floor)
-            elif is_plain:
-                mask = _reaching_priors(scores, image, first + start, classes, floor)
+        if count - start >= LANES:  # Memory past the run may be another thread's.
+            if by_class or is_plain:
+                mask = at_least(load_flat(own.scores, start), floor)
+            elif has_objectness and has_row_lanes(gates):
+                mask = at_least(row_lanes(gates, image, first + start, 0), floor)
         while mask:
             i = start + lowest_bit(mask)
             mask &= mask - 1
-            objectness = objectness_in(job, gates, image, first + i)
-            if not objectness >= floor:
+            # Vectors take its sigmoid even if it is absent, and that of infinity is slow.
+            objectness = value_in(gates, image, first + i, 0) if has_objectness else ZERO
+            if has_objectness and not objectness >= floor:
                 continue
-            if by_class:
-                raw, column = running.raws[i], signed(running.classes[i])
-            elif by_prior:
-                raw, column = _scan_prior(job, scores, image, first + i, floor)
-            else:
+            raw, at = own.scores[i], offset + i * scores.row_step
+            if by_prior:
+                raw = raw if is_plain else _highest_class(scores, at, classes)
+                if raw >= floor and not rule.multi_label:
+                    own.classes[i] = np.float32(_class_of(scores, at, classes, raw))
+            elif not by_class:
                 raw, column = best_class(scores, image, first + i, 0, classes, 1)
-            if raw >= floor:
-                # Vectors take its sigmoid even if it is absent, and that of infinity is slow.
-                running.objectness[passed] = objectness if job.head.has_objectness else ZERO
-                running.raws[passed] = raw
-                running.passed[passed], out.classes[base + i] = i, column
-                passed += 1
-    for i in range(passed):  # A loop of its own, which vectorises.
-        running.raws[i] = score_from(job, running.raws[i], running.objectness[i])
-    own = part(out.scores, base)
+                own.classes[i] = np.float32(column)
+            passes = raw >= floor
+            if rule.softmax:
+                peak = greater(value_at(scores, at + job.head.background * scores.column_step), raw)
+                own.raws[i], passes = raw, raw - peak >= gap
+            running.passed[passed], running.raws[passed], running.others[passed] = (
+                i,
+                raw,
+                objectness,
+            )
+            passed += passes
+    if rule.softmax:
+        _softmax_scores(job, scores, offset, passed, running)
+    else:
+        for i in range(passed):  # A loop of its own, which vectorises.
+            running.raws[i] = score_from(job, running.raws[i], running.others[i])
     for i in range(count):
-        own[i] = NO_SCORE
+        own.scores[i] = NO_SCORE
     for i in range(passed):
-        own[running.passed[i]] = running.raws[i]
+        own.scores[running.passed[i]] = running.raws[i]
 
 
 @helper
 def find_best_scores(
-    job: PostprocessArgs, start: int, stop: int, running: Running, out: BestScores
+    job: PostprocessArgs, image: int, start: int, stop: int, running: Running, out: BestScores
 ) -> None:
-    """Of these priors, counted through the batch."""
-    priors = job.head.priors
-    for image in range(start // priors, (stop + priors - 1) // priors):
-        for level in range(len(job.levels)):
-            first = max(job.levels[level, FIRST], start - image * priors)
-            last = min(job.levels[level, STOP], stop - image * priors)
-            while first < last:
-                _scan_run(job, image, level, first, min(_RUN, last - first), running, out)
-                first += _RUN
+    """Of these priors."""
+    run = _SOFTMAX_RUN if job.selection.softmax else _RUN
+    for level in range(job.head.levels):
+        first, last = (
+            max(level_entry(job, level, FIRST), start),
+            min(level_entry(job, level, STOP), stop),
+        )
+        while first < last:
+            at = image * job.head.priors + first
+            own = BestScores(part(out.scores, at), part(out.classes, at), part(out.raws, at))
+            _scan_run(job, image, level, first, min(run, last - first), running, own)
+            first += run

@@ -8,12 +8,14 @@ from ..._core.boxes.records import SuppressArgs
 from ..._core.math.arithmetic import ONE, ZERO
 from ..._core.math.trigonometry import UPRIGHT
 from ..._core.postprocess.decode import add_to_row, candidate, start_row
+from ..._core.postprocess.flaws import TRAITS
 from ..._core.postprocess.records import Found, PostprocessArgs, level_of
 from ..._core.postprocess.scores import group_of, prior_and_column
 from ..._core.types import FLOAT32, INT64, NONE, Array
 from ..overlaps.suppress import nms_by_metric
-from ..runtime.buffers import flat, part
+from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.launch import Kernel, read_only
+from .found import buffered, buffers_of, report
 
 _IOU = Metric(IOU, UNION, UPRIGHT, NO_OFFSET, ZERO, ONE)
 
@@ -30,14 +32,15 @@ def suppress_crowds(job: PostprocessArgs, listed: Found, found: Found) -> None:
         _compared_shapes(job, _IOU, listed, image, shapes, groups)
         scores, groups = read_only(np.zeros(count, FLOAT32)), read_only(groups)  # Ties go by row.
         args = SuppressArgs(_IOU, rule.least_iou, shapes, scores, groups, rule.most, owners)
-        found.counts[image] = len(nms_by_metric(args))
+        nms_by_metric(args)
         _add_members(job, listed, image, owners, found)
 
 
 @Kernel
 def _compared_shapes(
-    job: PostprocessArgs, metric: Metric, listed: Found, image: int, shapes: Array, groups: Array
+    given: PostprocessArgs, metric: Metric, listed: Found, image: int, shapes: Array, groups: Array
 ) -> None:
+    job = buffered(given)
     keys = part(listed.keys, image * job.suppression.candidates)
     for i in range(len(groups)):
         prior, column = prior_and_column(job, keys[i])
@@ -48,17 +51,25 @@ def _compared_shapes(
 
 @Kernel
 def _add_members(
-    job: PostprocessArgs, listed: Found, image: int, owners: Array, found: Found
+    given: PostprocessArgs, listed: Found, image: int, owners: Array, out: Found
 ) -> None:
     """`owners` has each candidate's row, or its suppressor's. A row's first member is its own."""
-    rule, total = job.suppression, 0
+    job, found, rule, total = buffered(given), buffers_of(out), given.suppression, 0
     for i in range(len(owners)):
         source, owner = image * rule.candidates + i, flat(owners)[i]
         key, row = flat(listed.keys)[source], image * rule.most + owner
         if owner == total:
-            start_row(found, row, key)
+            start_row(job, found, row, key)
             total += 1
         elif owner == NONE or not rule.weighted:
             continue
         box = four_at(part(listed.sums, source * listed.sums.shape[1] + 1), 0)
         add_to_row(job, found, row, image, key, box)
+    report(
+        job,
+        found,
+        image,
+        total,
+        flat(listed.keys)[image * rule.candidates],
+        new_buffer(2 * TRAITS, np.int64),
+    )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._core.math.arithmetic import greater
 from ..._core.math.sort_keys import least_key, score_of
 from ..._core.postprocess.records import (
     FIRST,
@@ -13,8 +14,11 @@ from ..._core.postprocess.records import (
     SCORES,
     STOP,
     BestScores,
+    Field,
     PostprocessArgs,
     field,
+    level_entry,
+    offset_of,
 )
 from ..._core.postprocess.scores import (
     BEFORE_ALL,
@@ -22,24 +26,27 @@ from ..._core.postprocess.scores import (
     class_key,
     least_best_score,
     least_class_raw,
+    least_gap,
     quota_of,
 )
-from ..._core.strided import StridedRef, row_offset
 from ..._core.types import LANES, Array, Real
 from ..runtime.bits import lowest_bit
 from ..runtime.buffers import part
 from ..runtime.compile import helper
 from ..runtime.simd import at_least, first_lanes
-from ..runtime.simd_memory import load_flat
+from ..runtime.simd_memory import append_lanes, load_flat
 from ..select.sort import keep_highest
 from ..select.top_k import Candidates, sampled_threshold
 from .strided_lanes import is_packed, lanes_at
+
+LISTED = 512
 
 
 class Gathering(NamedTuple):
     keys: Array
     seen: Array  # for each quota of top_k, how many candidates have been met
     all_lanes: Array  # the masks of a `Candidates`
+    listed: Array  # LISTED priors
 
 
 class _Window(NamedTuple):
@@ -63,27 +70,13 @@ def next_candidates(
     rule, base = job.selection, image * job.head.priors
     floor = _sampled_floor(job, part(best.scores, base), after, wanted, into.all_lanes)
     window = _Window(after, wanted, floor, least_class_raw(job, floor), base - base)
-    for level in range(len(job.levels)):
+    for level in range(job.head.levels):
         if rule.scope != SCOPE_CLASS and into.seen[quota_of(job, level, 0)] >= rule.top_k:
             continue
-        scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
-        start, stop = job.levels[level, FIRST] - LANES, job.levels[level, STOP]
-        while start < stop:
-            least = least_best_score(window.floor)
-            start, mask = _next_best_scores(best.scores, base, start, stop, least)
-            # A vector holds one class of LANES priors if they lie side by side, else LANES classes.
-            across = is_packed(scores, scores.row_step) and stop - start >= LANES
-            while mask:
-                prior, priors = start + lowest_bit(mask), 0
-                if not rule.multi_label:
-                    window = _offer(job, window, into.keys, best_key(job, best, image, prior))
-                else:
-                    if across:
-                        prior, priors, mask = start, mask, 0
-                    window = _offer_classes(
-                        job, scores, gates, image, level, prior, priors, window, into
-                    )
-                mask &= mask - 1
+        if rule.multi_label:
+            window = _offer_pairs(job, best, image, level, window, into)
+        else:
+            window = _offer_best(job, best, image, level, window, into)
     return window.found, window.floor
 
 
@@ -111,10 +104,54 @@ def _offer(job: PostprocessArgs, window: _Window, keys: Array, key: int) -> _Win
 
 
 @helper
+def _offer_best(
+    job: PostprocessArgs, best: BestScores, image: int, level: int, window: _Window, into: Gathering
+) -> _Window:
+    """Each prior's best class. To list the priors first spares a branch for each."""
+    scores, listed = part(best.scores, image * job.head.priors), into.listed
+    start, stop = level_entry(job, level, FIRST), level_entry(job, level, STOP)
+    while start < stop:
+        least, count = least_best_score(window.floor), 0
+        while start < stop and count <= LISTED - 2 * LANES:
+            mask = at_least(load_flat(scores, start), least)
+            if mask:
+                count = append_lanes(listed, count, mask & first_lanes(stop - start), start)
+            start += LANES
+        for i in range(count):
+            window = _offer(job, window, into.keys, best_key(job, best, image, listed[i]))
+    return window
+
+
+@helper
+def _offer_pairs(
+    job: PostprocessArgs, best: BestScores, image: int, level: int, window: _Window, into: Gathering
+) -> _Window:
+    """Every class of each prior whose best one reaches the floor."""
+    scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
+    start, stop = level_entry(job, level, FIRST) - LANES, level_entry(job, level, STOP)
+    # A vector holds one class of LANES priors if they lie side by side, else LANES classes. Under a
+    # softmax each prior has a floor of its own.
+    across = is_packed(scores, scores.row_step) and not job.selection.softmax
+    while start < stop:
+        least = least_best_score(window.floor)
+        start, mask = _next_best_scores(best.scores, image * job.head.priors, start, stop, least)
+        while mask:
+            prior, priors = start + lowest_bit(mask), 0
+            if across and stop - start >= LANES:
+                prior, priors, mask = start, mask, 0
+            window = _offer_classes(
+                job, best, scores, gates, image, level, prior, priors, window, into
+            )
+            mask &= mask - 1
+    return window
+
+
+@helper
 def _offer_classes(
     job: PostprocessArgs,
-    scores: StridedRef,
-    gates: StridedRef,
+    best: BestScores,
+    scores: Field,
+    gates: Field,
     image: int,
     level: int,
     first: int,
@@ -123,15 +160,19 @@ def _offer_classes(
     into: Gathering,
 ) -> _Window:
     """All classes of the `priors` from `first` whose bits are set, or without any of `first`."""
-    classes, offset, column = job.head.classes, row_offset(scores, image, first), 0
+    classes, offset, column = job.head.classes, offset_of(scores, image, first), 0
+    least, at = window.least_raw, image * job.head.priors + first
+    if job.selection.softmax:
+        least = best.raws[at] + least_gap(score_of(window.floor) / best.scores[at])
     while column < classes:
-        column, hits = _next_classes(scores, offset, column, classes, priors, window.least_raw)
+        least = greater(window.least_raw, least)
+        column, hits = _next_classes(scores, offset, column, classes, priors, least)
         while hits:
             lane = lowest_bit(hits)
             hits &= hits - 1
             prior, label = (first + lane, column) if priors else (first, column + lane)
             if into.seen[quota_of(job, level, label)] < job.selection.top_k:
-                key = class_key(job, scores, gates, image, prior, label, window.least_raw)
+                key = class_key(job, best, scores, gates, image, prior, label, least)
                 window = _offer(job, window, into.keys, key)
         column += 1 if priors else LANES
     return window
@@ -139,7 +180,7 @@ def _offer_classes(
 
 @helper
 def _next_classes(
-    ref: StridedRef, offset: int, column: int, classes: int, priors: int, floor: Real
+    ref: Field, offset: int, column: int, classes: int, priors: int, floor: Real
 ) -> tuple[int, int]:
     """From this class on, the first whose vector may reach the floor, and those lanes; or none.
 

@@ -19,15 +19,18 @@ from ..._core.postprocess.records import (
     PostprocessArgs,
     field,
     level_of,
+    offset_of,
+    value_at,
+    value_in,
 )
 from ..._core.postprocess.scores import prior_and_column
-from ..._core.strided import KIND_FLOAT32, load_float32, real_at, real_in, row_offset
+from ..._core.strided import KIND_FLOAT32, load_float32
 from ..._core.types import INT64, NONE, UINT8, Array, NumPyArray
 from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
-from .dropping import close_gaps
+from .found import buffered, buffers_of, close_gaps
 
 _TEST_WORK = 10_000  # of a mask, until its first pixel
 
@@ -63,16 +66,14 @@ def _sum_row(job: PostprocessArgs, image: int, first: int, count: int, scratch: 
     for i in range(count):
         sums[i] = ZERO
     for channel in range(job.head.extras):
-        offset = row_offset(ref, image, first) + channel * ref.column_step
+        offset = offset_of(ref, image, first) + channel * ref.column_step
         coefficient = scratch.coefficients[channel]
         if ref.kind == KIND_FLOAT32 and ref.row_step == 4:
             for i in range(count):
                 sums[i] += mul(coefficient, load_float32(ref.address, offset + 4 * i))
         else:
             for i in range(count):
-                sums[i] += mul(
-                    coefficient, real_at(ref.address, ref.kind, offset + i * ref.row_step)
-                )
+                sums[i] += mul(coefficient, value_at(ref, offset + i * ref.row_step))
     for i in range(count):
         any_above |= sums[i] > ZERO
     for i in range(count, count + TAPS):
@@ -138,17 +139,18 @@ def _new_scratch(job: PostprocessArgs, masks: MaskArgs) -> _Scratch:
 
 @ParallelKernel
 def _paint_masks(
-    queue: Queue, job: PostprocessArgs, masks: MaskArgs, found: Found, offsets: Array, out: Array
+    queue: Queue, given: PostprocessArgs, masks: MaskArgs, rows: Found, offsets: Array, out: Array
 ) -> None:
     """Without any `out`, it sets the keys of empty masks to NONE."""
+    job, found = buffered(given), buffers_of(rows)
     scratch, spare_row = _new_scratch(job, masks), new_buffer(masks.width, np.uint8)
     for row in items(queue, flat(offsets)[job.images]):
         image = image_of(offsets, row)
         source = image * job.suppression.most + row - flat(offsets)[image]
-        prior = prior_and_column(job, flat(found.keys)[source])[0]
+        prior = prior_and_column(job, found.keys[source])[0]
         coefficients = field(job, level_of(job, prior), EXTRAS)
         for i in range(job.head.extras):
-            scratch.coefficients[i] = real_in(coefficients, image, prior, i)
+            scratch.coefficients[i] = value_in(coefficients, image, prior, i)
         across, down = mask_axes(job, masks, found, image, source)
         own, stride = part(spare_row, 0), 0
         if len(out):
@@ -156,4 +158,4 @@ def _paint_masks(
         if across.first >= across.stop or not _paint(
             job, image, across, down, scratch, own, stride
         ):
-            flat(found.keys)[source] = NONE
+            found.keys[source] = NONE

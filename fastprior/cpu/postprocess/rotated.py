@@ -25,7 +25,7 @@ from ..runtime.compile import helper
 from ..runtime.launch import Kernel, ParallelKernel
 from ..runtime.pool import Queue, items
 from ..runtime.simd import ALL_LANES, first_lanes
-from .dropping import close_gaps
+from .found import buffered, close_gaps
 
 _WORK = 50_000  # of one image
 
@@ -56,7 +56,8 @@ def _is_suppressed(
 
 
 @ParallelKernel
-def _suppress(queue: Queue, job: PostprocessArgs, rule: FastNms, found: Found) -> None:
+def _suppress(queue: Queue, given: PostprocessArgs, rule: FastNms, found: Found) -> None:
+    job = buffered(given)
     keys, rows, groups = flat(found.keys), job.suppression.most, job.suppression.groups
     earlier = new_kept(rows, groups, job.priors)
     frames = new_buffer(earlier.slots * FRAME_FIELDS, np.float32)
@@ -79,5 +80,5 @@ def _suppress(queue: Queue, job: PostprocessArgs, rule: FastNms, found: Found) -
 
 @Kernel
 def _write_rotated(job: PostprocessArgs, out: Results, rotated: Array) -> None:
-    for row in range(len(out.rows.scores)):
-        write_rotated(job, image_of(out.offsets, row), row, out, flat(rotated))
+    for row in range(len(out.scores)):
+        write_rotated(buffered(job), image_of(out.offsets, row), row, out, flat(rotated))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._core.boxes.geometry import four_at, put_four
 from ..._core.math.arithmetic import ONE, ZERO, greater, mul
 from ..._core.math.elementary import INFINITY, exp
 from ..._core.postprocess.decode import (
@@ -22,13 +23,14 @@ from ..._core.postprocess.decode import (
 )
 from ..._core.postprocess.records import (
     BOX,
-    SCORES,
     BestScores,
+    Field,
     Found,
     PostprocessArgs,
     Results,
     field,
     level_of,
+    value_in,
 )
 from ..._core.postprocess.scores import (
     BEFORE_ALL,
@@ -37,26 +39,27 @@ from ..._core.postprocess.scores import (
     last_key,
     prior_and_column,
     quota_of,
-    softmax_best,
 )
-from ..._core.postprocess.signature import SAMPLES, sample_signature
-from ..._core.strided import StridedRef, real_in
-from ..._core.types import FLOAT32, INT32, INT64, LANES, NONE, Array, Box
+from ..._core.types import FLOAT32, INT64, LANES, NONE, Array, Box
 from ..._util.memory import check_memory
 from ..nms.kept import Kept, keep, new_kept, suppressor
-from ..runtime.buffers import flat, new_buffer
+from ..runtime.bits import signed
+from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import Kernel, ParallelKernel
-from ..runtime.pool import Queue, items, ranges
+from ..runtime.native import add
+from ..runtime.pool import Queue, items
 from ..runtime.simd import ALL_LANES
 from ..select.sort import Sorter, new_sorter, sort_items
 from .best_scores import find_best_scores, new_running
 from .crowds import suppress_crowds
-from .gather import Gathering, next_candidates
+from .found import buffered, buffers_of, report
+from .gather import LISTED, Gathering, next_candidates
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
 # With so many kept, and room for so many, an index is quicker than to meet every kept box.
 _MOST_KEPT, _CROWD = 1024, 4096
+_CHUNK = 16  # candidates that are decoded at a time
 _CROWD_BYTES = 200  # for each candidate
 _EVERY_IMAGE = np.empty(0, INT64)
 _LEAST_PART = 4096  # priors: the prefetcher needs long runs of each class
@@ -69,37 +72,31 @@ class _Scratch(NamedTuple):
     rows: Array  # for each slot of `kept`, its row of the Found
     quotas: int
     weights: Array  # of a box's bins
+    boxes: Array  # for each candidate of a chunk: its box, then the one that is compared
+    groups: Array
     gathering: Gathering
 
 
 def postprocess_find(job: PostprocessArgs) -> Found:
-    images, head = job.images, job.head
-    # Objectness spares reading most scores, but itself may take a cache line for each prior.
-    reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
-    best_scores = BestScores(
-        np.empty(images * head.priors + LANES, FLOAT32), np.empty(images * head.priors, INT32)
-    )
-    scan = _find_softmax_scores if job.selection.softmax_columns else _find_best_scores
-    scan(job, best_scores, work=images * reads // 4, types=PostprocessArgs)
-    found = _walk_all(job, best_scores, _EVERY_IMAGE)
+    found = _walk_all(job, _EVERY_IMAGE)
     if job.suppression.most > _CROWD and NONE in np.asarray(found.counts).tolist():
         most = job.suppression.candidates
         listing = job.suppression._replace(is_greedy=False, weighted=False, most=most)
         check_memory(most, _CROWD_BYTES, "candidates in an image")
-        listed = _walk_all(job._replace(suppression=listing), best_scores, found.counts)
-        suppress_crowds(job, listed, found)
+        suppress_crowds(job, _walk_all(job._replace(suppression=listing), found.counts), found)
     return found
 
 
-def _walk_all(job: PostprocessArgs, best_scores: BestScores, counts: Array) -> Found:
+def _walk_all(job: PostprocessArgs, counts: Array) -> Found:
     """Given earlier `counts`, only the images that have NONE there."""
-    images, rows = job.images, job.images * job.suppression.most
-    sums = np.empty((rows, SUMS_BEFORE_POINTS + job.head.coordinates), FLOAT32)
-    found = Found(np.empty(2 * images, INT64), np.empty(rows, INT64), sums)
-    work = (images > 1) * images * _WALK_WORK
-    _walk_images(
-        job, best_scores, count_quotas(job), counts, found, work=work, types=PostprocessArgs
-    )
+    images, head, rows = job.images, job.head, job.images * job.suppression.most
+    best_scores = np.empty(3 * images * head.priors + LANES, FLOAT32)
+    sums = np.empty((rows, SUMS_BEFORE_POINTS + head.coordinates), FLOAT32)
+    found = Found(np.zeros(2 * images, INT64), np.empty(rows, INT64), sums)
+    # Objectness spares reading most scores, but itself may take a cache line for each prior.
+    reads = head.priors * (min(head.classes, LANES) if head.has_objectness else head.classes)
+    work = images * reads // 4 + (images > 1) * images * _WALK_WORK
+    _find(job, best_scores, counts, found, work=work, types=PostprocessArgs)
     return found
 
 
@@ -108,13 +105,13 @@ def postprocess_write(job: PostprocessArgs, found: Found, out: Results) -> None:
 
 
 @helper
-def _mean_bins(ref: StridedRef, image: int, prior: int, bins: int, weights: Array) -> Box:
+def _mean_bins(ref: Field, image: int, prior: int, bins: int, weights: Array) -> Box:
     """As `decode.py` finds them, but with all the exponentials in one loop, which vectorises."""
     flaws = ZERO
     for side in range(4):
         maximum = -INFINITY
         for i in range(side * bins, (side + 1) * bins):
-            weights[i] = raw = real_in(ref, image, prior, i)
+            weights[i] = raw = value_in(ref, image, prior, i)
             maximum, flaws = greater(raw, maximum), flaws + (raw - raw)
         for i in range(side * bins, (side + 1) * bins):
             weights[i] -= maximum
@@ -131,13 +128,33 @@ def _mean_bins(ref: StridedRef, image: int, prior: int, bins: int, weights: Arra
 
 
 @helper
+def _decode(job: PostprocessArgs, image: int, key: int, nth: int, scratch: _Scratch) -> None:
+    """Into the n-th place of a chunk. One past its quota, or not finite, gets the group NONE."""
+    (prior, column), seen = prior_and_column(job, key), scratch.gathering.seen
+    level, group = level_of(job, prior), group_of(job, image, prior, column)
+    seen[quota_of(job, level, column)] += 1
+    scratch.groups[nth] = NONE
+    if seen[quota_of(job, level, column)] > job.selection.top_k:
+        return
+    ref, bins = field(job, level, BOX), job.coding.bins
+    if bins == 1:
+        numbers = plain_numbers(job, ref, image, prior)
+    else:
+        numbers = _mean_bins(ref, image, prior, bins, scratch.weights)
+    box, compared, is_sound = candidate_from(job, image, level, prior, group, numbers)
+    put_four(scratch.boxes, 2 * nth, box)
+    put_four(scratch.boxes, 2 * nth + 1, compared)
+    scratch.groups[nth] = group if is_sound else NONE
+
+
+@helper
 def _walk(
     job: PostprocessArgs, best_scores: BestScores, image: int, scratch: _Scratch, found: Found
 ) -> tuple[int, int]:
     """The number of detections or NONE for a crowd, and the best candidate's key or NONE."""
-    rule, sorter, kept, seen = job.suppression, scratch.sorter, scratch.kept, scratch.gathering.seen
+    rule, sorter, kept = job.suppression, scratch.sorter, scratch.kept
     for i in range(scratch.quotas):
-        seen[i], kept.last_slot[i] = 0, NONE
+        scratch.gathering.seen[i], kept.last_slot[i] = 0, NONE
     total, blocks, after, best = 0, 0, BEFORE_ALL, NONE
     wanted = min(max(4 * rule.most, _LEAST_ROUND), _LARGEST_ROUND)
     while after > last_key(job):
@@ -146,25 +163,22 @@ def _walk(
             sorter.items[i] = i
         sort_items(sorter, count)
         for i in range(count):
-            key = sorter.keys[sorter.items[count - 1 - i]]
-            best, (prior, column) = max(best, key), prior_and_column(job, key)
-            level, group = level_of(job, prior), group_of(job, image, prior, column)
-            seen[quota_of(job, level, column)] += 1
-            if seen[quota_of(job, level, column)] > job.selection.top_k:
+            nth, key = i % _CHUNK, sorter.keys[sorter.items[count - 1 - i]]
+            # Decoding has no branch that is hard to predict, so a chunk's loads and sums overlap.
+            for ahead in range(0 if nth else min(_CHUNK, count - i)):
+                _decode(
+                    job, image, sorter.keys[sorter.items[count - 1 - i - ahead]], ahead, scratch
+                )
+            best, group, slot = max(best, key), scratch.groups[nth], NONE
+            if group == NONE:
                 continue
-            ref, bins = field(job, level, BOX), job.coding.bins
-            if bins == 1:
-                numbers = plain_numbers(job, ref, image, prior)
-            else:
-                numbers = _mean_bins(ref, image, prior, bins, scratch.weights)
-            box, compared, is_sound = candidate_from(job, image, level, prior, group, numbers)
-            if not is_sound:
-                continue
-            slot = NONE
+            compared = four_at(scratch.boxes, 2 * nth + 1)
             if rule.is_greedy:
                 slot = suppressor(kept, group, compared, rule.least_iou, rule.weighted)
-            is_used = total < rule.most if slot == NONE else rule.weighted
-            if not (is_used and has_finite_extras(job, image, level, prior)):
+            if not (total < rule.most if slot == NONE else rule.weighted):
+                continue
+            prior = prior_and_column(job, key)[0]
+            if job.head.extras and not has_finite_extras(job, image, level_of(job, prior), prior):
                 continue
             if slot == NONE:
                 if total == _MOST_KEPT and rule.is_greedy and rule.most > _CROWD:
@@ -172,8 +186,8 @@ def _walk(
                 blocks = keep(kept, group, compared, blocks)
                 slot = kept.last_slot[group]
                 scratch.rows[slot], total = image * rule.most + total, total + 1
-                start_row(found, scratch.rows[slot], key)
-            add_to_row(job, found, scratch.rows[slot], image, key, box)
+                start_row(job, found, scratch.rows[slot], key)
+            add_to_row(job, found, scratch.rows[slot], image, key, four_at(scratch.boxes, 2 * nth))
             if total == rule.most and not rule.weighted:
                 return total, best
         after, wanted = floor, min(2 * wanted, _LARGEST_ROUND)
@@ -181,58 +195,41 @@ def _walk(
 
 
 @allocator
-def _new_scratch(job: PostprocessArgs, quotas: int) -> _Scratch:
-    sorter = new_sorter(2 * _LARGEST_ROUND)
+def _new_scratch(job: PostprocessArgs) -> _Scratch:
+    sorter, quotas = new_sorter(2 * _LARGEST_ROUND), count_quotas(job)
     kept = new_kept(job.suppression.most, quotas, job.priors)  # No fewer than the classes.
     rows, seen = new_buffer(kept.slots, np.int64), new_buffer(quotas, np.int64)
     weights, all_lanes = new_buffer(4 * job.coding.bins, np.float32), new_buffer(1, np.int32)
     all_lanes[0] = ALL_LANES
-    return _Scratch(sorter, kept, rows, quotas, weights, Gathering(sorter.keys, seen, all_lanes))
+    gathering = Gathering(sorter.keys, seen, all_lanes, new_buffer(LISTED, np.int32))
+    boxes, groups = new_buffer(8 * _CHUNK, np.float32), new_buffer(_CHUNK, np.int32)
+    return _Scratch(sorter, kept, rows, quotas, weights, boxes, groups, gathering)
 
 
 @ParallelKernel
-def _find_best_scores(queue: Queue, job: PostprocessArgs, best_scores: BestScores) -> None:
-    running, out = new_running(), BestScores(flat(best_scores.scores), flat(best_scores.classes))
-    total = job.images * job.head.priors
-    parts = max(total // _LEAST_PART // queue.threads, 1) * queue.threads
-    for nth in items(queue, parts):
-        find_best_scores(job, total * nth // parts, total * (nth + 1) // parts, running, out)
-
-
-@ParallelKernel
-def _find_softmax_scores(queue: Queue, job: PostprocessArgs, out: BestScores) -> None:
-    for start, stop in ranges(queue, job.images * job.head.priors):
-        for i in range(start, stop):
-            image, prior = divmod(i, job.head.priors)
-            scores = field(job, level_of(job, prior), SCORES)
-            flat(out.scores)[i], flat(out.classes)[i] = softmax_best(job, scores, image, prior)
-
-
-@ParallelKernel
-def _walk_images(
-    queue: Queue,
-    job: PostprocessArgs,
-    best_scores: BestScores,
-    quotas: int,
-    earlier: Array,
-    found: Found,
-) -> None:
-    scratch, own = (
-        _new_scratch(job, quotas),
-        BestScores(flat(best_scores.scores), flat(best_scores.classes)),
-    )
-    for image in items(queue, job.images):
+def _find(queue: Queue, given: PostprocessArgs, memory: Array, earlier: Array, out: Found) -> None:
+    """Threads share the parts of each image's scores. Whoever ends its last part walks it."""
+    job, found = buffered(given), buffers_of(out)
+    priors, size = job.head.priors, job.images * job.head.priors
+    best_scores = BestScores(flat(memory), part(memory, size), part(memory, 2 * size))
+    running, scratch = new_running(job), _new_scratch(job)
+    parts = max(priors // _LEAST_PART, -(-queue.threads // max(job.images, 1)))
+    for item in items(queue, job.images * parts):
+        image, nth = divmod(item, parts)
         if len(earlier) and flat(earlier)[image] != NONE:
             continue
-        found.counts[image], best = _walk(job, own, image, scratch, found)
-        signature = 0
-        for nth in range(SAMPLES):
-            signature |= sample_signature(job, image, nth, best)
-        found.counts[job.images + image] = signature
+        start, stop = priors * nth // parts, priors * (nth + 1) // parts
+        find_best_scores(job, image, start, stop, running, best_scores)
+        # Until then, its count is that of its finished parts.
+        if add(signed(out.counts.ctypes.data) + 8 * image, 1) == parts - 1:
+            count, best = _walk(job, best_scores, image, scratch, found)
+            report(job, found, image, count, best, scratch.sorter.keys)
 
 
 @Kernel
-def _write_results(job: PostprocessArgs, found: Found, out: Results) -> None:
+def _write_results(given: PostprocessArgs, rows: Found, parts: Results) -> None:
+    job, found, (offsets, a, b, c, d, e, f) = buffered(given), buffers_of(rows), parts
+    out = Results(flat(offsets), flat(a), flat(b), flat(c), flat(d), flat(e), flat(f))
     out.offsets[0] = 0
     for image in range(job.images):
         first = out.offsets[image]

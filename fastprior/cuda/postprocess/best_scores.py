@@ -1,25 +1,45 @@
 """Each prior's best score. A warp takes neighbouring priors, and reads along the shorter step."""
 
+import numpy as np
+
+from ..._core.math.arithmetic import greater
 from ..._core.math.elementary import INFINITY
 from ..._core.postprocess.records import (
     OBJECTNESS,
     SCORES,
     BestScores,
+    Field,
     PostprocessArgs,
     field,
     level_of,
+    value_in,
 )
 from ..._core.postprocess.scores import (
     NO_SCORE,
+    add_weight,
     best_class,
+    least_gap,
     least_raw,
     objectness_in,
     score_from,
-    softmax_best,
+    softmax_columns,
+    softmax_share,
+    softmax_weight,
 )
-from ..._core.types import INT32
-from ..runtime.blocks import each_in_grid, each_warp, lane, split, warp_best
-from ..runtime.language import THREADS, WARP, ballot, kernel, lowest_bit, quotient
+from ..._core.types import FLOAT32, Real
+from ..runtime.blocks import each_warp, lane, split, warp_best, warp_sum
+from ..runtime.language import (
+    THREADS,
+    WARP,
+    ballot,
+    device,
+    int32,
+    kernel,
+    lowest_bit,
+    quotient,
+    shuffle,
+    steps,
+)
 from ..runtime.launcher import Launcher, blocks_for
 
 _FEW_CLASSES = 8  # They share a sector of memory, so one thread may as well read them.
@@ -27,13 +47,40 @@ _FEW_CLASSES = 8  # They share a sector of memory, so one thread may as well rea
 
 def find_best_scores(launcher: Launcher, job: PostprocessArgs) -> BestScores:
     shape = (job.images * job.head.priors,)
-    best_scores = BestScores(
-        launcher.scratch(shape, job.priors.dtype), launcher.scratch(shape, INT32)
-    )
+    best_scores = BestScores(*[launcher.scratch(shape, FLOAT32) for _ in BestScores._fields])
     tasks = job.images * blocks_for(job.head.priors, WARP)
-    scan = _find_softmax_scores if job.selection.softmax_columns else _find_best_scores
-    launcher.launch(scan, blocks_for(tasks, THREADS // WARP), job, best_scores)
+    launcher.launch(_find_best_scores, blocks_for(tasks, THREADS // WARP), job, best_scores)
     return best_scores
+
+
+@device
+def _total_weight(
+    job: PostprocessArgs, image: int, prior: int, peak: Real, skipped: int, step: int
+) -> int:
+    """Of every `step`-th column of a prior's softmax."""
+    ref, (start, stop), total = field(job, level_of(job, prior), SCORES), softmax_columns(job), 0
+    for column in steps(start + skipped, stop, step):
+        total = add_weight(total, softmax_weight(value_in(ref, image, prior, column) - peak))
+    return total
+
+
+@device
+def _softmax_score(
+    job: PostprocessArgs, ref: Field, image: int, prior: int, raw: Real, by_warp: bool
+) -> Real:
+    """Of the prior's best class, whose output is `raw`. The whole warp must call it."""
+    peak = greater(value_in(ref, image, prior, job.head.background), raw)
+    is_open, total = raw > -INFINITY and raw - peak >= least_gap(job.selection.least_score), 0
+    if is_open and not by_warp:
+        total = _total_weight(job, image, prior, peak, 0, 1)
+    waiting = ballot(is_open and by_warp)
+    while waiting:
+        owner = lowest_bit(waiting)
+        waiting &= waiting - 1
+        other, its_peak = shuffle(int32(prior), owner), shuffle(peak, owner)
+        shared = warp_sum(_total_weight(job, image, other, its_peak, lane(), WARP))
+        total = shared if lane() == owner else total
+    return softmax_share(raw - peak, np.float32(total))
 
 
 @kernel()
@@ -63,15 +110,11 @@ def _find_best_scores(job: PostprocessArgs, out: BestScores) -> None:
             maximum, best = warp_best(maximum, best, False)
             if lane() == owner:
                 raw, column = maximum, best
+        score = score_from(job, raw, objectness) if raw >= floor else NO_SCORE
+        if job.selection.softmax:
+            score = _softmax_score(job, scores, image, prior, raw, by_warp)
         if is_inside:
-            score = score_from(job, raw, objectness) if raw >= floor else NO_SCORE
-            out.scores[image * priors + prior], out.classes[image * priors + prior] = score, column
-
-
-@kernel()
-def _find_softmax_scores(job: PostprocessArgs, out: BestScores) -> None:
-    """One thread sums a prior's exponentials, so that they round as on the CPU."""
-    for i in each_in_grid(job.images * job.head.priors):
-        image, prior = split(i, job.head.priors)
-        scores = field(job, level_of(job, prior), SCORES)
-        out.scores[i], out.classes[i] = softmax_best(job, scores, image, prior)
+            at = image * priors + prior
+            out.scores[at] = score
+            if score != NO_SCORE:
+                out.classes[at], out.raws[at] = np.float32(column), raw

@@ -1,11 +1,16 @@
 """Boxes and landmarks from a network's deltas, which are read where they lie."""
 
+import numpy as np
+
 from ..._core.boxes.coding import Decoding, decode_box, decode_coordinate
+from ..._core.boxes.geometry import NO_OFFSET, box_at, is_valid_or_flat_box
 from ..._core.types import Array, Box, Real
 from ..runtime.blocks import each_in_grid, split, write_four
 from ..runtime.language import device, kernel
 from ..runtime.launcher import Launcher, blocks_for
 from ..runtime.views import Strided
+
+_NAN = np.float32(np.nan)
 
 
 def decode_boxes(launcher: Launcher, coding: Decoding, deltas: Strided, out: Array) -> None:
@@ -37,11 +42,20 @@ def deltas_at(deltas: Strided, image: int, prior: int) -> Box:
     )
 
 
+@device
+def _flaw(coding: Decoding, prior: int) -> Real:
+    """NaN for an inverted prior, as the host would have to wait to refuse one. Else nothing."""
+    return NO_OFFSET if is_valid_or_flat_box(box_at(coding.priors, prior)) else _NAN
+
+
 @kernel()
 def _decode(coding: Decoding, deltas: Strided, out: Array) -> None:
     for row in each_in_grid(out.size >> 2):
         image, prior = split(row, len(coding.priors))
-        write_four(out, row, decode_box(coding, prior, deltas_at(deltas, image, prior)))
+        x, y, width, height = deltas_at(deltas, image, prior)
+        flaw = _flaw(coding, prior)
+        box = decode_box(coding, prior, (x + flaw, y + flaw, width, height))
+        write_four(out, row, box)
 
 
 @kernel()
@@ -49,6 +63,6 @@ def _decode_points(coding: Decoding, deltas: Strided, width: int, out: Array) ->
     for i in each_in_grid(out.size):
         row, column = split(i, width)
         image, prior = split(row, len(coding.priors))
-        axis, delta = column & 1, value_at(deltas, image, prior, column)
+        axis, delta = column & 1, value_at(deltas, image, prior, column) + _flaw(coding, prior)
         low, high = coding.priors[prior, axis], coding.priors[prior, axis + 2]
         out[i] = decode_coordinate(low, high, delta, coding.variances[axis])

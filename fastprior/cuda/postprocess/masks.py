@@ -16,9 +16,9 @@ from ..._core.postprocess.records import (
     PostprocessArgs,
     field,
     level_of,
+    value_in,
 )
 from ..._core.postprocess.scores import prior_and_column
-from ..._core.strided import real_in
 from ..._core.types import NONE, UINT8, Array, Real
 from ..runtime.blocks import each_block, each_in_block, lane, split, warp, warps
 from ..runtime.language import (
@@ -112,8 +112,8 @@ def _paint_tile(
         if first_row <= row < stop_row and first_column <= column < stop_column:
             pixel = min(row, masks.rows - 1) * masks.columns + column
             for channel in steps(0, job.head.extras, 1):
-                coefficient = real_in(coefficients, image, prior, channel)
-                total += mul(coefficient, real_in(prototypes, image, pixel, channel))
+                coefficient = value_in(coefficients, image, prior, channel)
+                total += mul(coefficient, value_in(prototypes, image, pixel, channel))
         sums[i] = total
     barrier()
     any_set = False

@@ -49,7 +49,7 @@ def postprocess_fast_nms(
 def postprocess_write_rotated(
     launcher: Launcher, job: PostprocessArgs, out: Results, rotated: Array
 ) -> None:
-    launcher.launch(_write_rotated, blocks_for(len(out.rows.scores)), job, out, rotated)
+    launcher.launch(_write_rotated, blocks_for(len(out.scores)), job, out, rotated)
 
 
 @kernel()
@@ -84,5 +84,5 @@ def _suppress(job: PostprocessArgs, shapes: _Shapes, found: Found) -> None:
 
 @kernel()
 def _write_rotated(job: PostprocessArgs, out: Results, rotated: Array) -> None:
-    for row in each_in_grid(len(out.rows.scores)):
+    for row in each_in_grid(len(out.scores)):
         write_rotated(job, image_of(out.offsets, row), row, out, rotated)

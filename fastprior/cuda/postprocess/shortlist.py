@@ -36,11 +36,11 @@ from ..runtime.language import (
 )
 from ..runtime.launcher import Launcher, blocks_for
 from ..runtime.views import empty_view
-from .screening import ONE_BITS, bin_shift
 
 _BINS = 1024
 _CAPACITY = 8192  # keys of an image
 _CLASSES = 16  # that one thread reads
+_ONE_BITS = int(np.float32(1).view(np.int32))
 
 
 class Shortlist(NamedTuple):
@@ -67,8 +67,10 @@ def make_shortlist(launcher: Launcher, job: PostprocessArgs, best_scores: BestSc
     images, head = job.images, job.head
     rows = images, min(_CAPACITY, head.priors * head.classes)
     out = Shortlist(launcher.zeros((images, 2), INT64), launcher.scratch(rows, INT64))
+    # Bins run from the threshold to 1, evenly in a float's bits.
+    least_bits = int(np.float32(min(max(job.selection.least_score, 2**-20), 1)).view(np.int32))
     bins = _Bins(
-        bin_shift(job.selection.least_score, _BINS)[1],
+        ((_ONE_BITS - least_bits) // _BINS).bit_length(),
         launcher.zeros((images, 2 * _BINS), INT64),
         launcher.scratch((images, _BINS), INT64),
         launcher.scratch(rows, INT64),
@@ -82,7 +84,7 @@ def make_shortlist(launcher: Launcher, job: PostprocessArgs, best_scores: BestSc
 
 @device
 def _bin(bins: _Bins, key: int) -> int:
-    return min(max((ONE_BITS - (key >> 32)) >> bins.shift, 0), _BINS - 1)
+    return min(max((_ONE_BITS - (key >> 32)) >> bins.shift, 0), _BINS - 1)
 
 
 @device
@@ -145,7 +147,9 @@ def _bin_candidates(
                 level = level_of(job, prior)
                 scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
                 for column in steps(part * _CLASSES, min((part + 1) * _CLASSES, classes), 1):
-                    key = class_key(job, scores, gates, image, prior, column, raw_floor)
+                    key = class_key(
+                        job, best_scores, scores, gates, image, prior, column, raw_floor
+                    )
                     if key >= floor and is_placing:
                         _place(bins, image, key, table, out)
                     elif key >= floor:

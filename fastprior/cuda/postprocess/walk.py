@@ -12,6 +12,7 @@ from ..._core.postprocess.decode import (
     start_row,
     write_result,
 )
+from ..._core.postprocess.flaws import SAMPLES, TRAITS, row_traits, sample_traits, summary_of
 from ..._core.postprocess.records import (
     OBJECTNESS,
     SCOPE_CLASS,
@@ -36,7 +37,6 @@ from ..._core.postprocess.scores import (
     prior_and_column,
     quota_of,
 )
-from ..._core.postprocess.signature import SAMPLES, sample_signature
 from ..._core.types import INT32, INT64, NONE, Array, Box, Real
 from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split
 from ..runtime.language import (
@@ -50,11 +50,12 @@ from ..runtime.language import (
     kernel,
     load_four,
     lowest_bit,
+    quotient,
     steps,
     store_four,
     thread,
 )
-from ..runtime.launcher import Launcher
+from ..runtime.launcher import Launcher, blocks_for
 from ..select.sort import Ranking, sort_in_block
 from .best_scores import find_best_scores
 from .shortlist import Shortlist, make_shortlist
@@ -62,6 +63,8 @@ from .shortlist import Shortlist, make_shortlist
 _ROUND = 512  # candidates that are sorted and decoded at a time
 _POOL = 4 * _ROUND
 _SLICE = 2048  # priors whose best scores are screened at a time
+_COUNTS = 2 * TRAITS
+_FIRST_ROW = blocks_for(SAMPLES, WARP) * WARP  # No warp has to take both samples and rows.
 _ALIVE, _VOID = -1, -2  # in place of the row that a candidate is added to
 
 
@@ -89,7 +92,7 @@ def postprocess_find(launcher: Launcher, job: PostprocessArgs) -> Found:
         launcher.scratch((rows, SUMS_BEFORE_POINTS + job.head.coordinates), real),
     )
     capacity = _Scratch(
-        launcher.zeros((job.images, count_quotas(job)), INT64),
+        launcher.scratch((job.images, count_quotas(job)), INT64),
         launcher.scratch((job.images * _ROUND, 4), real),
         launcher.scratch((rows, 4), real),
         launcher.scratch((rows,), INT32),
@@ -106,13 +109,19 @@ def postprocess_write(launcher: Launcher, job: PostprocessArgs, found: Found, ou
 
 @device
 def _open_key(
-    job: PostprocessArgs, image: int, prior: int, column: int, raw_floor: Real, capacity: _Scratch
+    job: PostprocessArgs,
+    best: BestScores,
+    image: int,
+    prior: int,
+    column: int,
+    raw_floor: Real,
+    capacity: _Scratch,
 ) -> int:
     level = level_of(job, prior)
     if capacity.seen[image, quota_of(job, level, column)] >= job.selection.top_k:
         return NONE
     scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
-    return class_key(job, scores, gates, image, prior, column, raw_floor)
+    return class_key(job, best, scores, gates, image, prior, column, raw_floor)
 
 
 @device
@@ -151,7 +160,7 @@ def _select(
                 nth, column = split(item, width)
                 prior = listed[nth]
                 if every_class:
-                    key = _open_key(job, image, prior, column, raw_floor, capacity)
+                    key = _open_key(job, best_scores, image, prior, column, raw_floor, capacity)
                 else:
                     key = best_key(job, best_scores, image, prior)
                 if floor <= key < after:
@@ -271,7 +280,7 @@ def _suppress(
         i, row = leaders[nth], image * rule.most + before + nth
         capacity.groups[row] = own.groups[i]
         store_four(capacity.compared, row, load_four(own.compared, i))
-        start_row(found, row, own.keys[i])
+        start_row(job, found, row, own.keys[i])
     barrier()
     return total
 
@@ -288,7 +297,7 @@ def _keep_all(
         before, added = block_scan(1 if is_alive else 0)
         if is_alive and total + before < most:
             own.rows[i] = total + before
-            start_row(found, image * most + total + before, own.keys[i])
+            start_row(job, found, image * most + total + before, own.keys[i])
         total = min(total + added, most)
     barrier()
     return total
@@ -311,16 +320,22 @@ def _add_members(
 
 
 @device
-def _sign(job: PostprocessArgs, image: int, best: int, found: Found) -> None:
-    samples, signature = block_memory(SAMPLES, 1, np.int64), 0
+def _report(job: PostprocessArgs, image: int, total: int, best: int, found: Found) -> None:
+    """The image's count, and the summary of its traits."""
+    counts = block_memory(_COUNTS, 1, np.int32)
+    for i in each_in_block(_COUNTS):
+        counts[i] = 0
     barrier()
-    for nth in each_in_block(SAMPLES):
-        samples[nth] = sample_signature(job, image, nth, best)
+    for nth in each_in_block(_FIRST_ROW + total):
+        traits, first = sample_traits(job, image, nth, best) if nth < SAMPLES else 0, 0
+        if nth >= _FIRST_ROW:
+            traits, first = row_traits(job, found, image, nth - _FIRST_ROW), TRAITS
+        while traits:
+            atomic_add(counts, first + lowest_bit(traits), 1)
+            traits &= traits - 1
     barrier()
     if thread() == 0:
-        for nth in range(SAMPLES):
-            signature |= samples[nth]
-        found.counts[job.images + image] = signature
+        found.counts[image], found.counts[job.images + image] = total, summary_of(counts)
 
 
 @kernel(_ROUND)
@@ -338,6 +353,9 @@ def _find_detections(
         block_memory(_ROUND, 1, np.int32),
     )
     for image in each_block(job.images):
+        for quota in each_in_block(quotient(capacity.seen.size, job.images)):
+            capacity.seen[image, quota] = 0
+        barrier()
         total, after, start, best = 0, BEFORE_ALL, 0, NONE
         listed = shortlist.sizes[image, 0] if len(shortlist.sizes) else 0
         while after > last_key(job) and (total < job.suppression.most or job.suppression.weighted):
@@ -359,9 +377,7 @@ def _find_detections(
                 total = _keep_all(job, image, count, total, own, found)
             after = floor
             _add_members(job, image, count, capacity, own, found)
-        if thread() == 0:
-            found.counts[image] = total
-        _sign(job, image, best, found)
+        _report(job, image, total, best, found)
 
 
 @kernel()
