@@ -53,7 +53,7 @@ def _convention(given: Any) -> Any:
     return given
 
 
-@overload(_convention, target="generic")  # type: ignore[untyped-decorator]
+@overload(_convention, target="generic")
 def _compiled_convention(given):  # type: ignore[no-untyped-def]  # Numba compares the signatures.
     if not str(given).startswith(("int", "uint", "Literal[int]")):
         raise TypingError(f"{_NO_NAMES}; got {given}")

@@ -267,7 +267,8 @@ def _probabilities(scores: NumPyArray, softmax: bool) -> NumPyArray:
     if softmax:
         with np.errstate(invalid="ignore"):  # A prior with a NaN or +inf is passed over.
             weights: NumPyArray = np.exp(scores - scores.max(axis=1, keepdims=True))
-            return weights / weights.sum(axis=1, keepdims=True)
+            weights /= weights.sum(axis=1, keepdims=True)
+        return weights
     low, high = (extreme.reduce(scores, axis=None, initial=0.5) for extreme in (np.fmin, np.fmax))
     if low < -SLACK or high > MOST_PROBABILITY:
         raise ValueError(no_probabilities(low, high))

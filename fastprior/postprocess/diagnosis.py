@@ -41,7 +41,6 @@ _MOST_QUERIES = 1000
 _LOOKALIKES: list[FamilyName] = ["yolov8", "yolov8-raw", "yolov5", "yolov5-raw", "yolox"]
 _MASK_COEFFICIENTS = 32
 _NEED_SOFTMAX = "Apply the model's softmax or sigmoid to them, or pass softmax=True"
-_COARSEST_PROBABILITY, _COARSEST_LOGIT = 1 / 8, 1  # steps of quantisation
 
 
 def refuse_shapes(name: str, family: Family, given: Sequence[Given]) -> NoReturn:
@@ -93,9 +92,8 @@ def fitting_families(image_size: Size, given: Sequence[Given], unless: str = "")
                 yield name
                 break
     if not unless:
-        yield from _other_strides(
-            "yolov8", replace(FAMILIES["yolov8"], image_size=image_size), given
-        )
+        yolov8 = replace(FAMILIES["yolov8"], image_size=image_size)
+        yield from _other_strides("yolov8", yolov8, given)
 
 
 def _other_strides(name: str, family: Family, given: Sequence[Given]) -> Iterator[str]:
@@ -122,21 +120,16 @@ def _other_forms(name: str, family: Family, given: Sequence[Given]) -> Iterator[
 
 def _likely_sizes(family: Family, given: Sequence[Given]) -> list[tuple[int, int]]:
     if family.prototypes:
-        maps, step = (
-            [array.shape for array in given if len(array.shape) > 3],
-            family.prototype_stride,
-        )
-        return [(shape[-2] * step, shape[-1] * step) for shape in maps]
+        step, shapes = family.prototype_stride, (array.shape for array in given)
+        return [(shape[-2] * step, shape[-1] * step) for shape in shapes if len(shape) > 3]
     if not has_priors(family):
         return []
     if family.strides is None:
         return [(side, side) for side in range(32, 1281, 32)]
     largest = max((array.shape for array in given), key=lambda shape: sorted(shape)[::-1])
     if family.outputs[0].axes == "BCHW":
-        shapes = (
-            array.shape[2:4] if len(array.shape) == 5 else array.shape[-2:] for array in given
-        )
-        finest = max((shape for shape in shapes if len(shape) == 2), default=(0, 0))
+        maps = [one.shape[2:4] if len(one.shape) == 5 else one.shape[-2:] for one in given]
+        finest = max((shape for shape in maps if len(shape) == 2), default=(0, 0))
         return [(finest[0] * family.strides[0], finest[1] * family.strides[0])]
     count = max(largest, default=0)
     if family.outputs[0].per_level:
@@ -156,9 +149,8 @@ def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int
     return list(dict.fromkeys(size[::step] for size in sizes for step in (1, -1)))  # type: ignore[misc]
 
 
-def refuse_quantization(found: Match) -> None:
-    are_logits = found.family.logits or found.family.softmax
-    for slot, array in zip(found.slots, (found.given[i] for i in found.order), strict=True):
+def refuse_dtypes(found: Match) -> None:
+    for array in (found.given[i] for i in found.order):
         if array.dtype.kind not in "fiub" and array.dtype != BFLOAT16:
             raise TypeError(f"an output must hold real numbers; got dtype {array.dtype}")
         if array.dtype.kind in "iub" and array.scale is None:
@@ -167,28 +159,18 @@ def refuse_quantization(found: Match) -> None:
                 "scale and zero point: pass quantization=(scale, zero_point), or a pair for each "
                 "output under its position or key"
             )
-        step = array.scale[0] if array.scale and slot.has_scores else 0
-        if step > (_COARSEST_LOGIT if are_logits else _COARSEST_PROBABILITY):
-            raise ValueError(
-                f"outputs[{array.name!r}] is quantised in steps of {step:.3g}, which has destroyed "
-                "its scores. That happens where they share one scale with pixels. Export the model "
-                "with the boxes as fractions (then pass normalized=True), with boxes and scores as "
-                "separate outputs, or with this output in floats or 16 bits"
-            )
+    if found.score_step > (1 if found.family.logits or found.family.softmax else 1 / 8):
+        raise ValueError(
+            f"quantisation in steps of {found.score_step:.3g} has destroyed the scores. That "
+            "happens where they share one scale with pixels. Export the model with the boxes as "
+            "fractions (then pass normalized=True), with boxes and scores as separate outputs, or "
+            "with this output in floats or 16 bits"
+        )
 
 
 def score_slack(found: Match) -> float:
     """How far outside [0, 1] rounding may put a probability. Under `root` they are held to it."""
-    scales = [
-        found.given[i].scale
-        for slot, i in zip(found.slots, found.order, strict=True)
-        if slot.has_scores
-    ]
-    return (
-        1.5
-        if found.family.root
-        else max(float(SLACK), *(scale[0] if scale else 0 for scale in scales))
-    )
+    return 1.5 if found.family.root else max(float(SLACK), found.score_step)
 
 
 def refusal(name: str, found: Match, image: int, flaw: str) -> str:
@@ -292,19 +274,13 @@ def flaw_of_boxes(found: Match, share: list[int], read: Callable[[], Columns]) -
         cure = "Check the variances" if family.variances else cure
         return f"the boxes lie far outside the input of {height} x {width}. {cure}"
     # Ultralytics squares a rotated box's sides, and an inverted box's mask is empty and dropped.
-    if share[flaws.INVERTED] >= (A_QUARTER if family.prototypes else SOME) and not has_column(
-        family, "angle"
-    ):
-        cure = '. For a centre and sides, pass coding="cxcywh"' * (family.coding == "xyxy")
+    is_rotated, is_centred = has_column(family, "angle"), family.coding == "cxcywh"
+    if share[flaws.INVERTED] >= (A_QUARTER if family.prototypes else SOME) and not is_rotated:
+        cure = "" if is_centred else '. For a centre and sides, pass coding="cxcywh"'
         return f"some boxes are inverted{cure}"
-    if (
-        family.coding == "cxcywh"
-        and has_priors(family)
-        and share[flaws.CORNERS] == MOST
-        and has_many
-    ):
+    if is_centred and has_priors(family) and has_many and share[flaws.CORNERS] == MOST:
         return 'the boxes are two corners, not a centre and sides. Pass coding="xyxy"'
-    if has_column(family, "angle") and share[flaws.DEGREES] >= A_QUARTER:
+    if is_rotated and share[flaws.DEGREES] >= A_QUARTER:
         return "the angles must be radians, and look like degrees. Multiply them by pi / 180"
     are_tiny = MOST in (share[flaws.TINY_POINTS], share[flaws.TINY_FIRST_POINT] * has_many)
     if are_tiny and family.points and side > 32 and not family.normalized:
@@ -342,44 +318,32 @@ def _another_grid(found: Match, box: NumPyArray) -> str | None:
 
 def doubt_about(found: Match, columns: Columns) -> str | None:
     """Most priors are usually background, so a class that is likely at most may be no class."""
-    family, scores = found.family, columns["scores"]
-    used = np.isfinite(scores).all(axis=1) & scores.any(axis=1)
-    if used.sum() < 2 * SAMPLES:
+    family, is_detr = found.family, not has_priors(found.family)
+    used = np.isfinite(columns["scores"]).all(axis=1) & columns["scores"].any(axis=1)
+    box, scores = columns["box"][used], columns["scores"][used]
+    if len(scores) < 2 * SAMPLES:
         return None
-    box, is_centred = columns["box"][used], family.coding == "cxcywh" and not has_priors(family)
-    if is_centred and (box[:, 2:] > box[:, :2]).all():
+    low, typical, high = np.quantile(scores, [0.1, 0.25, 0.9], axis=0)
+    if is_detr and family.coding == "cxcywh" and (box[:, 2:] > box[:, :2]).all():
         return 'every box could be two corners. If it is, pass coding="xyxy"'
-    if scores.shape[1] < 2:
+    if family.background is True and typical[-1] > typical[0] + (2.5 if family.softmax else 0.75):
+        return 'the last score looks like the background\'s. Pass background="last"'
+    if is_detr and family.background == "last" and family.softmax and high[-1] < -3:
+        return "no score looks like the background's. Use rt-detr or deformable-detr"
+    if family.classes or family.background or family.softmax or len(typical) < 2:
         return None
-    typical = np.quantile(scores[used], 0.25, axis=0)
-    chances = (1 + np.tanh(typical / 2)) / 2 if family.logits else typical
-    if family.background:
-        own, other = typical[[0, -1] if family.background is True else [-1, 0]]
-        if family.background is True and other > own + (2.5 if family.softmax else 0.75):
-            return 'the last score looks like the background\'s. Pass background="last"'
-        if family.softmax and not has_priors(family) and np.quantile(scores[used, -1], 0.9) < -3:
-            return "no score looks like the background's. Use rt-detr or deformable-detr"
-        return None
-    if family.classes or family.softmax:
-        return None
-    if not has_priors(family) and family.logits:
-        is_high = np.quantile(scores[used, -1], 0.1) > max(0, np.median(typical[:-1]) + 2.5)
-        return (
-            "the last score looks like the background's in a softmax. Use detr" if is_high else None
-        )
-    if (
-        "angle" in columns
-        and 0 < columns["angle"][used].min() < np.median(columns["angle"][used]) < SLACK
-    ):
+    if is_detr and family.logits and low[-1] > max(0, np.median(typical[:-1]) + 2.5):
+        return "the last score looks like the background's in a softmax. Use detr"
+    if "angle" in columns and 0 < columns["angle"].min() < np.median(columns["angle"]) < SLACK:
         return "the angle looks like a score. Use yolov8"
     # Beside an objectness, a score is that of the class if there is an object, so one may be high.
-    likely = np.flatnonzero(chances > 0.2)
+    likely = np.flatnonzero(typical > (-1.4 if family.logits else 0.2))
     if len(likely) > 8 * ("objectness" in columns) and len(found.slots[0].output.columns) > 1:
         return (
-            f"{len(likely)} of the {len(chances)} classes, from class {likely[0]} on, are likely "
+            f"{len(likely)} of the {len(typical)} classes, from class {likely[0]} on, are likely "
             "nearly everywhere. Those columns may be an objectness (use yolov5 or yolox), an OBB "
             "model's angle, keypoints or mask coefficients (use that task's family). If they are "
-            f"classes, pass classes={len(chances)}"
+            f"classes, pass classes={len(typical)}"
         )
     return None
 

@@ -204,13 +204,11 @@ def plan_for(
     if size != family.image_size:
         family, priors = replace(family, image_size=size), None
     names, layouts, scales, flushes = key
-    given = [
-        Given(own, *layout, scale)
-        for own, layout, scale in zip(names, layouts, scales or [None] * len(names), strict=True)
-    ]
+    arrays = zip(names, layouts, scales or [None] * len(names), strict=True)
+    given = [Given._make((own, *layout, scale)) for own, layout, scale in arrays]
     found = match(family, given, priors) or diagnosis.refuse_shapes(name, family, given)
     diagnosis.refuse_lookalike(name, found)
-    diagnosis.refuse_quantization(found)
+    diagnosis.refuse_dtypes(found)
     if len(found.priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
     check_memory(found.images * len(found.priors), 12, "priors in all its images")
@@ -218,30 +216,15 @@ def plan_for(
     suppression, fast_nms = _suppression(found, selection.top_k, is_rotated)
     pairs = list(zip(found.slots, found.order, strict=True))
     copies = [index for slot, index in pairs if not is_readable(slot, given[index])]
-    cubes = (
-        i
-        for slot, i in pairs
-        if slot.has_prototypes and {*given[i].shape[-3:]} == {family.prototypes} != {1}
-    )
-    boxes, wanted = _boxes_of(found.priors), _wanted(found)
-    tables = () if copies else (level_table(found), wanted)
+    cubes = [i for slot, i in pairs if slot.has_prototypes and slot.extent == (slot.width,) * 2]
     images = found.images if all(min(slot.extent) for slot in found.slots) else 0
+    cube = cubes[0] if cubes and images and family.prototypes > 1 else None
+    boxes, wanted = found.priors.boxes.astype(FLOAT32, copy=False), _wanted(found)
+    boxes.flags.writeable = False  # If it is the PriorSet's own, a GPU has one copy of it.
+    tables = () if copies else (level_table(found), wanted)
     rules = images, _head(found, wanted), _coding(found), _bounds(found), selection, suppression
-    cube = next(cubes, None) if images else None
-    return Plan(
-        name,
-        found,
-        copies,
-        cube,
-        struct.Struct(f"{len(given)}q"),
-        boxes,
-        tables,
-        rules,
-        fast_nms,
-        *_result(found.family),
-        set(),
-        settled,
-    )
+    job = struct.Struct(f"{len(given)}q"), boxes, tables, rules
+    return Plan(name, found, copies, cube, *job, fast_nms, *_result(found.family), set(), settled)
 
 
 def _result(family: Family) -> tuple[type[Detections[Any]], list[tuple[Shape, DType]]]:
@@ -254,12 +237,6 @@ def _result(family: Family) -> tuple[type[Detections[Any]], list[tuple[Shape, DT
     if family.visibility:
         return PoseDetections, [*parts, ((family.points,), FLOAT32)]
     return PointDetections, parts
-
-
-def _boxes_of(priors: PriorSet) -> NumPyArray:
-    boxes = priors.boxes.astype(FLOAT32, copy=False)  # One array, so one copy on a GPU.
-    boxes.flags.writeable = False
-    return boxes
 
 
 def _wanted(found: Match) -> NumPyArray:

@@ -94,6 +94,12 @@ class Match(NamedTuple):
     classes: int  # columns of scores
     is_a_guess: bool  # only their order told boxes from scores
 
+    @property
+    def score_step(self) -> float:
+        """The coarsest step in which scores are quantised, or 0."""
+        pairs = zip(self.slots, self.order, strict=True)
+        return max((self.given[i].scale or (0, 0))[0] for slot, i in pairs if slot.has_scores)
+
 
 def named_arrays(outputs: Any, family: Family) -> tuple[Sequence[Any], list[Any]]:
     """The arrays' names or positions, and the arrays.
@@ -110,7 +116,7 @@ def named_arrays(outputs: Any, family: Family) -> tuple[Sequence[Any], list[Any]
     else:
         names, arrays = tuple(outputs), [*outputs.values()]
     if len(arrays) > 2 == len(family.outputs) and {*TRANSFORMERS_OUTPUTS} <= {*names}:
-        return TRANSFORMERS_OUTPUTS, [arrays[names.index(key)] for key in TRANSFORMERS_OUTPUTS]
+        return TRANSFORMERS_OUTPUTS, [arrays[[*names].index(key)] for key in TRANSFORMERS_OUTPUTS]
     if {*map(type, arrays)} == ONLY_NUMPY:
         return names, arrays
     places = [i for i, array in enumerate(arrays) if not isinstance(array, _NESTED)]
@@ -175,10 +181,11 @@ def rows_by_image(rows: NumPyArray, least_images: int) -> NumPyArray:
 
 
 def has_channels_last(prototypes: NumPyArray) -> bool:
-    """For three equal sides. Neighbouring pixels are alike, and neighbouring channels are not."""
-    values = prototypes.astype(FLOAT32)
-    first, last = (abs(np.diff(values, axis=axis)).mean() for axis in (-3, -1))
-    return bool(first < 0.9 * last)
+    """For three equal sides. The middle one runs over pixels either way. Of the other two, the one
+    along which the values change about as quickly does too."""
+    values = dequantized(prototypes, None)
+    first, middle, last = (abs(np.diff(values, axis=axis)).mean() for axis in (-3, -2, -1))
+    return bool(2 * abs(first - middle) + middle / 5 < abs(last - middle))
 
 
 def slots_of(family: Family, priors: PriorSet) -> list[Slot]:

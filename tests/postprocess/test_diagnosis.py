@@ -282,7 +282,7 @@ def test_a_wrong_label_in_any_row_of_any_frame(backend, label, settings):
 @pytest.mark.parametrize("logits", [False, True])
 def test_scores_that_share_a_scale_with_pixels(size, scale, logits):
     post = Postprocessor("yolov8", size, logits=logits)
-    with pytest.raises(ValueError, match=r"has destroyed its scores.*separate outputs"):
+    with pytest.raises(ValueError, match=r"has destroyed the scores.*separate outputs"):
         post(
             np.zeros((1, 84, len(post.priors)), "uint8"), quantization=(max(scale, 1.1 * logits), 0)
         )
@@ -313,6 +313,14 @@ def test_one_prior_among_zeros_on_the_cpu(name, shape, row, message):
     output[: len(row), 4321] = row
     with pytest.raises(ValueError, match=message):
         Postprocessor(name)(output if name == "yolov8" else output.T, (720, 1280))
+
+
+def test_a_box_of_a_larger_export_that_would_lie_flat_on_the_photos_edge(backend):
+    (frame,) = map(backend.put, rows([480, 560, 800, 720, 0.9, 16])())
+    with pytest.raises(ValueError, match="Pass the model's own image_size"):
+        Postprocessor("yolo-end2end")(frame, (720, 1280))
+    found = backend.fetch(Postprocessor("yolo-end2end", 1280)(frame, (720, 1280)))
+    assert found.boxes.tolist() == [[480, 280, 800, 440]]
 
 
 def test_the_cures_work():
@@ -428,7 +436,7 @@ def test_padding_is_passed_over(backend, padding, settings):
 )
 def test_one_unusual_object(name, row):
     for frame in np.float32([row]), rows(row)()[0]:
-        assert Postprocessor(name)(frame).prior.tolist() == [0]
+        assert Postprocessor(name)(frame, (640, 640)).prior.tolist() == [0]
 
 
 @pytest.mark.filterwarnings("error")

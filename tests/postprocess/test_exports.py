@@ -439,6 +439,10 @@ def test_prototypes_with_three_equal_sides(backend):
     assert check_masks(post, wanted, [output, prototypes], [None]) < len(wanted.boxes)
     last = prototypes.transpose(0, 2, 3, 1).copy()
     assert_same_bits(run(backend, post, [output, last]).masks, wanted.masks)
+    prototypes[:] = 0
+    prototypes[..., 1:-2, 2:-1] = 1  # The channels are more alike than the pixels.
+    for given in prototypes, prototypes.transpose(0, 2, 3, 1):
+        check_masks(post, post([output, given]), [output, prototypes], [None])
 
 
 @pytest.mark.parametrize(

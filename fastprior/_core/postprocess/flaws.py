@@ -17,7 +17,7 @@ from ..score_range import SMALL, sample_index
 from ..strided import is_finite_box
 from ..types import CXCYWH, NONE, XYXY, Array, Box, Real
 from . import records
-from .decode import FRACTION, points_exceed, row_box
+from .decode import FRACTION, LATE_HIGH, frame_entry, on_photo, points_exceed, row_box
 from .records import (
     Field,
     Found,
@@ -47,7 +47,7 @@ from .scores import NO_LABEL, label_of, prior_and_column
     LARGE_BOX,  # and too large for deltas.
     CORNERS,  # They are corners around the prior's cell.
     INVERTED,
-    OUTSIDE,  # The box has no part in the input.
+    OUTSIDE,  # The box lies outside the input.
     PAST_THE_EDGE,  # Its centre is outside.
     ADRIFT,  # It is far from its prior's cell.
     DEGREES,
@@ -61,7 +61,8 @@ ABSENT, SOME, A_QUARTER, MOST = range(4)
 SAMPLES = 33  # The last is the best candidate.
 LARGE = np.float32(12)  # No log side of a box is larger.
 _LAST_START = np.float32(1.25)  # No centre or first corner that is a fraction is larger.
-_LOW_LOGIT, _FULL_TURN, _NOISE = np.float32(-1.5), np.float32(6.5), np.float32(0.01)
+_LOW_LOGIT, _FULL_TURN = np.float32(-1.5), np.float32(6.5)
+_NOISE, _WELL_PAST = np.float32(0.01), np.float32(1.125)  # in sides of the input
 
 
 @shared
@@ -120,7 +121,7 @@ def _undecoded_traits(job: PostprocessArgs, ref: Field, image: int, prior: int, 
 
 
 @shared
-def _decoded_traits(job: PostprocessArgs, level: int, prior: int, box: Box) -> int:
+def _decoded_traits(job: PostprocessArgs, level: int, image: int, prior: int, box: Box) -> int:
     coding, bounds, stride = job.coding, job.bounds, stride_of(job, level, 0)
     a, b, c, d = (box[1], box[0], box[3], box[2]) if coding.y_first else box
     a, b = mul(a, coding.x_scale), mul(b, coding.y_scale)
@@ -135,15 +136,21 @@ def _decoded_traits(job: PostprocessArgs, level: int, prior: int, box: Box) -> i
     traits |= _bit(ADRIFT, greater(greater(a - x, x - c), greater(b - y, y - d)) > stride)
     x, y = _centre(box)
     traits |= _bit(PAST_THE_EDGE, greater(x - bounds.width, y - bounds.height) > stride)
-    return traits | _bit(OUTSIDE, _is_outside(job, box))
+    return traits | _bit(OUTSIDE, _is_outside(job, image, box))
 
 
 @shared
-def _is_outside(job: PostprocessArgs, box: Box) -> Any:
-    """On a grid the shapes have told the size, so only a gross error of units is left."""
-    width, height = job.bounds.width, job.bounds.height
-    distance = greater(greater(box[0] - width, -box[2]), greater(box[1] - height, -box[3]))
-    return distance > mul(LARGE if job.bounds.has_grid else _NOISE, width)
+def _is_outside(job: PostprocessArgs, image: int, box: Box) -> Any:
+    """Whether it misses the input, or misses the photo and reaches well past the input."""
+    (x1, y1, x2, y2), width, height = box, job.bounds.width, job.bounds.height
+    distance = greater(greater(x1 - width, -x2), greater(y1 - height, -y2))
+    if job.bounds.has_grid:  # The shapes have told the size, so only an error of units is left.
+        return distance > mul(LARGE, width)
+    if (x2 > mul(_WELL_PAST, width)) | (y2 > mul(_WELL_PAST, height)):
+        right, bottom = frame_entry(job, image, LATE_HIGH), frame_entry(job, image, LATE_HIGH + 1)
+        if (on_photo(job, image, 0, x1) >= right) | (on_photo(job, image, 1, y1) >= bottom):
+            return True
+    return distance > mul(_NOISE, width)
 
 
 @shared
@@ -181,7 +188,7 @@ def sample_traits(job: PostprocessArgs, image: int, nth: int, best_key: int) -> 
     if (box[0] == ZERO) & (box[1] == ZERO) & (box[2] == ZERO) & (box[3] == ZERO):
         return traits
     if _is_decoded(job):
-        traits |= _decoded_traits(job, level, prior, box)
+        traits |= _decoded_traits(job, level, image, prior, box)
         traits |= _extra_traits(job, level, image, prior)
     else:
         traits |= _undecoded_traits(job, ref, image, prior, box)
@@ -200,7 +207,9 @@ def row_traits(job: PostprocessArgs, found: Found, image: int, nth: int) -> int:
     # Nothing trains the boxes of the background, so YOLO26's may be inverted at low scores.
     is_inverted = greater(box[0] - box[2], box[1] - box[3]) > mul(_NOISE, job.bounds.width)
     traits |= _bit(INVERTED, is_inverted & (score_of(found.keys[row]) >= SMALL))
-    traits |= _bit(PIXELS, greater(box[2], box[3]) > LARGE) | _bit(OUTSIDE, _is_outside(job, box))
+    traits |= _bit(PIXELS, greater(box[2], box[3]) > LARGE) | _bit(
+        OUTSIDE, _is_outside(job, image, box)
+    )
     if job.head.extras:
         traits |= _extra_traits(job, level_of(job, prior), image, prior) & ~(1 << TINY_FIRST_POINT)
     return traits

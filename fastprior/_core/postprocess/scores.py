@@ -155,7 +155,7 @@ def _candidate_key(job: PostprocessArgs, score: Real, image: int, prior: int, co
 @shared
 def best_key(job: PostprocessArgs, best: BestScores, image: int, prior: int) -> int:
     at = image * job.head.priors + prior
-    return _candidate_key(job, abs(best.scores[at]), image, prior, np.int64(best.classes[at]))
+    return _candidate_key(job, abs(best.scores[at]), image, prior, int(best.classes[at]))
 
 
 @shared

@@ -34,7 +34,7 @@ from ..._core.postprocess.scores import (
 )
 from ..._core.strided import KIND_FLOAT32
 from ..._core.types import LANES, Array, Real
-from ..runtime.bits import lowest_bit
+from ..runtime.bits import lowest_bit, signed
 from ..runtime.buffers import new_buffer, part, prefetch
 from ..runtime.compile import allocator, helper
 from ..runtime.simd import at_least, first_lanes, highest, spread, where_above
@@ -145,7 +145,7 @@ def _class_of(ref: Field, offset: int, classes: int, raw: Real) -> int:
         first = min(start, classes - LANES)
         mask = at_least(lanes_at(ref, offset + first * ref.column_step), raw)
         if mask:
-            return first + lowest_bit(mask)
+            return first + signed(lowest_bit(mask))
     return 0
 
 

@@ -15,7 +15,7 @@ from ..runtime.simd import Lanes, splat
 from ..runtime.simd_memory import gather_floats, load_floats, load_halves
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _load_bytes(context: Any, address: Any, flipped: Any) -> Any:
     """As unsigned numbers, after some of their bits are flipped."""
 

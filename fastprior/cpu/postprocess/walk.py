@@ -221,7 +221,7 @@ def _find(queue: Queue, given: PostprocessArgs, memory: Array, earlier: Array, o
         start, stop = priors * nth // parts, priors * (nth + 1) // parts
         find_best_scores(job, image, start, stop, running, best_scores)
         # Until then, its count is that of its finished parts.
-        if add(signed(out.counts.ctypes.data) + 8 * image, 1) == parts - 1:
+        if add(signed(out.counts.ctypes.data) + 8 * image, 1) == parts - 1:  # type: ignore[attr-defined]
             count, best = _walk(job, best_scores, image, scratch, found)
             report(job, found, image, count, best, scratch.sorter.keys)
 
