@@ -32,7 +32,7 @@ nav:
   - glossary.md
   - Boxes and priors: [arrays.md, overlaps.md, priors.md, coverage.md, fitting.md]
   - Training: [assignment.md, assigners.md, losses.md, adapters.md, training.md]
-  - Inference: [exports.md, postprocessors.md, inference.md]
+  - Inference: [postprocessors.md, inference.md]
   - Data sets: [command-line.md, annotations.md]
   - Exactness and speed: [porting.md, mirror.md, cuda.md, performance.md]
   - reference.md

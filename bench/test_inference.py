@@ -1,5 +1,7 @@
 """NMS and detect beside their peers, on synthetic network outputs."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -91,7 +93,7 @@ def same_boxes(theirs, expected):
     assert len(differing) <= len(expected) // 10_000
 
 
-def head_outputs(priors, kind, classes=91):
+def head_outputs(priors, kind, classes=91, as_logits=False):
     """Like a trained model's: mostly background, and peaks on objects. Or an untrained one's."""
     random = np.random.default_rng(0)
     deltas, logits = (random.normal(size=(1, len(priors), width)) for width in (4, classes))
@@ -100,7 +102,7 @@ def head_outputs(priors, kind, classes=91):
         for box in random.choice(priors.boxes[priors.level_offsets[1] :], 7):
             logits[0, :, random.integers(1, classes)] += 14 * fastprior.box_iou([box], priors)[0]
     scores = np.exp(logits) / np.exp(logits).sum(axis=-1, keepdims=True)
-    return deltas.astype("float32"), scores.astype("float32")
+    return deltas.astype("float32"), (logits if as_logits else scores).astype("float32")
 
 
 # The priors, the classes, the kind of scores, and their threshold.
@@ -139,6 +141,30 @@ def test_detect(measure, threads, name, classes, kind, threshold, side):
     else:
         call = peers.torchvision_detect(priors, deltas, scores)
         measure(job, side, call, lambda found: same_fields(found[0], detect()))
+
+
+@pytest.mark.parametrize(
+    "side", ["fastprior", "PyTorch's softmax, then detect", "floor: detect alone"]
+)
+@pytest.mark.parametrize("kind", ["trained", "untrained"])
+def test_detect_with_a_softmax(measure, kind, side):
+    torch, priors = pytest.importorskip("torch"), fastprior.preset("ssd300")
+    deltas, logits = map(torch.tensor, head_outputs(priors, kind, 81, as_logits=True))
+    detect, scores = (
+        functools.partial(fastprior.detect, priors, deltas, background=0),
+        logits.softmax(-1),
+    )
+    calls = {
+        "fastprior": lambda: detect(logits, softmax=True),
+        "PyTorch's softmax, then detect": lambda: detect(logits.softmax(-1)),
+        "floor: detect alone": lambda: detect(scores),
+    }
+    measure(
+        f"Logits to detections, ssd300, {kind}",
+        side,
+        calls[side],
+        lambda found: same_fields(vars(found), detect(scores)),
+    )
 
 
 def same_rows(rows, expected, priors):

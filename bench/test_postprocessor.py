@@ -48,6 +48,38 @@ def test_validation(measure, size, quiet, side):
     compare(measure, job, side, post, outputs, PHOTO, conf=0.001, multi_label=True)
 
 
+@pytest.mark.parametrize("side", ["fastprior", "edgefirst-decoder"])
+@pytest.mark.parametrize("objects", [2, 10])
+def test_int8(measure, size, objects, side):
+    """A LiteRT export's output: boxes as fractions, under one scale with the scores."""
+    post, (output,) = scene("yolov8", size, objects=objects)
+    output[:, :4] /= post.image_size[0]
+    scale, zero_point = 0.004, -123
+    whole = (output / scale + zero_point).round().clip(-128, 127).astype("int8")
+    post = fastprior.Postprocessor(post.family, normalized=True, class_shift=0)
+    job, found = (
+        f"Postprocessor, yolov8 in int8, {objects} objects",
+        post(whole, quantization=(scale, zero_point)),
+    )
+    if side == "fastprior":
+        return measure(job, side, lambda: post(whole, quantization=(scale, zero_point)))
+    theirs = pytest.importorskip("edgefirst.decoder")
+    layout = theirs.Output.detection(shape=list(whole.shape)).with_quantization(scale, zero_point)
+    decoder = theirs.Decoder.new_from_outputs([layout], score_threshold=0.25, iou_threshold=0.7)
+    decoder.pre_nms_top_k, tensor = 30_000, theirs.Tensor(whole.shape, "int8")
+    tensor.from_numpy(whole)
+
+    def check(rows):  # Many scores tie in 8 bits, and it puts those in another order.
+        assert len(rows[1]) == pytest.approx(len(found.scores), rel=0.05)
+        np.testing.assert_allclose(rows[1][0], found.scores[0], rtol=1e-6)
+        assert {*rows[2].tolist()} == {*found.labels.tolist()}
+        assert (
+            fastprior.box_iou(rows[0] * post.image_size[0], found.boxes).max(axis=1) > 0.99
+        ).mean() > 0.9
+
+    measure(job, side, lambda: decoder.decode([tensor], max_boxes=300), check)
+
+
 def compare(measure, job, side, post, outputs, photo, **options):
     if side == "fastprior":
         return measure(job, side, lambda: post(outputs, photo))

@@ -83,6 +83,7 @@ def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:
     rows, prototypes = np.array([[9, 9, 30, 30, 0.9, 0, 1]]), np.ones((1, 8, 8))
     Postprocessor("yolo-end2end-seg", 32, prototypes=1)([*map(backend.result, (rows, prototypes))])
     Postprocessor("yolo-end2end-obb", 32, iou_threshold=0.5, classes=1)(backend.result(rows))
+    Postprocessor("detr", 32)([backend.result(np.zeros((1, width))) for width in (2, 4)])
     soft_nms(backend.result(boxes), backend.result(boxes[:, 0]))
 
 

@@ -66,7 +66,7 @@ def test_inference_reads_back_once_and_allocates_only_results():
     boxes, scores = put(BOXES), put(BOXES[:, 0].copy())
     expected = {"launches": 3, "memset": 2, "d2h": 1, "d2d": 1, "allocations": 1}
     assert driver_calls(lambda: fastprior.nms(boxes, scores, 0.5)) == expected
-    expected = {"launches": 6, "memset": 2, "h2d": 1, "d2h": 1, "allocations": 5}
+    expected = {"launches": 7, "h2d": 1, "d2h": 1, "allocations": 5}
     settings = {"background": 0, "softmax": True}
     assert driver_calls(lambda: fastprior.detect(PRIORS, boxes, boxes, **settings)) == expected
 

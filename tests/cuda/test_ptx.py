@@ -38,6 +38,7 @@ HOT = [
 # They read outputs of any width, and only round them.
 for _reader in (
     "best_scores._find_best_scores",
+    "best_scores._find_softmax_scores",
     "masks._mark_empty",
     "masks._write_masks",
     "rotated._prepare",

@@ -20,7 +20,13 @@ SMALL = {
     sort: {"_RUN": 4, "_WAYS": 3},
     suppression: {"_CHUNK": 64, "_GROUP": 32, "_TILE": 32},
     search: {"_TWIGS": 2, "_TILES": 32},
-    shortlist: {"_CAPACITY": 20, "_BINS": 16, "_CLASSES": 3},
+    shortlist: {
+        "_CAPACITY": 20,
+        "_BINS": 16,
+        "_CLASSES": 3,
+        "_LEAST_PRIORS": 8,
+        "_PRIORS_PER_ROW": 0,
+    },
     postprocessor: {"_ROUND": 8, "_POOL": 32},
     rules: {"_STAGE": 4},
 }
@@ -71,6 +77,7 @@ def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most
         )
 
 
+@pytest.mark.filterwarnings("ignore:unless the scene")
 @pytest.mark.parametrize("scope", ["image", "level", "class"])
 def test_a_postprocessor_whose_shortlist_is_whole_or_runs_out_or_stays_empty(device, scope):
     """The images have few candidates, too many, too many that tie for the best, and none."""

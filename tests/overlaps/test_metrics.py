@@ -158,6 +158,14 @@ def test_a_rotated_box_that_is_not_finite_counts_as_nan(backend, metric):
     assert backend.get(kept).tolist() == [0]
 
 
+@pytest.mark.parametrize("metric", ["giou", "diou", "ciou"])
+def test_an_inverted_box_has_no_penalty(backend, metric):
+    boxes = np.float32([[0, 0, 4, 4], [3, 0, 1, 4], [0, 3, 4, 1], [3, 3, 1, 1], [2, 2, 2, 2]])
+    ours = measured(backend, boxes[:1], boxes, metric=metric)
+    assert np.isnan(ours[0]).tolist() == [False, True, True, True, False]
+    assert len(nms(backend.put(boxes), backend.put(np.ones(5)), 0.5, metric=metric)) == 5
+
+
 def test_only_the_calls_without_an_angle_say_so():
     five, scores = np.ones((2, 5)), np.ones(2)
     for call, says in [

@@ -34,6 +34,7 @@ EXPORTS = [
     ("yolo11n-obb", WIDE, None, False),
     ("yolo26n-obb", SQUARE, False, False),
     ("rtdetr-l", SQUARE, None, False),
+    ("yoloe-11n", SQUARE, None, False),
 ]
 
 
@@ -49,7 +50,8 @@ def exported(tmp_path_factory):
 
 @pytest.mark.parametrize("case", EXPORTS, ids=str)
 def test_the_same_rows_as_ultralytics(exported, case):
-    path, threshold, total = exported(*case), 0.01 if "detr" in case[0] else 0.25, 0
+    path, total = exported(*case), 0
+    threshold = {"rtdetr-l": 0.01, "yoloe-11n": 1e-9}.get(case[0], 0.25)
     post = Postprocessor.from_onnx(path, score_threshold=threshold)
     session = onnxruntime.InferenceSession(path)
     assert Postprocessor.from_onnx(session, score_threshold=threshold) == post
@@ -124,7 +126,7 @@ def test_detr_with_its_trained_weights(tmp_path, capsys):
     outputs = model(pixels := torch.as_tensor(np.stack(pixels)))
     (theirs,) = processor.post_process_object_detection(outputs, 0.5, [photo.shape[:2]])
     exports.assert_same_as_transformers(Postprocessor("detr")(outputs, photo), theirs)
-    with pytest.raises(ValueError, match="Use detr"):
+    with pytest.warns(UserWarning, match="Use detr"):
         Postprocessor("rt-detr")(outputs, photo)
 
     torch.onnx.export(model, pixels, path, output_names=list(outputs), dynamo=False)

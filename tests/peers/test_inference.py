@@ -7,6 +7,7 @@ from torchvision.models.detection._utils import BoxCoder
 
 import fastprior
 from examples import detect
+from fixtures import peers
 from fixtures.layouts import proposals
 
 
@@ -27,6 +28,17 @@ def test_decode():
     deltas = torch.randn(len(priors), 4, generator=torch.Generator().manual_seed(0)) * 3
     theirs = BoxCoder((10, 10, 5, 5)).decode_single(deltas, torch.tensor(priors.boxes))
     torch.testing.assert_close(fastprior.decode(priors, deltas), theirs, atol=1e-3, rtol=0)
+
+
+def test_detect_with_a_softmax_is_torchvisions():
+    priors, seed = fastprior.preset("ssd300-torchvision"), torch.Generator().manual_seed(0)
+    deltas, logits = (torch.randn(2, len(priors), width, generator=seed) for width in (4, 91))
+    theirs = peers.torchvision_detect(priors, deltas, logits.softmax(-1))()
+    found = fastprior.detect(priors, deltas, logits, background=0, softmax=True)
+    for ours, image in zip(found, theirs, strict=True):
+        assert torch.equal(ours.labels, image["labels"])
+        torch.testing.assert_close(ours.scores, image["scores"], atol=0, rtol=1e-6)
+        torch.testing.assert_close(ours.boxes, image["boxes"], atol=1e-3, rtol=0)
 
 
 def test_detect_gives_the_models_own_detections(capsys):

@@ -39,6 +39,14 @@ def test_an_empty_scene(name):
     assert len(theirs) == (100 if name == "efficientdet" else 0)
 
 
+def test_yolov5_with_masks_has_yolov5s_rows():
+    post = fastprior.Postprocessor("yolov5-seg", 256)
+    rows, prototypes = synthetic_outputs(post, classes=5)
+    rows[..., -32:], prototypes = abs(rows[..., -32:]), abs(prototypes)  # No mask is empty.
+    theirs = deployed.yolov5([rows[..., :-32]], (256, 256), (333, 500))()
+    deployed.assert_same_detections(post([rows, prototypes], (333, 500)), theirs)
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("threshold", "settings"),

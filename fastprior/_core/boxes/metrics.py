@@ -6,6 +6,8 @@ GIoU: Rezatofighi et al. (2019). DIoU and CIoU: Zheng et al. (2020).
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..math.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul, rounded, shared
 from ..math.trigonometry import UPRIGHT, atan2
 from ..types import Array, Box, Real
@@ -26,6 +28,7 @@ IOU, GIOU, DIOU, CIOU, ROTATED_IOU, PROBIOU = range(6)
 UNION, FIRST, SECOND, SMALLER = range(4)
 SHAPE_FIELDS = 12
 ASPECT_WEIGHT = 4 / math.pi**2
+_NAN = np.float32(np.nan)
 
 
 class Metric(NamedTuple):
@@ -50,9 +53,10 @@ class Shape(NamedTuple):
 def shape_of(metric: Metric, box: Box, angle: Real) -> Shape:
     own, nothing = area(box, metric.offset), rounded(ZERO, box[0])
     if metric.convention == UPRIGHT:
-        aspect = nothing
-        if metric.formula == CIOU:
-            aspect = atan2(box[2] - box[0] + metric.offset, box[3] - box[1] + metric.offset)
+        width, height = box[2] - box[0] + metric.offset, box[3] - box[1] + metric.offset
+        aspect = atan2(width, height) if metric.formula == CIOU else nothing
+        if metric.formula != IOU and lesser(width, height) < ZERO:
+            own = rounded(_NAN, own)  # An inverted box has no hull or centre to measure.
         return Shape(box, own, aspect, Frame(nothing, nothing, nothing, nothing, nothing, nothing))
     frame = frame_of(box, angle, metric.convention)
     own, (x1, y1, x2, y2) = frame_area(frame), loose_hull(frame, metric.reach)

@@ -194,6 +194,8 @@ def sign_bit(ref: Field) -> int:
 @shared
 def value_at(ref: Field, offset: int) -> Real:
     """As float32. Bytes are dequantised."""
+    if ref.kind == KIND_FLOAT32:
+        return load_float32(ref.address, offset)
     if ref.kind <= KIND_FLOAT64:
         return real_at(ref.address, ref.kind, offset)
     whole = np.int32(load_byte(ref.address, offset) ^ sign_bit(ref))

@@ -97,6 +97,14 @@ def least_gap(score: Real) -> Real:
 
 
 @shared
+def least_raw_at(job: PostprocessArgs, best: BestScores, at: int, key: int, least: Real) -> Real:
+    """For so high a key. `least` is the `least_class_raw`, but a softmax has one for each prior."""
+    if job.selection.softmax:
+        return best.raws[at] + least_gap(score_of(key) / greater(best.scores[at], _LEAST_SHARE))
+    return least
+
+
+@shared
 def softmax_columns(job: PostprocessArgs) -> tuple[int, int]:
     """The start and stop of the classes' columns with the background's."""
     return min(job.head.background, 0), max(job.head.background + 1, job.head.classes)

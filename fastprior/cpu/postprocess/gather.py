@@ -26,7 +26,7 @@ from ..._core.postprocess.scores import (
     class_key,
     least_best_score,
     least_class_raw,
-    least_gap,
+    least_raw_at,
     quota_of,
 )
 from ..._core.types import LANES, Array, Real
@@ -161,9 +161,7 @@ def _offer_classes(
 ) -> _Window:
     """All classes of the `priors` from `first` whose bits are set, or without any of `first`."""
     classes, offset, column = job.head.classes, offset_of(scores, image, first), 0
-    least, at = window.least_raw, image * job.head.priors + first
-    if job.selection.softmax:
-        least = best.raws[at] + least_gap(score_of(window.floor) / best.scores[at])
+    least = least_raw_at(job, best, image * job.head.priors + first, window.floor, window.least_raw)
     while column < classes:
         least = greater(window.least_raw, least)
         column, hits = _next_classes(scores, offset, column, classes, priors, least)

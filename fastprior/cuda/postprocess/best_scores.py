@@ -49,7 +49,8 @@ def find_best_scores(launcher: Launcher, job: PostprocessArgs) -> BestScores:
     shape = (job.images * job.head.priors,)
     best_scores = BestScores(*[launcher.scratch(shape, FLOAT32) for _ in BestScores._fields])
     tasks = job.images * blocks_for(job.head.priors, WARP)
-    launcher.launch(_find_best_scores, blocks_for(tasks, THREADS // WARP), job, best_scores)
+    scan = _find_softmax_scores if job.selection.softmax else _find_best_scores
+    launcher.launch(scan, blocks_for(tasks, THREADS // WARP), job, best_scores)
     return best_scores
 
 
@@ -83,8 +84,8 @@ def _softmax_score(
     return softmax_share(raw - peak, np.float32(total))
 
 
-@kernel()
-def _find_best_scores(job: PostprocessArgs, out: BestScores) -> None:
+@device
+def _scan(job: PostprocessArgs, out: BestScores, softmax: bool) -> None:
     priors, classes = job.head.priors, job.head.classes
     floor = least_raw(job.selection, job.selection.least_score)
     tiles = quotient(priors + WARP - 1, WARP)
@@ -101,20 +102,34 @@ def _find_best_scores(job: PostprocessArgs, out: BestScores) -> None:
         if is_open and not by_warp:
             raw, column = best_class(scores, image, prior, 0, classes, 1)
         waiting = ballot(is_open and by_warp)
+        is_one_level = not ballot(level != shuffle(int32(level), 0))
         while waiting:
             owner = lowest_bit(waiting)
             waiting &= waiting - 1
             other = tile * WARP + owner
-            ref = field(job, level_of(job, other), SCORES)
+            ref = scores if is_one_level else field(job, level_of(job, other), SCORES)
             maximum, best = best_class(ref, image, other, lane(), classes, WARP)
+            if not ballot(maximum >= floor):
+                continue
             maximum, best = warp_best(maximum, best, False)
             if lane() == owner:
                 raw, column = maximum, best
         score = score_from(job, raw, objectness) if raw >= floor else NO_SCORE
-        if job.selection.softmax:
+        if softmax:
             score = _softmax_score(job, scores, image, prior, raw, by_warp)
         if is_inside:
             at = image * priors + prior
             out.scores[at] = score
             if score != NO_SCORE:
                 out.classes[at], out.raws[at] = np.float32(column), raw
+
+
+@kernel(resident=4)
+def _find_best_scores(job: PostprocessArgs, out: BestScores) -> None:
+    _scan(job, out, False)
+
+
+@kernel()
+def _find_softmax_scores(job: PostprocessArgs, out: BestScores) -> None:
+    """Apart, since its registers would let fewer blocks of the other wait for memory at once."""
+    _scan(job, out, True)

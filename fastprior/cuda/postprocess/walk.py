@@ -38,7 +38,7 @@ from ..._core.postprocess.scores import (
     quota_of,
 )
 from ..._core.types import INT32, INT64, NONE, Array, Box, Real
-from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split
+from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split, warp, warps
 from ..runtime.language import (
     WARP,
     atomic_add,
@@ -47,6 +47,7 @@ from ..runtime.language import (
     block_memory,
     block_size,
     device,
+    int64,
     kernel,
     load_four,
     lowest_bit,
@@ -63,6 +64,7 @@ from .shortlist import Shortlist, make_shortlist
 _ROUND = 512  # candidates that are sorted and decoded at a time
 _POOL = 4 * _ROUND
 _SLICE = 2048  # priors whose best scores are screened at a time
+_TILE = (1 << WARP) - 1
 _COUNTS = 2 * TRAITS
 _FIRST_ROW = blocks_for(SAMPLES, WARP) * WARP  # No warp has to take both samples and rows.
 _ALIVE, _VOID = -1, -2  # in place of the row that a candidate is added to
@@ -200,7 +202,7 @@ def _take_listed(
         count += added
     barrier()
     is_last = stop == shortlist.sizes[image, 1]
-    return count, last_key(job) if is_last else shortlist.keys[image, stop - 1]
+    return count, shortlist.sizes[image, 2] if is_last else shortlist.keys[image, stop - 1]
 
 
 @device
@@ -218,13 +220,16 @@ def _decode(
     for i in each_in_block(count):
         prior, column = prior_and_column(job, own.keys[i])
         quotas[i] = quota_of(job, level_of(job, prior), column)
+        atomic_add(capacity.seen, image * quotient(capacity.seen.size, job.images) + quotas[i], 1)
     barrier()
     for i in each_in_block(count):
         prior, column = prior_and_column(job, own.keys[i])
-        rank = capacity.seen[image, quotas[i]] + i
-        if job.selection.scope != SCOPE_IMAGE and rank >= job.selection.top_k:
-            for earlier in steps(0, i, 1):
-                rank -= 1 if quotas[earlier] != quotas[i] else 0
+        rank = capacity.seen[image, quotas[i]] - 1  # of the round's last in this quota
+        if job.selection.scope == SCOPE_IMAGE:
+            rank -= count - 1 - i
+        elif rank >= job.selection.top_k:
+            for later in steps(i + 1, count, 1):
+                rank -= 1 if quotas[later] == quotas[i] else 0
         group = group_of(job, image, prior, column)
         box, compared, is_sound = candidate(job, image, level_of(job, prior), prior, group)
         owner, row = _ALIVE if is_sound and rank < job.selection.top_k else _VOID, 0
@@ -239,17 +244,31 @@ def _decode(
         store_four(own.compared, i, compared)
         store_four(capacity.boxes, image * _ROUND + i, box)
     barrier()
-    for i in each_in_block(count):
-        atomic_add(capacity.seen, image * (capacity.seen.size // job.images) + quotas[i], 1)
 
 
 @device
-def _next_alive(rows: Array, start: int, count: int) -> int:
-    for first in steps(start, count, WARP):
-        alive = ballot(first + lane() < count and rows[first + lane()] == _ALIVE)
-        if alive:
-            return first + lowest_bit(alive)
-    return count
+def _is_rival(job: PostprocessArgs, own: _Round, better: int, i: int) -> bool:
+    if own.groups[better] != own.groups[i]:
+        return False
+    return _suppresses(job, load_four(own.compared, better), load_four(own.compared, i))
+
+
+@device
+def _kept_in_tile(job: PostprocessArgs, own: _Round, first: int, alive: int, room: int) -> int:
+    """Of WARP candidates, a bit for each of the `alive` that NMS keeps, up to `room` of them."""
+    beaten = block_memory(WARP, 1, np.int64)  # for each, a bit for those that it suppresses
+    for nth in steps(warp(), WARP, warps()):
+        if alive >> nth & 1:
+            is_later = lane() > nth and alive >> lane() & 1
+            bits = ballot(is_later and _is_rival(job, own, first + nth, first + lane()))
+            if lane() == 0:
+                beaten[nth] = int64(bits)
+    barrier()
+    kept = 0
+    while alive and room:
+        nth = lowest_bit(alive)
+        kept, alive, room = kept | 1 << nth, alive & (alive - 1) & ~beaten[nth], room - 1
+    return kept
 
 
 @device
@@ -257,30 +276,35 @@ def _suppress(
     job: PostprocessArgs,
     image: int,
     count: int,
-    before: int,
+    total: int,
     capacity: _Scratch,
     own: _Round,
     found: Found,
 ) -> int:
-    """Returns how many rows the image has after this round."""
-    leaders, rule, total = block_memory(_ROUND, 1, np.int32), job.suppression, before
-    i = _next_alive(own.rows, 0, count)
-    while i < count and total < rule.most:
-        box, group = load_four(own.compared, i), own.groups[i]
+    """Settle WARP candidates at a time. Returns how many rows the image has after this round."""
+    rule = job.suppression
+    for first in steps(0, count, WARP):
+        alive = int64(ballot(first + lane() < count and own.rows[first + lane()] == _ALIVE)) & _TILE
+        if not alive or total == rule.most:
+            continue
+        kept, before = _kept_in_tile(job, own, first, alive, rule.most - total), total
+        for i in steps(first + thread(), count, block_size()):
+            rest, row = kept if own.rows[i] == _ALIVE else 0, before
+            while rest:
+                leader = first + lowest_bit(rest)
+                if leader == i:
+                    own.rows[i], at = row, image * rule.most + row
+                    capacity.groups[at] = own.groups[i]
+                    store_four(capacity.compared, at, load_four(own.compared, i))
+                    start_row(job, found, at, own.keys[i])
+                    break
+                if _is_rival(job, own, leader, i):
+                    own.rows[i] = row if rule.weighted else _VOID
+                    break
+                rest, row = rest & (rest - 1), row + 1
+        while kept:
+            kept, total = kept & (kept - 1), total + 1
         barrier()
-        for later in steps(i + 1 + thread(), count, block_size()):
-            is_rival = own.rows[later] == _ALIVE and own.groups[later] == group
-            if is_rival and _suppresses(job, box, load_four(own.compared, later)):
-                own.rows[later] = total if rule.weighted else _VOID
-        if thread() == 0:
-            own.rows[i], leaders[total - before] = total, i
-        barrier()
-        total, i = total + 1, _next_alive(own.rows, i + 1, count)
-    for nth in each_in_block(total - before):
-        i, row = leaders[nth], image * rule.most + before + nth
-        capacity.groups[row] = own.groups[i]
-        store_four(capacity.compared, row, load_four(own.compared, i))
-        start_row(job, found, row, own.keys[i])
     barrier()
     return total
 
