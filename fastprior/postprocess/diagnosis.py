@@ -15,7 +15,7 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 
 from .._core.postprocess import flaws
-from .._core.postprocess.flaws import A_QUARTER, LARGE, MOST, SAMPLES, SOME
+from .._core.postprocess.flaws import A_QUARTER, LARGE, MOST, SAMPLES
 from .._core.postprocess.records import MOST_LABELS
 from .._core.score_range import SLACK
 from .._core.types import BFLOAT16, NumPyArray
@@ -273,11 +273,11 @@ def flaw_of_boxes(found: Match, share: list[int], read: Callable[[], Columns]) -
         cure = "Check normalized" if family.normalized else "Pass the model's own image_size"
         cure = "Check the variances" if family.variances else cure
         return f"the boxes lie far outside the input of {height} x {width}. {cure}"
-    # Ultralytics squares a rotated box's sides, and an inverted box's mask is empty and dropped.
+    # YOLO26's distances may be negative, so a few inverted boxes are no flaw.
     is_rotated, is_centred = has_column(family, "angle"), family.coding == "cxcywh"
-    if share[flaws.INVERTED] >= (A_QUARTER if family.prototypes else SOME) and not is_rotated:
+    if share[flaws.INVERTED] == MOST and not is_rotated:
         cure = "" if is_centred else '. For a centre and sides, pass coding="cxcywh"'
-        return f"some boxes are inverted{cure}"
+        return f"most boxes are inverted{cure}"
     if is_centred and has_priors(family) and has_many and share[flaws.CORNERS] == MOST:
         return 'the boxes are two corners, not a centre and sides. Pass coding="xyxy"'
     if is_rotated and share[flaws.DEGREES] >= A_QUARTER:

@@ -68,7 +68,7 @@ class Postprocessor:
         self,
         name: FamilyName | Family,
         image_size: Size | None = None,
-        **settings: Any,
+        **settings: object,
     ) -> None:
         self._set_up(*named_row("name", name), image_size, settings)
 
@@ -79,7 +79,7 @@ class Postprocessor:
         model: FilePath | OnnxModel,
         family: FamilyName | Family | None = None,
         image_size: Size | None = None,
-        **settings: Any,
+        **settings: object,
     ) -> Self:
         """The postprocessor of an ONNX file: its family, size, classes and keypoints.
 

@@ -42,8 +42,11 @@ def test_an_empty_scene(name):
 def test_yolov5_with_masks_has_yolov5s_rows():
     post = fastprior.Postprocessor("yolov5-seg", 256)
     rows, prototypes = synthetic_outputs(post, classes=5)
-    rows[..., -32:], prototypes = abs(rows[..., -32:]), abs(prototypes)  # No mask is empty.
+    rows[..., -32:], prototypes = abs(rows[..., -32:]), abs(prototypes)
     theirs = deployed.yolov5([rows[..., :-32]], (256, 256), (333, 500))()
+    theirs = theirs[
+        (np.ceil(theirs[:, :2]) < theirs[:, 2:4]).all(axis=1)
+    ]  # The others have no pixel.
     deployed.assert_same_detections(post([rows, prototypes], (333, 500)), theirs)
 
 

@@ -140,6 +140,7 @@ CASES = {
         lambda: made("tf-ssd", 96, logits=True)[::-1],
         "names",
     ),
+    "swapped sigmoids": (ours("rt-detr"), lambda: made("rt-detr", classes=4)[::-1], "names"),
     "swapped softmax": (ours("detr"), lambda: [abs(made("detr")[1]), made("detr")[0] + 9], "names"),
     "yolo26": (ours("yolov8-raw"), lambda: made("yolov8-raw", classes=80, bins=1), "bins=1"),
     "no pose": (ours("yolov8-pose"), lambda: made("yolov8", classes=80), "Use yolov8,"),
@@ -178,9 +179,9 @@ CASES = {
         lambda: made("yolo-end2end", coding="cxcywh"),
         'coding="cxcywh"',
     ),
-    "one row of centres": (
+    "rows of centres": (
         ours("yolo-end2end", 640),
-        rows(*[[50, 60, 300, 200, 0.9, 1]] * 9, [320, 320, 160, 80, 0.5, 2]),
+        rows([50, 60, 300, 200, 0.9, 1], [320, 320, 160, 80, 0.5, 2], [99, 400, 150, 80, 0.5, 2]),
         "inverted",
     ),
     "centres to yolo-nas": (

@@ -56,7 +56,7 @@ from .scores import NO_LABEL, label_of, prior_and_column
     TRAITS,  # Their number. In a summary, this place says that the sample has many boxes.
 ) = range(22)
 # How common a trait is among the rows or in the sample, whichever is more. Each takes two bits.
-ABSENT, SOME, A_QUARTER, MOST = range(4)
+ABSENT, SOME, A_QUARTER, MOST = range(4)  # The last is two thirds.
 
 SAMPLES = 33  # The last is the best candidate.
 LARGE = np.float32(12)  # No log side of a box is larger.
@@ -146,6 +146,8 @@ def _is_outside(job: PostprocessArgs, image: int, box: Box) -> Any:
     distance = greater(greater(x1 - width, -x2), greater(y1 - height, -y2))
     if job.bounds.has_grid:  # The shapes have told the size, so only an error of units is left.
         return distance > mul(LARGE, width)
+    if (x2 < x1) | (y2 < y1):  # That is a trait of its own.
+        return False
     if (x2 > mul(_WELL_PAST, width)) | (y2 > mul(_WELL_PAST, height)):
         right, bottom = frame_entry(job, image, LATE_HIGH), frame_entry(job, image, LATE_HIGH + 1)
         if (on_photo(job, image, 0, x1) >= right) | (on_photo(job, image, 1, y1) >= bottom):
@@ -219,7 +221,7 @@ def row_traits(job: PostprocessArgs, found: Found, image: int, nth: int) -> int:
 def _share(count: int, used: int) -> int:
     if not count:
         return ABSENT
-    return MOST if 4 * count >= 3 * used else A_QUARTER if 4 * count > used else SOME
+    return MOST if 3 * count >= 2 * used else A_QUARTER if 4 * count > used else SOME
 
 
 @shared
