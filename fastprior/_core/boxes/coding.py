@@ -9,7 +9,6 @@ import numpy as np
 from ..math.arithmetic import HALF, ZERO, greater, lesser, mul, rounded, shared
 from ..math.elementary import exp
 from ..types import Array, Box, NumPyArray, Real
-from .geometry import box_at
 
 # Log sides are held to this range. Below it a side is nothing beside its centre.
 LEAST_LOG, MOST_LOG = np.float32(-80), math.log(1000 / 16)
@@ -66,7 +65,8 @@ def capped_exp(x: Real, coding: Decoding) -> Real:
 def _side_factor(x: Real, coding: Decoding) -> Real:
     """In float32 by the `exp` of a Postprocessor, so that `detect` gives the bits of `decode`."""
     if rounded(_BELOW_FLOAT32, x) == ZERO:
-        return exp(np.float32(lesser(greater(x, LEAST_LOG), coding.variances[4]))) if x == x else x
+        factor = exp(np.float32(lesser(greater(x, LEAST_LOG), coding.variances[4])))
+        return factor if x == x else x
     return capped_exp(x, coding)
 
 
@@ -76,8 +76,8 @@ def decode_coordinate(low: Real, high: Real, delta: Real, variance: Real) -> Rea
 
 
 @shared
-def decode_box(coding: Decoding, prior: int, deltas: Box) -> Box:
-    x1, y1, x2, y2 = box_at(coding.priors, prior)
+def decode_box(coding: Decoding, prior: Box, deltas: Box) -> Box:
+    x1, y1, x2, y2 = prior
     x = decode_coordinate(x1, x2, deltas[0], coding.variances[0])
     y = decode_coordinate(y1, y2, deltas[1], coding.variances[1])
     width = mul(_side_factor(mul(deltas[2], coding.variances[2]), coding), x2 - x1)

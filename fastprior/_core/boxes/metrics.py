@@ -19,7 +19,8 @@ from .rotated import (
     frame_of,
     intersection,
     loose_hull,
-    probiou_in_any_units,
+    probiou_scale,
+    scaled_probiou,
 )
 
 # Formulas.
@@ -45,7 +46,7 @@ class Shape(NamedTuple):
 
     hull: Box
     area: Real
-    aspect: Real  # atan(width / height)
+    aspect: Real  # atan(width / height); of a rotated box, its `probiou_scale`
     frame: Frame
 
 
@@ -60,7 +61,7 @@ def shape_of(metric: Metric, box: Box, angle: Real) -> Shape:
         return Shape(box, own, aspect, Frame(nothing, nothing, nothing, nothing, nothing, nothing))
     frame = frame_of(box, angle, metric.convention)
     own, (x1, y1, x2, y2) = frame_area(frame), loose_hull(frame, metric.reach)
-    return Shape((x1 + (own - own), y1, x2, y2), own, nothing, frame)
+    return Shape((x1 + (own - own), y1, x2, y2), own, probiou_scale(frame), frame)
 
 
 @shared
@@ -189,7 +190,8 @@ def _upright(formula: int, metric: Metric, a: Shape, b: Shape) -> Real:
 def overlap(formula: int, metric: Metric, a: Shape, b: Shape) -> Real:
     """`formula` is the metric's own. As a constant, it lets a loop over this vectorise."""
     if formula == PROBIOU:
-        return probiou_in_any_units(a.frame, b.frame) + ((a.area - a.area) + (b.area - b.area))
+        value = scaled_probiou(a.frame, b.frame, lesser(a.aspect, b.aspect))
+        return value + ((a.area - a.area) + (b.area - b.area))
     if formula == ROTATED_IOU:
         small, large = (a.frame, b.frame) if a.area <= b.area else (b.frame, a.frame)
         common = lesser(intersection(small, large), lesser(a.area, b.area))

@@ -181,11 +181,16 @@ def _scaled(a: Frame, x: Real, y: Real, scale: Real) -> Frame:
 
 
 @shared
-def probiou_in_any_units(a: Frame, b: Frame) -> Real:
-    """Without padding. It takes the sides' fourth powers, so extreme ones are first scaled to 1."""
-    side = greater(greater(a.half_width, a.half_height), greater(b.half_width, b.half_height))
-    is_extreme = (side > _LONG) | ((side < _SHORT) & (side > ZERO))
-    scale, origin = ONE / (side if is_extreme else ONE), rounded(ZERO, side)
+def probiou_scale(a: Frame) -> Real:
+    """ProbIoU takes the sides' fourth powers, so extreme sides are first scaled to 1."""
+    side = greater(a.half_width, a.half_height)
+    return ONE / (side if (side > _LONG) | ((side < _SHORT) & (side > ZERO)) else ONE)
+
+
+@shared
+def scaled_probiou(a: Frame, b: Frame, scale: Real) -> Real:
+    """Without padding, so the scale changes only the rounding."""
+    origin = rounded(ZERO, scale)
     first, second = _scaled(a, origin, origin, scale), _scaled(b, b.x - a.x, b.y - a.y, scale)
     return probiou(first, second, ZERO)
 

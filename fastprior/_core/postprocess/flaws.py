@@ -63,6 +63,7 @@ LARGE = np.float32(12)  # No log side of a box is larger.
 _LAST_START = np.float32(1.25)  # No centre or first corner that is a fraction is larger.
 _LOW_LOGIT, _FULL_TURN = np.float32(-1.5), np.float32(6.5)
 _NOISE, _WELL_PAST = np.float32(0.01), np.float32(1.125)  # in sides of the input
+_CELL = np.float32(32)  # in pixels: a box may pass a small input's edge by so much more
 
 
 @shared
@@ -148,7 +149,7 @@ def _is_outside(job: PostprocessArgs, image: int, box: Box) -> Any:
         return distance > mul(LARGE, width)
     if (x2 < x1) | (y2 < y1):  # That is a trait of its own.
         return False
-    if (x2 > mul(_WELL_PAST, width)) | (y2 > mul(_WELL_PAST, height)):
+    if greater(x2 - mul(_WELL_PAST, width), y2 - mul(_WELL_PAST, height)) > _CELL:
         right, bottom = frame_entry(job, image, LATE_HIGH), frame_entry(job, image, LATE_HIGH + 1)
         if (on_photo(job, image, 0, x1) >= right) | (on_photo(job, image, 1, y1) >= bottom):
             return True

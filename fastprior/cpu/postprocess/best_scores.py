@@ -99,8 +99,12 @@ def _scan_classes(
         store_flat(own.classes, i, spread(ZERO, np.float32))
     for group in range(1, classes, _STREAMS):
         if is_packed(ref, ref.row_step) and classes >= _STREAMS:
-            offset = offset_of(ref, image, first)
-            _scan_group(ref, offset, count, min(group, classes - _STREAMS), floor, own)
+            offset, last = offset_of(ref, image, first), min(group, classes - _STREAMS)
+            if ref.kind == KIND_FLOAT32:  # With these constants, its loop tests nothing.
+                plain = Field(ref.address, KIND_FLOAT32, 0, 4, ref.column_step, ZERO, ZERO)
+                _scan_group(plain, offset, count, last, floor, own)
+            else:
+                _scan_group(ref, offset, count, last, floor, own)
             continue
         for start in range(0, count, LANES):
             i = min(start, count - LANES)

@@ -3,6 +3,7 @@
 from ..._core.boxes.coding import Decoding, decode_box, decode_coordinate
 from ..._core.boxes.geometry import box_at, four_at, put_four
 from ..._core.types import Array
+from ..runtime.buffers import flat, part
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, ranges
 
@@ -20,11 +21,16 @@ def decode_points(coding: Decoding, deltas: Array, width: int, out: Array) -> No
 @ParallelKernel
 def _decode(queue: Queue, coding: Decoding, deltas: Array, out: Array) -> None:
     count = len(coding.priors)
+    own = Decoding(flat(coding.priors), flat(coding.variances), coding.powers, coding.terms)
     for first, last in ranges(queue, out.size // 4):
-        prior = first % count
-        for row in range(first, last):
-            put_four(out, row, decode_box(coding, prior, four_at(deltas, row)))
-            prior = prior + 1 if prior + 1 < count else 0
+        while first < last:  # Image by image, so that the inner loop vectorises.
+            prior = first % count
+            size = min(count - prior, last - first)
+            priors, given = part(own.priors, 4 * prior), part(deltas, 4 * first)
+            for i in range(size):
+                box = decode_box(own, four_at(priors, i), four_at(given, i))
+                put_four(part(out, 4 * first), i, box)
+            first += size
 
 
 @ParallelKernel

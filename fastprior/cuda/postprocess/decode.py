@@ -54,7 +54,7 @@ def _decode(coding: Decoding, deltas: Strided, out: Array) -> None:
         image, prior = split(row, len(coding.priors))
         x, y, width, height = deltas_at(deltas, image, prior)
         flaw = _flaw(coding, prior)
-        box = decode_box(coding, prior, (x + flaw, y + flaw, width, height))
+        box = decode_box(coding, box_at(coding.priors, prior), (x + flaw, y + flaw, width, height))
         write_four(out, row, box)
 
 
