@@ -77,6 +77,31 @@ def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most
         )
 
 
+@pytest.mark.parametrize("softmax", [False, True])
+def test_detect_goes_on_below_the_shortlists_floor(device, softmax):
+    """All priors above the floor have one box, so most detections lie below it."""
+    count, random = 30 if SIMULATED else 5000, np.random.default_rng(0)
+    priors = samples.irregular_boxes(random, count, extent=200).astype("float32")
+    scores = random.uniform(0, 0.4, (count, 3)).astype("float32")
+    priors[: count * 3 // 4] = priors[0]
+    scores[: count * 3 // 4, 1] += 0.5
+    scores = 9 * scores if softmax else scores
+    options = {
+        "background": 0,
+        "variances": 1,
+        "softmax": softmax,
+        "top_k": count,
+        "max_detections": 9,
+    }
+    expected = fastprior.detect(priors, 0 * priors, scores, **options)
+    found = device.fetch(
+        fastprior.detect(priors, device.put(0 * priors), device.put(scores), **options)
+    )
+    assert (expected.prior >= count * 3 // 4).sum() > 4
+    for name, part in vars(expected).items():
+        assert_same_bits(getattr(found, name), part)
+
+
 @pytest.mark.filterwarnings("ignore:unless the scene")
 @pytest.mark.parametrize("scope", ["image", "level", "class"])
 def test_a_postprocessor_whose_shortlist_is_whole_or_runs_out_or_stays_empty(device, scope):

@@ -46,6 +46,7 @@ def check_detect(backend, priors, deltas, scores, sizes, **options):
         assert_same_bits(found.scores, probabilities[prior, labels])
 
 
+@pytest.mark.filterwarnings("ignore:most outputs")
 def test_detect_equals_the_oracle(backend, dtype):
     most, examples = (25, 15) if backend.simulated else (2500, 60)
 

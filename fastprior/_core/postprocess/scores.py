@@ -122,7 +122,7 @@ def softmax_weight(gap: Real) -> int:
 @shared
 def add_weight(total: int, weight: int) -> int:
     """After a NaN's, a total stays negative."""
-    return total + (weight if weight >= 0 else _SPOILED)
+    return total + (np.int64(weight) if weight >= 0 else _SPOILED)  # type: ignore[return-value]
 
 
 @shared
