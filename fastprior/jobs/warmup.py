@@ -77,7 +77,7 @@ def _inference(backend: Backend, boxes: NumPyArray) -> None:
 
 
 def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:
-    Postprocessor("yolov8", 32, multi_label=True)(backend.result(np.zeros((1, 5, 21), boxes.dtype)))
+    Postprocessor("yolov8", 32, multi_label=True)(backend.result(np.zeros((1, 6, 21), boxes.dtype)))
     if backend.is_host:  # A crowd
         Postprocessor("mediapipe-face", 288)([np.zeros((1, 4536, width)) for width in (16, 1)])
     rows, prototypes = np.array([[9, 9, 30, 30, 0.9, 0, 1]]), np.ones((1, 8, 8))
