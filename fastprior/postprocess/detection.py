@@ -121,14 +121,9 @@ def detect(
             raise ValueError(
                 f"background must be None or one of {classes} columns; got {background!r}"
             )
-        if image_size is None and isinstance(priors, PriorSet):
-            image_size = 1 if priors.normalized else priors.image_size
-        limits = _limits(image_size, images)
-        if (
-            precision(boxes, own, values) != FLOAT32
-            or not len(boxes)
-            or settings.score_threshold > 1
-        ):
+        limits = _limits(priors, image_size, images)
+        is_wide = precision(boxes, own, values) != FLOAT32
+        if is_wide or not len(boxes) or settings.score_threshold > 1:
             return _step_by_step(backend, boxes, own, values, limits, settings)
         views = [own, values]
         plan = planned(backend, _plan, settings, _NAMES, views)
@@ -164,16 +159,12 @@ def _batch_shape(deltas: tuple[int, ...], scores: tuple[int, ...], priors: int) 
     return deltas[0] if len(deltas) == 3 else 1, scores[-1]
 
 
-def _limits(image_size: Any, images: int) -> tuple[tuple[float, float], ...]:
+def _limits(priors: Any, image_size: Any, images: int) -> tuple[tuple[float, float], ...]:
     """The height and width that boxes are clipped to: none, one for all images, or one for each."""
+    if image_size is None and isinstance(priors, PriorSet):
+        return ((1, 1) if priors.normalized else priors.image_size,)
     if image_size is None:
         return ()
-    if type(image_size) is int or (
-        type(image_size) is tuple and [*map(type, image_size)] == [int, int]
-    ):
-        sides = image_size if type(image_size) is tuple else (image_size, image_size)
-        if min(sides) > 0:
-            return (sides,)
     sizes = to_host("image_size", image_size)
     if sizes.shape not in ((), (2,), (images, 2)):
         raise ValueError(
@@ -187,7 +178,7 @@ def _limits(image_size: Any, images: int) -> tuple[tuple[float, float], ...]:
 @functools.lru_cache(64)
 def _plan(settings: _Settings, key: Key) -> Plan:
     """Each call brings its own priors, so those of the plan only stand for their number."""
-    count, classes = key[1][1][0][-2:]
+    count, classes = key[1][1][0][-2:]  # of the scores' shape
     priors = PriorSet(np.zeros((count, 4), FLOAT32), image_size=1, normalized=False, variances=1)
     edges: dict[Any, Any] = {0: True, classes - 1: "last"} if classes > 1 else {}
     others = [column for column in range(classes) if column != settings.background]

@@ -23,6 +23,7 @@ from .layouts import (
     HostOutputs,
     KindOutputs,
     Quantization,
+    Scale,
     dequantized,
     named_arrays,
     rows_by_image,
@@ -186,17 +187,13 @@ class Postprocessor:
                 )
         elif family.dynamic:
             self._check_size_is_needless(photo_size)
-        are_views = {*map(type, views)} == ONLY_NUMPY
-        with (
-            _HOST if are_views else backend_for([("an output", part) for part in views]) as backend
-        ):
-            if not are_views:
-                views = [backend.view("an output", part) for part in views]
-            scales = (
-                ()
-                if quantization is None
-                else scales_for(quantization, outputs, family, names, views)
-            )
+        are_views = {*map(type, views)} == ONLY_NUMPY  # Then they need no backend's checks.
+        backend = _HOST if are_views else backend_for([("an output", part) for part in views])
+        with backend:
+            views = views if are_views else [backend.view("an output", part) for part in views]
+            scales: tuple[Scale | None, ...] = ()
+            if quantization is not None:
+                scales = scales_for(quantization, outputs, family, names, views)
             if family.outputs[0].columns[0] == "image":
                 views[0] = _by_image(backend, family, views[0], scales, photo_size)
             plan = planned(backend, self._plans, size, names, views, scales)

@@ -166,5 +166,5 @@ def _nms(
     held = _Held(new_buffer(slots * FIELDS, boxes), new_buffer(slots, np.int64))
     for vector in range(vectors):
         alive[vector] = ALL_LANES
-    source = Candidates(flat(scores), count, 1, -math.inf, alive, vectors)
+    source = Candidates(flat(scores), count, -math.inf, alive, 1)
     return _walk(boxes, source, classes, floor, most, new_top_k(count), held, flat(rows))

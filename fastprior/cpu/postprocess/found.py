@@ -12,24 +12,9 @@ from ..runtime.launch import Kernel
 @helper
 def buffered(job: PostprocessArgs) -> PostprocessArgs:
     """With buffers for its arrays, which are quicker both to index and to compile."""
-    call, priors, levels, wanted = (
-        flat(job.call),
-        flat(job.priors),
-        flat(job.levels),
-        flat(job.wanted),
-    )
-    return PostprocessArgs(
-        call,
-        priors,
-        levels,
-        wanted,
-        job.images,
-        job.head,
-        job.coding,
-        job.bounds,
-        job.selection,
-        job.suppression,
-    )
+    call, priors, levels, wanted, images, head, coding, bounds, selection, suppression = job
+    a, b, c, d = flat(call), flat(priors), flat(levels), flat(wanted)
+    return PostprocessArgs(a, b, c, d, images, head, coding, bounds, selection, suppression)
 
 
 @helper

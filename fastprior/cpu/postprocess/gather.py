@@ -87,7 +87,7 @@ def _sampled_floor(
     """Estimate from a sample the key that the next `wanted` priors reach, to read only those."""
     count, least = job.head.priors, np.float64(job.selection.least_score)
     ceiling = math.inf if after == BEFORE_ALL else np.float64(score_of(after))
-    own = Candidates(best, count, 1, least, all_lanes, 1)
+    own = Candidates(best, count, least, all_lanes, 0)
     floor = sampled_threshold(own, ceiling, min(wanted, max(count // 2 - LANES, LANES)))
     return least_key(np.float32(floor))
 

@@ -220,8 +220,9 @@ def _find(queue: Queue, given: PostprocessArgs, memory: Array, earlier: Array, o
             continue
         start, stop = priors * nth // parts, priors * (nth + 1) // parts
         find_best_scores(job, image, start, stop, running, best_scores)
-        # Until then, its count is that of its finished parts.
-        if add(signed(out.counts.ctypes.data) + 8 * image, 1) == parts - 1:  # type: ignore[attr-defined]
+        # Until the walk, an image's count is that of its finished parts.
+        counter = signed(out.counts.ctypes.data) + 8 * image  # type: ignore[attr-defined]
+        if add(counter, 1) == parts - 1:
             count, best = _walk(job, best_scores, image, scratch, found)
             report(job, found, image, count, best, scratch.sorter.keys)
 

@@ -20,14 +20,13 @@ _PER_SAMPLE = round(LANES * math.log(2))  # see `sampled_threshold`
 
 
 class Candidates(NamedTuple):
-    """A candidate's id is its class * rows + its row, and the lower id wins a tie."""
+    """A candidate's id is its row, and the lower id wins a tie."""
 
-    scores: Array  # (rows, classes), flat
+    scores: Array
     size: int
-    classes: int
     least: float
     masks: Array  # the lanes that count in each vector of LANES scores
-    period: int  # after so many vectors the masks repeat
+    mask_step: int  # 1, or 0 if one mask serves all vectors
 
 
 class TopK(NamedTuple):
@@ -48,19 +47,6 @@ def nth_best(pool: TopK, nth: int) -> int:
 
 
 @helper
-def split(number: int, base: int) -> tuple[int, int]:
-    """divmod, without its care for signs."""
-    major = np.int64(np.uint64(number) // np.uint64(base))
-    return major, number - major * base  # type: ignore[return-value]
-
-
-@helper
-def _score_of(candidates: Candidates, entry: int) -> float:
-    label, row = split(entry, candidates.size // candidates.classes)
-    return np.float64(candidates.scores[row * candidates.classes + label])
-
-
-@helper
 def sampled_threshold(candidates: Candidates, ceiling: float, wanted: int) -> float:
     """Estimate from a sample the score that `wanted` candidates below the ceiling reach.
 
@@ -74,7 +60,7 @@ def sampled_threshold(candidates: Candidates, ceiling: float, wanted: int) -> fl
     maxima = spread(-math.inf, scores)
     for vector in range(nth // 2, candidates.size // LANES, nth):
         values = load_flat(scores, vector * LANES)
-        mask = candidates.masks[split(vector, candidates.period)[1]] & ~at_least(values, ceiling)
+        mask = candidates.masks[vector * candidates.mask_step] & ~at_least(values, ceiling)
         maxima = greater(where_set(mask, values, -math.inf), maxima)
     for lane in range(LANES):
         maximum = np.float64(lane_of(maxima, lane))
@@ -84,25 +70,16 @@ def sampled_threshold(candidates: Candidates, ceiling: float, wanted: int) -> fl
 
 
 @helper
-def _next_hits(
-    candidates: Candidates, floor: float, vector: int, base: int
-) -> tuple[int, int, int]:
-    """From this vector on, the first with lanes that may reach the floor, and those lanes.
-
-    The masks last began at the vector `base`, which comes back moved on. This is the one read.
-    """
-    scores, masks, whole = candidates.scores, candidates.masks, candidates.size // LANES
-    while True:
-        base += candidates.period if vector == base + candidates.period else 0
-        if vector == whole:
-            return vector, base, masks[vector - base] & (1 << candidates.size % LANES) - 1
-        stop = min(whole, base + candidates.period)
-        while vector < stop:
-            prefetch(scores, vector * LANES + _AHEAD)
-            mask = at_least(load_flat(scores, vector * LANES), floor) & masks[vector - base]
-            if mask:
-                return vector, base, mask
-            vector += 1
+def _next_hits(candidates: Candidates, floor: float, vector: int) -> tuple[int, int]:
+    """From this vector on, the first with lanes that may reach the floor, and those lanes."""
+    scores, masks, step = candidates.scores, candidates.masks, candidates.mask_step
+    while vector < candidates.size // LANES:
+        prefetch(scores, vector * LANES + _AHEAD)
+        mask = at_least(load_flat(scores, vector * LANES), floor) & masks[vector * step]
+        if mask:
+            return vector, mask
+        vector += 1
+    return vector, masks[vector * step] & (1 << candidates.size % LANES) - 1
 
 
 @helper
@@ -111,16 +88,15 @@ def next_best(candidates: Candidates, after: int, wanted: int, pool: TopK) -> tu
 
     Returns their number, and whether no more follow.
     """
-    scores, classes, ids = candidates.scores, candidates.classes, pool.ids
-    keys, items, words, spare, buckets = pool.sorter
-    rows, capacity = candidates.size // classes, min(4 * wanted, pool.capacity)
-    ceiling = math.inf if after == NONE else _score_of(candidates, after)
+    scores, ids, capacity = candidates.scores, pool.ids, min(4 * wanted, pool.capacity)
+    keys, items, words, spare, _ = pool.sorter
+    ceiling = math.inf if after == NONE else np.float64(scores[after])
     floor, floor_id = sampled_threshold(candidates, ceiling, wanted), candidates.size
-    vector = base = count = 0
+    vector = count = 0
     while True:
         while vector <= candidates.size // LANES and count <= capacity:
-            vector, base, mask = _next_hits(candidates, floor, vector, base)
-            if mask == ALL_LANES and classes == 1:  # as when `nms` sorts all that are left
+            vector, mask = _next_hits(candidates, floor, vector)
+            if mask == ALL_LANES:  # as when `nms` sorts all that are left
                 values = load_flat(scores, vector * LANES)
                 if not at_least(values, ceiling) | at_least(floor, values):
                     for lane in range(LANES):
@@ -132,9 +108,6 @@ def next_best(candidates: Candidates, after: int, wanted: int, pool: TopK) -> tu
                 entry = vector * LANES + lowest_bit(mask)
                 mask &= mask - 1
                 score = scores[entry]
-                if classes > 1:
-                    row, label = split(entry, classes)
-                    entry = label * rows + row
                 wide = np.float64(score)
                 if floor < wide < ceiling or (
                     wins(wide, entry, floor, floor_id, False)
@@ -145,8 +118,7 @@ def next_best(candidates: Candidates, after: int, wanted: int, pool: TopK) -> tu
             vector += 1
         for i in range(count):
             items[i] = i
-        for nth in range(classes == 1, 2):  # With one class the ids were met in order.
-            sort_items(Sorter(keys if nth else ids, items, words, spare, buckets), count)
+        sort_items(pool.sorter, count)  # It is stable, and the ids were met in order.
         if vector > candidates.size // LANES:
             return count, (floor == candidates.least) & (floor_id == candidates.size)
         # The guess was too low, or many scores are equal: go on with the better half.
@@ -155,4 +127,4 @@ def next_best(candidates: Candidates, after: int, wanted: int, pool: TopK) -> tu
             words[i], spare[i] = nth_best(pool, i), keys[items[i]]
         for i in range(count):
             ids[i], keys[i] = words[i], spare[i]
-        floor, floor_id = _score_of(candidates, ids[count - 1]), ids[count - 1]
+        floor, floor_id = np.float64(scores[ids[count - 1]]), ids[count - 1]
