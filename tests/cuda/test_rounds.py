@@ -7,8 +7,7 @@ import fastprior
 from fastprior.cuda.assign.anchor import rules
 from fastprior.cuda.index import search
 from fastprior.cuda.nms import greedy as suppression
-from fastprior.cuda.postprocess import detect as detection
-from fastprior.cuda.postprocess import screening, shortlist
+from fastprior.cuda.postprocess import shortlist
 from fastprior.cuda.postprocess import walk as postprocessor
 from fastprior.cuda.runtime.language import SIMULATED
 from fastprior.cuda.select import sort
@@ -20,10 +19,14 @@ from ..support import Backend, assert_same_bits
 SMALL = {
     sort: {"_RUN": 4, "_WAYS": 3},
     suppression: {"_CHUNK": 64, "_GROUP": 32, "_TILE": 32},
-    screening: {"_LIST": 6, "_SLICE": 16, "_BINS": 16},
-    detection: {"_ROUND": 4},
     search: {"_TWIGS": 2, "_TILES": 32},
-    shortlist: {"_CAPACITY": 20, "_BINS": 16, "_CLASSES": 3},
+    shortlist: {
+        "_CAPACITY": 20,
+        "_BINS": 16,
+        "_CLASSES": 3,
+        "_LEAST_PRIORS": 8,
+        "_PRIORS_PER_ROW": 0,
+    },
     postprocessor: {"_ROUND": 8, "_POOL": 32},
     rules: {"_STAGE": 4},
 }
@@ -56,7 +59,7 @@ def test_nms_over_several_merges_and_chunks(device, kind):
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize(("top_k", "most"), [(10**6, 5), (10**6, 300), (2, 5)])
 def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most, ties):
-    """The first pass keeps too few, and a class has more candidates than its list holds."""
+    """The first round keeps too few, and the shortlist runs out."""
     count, random = 40 if SIMULATED else 2600, np.random.default_rng(0)
     priors = samples.irregular_boxes(random, count, extent=60).astype("float32")
     scores = random.uniform(0, 0.5, (2, count, 3)).astype("float32")
@@ -74,6 +77,32 @@ def test_detect_when_the_best_candidates_suppress_each_other(device, top_k, most
         )
 
 
+@pytest.mark.parametrize("softmax", [False, True])
+def test_detect_goes_on_below_the_shortlists_floor(device, softmax):
+    """All priors above the floor have one box, so most detections lie below it."""
+    count, random = 30 if SIMULATED else 5000, np.random.default_rng(0)
+    priors = samples.irregular_boxes(random, count, extent=200).astype("float32")
+    scores = random.uniform(0, 0.4, (count, 3)).astype("float32")
+    priors[: count * 3 // 4] = priors[0]
+    scores[: count * 3 // 4, 1] += 0.5
+    scores = 9 * scores if softmax else scores
+    options = {
+        "background": 0,
+        "variances": 1,
+        "softmax": softmax,
+        "top_k": count,
+        "max_detections": 9,
+    }
+    expected = fastprior.detect(priors, 0 * priors, scores, **options)
+    found = device.fetch(
+        fastprior.detect(priors, device.put(0 * priors), device.put(scores), **options)
+    )
+    assert (expected.prior >= count * 3 // 4).sum() > 4
+    for name, part in vars(expected).items():
+        assert_same_bits(getattr(found, name), part)
+
+
+@pytest.mark.filterwarnings("ignore:unless the scene")
 @pytest.mark.parametrize("scope", ["image", "level", "class"])
 def test_a_postprocessor_whose_shortlist_is_whole_or_runs_out_or_stays_empty(device, scope):
     """The images have few candidates, too many, too many that tie for the best, and none."""

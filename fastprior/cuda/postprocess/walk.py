@@ -12,6 +12,7 @@ from ..._core.postprocess.decode import (
     start_row,
     write_result,
 )
+from ..._core.postprocess.flaws import SAMPLES, TRAITS, row_traits, sample_traits, summary_of
 from ..._core.postprocess.records import (
     OBJECTNESS,
     SCOPE_CLASS,
@@ -36,9 +37,8 @@ from ..._core.postprocess.scores import (
     prior_and_column,
     quota_of,
 )
-from ..._core.postprocess.signature import SAMPLES, sample_signature
 from ..._core.types import INT32, INT64, NONE, Array, Box, Real
-from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split
+from ..runtime.blocks import block_scan, each_block, each_in_block, lane, split, warp, warps
 from ..runtime.language import (
     WARP,
     atomic_add,
@@ -47,14 +47,16 @@ from ..runtime.language import (
     block_memory,
     block_size,
     device,
+    int64,
     kernel,
     load_four,
     lowest_bit,
+    quotient,
     steps,
     store_four,
     thread,
 )
-from ..runtime.launcher import Launcher
+from ..runtime.launcher import Launcher, blocks_for
 from ..select.sort import Ranking, sort_in_block
 from .best_scores import find_best_scores
 from .shortlist import Shortlist, make_shortlist
@@ -62,6 +64,9 @@ from .shortlist import Shortlist, make_shortlist
 _ROUND = 512  # candidates that are sorted and decoded at a time
 _POOL = 4 * _ROUND
 _SLICE = 2048  # priors whose best scores are screened at a time
+_TILE = (1 << WARP) - 1
+_COUNTS = 2 * TRAITS
+_FIRST_ROW = blocks_for(SAMPLES, WARP) * WARP  # No warp has to take both samples and rows.
 _ALIVE, _VOID = -1, -2  # in place of the row that a candidate is added to
 
 
@@ -89,7 +94,7 @@ def postprocess_find(launcher: Launcher, job: PostprocessArgs) -> Found:
         launcher.scratch((rows, SUMS_BEFORE_POINTS + job.head.coordinates), real),
     )
     capacity = _Scratch(
-        launcher.zeros((job.images, count_quotas(job)), INT64),
+        launcher.scratch((job.images, count_quotas(job)), INT64),
         launcher.scratch((job.images * _ROUND, 4), real),
         launcher.scratch((rows, 4), real),
         launcher.scratch((rows,), INT32),
@@ -106,13 +111,19 @@ def postprocess_write(launcher: Launcher, job: PostprocessArgs, found: Found, ou
 
 @device
 def _open_key(
-    job: PostprocessArgs, image: int, prior: int, column: int, raw_floor: Real, capacity: _Scratch
+    job: PostprocessArgs,
+    best: BestScores,
+    image: int,
+    prior: int,
+    column: int,
+    raw_floor: Real,
+    capacity: _Scratch,
 ) -> int:
     level = level_of(job, prior)
     if capacity.seen[image, quota_of(job, level, column)] >= job.selection.top_k:
         return NONE
     scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
-    return class_key(job, scores, gates, image, prior, column, raw_floor)
+    return class_key(job, best, scores, gates, image, prior, column, raw_floor)
 
 
 @device
@@ -151,7 +162,7 @@ def _select(
                 nth, column = split(item, width)
                 prior = listed[nth]
                 if every_class:
-                    key = _open_key(job, image, prior, column, raw_floor, capacity)
+                    key = _open_key(job, best_scores, image, prior, column, raw_floor, capacity)
                 else:
                     key = best_key(job, best_scores, image, prior)
                 if floor <= key < after:
@@ -191,7 +202,7 @@ def _take_listed(
         count += added
     barrier()
     is_last = stop == shortlist.sizes[image, 1]
-    return count, last_key(job) if is_last else shortlist.keys[image, stop - 1]
+    return count, shortlist.sizes[image, 2] if is_last else shortlist.keys[image, stop - 1]
 
 
 @device
@@ -209,13 +220,16 @@ def _decode(
     for i in each_in_block(count):
         prior, column = prior_and_column(job, own.keys[i])
         quotas[i] = quota_of(job, level_of(job, prior), column)
+        atomic_add(capacity.seen, image * quotient(capacity.seen.size, job.images) + quotas[i], 1)
     barrier()
     for i in each_in_block(count):
         prior, column = prior_and_column(job, own.keys[i])
-        rank = capacity.seen[image, quotas[i]] + i
-        if job.selection.scope != SCOPE_IMAGE and rank >= job.selection.top_k:
-            for earlier in steps(0, i, 1):
-                rank -= 1 if quotas[earlier] != quotas[i] else 0
+        rank = capacity.seen[image, quotas[i]] - 1  # of the round's last in this quota
+        if job.selection.scope == SCOPE_IMAGE:
+            rank -= count - 1 - i
+        elif rank >= job.selection.top_k:
+            for later in steps(i + 1, count, 1):
+                rank -= 1 if quotas[later] == quotas[i] else 0
         group = group_of(job, image, prior, column)
         box, compared, is_sound = candidate(job, image, level_of(job, prior), prior, group)
         owner, row = _ALIVE if is_sound and rank < job.selection.top_k else _VOID, 0
@@ -230,17 +244,31 @@ def _decode(
         store_four(own.compared, i, compared)
         store_four(capacity.boxes, image * _ROUND + i, box)
     barrier()
-    for i in each_in_block(count):
-        atomic_add(capacity.seen, image * (capacity.seen.size // job.images) + quotas[i], 1)
 
 
 @device
-def _next_alive(rows: Array, start: int, count: int) -> int:
-    for first in steps(start, count, WARP):
-        alive = ballot(first + lane() < count and rows[first + lane()] == _ALIVE)
-        if alive:
-            return first + lowest_bit(alive)
-    return count
+def _is_rival(job: PostprocessArgs, own: _Round, better: int, i: int) -> bool:
+    if own.groups[better] != own.groups[i]:
+        return False
+    return _suppresses(job, load_four(own.compared, better), load_four(own.compared, i))
+
+
+@device
+def _kept_in_tile(job: PostprocessArgs, own: _Round, first: int, alive: int, room: int) -> int:
+    """Of WARP candidates, a bit for each of the `alive` that NMS keeps, up to `room` of them."""
+    beaten = block_memory(WARP, 1, np.int64)  # for each, a bit for those that it suppresses
+    for nth in steps(warp(), WARP, warps()):
+        if alive >> nth & 1:
+            is_later = lane() > nth and alive >> lane() & 1
+            bits = ballot(is_later and _is_rival(job, own, first + nth, first + lane()))
+            if lane() == 0:
+                beaten[nth] = int64(bits)
+    barrier()
+    kept = 0
+    while alive and room:
+        nth = lowest_bit(alive)
+        kept, alive, room = kept | 1 << nth, alive & (alive - 1) & ~beaten[nth], room - 1
+    return kept
 
 
 @device
@@ -248,30 +276,35 @@ def _suppress(
     job: PostprocessArgs,
     image: int,
     count: int,
-    before: int,
+    total: int,
     capacity: _Scratch,
     own: _Round,
     found: Found,
 ) -> int:
-    """Returns how many rows the image has after this round."""
-    leaders, rule, total = block_memory(_ROUND, 1, np.int32), job.suppression, before
-    i = _next_alive(own.rows, 0, count)
-    while i < count and total < rule.most:
-        box, group = load_four(own.compared, i), own.groups[i]
+    """Settle WARP candidates at a time. Returns how many rows the image has after this round."""
+    rule = job.suppression
+    for first in steps(0, count, WARP):
+        alive = int64(ballot(first + lane() < count and own.rows[first + lane()] == _ALIVE)) & _TILE
+        if not alive or total == rule.most:
+            continue
+        kept, before = _kept_in_tile(job, own, first, alive, rule.most - total), total
+        for i in steps(first + thread(), count, block_size()):
+            rest, row = kept if own.rows[i] == _ALIVE else 0, before
+            while rest:
+                leader = first + lowest_bit(rest)
+                if leader == i:
+                    own.rows[i], at = row, image * rule.most + row
+                    capacity.groups[at] = own.groups[i]
+                    store_four(capacity.compared, at, load_four(own.compared, i))
+                    start_row(job, found, at, own.keys[i])
+                    break
+                if _is_rival(job, own, leader, i):
+                    own.rows[i] = row if rule.weighted else _VOID
+                    break
+                rest, row = rest & (rest - 1), row + 1
+        while kept:
+            kept, total = kept & (kept - 1), total + 1
         barrier()
-        for later in steps(i + 1 + thread(), count, block_size()):
-            is_rival = own.rows[later] == _ALIVE and own.groups[later] == group
-            if is_rival and _suppresses(job, box, load_four(own.compared, later)):
-                own.rows[later] = total if rule.weighted else _VOID
-        if thread() == 0:
-            own.rows[i], leaders[total - before] = total, i
-        barrier()
-        total, i = total + 1, _next_alive(own.rows, i + 1, count)
-    for nth in each_in_block(total - before):
-        i, row = leaders[nth], image * rule.most + before + nth
-        capacity.groups[row] = own.groups[i]
-        store_four(capacity.compared, row, load_four(own.compared, i))
-        start_row(found, row, own.keys[i])
     barrier()
     return total
 
@@ -288,7 +321,7 @@ def _keep_all(
         before, added = block_scan(1 if is_alive else 0)
         if is_alive and total + before < most:
             own.rows[i] = total + before
-            start_row(found, image * most + total + before, own.keys[i])
+            start_row(job, found, image * most + total + before, own.keys[i])
         total = min(total + added, most)
     barrier()
     return total
@@ -311,16 +344,22 @@ def _add_members(
 
 
 @device
-def _sign(job: PostprocessArgs, image: int, best: int, found: Found) -> None:
-    samples, signature = block_memory(SAMPLES, 1, np.int64), 0
+def _report(job: PostprocessArgs, image: int, total: int, best: int, found: Found) -> None:
+    """The image's count, and the summary of its traits."""
+    counts = block_memory(_COUNTS, 1, np.int32)
+    for i in each_in_block(_COUNTS):
+        counts[i] = 0
     barrier()
-    for nth in each_in_block(SAMPLES):
-        samples[nth] = sample_signature(job, image, nth, best)
+    for nth in each_in_block(_FIRST_ROW + total):
+        traits, first = sample_traits(job, image, nth, best) if nth < SAMPLES else 0, 0
+        if nth >= _FIRST_ROW:
+            traits, first = row_traits(job, found, image, nth - _FIRST_ROW), TRAITS
+        while traits:
+            atomic_add(counts, first + lowest_bit(traits), 1)
+            traits &= traits - 1
     barrier()
     if thread() == 0:
-        for nth in range(SAMPLES):
-            signature |= samples[nth]
-        found.counts[job.images + image] = signature
+        found.counts[image], found.counts[job.images + image] = total, summary_of(counts)
 
 
 @kernel(_ROUND)
@@ -338,6 +377,9 @@ def _find_detections(
         block_memory(_ROUND, 1, np.int32),
     )
     for image in each_block(job.images):
+        for quota in each_in_block(quotient(capacity.seen.size, job.images)):
+            capacity.seen[image, quota] = 0
+        barrier()
         total, after, start, best = 0, BEFORE_ALL, 0, NONE
         listed = shortlist.sizes[image, 0] if len(shortlist.sizes) else 0
         while after > last_key(job) and (total < job.suppression.most or job.suppression.weighted):
@@ -359,9 +401,7 @@ def _find_detections(
                 total = _keep_all(job, image, count, total, own, found)
             after = floor
             _add_members(job, image, count, capacity, own, found)
-        if thread() == 0:
-            found.counts[image] = total
-        _sign(job, image, best, found)
+        _report(job, image, total, best, found)
 
 
 @kernel()
