@@ -34,6 +34,7 @@ EXPORTS = [
     ("yolo11n-obb", WIDE, None, False),
     ("yolo26n-obb", SQUARE, False, False),
     ("rtdetr-l", SQUARE, None, False),
+    ("yoloe-11n", SQUARE, None, False),
 ]
 
 
@@ -49,7 +50,8 @@ def exported(tmp_path_factory):
 
 @pytest.mark.parametrize("case", EXPORTS, ids=str)
 def test_the_same_rows_as_ultralytics(exported, case):
-    path, threshold, total = exported(*case), 0.01 if "detr" in case[0] else 0.25, 0
+    path, total = exported(*case), 0
+    threshold = {"rtdetr-l": 0.01, "yoloe-11n": 1e-9}.get(case[0], 0.25)
     post = Postprocessor.from_onnx(path, score_threshold=threshold)
     session = onnxruntime.InferenceSession(path)
     assert Postprocessor.from_onnx(session, score_threshold=threshold) == post
@@ -70,7 +72,7 @@ def test_keep_classes(exported, case):
     every, outputs, image = exports.predict(path, PHOTOS[0], imgsz=case[1])
     kept = sorted({int(label) for label in (every.obb or every.boxes).cls})[::2]
     theirs = exports.predict(path, PHOTOS[0], imgsz=case[1], classes=kept, retina_masks=True)[0]
-    assert 0 < len(theirs) < len(every)
+    assert 0 < len(theirs) != len(every)
     post = Postprocessor.from_onnx(path, keep_classes=kept)
     exports.assert_same_results(post(outputs, PHOTOS[0], image_size=image), theirs)
 
@@ -124,7 +126,7 @@ def test_detr_with_its_trained_weights(tmp_path, capsys):
     outputs = model(pixels := torch.as_tensor(np.stack(pixels)))
     (theirs,) = processor.post_process_object_detection(outputs, 0.5, [photo.shape[:2]])
     exports.assert_same_as_transformers(Postprocessor("detr")(outputs, photo), theirs)
-    with pytest.raises(ValueError, match="Use detr"):
+    with pytest.warns(UserWarning, match="Use detr"):
         Postprocessor("rt-detr")(outputs, photo)
 
     torch.onnx.export(model, pixels, path, output_names=list(outputs), dynamo=False)

@@ -12,7 +12,16 @@ from ..math.arithmetic import HALF, ONE, ZERO, divide, greater, lesser, mul, rou
 from ..math.trigonometry import UPRIGHT, atan2
 from ..types import Array, Box, Real
 from .geometry import area, box_at, overlap_sides
-from .rotated import EPSILON, Frame, frame_area, frame_of, intersection, loose_hull, probiou
+from .rotated import (
+    EPSILON,
+    Frame,
+    frame_area,
+    frame_of,
+    intersection,
+    loose_hull,
+    probiou_scale,
+    scaled_probiou,
+)
 
 # Formulas.
 IOU, GIOU, DIOU, CIOU, ROTATED_IOU, PROBIOU = range(6)
@@ -20,6 +29,7 @@ IOU, GIOU, DIOU, CIOU, ROTATED_IOU, PROBIOU = range(6)
 UNION, FIRST, SECOND, SMALLER = range(4)
 SHAPE_FIELDS = 12
 ASPECT_WEIGHT = 4 / math.pi**2
+_NAN = np.float32(np.nan)
 
 
 class Metric(NamedTuple):
@@ -36,7 +46,7 @@ class Shape(NamedTuple):
 
     hull: Box
     area: Real
-    aspect: Real  # atan(width / height)
+    aspect: Real  # atan(width / height); of a rotated box, its `probiou_scale`
     frame: Frame
 
 
@@ -44,13 +54,14 @@ class Shape(NamedTuple):
 def shape_of(metric: Metric, box: Box, angle: Real) -> Shape:
     own, nothing = area(box, metric.offset), rounded(ZERO, box[0])
     if metric.convention == UPRIGHT:
-        aspect = nothing
-        if metric.formula == CIOU:
-            aspect = atan2(box[2] - box[0] + metric.offset, box[3] - box[1] + metric.offset)
+        width, height = box[2] - box[0] + metric.offset, box[3] - box[1] + metric.offset
+        aspect = atan2(width, height) if metric.formula == CIOU else nothing
+        if metric.formula != IOU and lesser(width, height) < ZERO:
+            own = rounded(_NAN, own)  # An inverted box has no hull or centre to measure.
         return Shape(box, own, aspect, Frame(nothing, nothing, nothing, nothing, nothing, nothing))
     frame = frame_of(box, angle, metric.convention)
     own, (x1, y1, x2, y2) = frame_area(frame), loose_hull(frame, metric.reach)
-    return Shape((x1 + (own - own), y1, x2, y2), own, nothing, frame)
+    return Shape((x1 + (own - own), y1, x2, y2), own, probiou_scale(frame), frame)
 
 
 @shared
@@ -179,7 +190,8 @@ def _upright(formula: int, metric: Metric, a: Shape, b: Shape) -> Real:
 def overlap(formula: int, metric: Metric, a: Shape, b: Shape) -> Real:
     """`formula` is the metric's own. As a constant, it lets a loop over this vectorise."""
     if formula == PROBIOU:
-        return probiou(a.frame, b.frame, np.float32(0)) + ((a.area - a.area) + (b.area - b.area))
+        value = scaled_probiou(a.frame, b.frame, lesser(a.aspect, b.aspect))
+        return value + ((a.area - a.area) + (b.area - b.area))
     if formula == ROTATED_IOU:
         small, large = (a.frame, b.frame) if a.area <= b.area else (b.frame, a.frame)
         common = lesser(intersection(small, large), lesser(a.area, b.area))
