@@ -12,7 +12,7 @@ import numpy as np
 import fastprior
 from fastprior.io.annotations import resized
 from fastprior.io.synthetic import synthetic_annotations
-from fastprior.priors.anchors import YOLOV5_ANCHORS, centred_shapes
+from fastprior.priors.generators import YOLOV5_ANCHORS, centred_shapes
 
 STRIDES = (8, 16, 32)
 

@@ -5,10 +5,10 @@ from typing import overload
 
 import numpy as np
 
-from ._backends.choose import backend_for, is_on_host
-from ._core.boxes.geometry import NO_OFFSET
-from ._core.boxes.records import MatrixArgs
-from ._core.math.arithmetic import ONE
+from ._core.arithmetic import ONE
+from ._core.boxes import NO_OFFSET, put_area, put_converted
+from ._core.overlaps import SHAPE_FIELDS, MatrixArgs, put_aligned_overlap
+from ._core.rotated import put_rotated
 from ._core.types import (
     CXCYWH,
     CXCYWHR,
@@ -21,11 +21,20 @@ from ._core.types import (
     Real,
     Shape,
 )
-from ._inputs.arrays import box_view, host_offsets, precision
-from ._inputs.metrics import NEEDS_ANGLE, any_boxes, convention_of, metric_of, shapes_of
+from ._inputs.arrays import (
+    NEEDS_ANGLE,
+    any_boxes,
+    box_view,
+    convention_of,
+    host_offsets,
+    metric_of,
+    precision,
+    shapes_of,
+)
+from ._inputs.devices import backend_for, is_on_host
 from ._util import checks
-from ._util.dynamo import uncompiled
 from ._util.kinds import Angle, AnyArray, AnyBoxFormat, ArrayLike, HostData, Kind, MetricName
+from ._util.torch_compat import uncompiled
 
 # Each format's code and columns.
 _FORMATS: dict[AnyBoxFormat, tuple[int, int]] = {
@@ -124,9 +133,11 @@ def box_iou(
             tables = shapes_of(backend, measure, first), shapes_of(backend, measure, second)
             steps = [own.shape[-2] * (math.prod(own.shape[:-2]) > 1) for own in (first, second)]
             job = MatrixArgs(measure, *tables, math.prod(batch), *sides, *steps)
-            (kernels.overlap_aligned if aligned else kernels.overlap_matrix)(
-                job, backend.flat(view)
-            )
+            flat = backend.flat(view)
+            if aligned:
+                kernels.for_rows(put_aligned_overlap, view.size, job, flat, work=SHAPE_FIELDS)
+            else:
+                kernels.overlap_matrix(job, flat)
     return result
 
 
@@ -168,7 +179,8 @@ def box_area(
     with backend_for([("boxes", boxes), ("out", out)]) as backend:
         given = box_view(backend, "boxes", boxes)
         result, view = backend.output(out, (len(given),), precision(given), [given])
-        backend.kernels.box_area(backend.convert(given, view.dtype), offset, view)
+        rows = backend.convert(given, view.dtype)
+        backend.kernels.for_rows(put_area, len(rows), rows, offset, view, work=4)
     return result
 
 
@@ -228,10 +240,10 @@ def box_convert(
         count, kernels = view.size // width, backend.kernels
         rows = backend.reshape(backend.convert(given, view.dtype), count, columns)
         if columns == width == 4:
-            kernels.box_convert(rows, source, target, backend.flat(view))
+            kernels.for_rows(put_converted, count, rows, source, target, backend.flat(view), work=4)
         else:
             rotated = backend.reshape(view, count, width)
-            kernels.box_convert_rotated(rows, source, target, convention, rotated)
+            kernels.for_rows(put_rotated, count, rows, source, target, convention, rotated, work=40)
     return result
 
 

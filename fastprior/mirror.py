@@ -7,13 +7,13 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from ._backends.choose import backend_for
 from ._core.priors import PriorBoxParams
 from ._core.types import FLOAT32, FLOAT64, DType
 from ._inputs.arrays import box_view, precision
+from ._inputs.devices import backend_for
 from ._util import checks
-from ._util.dynamo import uncompiled
 from ._util.kinds import AnyArray, ArrayLike, Size
+from ._util.torch_compat import uncompiled
 from .priors import dialects
 from .priors.layer import PriorBox
 

@@ -13,13 +13,14 @@ import numpy as np
 from numba.core.errors import TypingError
 from numba.extending import overload
 
-from . import cpu  # noqa: F401  It lets @njit call them.
-from ._core.boxes import geometry, metrics
-from ._core.boxes.geometry import NO_OFFSET
-from ._core.boxes.metrics import FIRST, ROTATED_IOU, SMALLER, UNION, Metric, Shape
-from ._core.math.arithmetic import ONE, ZERO, rounded, shared
-from ._core.math.trigonometry import DEGREES_CCW, DEGREES_CW, RADIANS_CCW, RADIANS_CW, UPRIGHT
+from ._core import boxes as geometry
+from ._core import overlaps as metrics
+from ._core.arithmetic import ONE, ZERO, rounded, shared
+from ._core.boxes import NO_OFFSET
+from ._core.elementary import DEGREES_CCW, DEGREES_CW, RADIANS_CCW, RADIANS_CW, UPRIGHT
+from ._core.overlaps import FIRST, ROTATED_IOU, SMALLER, UNION, Metric, Shape
 from ._core.types import Box, Real
+from .cpu.runtime import simd  # noqa: F401  It lets @njit call them.
 
 __all__ = [
     "DEGREES_CCW",

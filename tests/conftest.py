@@ -38,7 +38,7 @@ def pytest_addoption(parser):
 
 
 def pytest_report_header():
-    from fastprior._backends.choose import cuda_status
+    from fastprior._inputs.devices import cuda_status
 
     return "cuda: {}: {}".format(*cuda_status())
 

@@ -11,7 +11,7 @@ import pytest
 from numba import cuda
 
 from fastprior import Targets, synchronize
-from fastprior._backends.choose import named_backend
+from fastprior._inputs.devices import named_backend
 from fastprior.cuda.runtime.language import SIMULATED
 
 DATA = Path(__file__).parent / "data"

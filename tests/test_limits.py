@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior._util import limits
+from fastprior._util import memory as limits
 
 from .processes import run_script
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .math.arithmetic import greater, lesser, mul, shared
+from .arithmetic import greater, lesser, mul, shared
 from .types import NumPyArray, Real
 
 

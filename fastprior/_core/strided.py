@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .math.arithmetic import HALF, ZERO, mul, shared
-from .math.elementary import bits_of, from_bits, is_finite
+from .arithmetic import HALF, ZERO, mul, shared
+from .elementary import bits_of, from_bits, is_finite
 from .types import BFLOAT16, NOT_WHOLE, Box, Real
 
 # The code of each dtype that fastprior reads. `StridedRef` holds those up to KIND_UINT8; a back end

@@ -14,13 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend, may_be_fractional
-from .._backends.choose import backend_for, is_on_host, to_host
-from .._core.assign import faults
-from .._core.assign.ground_truth import ANGLE_LIMIT
-from .._core.assign.records import (
+from .._core import faults
+from .._core.batch import (
+    ANGLE_LIMIT,
     ANY_UNITS,
-    CONTESTED,
     FRACTIONS,
     NEVER_FLAT,
     NO_LISTS,
@@ -31,6 +28,7 @@ from .._core.assign.records import (
     RawBatch,
     Validity,
 )
+from .._core.select import CONTESTED
 from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
 from .._core.types import (
     BOOL,
@@ -47,6 +45,8 @@ from .._core.types import (
 from .._util import arrow
 from .._util.faults import announce
 from .arrays import box_view, check_count_layout, host_offsets
+from .backend import Backend, may_be_fractional
+from .devices import backend_for, is_on_host, to_host
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 _BYTES_PER_BOX = 48  # of an assigner's working memory, at least

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core.types import NumPyArray
-from .extras import require
+from .checks import require
 
 
 def pyarrow(part: str = "") -> Any:

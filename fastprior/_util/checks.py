@@ -1,5 +1,6 @@
 """Checks of plain arguments. Each error names the argument and the value found."""
 
+import importlib
 import math
 import numbers
 import reprlib
@@ -138,3 +139,17 @@ def dtype(name: str, value: Any) -> np.dtype[Any]:
         return np.dtype(str(value).removeprefix("torch.") if is_torch else value)
     except TypeError:
         raise TypeError(f"{name} must be a NumPy dtype; got {value!r}") from None
+
+
+# Optional dependencies.
+
+
+def require(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ImportError(f"this needs {module}; {install_hint(extra)}") from error
+
+
+def install_hint(extra: str) -> str:
+    return f"install the {extra} extra: pip install '.[{extra}]' in fastprior's folder"

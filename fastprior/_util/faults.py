@@ -8,8 +8,8 @@ import sys
 import warnings
 from typing import Any
 
-from .._core.assign import faults as kinds
-from .._core.boxes.geometry import COORDINATE_LIMIT
+from .._core import faults as kinds
+from .._core.boxes import COORDINATE_LIMIT
 
 _BOX = "boxes: image {image}, row {row} is {value}"
 _LABEL = "labels: image {image}, row {row} is {value}"

@@ -19,11 +19,11 @@ import llvmlite
 import numba
 
 from .._version import __version__
+from .process import IMPORTED_AT
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _DIGEST_BYTES = 32
-_IMPORTED_AT = time.time()
 
 
 def variant_name(function: Callable[..., Any], runtime: Path, *details: Any) -> str:
@@ -105,6 +105,6 @@ def _scanned(file: Path) -> tuple[bytes, set[Path]]:
             imported |= {Path(base, f"{name}.py") for name in re.findall(r"\w+", names.decode())}
         else:
             imported.add(Path(f"{base}.py"))
-    if source and _IMPORTED_AT < file.stat().st_ctime <= time.time():
+    if source and IMPORTED_AT < file.stat().st_ctime <= time.time():
         source = os.urandom(16)  # The code that runs may be older, so no other process may get it.
     return hashlib.sha256(source).digest(), imported

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ..losses import class_loss, iou_loss
-from ._losses import agrees, resident
-from ._swapping import can_run_on
+from ._swapping import agrees, can_run_on, resident
 
 
 class HeadLoss:

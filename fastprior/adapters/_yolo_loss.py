@@ -9,9 +9,8 @@ from ultralytics.utils import loss
 
 from ..boxes import box_convert
 from ..losses import YoloLoss
-from ..priors.points import point_grid
-from ._losses import agrees, resident
-from ._swapping import can_run_on
+from ..priors.generators import point_grid
+from ._swapping import agrees, can_run_on, resident
 
 METHOD = "get_assigned_targets_and_loss"  # Losses with masks or keypoints call it too.
 _STEPS = (METHOD, "preprocess", "bbox_decode")

@@ -17,8 +17,8 @@ from mmengine.structures import InstanceData
 from .._core.types import IGNORED, NumPyArray
 from ..assign import atss, max_iou, simota, soft_label
 from ..assign.base import BaseAssigner, as_original
+from ..priors.generators import one_per_cell
 from ..priors.levels import Grid
-from ..priors.points import one_per_cell
 from ..priors.prior_set import PriorSet
 from ..targets import Assignment
 from ._swapping import Counted, Installed, check_version, scene

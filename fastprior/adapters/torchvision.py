@@ -17,8 +17,7 @@ from torchvision.models.detection.ssd import SSD
 from ..assign.base import as_original
 from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
-from ..priors.generators import anchor_grid
-from ..priors.points import point_grid
+from ..priors.generators import anchor_grid, point_grid
 from ._head_losses import HeadLoss, fcos_losses, retinanet_class_loss
 from ._swapping import Installed, can_run_on, check_version, scene, with_globals
 

@@ -19,7 +19,7 @@ from .._util.kinds import Angle
 from ..assign import task_aligned
 from ..assign.base import as_original
 from ..assign.hungarian import HungarianAssigner
-from ..priors.points import point_grid
+from ..priors.generators import point_grid
 from ._swapping import Counted, Installed, check_version, outermost, scene
 from ._yolo_loss import METHOD, DetectionTerms, has_stock_terms
 

@@ -6,17 +6,17 @@ from typing import Any, Literal, NamedTuple, TypedDict, overload
 
 import numpy as np
 
-from .. import cpu
-from .._backends.base import Backend
-from .._core.assign.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
-from .._core.assign.records import Validity
+from .._core.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
+from .._core.batch import Validity
 from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape, record
+from .._inputs.backend import Backend
 from .._inputs.batch import RaggedBatch, Reader, units_of
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.faults import warn
 from .._util.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, Numbers, RuleName
 from .._util.subnormals import flushes_subnormals, least_positive
+from .._util.torch_compat import uncompiled
+from ..cpu.index.tiles import build_index
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
 from ..targets import SparseTargets, Targets
 
@@ -163,7 +163,7 @@ class Assigner:
             usual_label=1,
             skips=skips,
         )
-        self._index = cpu.build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
+        self._index = build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
         self._too_wide = [
             f"{name}={label}"
             for name, label in (("background", background), ("ignore", ignore))

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from .._core.assign.matchers.atss import ATSS
+from .._core.matchers.atss import ATSS
 from .._util import checks
-from .._util.dynamo import uncompiled
+from .._util.torch_compat import uncompiled
 from ..priors.prior_set import PriorSet
 from .base import BaseAssigner, Coding, Invalid, list_length, points
 

@@ -7,10 +7,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends.base import HOST, Backend
-from .._core.assign import records
-from .._core.assign.point_grid import Level, level_table
-from .._core.assign.records import (
+from .._core import batch as records
+from .._core.batch import (
     ANY_UNITS,
     AS_PREDICTED,
     NO_LISTS,
@@ -22,8 +20,9 @@ from .._core.assign.records import (
     RaggedRef,
     Validity,
 )
-from .._core.assign.top_k import LONGEST_LIST
-from .._core.score_range import LOGITS, NO_SCORES, PROBABILITIES
+from .._core.faults import LOGITS, NO_SCORES, PROBABILITIES
+from .._core.matchers.common import Level, level_table
+from .._core.select import LONGEST_LIST
 from .._core.types import (
     CXCYWHR,
     FLOAT32,
@@ -37,12 +36,13 @@ from .._core.types import (
     record,
 )
 from .._inputs.arrays import real_view
+from .._inputs.backend import HOST, Backend
 from .._inputs.batch import RaggedBatch, Reader, named_parts, units_of
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike, BatchLike
 from .._util.memory import keep_when_freed
-from ..priors.points import write_level
+from .._util.torch_compat import uncompiled
+from ..priors.generators import write_level
 from ..priors.prior_set import PriorSet, checked_priors
 from ..targets import Assignment, SparseAssignment
 

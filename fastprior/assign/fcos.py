@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._core.assign.matchers.fcos import FCOS
+from .._core.matchers.fcos import FCOS
 from .._util import checks
-from .._util.dynamo import uncompiled
+from .._util.torch_compat import uncompiled
 from ..priors.prior_set import PriorSet
 from .base import BaseAssigner, Coding, Invalid, points
 

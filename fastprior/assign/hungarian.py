@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from .._core.assign.matchers.hungarian import Hungarian
+from .._core.matchers.hungarian import Hungarian
 from .._core.types import CXCYWH, XYWH, XYXY
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import BoxFormat
+from .._util.torch_compat import uncompiled
 from .base import BaseAssigner, Coding, Invalid, Layout
 
 _FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}

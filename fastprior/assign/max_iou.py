@@ -4,10 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from .._core.assign.matchers import max_iou
+from .._core.matchers import max_iou
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike
+from .._util.torch_compat import uncompiled
 from .base import BaseAssigner, Coding, Invalid, any_priors
 
 _RESCUES = {"all": max_iou.ALL, "first": max_iou.FIRST, "own": max_iou.OWN}

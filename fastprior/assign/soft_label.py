@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._core.assign.matchers.dynamic_k import DynamicK
+from .._core.matchers.dynamic_k import DynamicK
 from .._util import checks
-from .._util.dynamo import uncompiled
+from .._util.torch_compat import uncompiled
 from ..priors.prior_set import PriorSet
 from .base import BaseAssigner, Coding, Invalid, list_length, points
 

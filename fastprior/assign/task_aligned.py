@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .._core.assign.matchers.task_aligned import TaskAligned
+from .._core.matchers.task_aligned import TaskAligned
 from .._core.types import CXCYWHR
-from .._inputs.metrics import convention_of
+from .._inputs.arrays import convention_of
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import Angle
+from .._util.torch_compat import uncompiled
 from ..priors.prior_set import PriorSet
 from .base import BaseAssigner, Coding, Invalid, list_length, points
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._backends.choose import named_backend
+from .._inputs.devices import named_backend
 from .._util.atomic import refuse_same_file, replacing
 from .._util.kinds import Resize
 from ..assign.assigner import thresholds
@@ -18,7 +18,7 @@ from ..report.coverage import IOU_BINS, OUTCOMES, Figures, percent, summary_of
 from ..report.coverage import coverage as measure
 from ..report.page import Report, data_facts, groups_side_by_side, render_page
 from . import options
-from .prior_sources import priors_named
+from .options import priors_named
 from .terminal import noted_warnings, print_line, print_table
 
 _CLASSES_SHOWN, _IMAGES_SHOWN = 10, 5

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from .._backends.choose import named_backend
+from .._inputs.devices import named_backend
 from .._util.atomic import refuse_same_file
 from ..jobs import encoding, shards
 from ..jobs.batches import check_priors
-from ..jobs.shard_names import as_shards, shard_names
+from ..jobs.shards import as_shards, shard_names
 from ..priors.prior_set import resize_for
 from . import options
-from .prior_sources import priors_named
+from .options import priors_named
 from .terminal import note, print_facts, progress_bar, report
 
 _COUNTS = ("images", "boxes", "skipped", "positives", "ignored", "unmatched")

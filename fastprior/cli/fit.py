@@ -7,20 +7,20 @@ from typing import Annotated, get_args
 
 import typer
 
-from .._backends.base import HOST
+from .._inputs.backend import HOST
 from .._util import checks
 from .._util.atomic import refuse_same_file, replacing
 from .._util.kinds import Resize
 from ..assign.assigner import Assigner, best_ious
 from ..io.annotations import Annotations, resized
 from ..jobs.fitting import checked_layout, fit_priors
-from ..priors.anchors import usual_shapes
+from ..priors.generators import usual_shapes
 from ..priors.prior_set import PriorSet, write_priors
 from ..report.coverage import coverage, summary_of
 from ..report.page import Report, render_page
 from ..report.snippets import snippets
 from . import options
-from .prior_sources import priors_named
+from .options import priors_named
 from .terminal import noted_warnings, print_facts, print_line, print_table, progress_bar
 
 

@@ -3,7 +3,7 @@
 import platform
 from importlib import metadata
 
-from .._backends.choose import cuda_status
+from .._inputs.devices import cuda_status
 from .._version import __version__
 from ..cpu.runtime.compile import WHY_PUBLIC
 from ..cpu.runtime.launch import most_threads

@@ -12,8 +12,7 @@ from .._util.atomic import refuse_same_file, replacing
 from ..priors.levels import Grid
 from ..priors.prior_set import PriorSet, write_priors
 from ..report.prior_plot import plot_levels
-from .options import PRIORS_HELP, ImageSize, Units, Variances
-from .prior_sources import priors_named
+from .options import PRIORS_HELP, ImageSize, Units, Variances, priors_named
 from .terminal import print_facts, print_table
 
 

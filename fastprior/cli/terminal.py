@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from .._util.kinds import Progress
-from ..io.text import visible
+from ..io.folders import visible
 
 
 def _visible(text: str) -> str:

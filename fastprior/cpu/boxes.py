@@ -1,25 +1,19 @@
-"""IoU matrices, areas, format conversion and offsets."""
+"""IoU matrices, offsets, and the loop of every row-wise operator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from .._core.boxes.corners import convert_row
-from .._core.boxes.geometry import (
-    NO_OFFSET,
-    area,
-    area_or_zero,
-    box_at,
-    convert,
-    iou,
-    iou_or,
-    put_four,
-)
+from .._core.arithmetic import specialised
+from .._core.boxes import NO_OFFSET, area, box_at, iou, iou_or
 from .._core.types import LANES, Array, Box, NumPyArray, Real
-from .runtime.bits import unsigned
-from .runtime.buffers import flat
+from .runtime.buffers import flat, unsigned
 from .runtime.compile import helper
 from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items, ranges
-from .runtime.simd_memory import (
+from .runtime.simd import (
     STREAM_BYTES,
     aligned_part,
     finish_streaming,
@@ -38,18 +32,22 @@ def box_iou(
     _box_iou(boxes1, boxes2, offset, zero_division, out, work=2 * out.size)
 
 
-def box_area(boxes: Array, offset: Real, out: Array) -> None:
-    _box_area(boxes, offset, out, work=boxes.size)
+def for_rows(function: Callable[..., None], rows: int, *args: Any, work: int) -> None:
+    row_kernel(function)(rows, args, work=rows * work)
 
 
-def box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
-    _box_convert(boxes, source, target, out, work=boxes.size)
+@functools.cache
+def row_kernel(function: Callable[..., None]) -> ParallelKernel:
+    return ParallelKernel(specialised(_each_row, function, _row_function=function))
 
 
-def box_convert_rotated(
-    boxes: Array, source: int, target: int, convention: int, out: Array
-) -> None:
-    _box_convert_rotated(boxes, source, target, convention, out, work=8 * boxes.size)
+_row_function: Any = None
+
+
+def _each_row(queue: Queue, rows: int, args: tuple[Any, ...]) -> None:
+    for start, stop in ranges(queue, rows):
+        for row in range(start, stop):
+            _row_function(row, *args)
 
 
 def offsets_from_counts(counts: Array, out: Array) -> None:
@@ -128,29 +126,6 @@ def _box_iou(
             box, part = box_at(boxes1, row), out[row, left:right]
             _iou_row(box, columns, plain, streams, offset, zero_division, part)
     finish_streaming()
-
-
-@ParallelKernel
-def _box_area(queue: Queue, boxes: Array, offset: Real, out: Array) -> None:
-    for start, stop in ranges(queue, len(boxes)):
-        for row in range(start, stop):
-            out[row] = area_or_zero(box_at(boxes, row), offset)
-
-
-@ParallelKernel
-def _box_convert(queue: Queue, boxes: Array, source: int, target: int, out: Array) -> None:
-    for start, stop in ranges(queue, len(boxes)):
-        for row in range(start, stop):
-            put_four(out, row, convert(box_at(boxes, row), source, target))
-
-
-@ParallelKernel
-def _box_convert_rotated(
-    queue: Queue, boxes: Array, source: int, target: int, convention: int, out: Array
-) -> None:
-    for start, stop in ranges(queue, len(boxes)):
-        for row in range(start, stop):
-            convert_row(boxes, row, source, target, convention, out)
 
 
 @Kernel

@@ -6,7 +6,7 @@ the distance to it is all that a box need keep of its place.
 
 import numpy as np
 
-from .._core.math.arithmetic import HALF, ZERO, greater, lesser
+from .._core.arithmetic import HALF, ZERO, greater, lesser
 from .._core.types import NumPyArray, Real
 from .runtime.compile import helper
 from .runtime.launch import Kernel, ParallelKernel

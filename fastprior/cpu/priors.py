@@ -4,21 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.boxes.geometry import COORDINATE_LIMIT, four_at
+from .._core.boxes import COORDINATE_LIMIT, four_at
 from .._core.priors import Axis, centre, edge
 from .._core.types import LANES, NumPyArray
-from .runtime.bits import unsigned
-from .runtime.buffers import flat
+from .runtime.buffers import flat, unsigned
 from .runtime.compile import helper
 from .runtime.launch import Kernel, ParallelKernel, read_only
 from .runtime.pool import Queue, ranges
-from .runtime.simd_memory import (
-    STREAM_BYTES,
-    aligned_part,
-    finish_streaming,
-    load_flat,
-    stream_lanes,
-)
+from .runtime.simd import STREAM_BYTES, aligned_part, finish_streaming, load_flat, stream_lanes
 
 
 def prior_box(

@@ -1,8 +1,12 @@
-"""IoU matrices, areas, format conversion and offsets."""
+"""IoU matrices, offsets, and the loop of every row-wise operator."""
 
-from .._core.boxes.corners import convert_row
-from .._core.boxes.geometry import area, area_or_zero, box_at, convert, iou_or
-from .._core.types import NONE, Array, Real
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .._core.arithmetic import specialised
+from .._core.boxes import area, box_at, iou_or
+from .._core.types import Array, Real
 from .runtime.blocks import (
     block_scan,
     each_block,
@@ -10,11 +14,10 @@ from .runtime.blocks import (
     each_in_grid,
     is_aligned,
     split,
-    write_four,
 )
 from .runtime.language import (
     THREADS,
-    any_in_block,
+    Kernel,
     barrier,
     block_memory,
     block_size,
@@ -30,7 +33,6 @@ from .runtime.launcher import Launcher, blocks_for
 # A block computes this many rows, kept in shared memory, by four columns for each thread.
 _ROWS, _COLUMNS = 16, 4 * THREADS
 _SCAN_THREADS = 1024
-_MOST_INT64 = 2**63 - 1
 
 
 def box_iou(
@@ -41,26 +43,27 @@ def box_iou(
     launcher.launch(_box_iou, tasks, boxes1, boxes2, offset, zero_division, tasks, strips, out)
 
 
-def box_area(launcher: Launcher, boxes: Array, offset: Real, out: Array) -> None:
-    launcher.launch(_box_area, blocks_for(len(boxes)), boxes, offset, out)
-
-
-def box_convert(launcher: Launcher, boxes: Array, source: int, target: int, out: Array) -> None:
-    launcher.launch(_box_convert, blocks_for(len(boxes)), boxes, source, target, out)
-
-
-def box_convert_rotated(
-    launcher: Launcher, boxes: Array, source: int, target: int, convention: int, out: Array
+def for_rows(
+    launcher: Launcher, function: Callable[..., None], rows: int, *args: Any, work: int
 ) -> None:
-    blocks = blocks_for(len(boxes))
-    launcher.launch(_box_convert_rotated, blocks, boxes, source, target, convention, out)
+    launcher.launch(row_kernel(function), blocks_for(rows), rows, args)
 
 
-def offsets_from_counts(
-    launcher: Launcher, counts: Array, out: Array, most: int = _MOST_INT64
-) -> None:
-    """If a count is negative or they sum to more than `most`, every offset is NONE."""
-    launcher.launch(_offsets_from_counts, 1, counts, most, out)
+@functools.cache
+def row_kernel(function: Callable[..., None]) -> Kernel:
+    return kernel()(specialised(_each_row, function, _row_function=function))
+
+
+_row_function: Any = None
+
+
+def _each_row(rows: int, args: tuple[Any, ...]) -> None:
+    for row in each_in_grid(rows):
+        _row_function(row, *args)
+
+
+def offsets_from_counts(launcher: Launcher, counts: Array, out: Array) -> None:
+    launcher.launch(_offsets_from_counts, 1, counts, out)
 
 
 @device
@@ -136,26 +139,6 @@ def _box_iou(
         barrier()
 
 
-@kernel()
-def _box_area(boxes: Array, offset: Real, out: Array) -> None:
-    for row in each_in_grid(len(boxes)):
-        out[row] = area_or_zero(box_at(boxes, row), offset)
-
-
-@kernel()
-def _box_convert(boxes: Array, source: int, target: int, out: Array) -> None:
-    for row in each_in_grid(len(boxes)):
-        write_four(out, row, convert(box_at(boxes, row), source, target))
-
-
-@kernel()
-def _box_convert_rotated(
-    boxes: Array, source: int, target: int, convention: int, out: Array
-) -> None:
-    for row in each_in_grid(len(boxes)):
-        convert_row(boxes, row, source, target, convention, out)
-
-
 @device
 def running_sums(counts: Array, out: Array) -> int:
     """Write 0 and the sum up to each count, and return the total. A whole block calls it."""
@@ -173,10 +156,5 @@ def running_sums(counts: Array, out: Array) -> int:
 
 
 @kernel(_SCAN_THREADS)
-def _offsets_from_counts(counts: Array, most: int, out: Array) -> None:
-    is_bad = running_sums(counts, out) > most
-    for image in each_in_block(len(counts)):
-        is_bad |= not 0 <= counts[image] <= most
-    if any_in_block(is_bad):
-        for image in each_in_block(len(out)):
-            out[image] = NONE
+def _offsets_from_counts(counts: Array, out: Array) -> None:
+    running_sums(counts, out)

@@ -11,9 +11,9 @@ from .._core import strided
 from .._core.strided import INT64_LIMIT, KINDS
 from .._core.types import Array, Real
 from .runtime.blocks import each_in_grid, split
+from .runtime.driver import View
 from .runtime.language import device, float_from_bits, holds_integers, int64, kernel, read
 from .runtime.launcher import Launcher, blocks_for
-from .runtime.views import View
 
 _AXES = 4
 

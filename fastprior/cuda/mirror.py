@@ -2,8 +2,8 @@
 
 from .._core.priors import PriorBoxParams
 from . import mirror_kernels
+from .runtime.driver import View
 from .runtime.launcher import Launcher
-from .runtime.views import View
 
 
 def mirror_prior_box(launcher: Launcher, nest: PriorBoxParams, out: View) -> None:

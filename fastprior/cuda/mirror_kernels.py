@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numba import cuda
 
-from .._core.math.arithmetic import mul
+from .._core.arithmetic import mul
 from .._core.types import Array, Real
 from .runtime.language import device
 

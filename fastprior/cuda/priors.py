@@ -1,7 +1,7 @@
 """Prior boxes of one feature map."""
 
-from .._core.boxes.geometry import four_at
-from .._core.math.arithmetic import ZERO
+from .._core.arithmetic import ZERO
+from .._core.boxes import four_at
 from .._core.priors import Axis, centre, edge
 from .._core.types import Array, NumPyArray
 from .runtime.blocks import each_in_grid, split, write_four

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from .._backends.choose import cuda_status, to_host
+from .._inputs.devices import cuda_status, to_host
 from .._version import __version__
 from ..cuda.runtime.launcher import driver_for
 from .jobs import JOBS, CheckJob

@@ -1,12 +1,14 @@
-"""The jobs that are checked and timed, on synthetic inputs."""
+"""The jobs that are checked and timed on a GPU."""
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.types import NumPyArray
+from .._core.types import NumPyArray, Shape
+from .._inputs.devices import backend_for
 from ..assign import Assigner
 from ..assign.atss import ATSSAssigner
 from ..assign.base import BaseAssigner
@@ -17,18 +19,74 @@ from ..assign.simota import SimOTAAssigner
 from ..assign.soft_label import SoftLabelAssigner
 from ..assign.task_aligned import TaskAlignedAssigner
 from ..boxes import box_convert, box_iou
+from ..decoding import decode
 from ..io.annotations import stretched
 from ..io.synthetic import synthetic_annotations
-from ..pairs import box_pairs
-from ..postprocess.decoding import decode
+from ..losses import passes
+from ..overlaps import box_pairs
 from ..postprocess.detection import detect
 from ..postprocess.postprocessor import Postprocessor
-from ..postprocess.suppression import nms
+from ..priors.generators import point_grid
 from ..priors.layer import PriorBox
-from ..priors.points import point_grid
 from ..priors.presets import preset
 from ..priors.prior_set import PriorSet
-from . import losses, peers
+from ..suppression import nms
+from . import peers
+
+# A loss's forward and backward pass as one call, on any kind of array.
+
+_FOCAL = "focal", None, 2, False, -1, -2, False
+_DETR = "focal", (0.25, 2, 0), (1, 2, 5, 2, 0.25, 2), True
+_DTYPES = {"labels": "i8", "matched": "i4"}
+
+
+def _results(like: Any, **shapes: Shape) -> Any:
+    with backend_for([("logits", like)]) as backend:
+        dtypes = {name: np.dtype(_DTYPES.get(name, "f4")) for name in shapes}
+        return SimpleNamespace(**{n: backend.empty(tuple(shapes[n]), dtypes[n])[0] for n in shapes})
+
+
+def _whole(logits: Any, predicted: Any, terms: Shape, rows: Shape, **more: Shape) -> Any:
+    saved = {"scales": terms, "labels": rows, "quality": rows, "boxes": (*rows, 4)}
+    gradients = {"of_logits": logits.shape, "of_boxes": predicted.shape}
+    return _results(logits, terms=terms, **saved, **gradients, **more)
+
+
+def yolo_step(side: int, *given: Any, out: Any = None) -> Any:
+    *batch, distances, logits, upstream = given
+    rows, inputs = (logits.shape[0], logits.shape[2]), (distances, logits, None)
+    out = out or _whole(logits, distances, (3,), rows, matched=rows)
+    saved = out.scales, out.labels, out.quality, out.boxes
+    head = (side, side), (8, 16, 32), (16, 10, 10, 0.5, 6)
+    passes.yolo_forward((out.terms, *saved, out.matched), False, *inputs, *batch, *head)
+    passes.yolo_backward((out.of_boxes, out.of_logits), upstream, *inputs, *saved, *head)
+    return out
+
+
+def set_step(*given: Any, out: Any = None) -> Any:
+    *batch, logits, predicted, upstream = given
+    out = out or _whole(logits, predicted, upstream.shape, logits.shape[:2])
+    saved, rule = (out.scales, out.labels, out.quality, out.boxes), (upstream.shape[:1], *_DETR)
+    passes.set_forward((out.terms, *saved), False, logits, predicted, *batch, None, None, *rule)
+    passes.set_backward((out.of_logits, out.of_boxes), upstream, logits, predicted, *saved, *rule)
+    return out
+
+
+def focal_step(logits: Any, labels: Any, upstream: Any, out: Any = None) -> Any:
+    out = out or _results(logits, total=(1,), of_logits=logits.shape)
+    passes.class_forward([out.total], False, logits, labels, None, None, *_FOCAL)
+    passes.class_backward([out.of_logits], upstream, logits, labels, None, None, *_FOCAL)
+    return out
+
+
+def giou_step(predicted: Any, target: Any, upstream: Any, out: Any = None) -> Any:
+    out = out or _results(predicted, total=(1,), of_boxes=predicted.shape)
+    passes.iou_forward([out.total], False, predicted, target, None, "giou")
+    passes.iou_backward([out.of_boxes], upstream, predicted, target, None, "giou")
+    return out
+
+
+# The jobs that are checked and timed, on synthetic inputs.
 
 
 class CheckJob(NamedTuple):
@@ -197,7 +255,7 @@ def _yolo_loss(images: int, side: int) -> CheckJob:
     data = stretched(synthetic_annotations(images), priors)
     outputs = [_logits(images, columns, len(priors)) for columns in (64, 80)]
     inputs = data.boxes, data.labels % 80, data.counts, *outputs, np.ones(3, "float32")
-    return CheckJob(inputs, partial(losses.yolo_step, side))
+    return CheckJob(inputs, partial(yolo_step, side))
 
 
 def _set_loss(layers: int, images: int, queries: int) -> CheckJob:
@@ -207,18 +265,18 @@ def _set_loss(layers: int, images: int, queries: int) -> CheckJob:
     )
     batch = box_convert(data.boxes, "xyxy", "cxcywh"), data.labels % 80, data.counts
     outputs = _logits(*shape, 80), np.random.default_rng(0).random((*shape, 4), "float32")
-    return CheckJob((*batch, *outputs, np.ones((layers, 3), "float32")), losses.set_step)
+    return CheckJob((*batch, *outputs, np.ones((layers, 3), "float32")), set_step)
 
 
 def _focal_loss(images: int, priors: int) -> CheckJob:
     labels = np.full((images, priors), -1)
     labels[:, ::100], labels[:, 1::100] = 7, -2
-    return CheckJob((_logits(images, priors, 80), labels, np.ones(1, "float32")), losses.focal_step)
+    return CheckJob((_logits(images, priors, 80), labels, np.ones(1, "float32")), focal_step)
 
 
 def _giou_loss(pairs: int) -> CheckJob:
     inputs = _scattered(pairs, 0, 700), _scattered(pairs, 1, 700), np.ones(1, "float32")
-    return CheckJob(inputs, losses.giou_step)
+    return CheckJob(inputs, giou_step)
 
 
 _MATCHERS = {

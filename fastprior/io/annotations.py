@@ -10,7 +10,7 @@ from typing import Any, SupportsIndex, get_args
 
 import numpy as np
 
-from .._core.boxes.geometry import is_valid_or_flat_box
+from .._core.boxes import is_valid_or_flat_box
 from .._core.types import NumPyArray
 from .._util import checks
 from .._util.kinds import ArrayLike, ArrowTable, BatchLike, BoxFormat, Crowd, Resize, Size, Units

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.choose import to_host
 from .._core.types import NumPyArray
+from .._inputs.devices import to_host
 from .._util import arrow, checks
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .._util.extras import require
+from .._util.checks import require
 
 _WINDOW = "kernel_h kernel_w stride_h stride_w pad_h pad_w"
 # For each message, the fields of each type. A star marks a repeated type.

@@ -21,9 +21,8 @@ from .._util import checks
 from .._util.kinds import Progress
 from .annotations import UNKNOWN_SIZE, Annotations, unchecked
 from .coco_json import Annotation, documents
-from .columns import by_image, images_in_fractions, sides_for
+from .columns import by_image, cvat_angle, images_in_fractions, rotated_hull, sides_for
 from .options import Options
-from .rotation import cvat_angle, rotated_hull
 
 Id = int | str
 

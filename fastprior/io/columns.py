@@ -1,12 +1,13 @@
 """Whole columns of boxes and classes, whatever they were read from: their meaning and checks."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from .._core.boxes.geometry import COORDINATE_LIMIT, is_valid_box
+from .._core.boxes import COORDINATE_LIMIT, is_valid_box
 from .._core.types import NumPyArray
 from .._util import checks
 from .._util.kinds import BoxFormat, Units
@@ -253,3 +254,29 @@ def check_one_unit(
     if len(odd):
         found = "fractions of the image" if units == "pixels" else "pixels"
         raise ValueError(f"{field} must be {units}, but those of image {odd[0]} are {found}")
+
+
+# The upright box around a rotated one.
+
+Corners = tuple[float, float, float, float]
+
+
+def cvat_angle(attribute: Any) -> float:
+    """CVAT's `rotation`, in radians. A user's own attribute of that name may hold words."""
+    try:
+        degrees = float(str(attribute))
+    except ValueError:
+        return 0.0
+    return math.radians(degrees) if math.isfinite(degrees) else 0.0
+
+
+def rotated_hull(corners: Corners, angle: float) -> Corners:
+    """Of a box turned about its centre. An invalid box stays as it is, so that nothing mends it."""
+    x1, y1, x2, y2 = corners
+    if not (angle and x2 > x1 and y2 > y1):
+        return corners
+    # Rounded, so that a quarter turn is exact.
+    cos, sin = (abs(round(turn(angle), 12)) for turn in (math.cos, math.sin))
+    x, y, width, height = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return x - across, y - down, x + across, y + down

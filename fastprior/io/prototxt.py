@@ -10,8 +10,7 @@ from .._util.kinds import FilePath, Size
 from ..priors.dialects import DIALECTS, DialectName
 from ..priors.layer import PriorBox
 from ..priors.prior_set import PriorSet
-from .caffe_layers import CONVOLUTIONS, KEEP_SIZE
-from .caffe_net import Blob, Pair, trace
+from .caffe_net import CONVOLUTIONS, KEEP_SIZE, Blob, Pair, trace
 from .caffe_schema import given, parse_net
 
 # Their bottoms are the box head, the scores and the priors.

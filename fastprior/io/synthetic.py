@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._backends.choose import cuda_status
+from .._inputs.devices import cuda_status
 from .annotations import Annotations
 
 # Fitted to COCO val2017, with sides as fractions of the image's: a mean and a deviation.

@@ -27,8 +27,7 @@ from .._util.memory import check_fits
 from ..assign.assigner import RULES, Settings
 from ..priors.prior_set import PriorSet, priors_arrays
 from ..targets import SparseTargets, Targets
-from .archives import checked_version, load_archive, write_archive
-from .priors_file import priors_from
+from .archives import checked_version, load_archive, priors_from, write_archive
 
 FORMAT_VERSION = 2
 _PLAIN_ARRAYS = ("image_ids", "image_sizes", "boxes", "box_labels", "box_counts")

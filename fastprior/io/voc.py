@@ -19,10 +19,9 @@ import numpy as np
 from .._core.types import NumPyArray
 from .._util.kinds import Progress
 from .annotations import UNKNOWN_SIZE, Annotations, unchecked
-from .folders import header_size, paths_in
+from .columns import Corners, cvat_angle, rotated_hull
+from .folders import header_size, paths_in, read_bytes
 from .options import Options
-from .rotation import Corners, cvat_angle, rotated_hull
-from .text import read_bytes
 
 _DEEPEST = 32
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

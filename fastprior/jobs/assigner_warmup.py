@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from .._backends.base import Backend
+from .._inputs.backend import Backend
 from ..assign.atss import ATSSAssigner
 from ..assign.fcos import FCOSAssigner
 from ..assign.hungarian import HungarianAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..assign.simota import SimOTAAssigner
 from ..assign.task_aligned import TaskAlignedAssigner
-from ..priors.points import point_grid
+from ..priors.generators import point_grid
 
 
 def warm_assigners(backend: Backend) -> None:

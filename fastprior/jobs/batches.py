@@ -6,9 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._backends.base import Backend
-from .._backends.choose import named_backend, to_host
 from .._core.types import NumPyArray
+from .._inputs.backend import Backend
+from .._inputs.devices import named_backend, to_host
 from .._util import checks
 from .._util.kinds import DataRule, Device, Progress, Resize
 from .._util.memory import check_memory

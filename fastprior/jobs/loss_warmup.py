@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend
+from .._inputs.backend import Backend
 from ..losses import passes
 
 

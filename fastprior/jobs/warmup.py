@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend
 from .._core.types import NumPyArray
+from .._inputs.backend import Backend
 from ..assign.assigner import Assigner, best_ious
 from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
-from ..cpu.nms.grid import kept_rows
-from ..cpu.nms.tree import survivors
-from ..pairs import box_pairs
-from ..postprocess.decoding import decode, decode_points
+from ..cpu.suppression_grid import kept_rows, survivors
+from ..decoding import decode, decode_points
+from ..overlaps import box_pairs
 from ..postprocess.detection import detect
 from ..postprocess.postprocessor import Postprocessor
-from ..postprocess.suppression import merge_boxes, nms, soft_nms
 from ..priors.layer import PriorBox
 from ..priors.presets import preset
-from .shape_search import search_shapes
+from ..suppression import merge_boxes, nms, soft_nms
+from .fitting import search_shapes
 
 _BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
 

@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 import numba
 from numba.core import event
 
-from .._backends.choose import named_backend
+from .._inputs.devices import named_backend
 from ..cpu.runtime.launch import start_pool
 from .assigner_warmup import warm_assigners
 from .loss_warmup import warm_losses

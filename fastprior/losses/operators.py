@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from .._inputs.batch import check_lists
-from .._util.dynamo import uncompiled
+from .._util.torch_compat import uncompiled
 from . import passes
 
 _HUGE_PAGES_FROM = 4 << 20  # bytes, in NumPy

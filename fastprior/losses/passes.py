@@ -10,13 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.base import Backend
-from .._backends.choose import backend_for, is_on_host, to_host
-from .._core.assign import faults
-from .._core.assign.matchers.hungarian import Hungarian
-from .._core.assign.records import (
+from .._core import faults
+from .._core import overlaps as metrics
+from .._core.batch import (
     ANY_FLAT,
-    CONTESTED,
     FLAT_OR_PADDING,
     FRACTIONS,
     NO_LISTS,
@@ -29,9 +26,12 @@ from .._core.assign.records import (
     Predictions,
     Validity,
 )
-from .._core.boxes import metrics
-from .._core.losses import records, sets, yolo
-from .._core.losses.records import (
+from .._core.losses import sets, yolo
+from .._core.losses import sums as records
+from .._core.losses.sums import (
+    RUN,
+    TERMS,
+    WIDTH,
     ClassArgs,
     ClassRule,
     Gradients,
@@ -44,8 +44,10 @@ from .._core.losses.records import (
     Totals,
     Upstream,
     YoloArgs,
+    parts_of,
 )
-from .._core.losses.sums import RUN, TERMS, WIDTH, parts_of
+from .._core.matchers.hungarian import Hungarian
+from .._core.select import CONTESTED
 from .._core.strided import NO_REF, NUMBERS, REALS, StridedRef
 from .._core.types import (
     BACKGROUND,
@@ -62,12 +64,14 @@ from .._core.types import (
     record,
 )
 from .._inputs.arrays import real_view
+from .._inputs.backend import Backend
 from .._inputs.batch import RaggedBatch, Reader, units_of
+from .._inputs.devices import backend_for, is_on_host, to_host
 from .._util import checks
 from .._util.faults import announce
 from ..assign.base import Layout, any_priors, as_original, rule_of
 from ..assign.task_aligned import TaskAlignedAssigner
-from ..priors.points import point_grid
+from ..priors.generators import point_grid
 
 METRICS = {"iou": metrics.IOU, "giou": metrics.GIOU, "diou": metrics.DIOU, "ciou": metrics.CIOU}
 _KINDS = {"bce": records.BCE, "focal": records.FOCAL, "varifocal": records.VARIFOCAL}

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._util import checks
 from .._util.kinds import Size
 from ..assign.base import list_length
-from ..priors.points import checked_strides
+from ..priors.generators import checked_strides
 from ..targets import Assignment
 from . import operators
 from .operators import batch, tensor

@@ -6,25 +6,24 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from .._backends.base import Backend
-from .._backends.choose import to_host
-from .._core.boxes.coding import LEAST_LOG, MOST_LOG
+from .._core.boxes import LEAST_LOG, MOST_LOG
+from .._core.faults import MOST_PROBABILITY, SLACK
 from .._core.postprocess.decode import EARLY_HIGH, EARLY_LOW
-from .._core.score_range import MOST_PROBABILITY, SLACK
 from .._core.types import FLOAT32, INT32, INT64, Array, NumPyArray
-from .._inputs.arrays import precision
-from .._inputs.thresholds import checked_threshold
+from .._inputs.arrays import checked_threshold, precision
+from .._inputs.backend import Backend
+from .._inputs.devices import to_host
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Numbers
+from .._util.torch_compat import uncompiled
+from ..decoding import backend_with_priors, decode, priors_and_deltas
 from ..priors.prior_set import PriorSet, check_corners, variances_for
+from ..suppression import nms
 from ..targets import Detections
-from .decoding import backend_with_priors, decode, priors_and_deltas
 from .diagnosis import no_probabilities
 from .engine import DETECT, Key, Plan, plan_for, planned, run
 from .family import Family, Output
 from .letterbox import packed_frames
-from .suppression import nms
 
 _PLAIN = {int, float, bool, type(None)}  # Settings of these types are checked only once.
 _NAMES = "boxes", "scores"

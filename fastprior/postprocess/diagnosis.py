@@ -14,10 +14,10 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
+from .._core.faults import SLACK
 from .._core.postprocess import flaws
 from .._core.postprocess.flaws import A_QUARTER, LARGE, MOST, SAMPLES
 from .._core.postprocess.records import MOST_LABELS
-from .._core.score_range import SLACK
 from .._core.types import BFLOAT16, NumPyArray
 from .._util import checks
 from .._util.kinds import Size

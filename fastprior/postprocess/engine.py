@@ -13,8 +13,6 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
-from .._backends.base import HOST, Backend
-from .._core.boxes.rotated import probiou_reach
 from .._core.postprocess import flaws
 from .._core.postprocess.decode import FRAME_COLUMNS
 from .._core.postprocess.records import (
@@ -29,8 +27,10 @@ from .._core.postprocess.records import (
     Selection,
     Suppression,
 )
+from .._core.rotated import probiou_reach
 from .._core.types import BOOL, FLOAT32, INT32, INT64, UINT8, Array, DType, NumPyArray, Shape
-from .._inputs.thresholds import least_above
+from .._inputs.arrays import least_above
+from .._inputs.backend import HOST, Backend
 from .._util.memory import check_memory
 from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet, check_corners

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
-from .._core.boxes.coding import MOST_LOG
+from .._core.boxes import MOST_LOG
 from .._util import checks
-from ..priors.anchors import YOLOV5_ANCHORS
+from ..priors.generators import YOLOV5_ANCHORS
 from ..priors.presets import PRESETS, PresetName
 from .family import Column, Family, Output
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from .._core.postprocess.records import MOST_LABELS
 from .._core.types import FLOAT32
-from .._inputs.thresholds import checked_threshold
+from .._inputs.arrays import checked_threshold
 from .._util import checks
 from .._util.kinds import Numbers, Size
-from ..priors.anchors import YOLOV5_ANCHORS, anchor_by_anchor, at_strides
-from ..priors.points import checked_strides
+from ..priors.generators import YOLOV5_ANCHORS, anchor_by_anchor, at_strides, checked_strides
 from ..priors.presets import PresetName, preset, preset_names
 from ..priors.prior_set import PriorSet
 from .letterbox import Clip, Resize

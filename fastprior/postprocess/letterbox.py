@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, over
 
 import numpy as np
 
-from .._backends.choose import backend_for, to_host
 from .._core.postprocess.decode import (
     EARLY_HIGH,
     EARLY_LOW,
@@ -20,10 +19,11 @@ from .._core.postprocess.decode import (
 from .._core.postprocess.masks import CROP_COLUMNS, LENGTH, SIDE, START, ZOOM
 from .._core.types import FLOAT32, INT32, INT64, UINT8, NumPyArray
 from .._inputs.arrays import precision
+from .._inputs.devices import backend_for, to_host
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, ArrayLike, HostData, Kind, Size
 from .._util.memory import check_memory
+from .._util.torch_compat import uncompiled
 
 Align: TypeAlias = Literal["center", "corner"]
 Resize: TypeAlias = Literal[

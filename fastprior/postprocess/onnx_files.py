@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 from .._core.types import FLOAT32
 from .._util import checks
-from .._util.extras import require
-from ..priors.anchors import YOLOV5_ANCHORS
+from .._util.checks import require
+from ..priors.generators import YOLOV5_ANCHORS
 from .diagnosis import fitting_families, refuse_shapes
 from .families import FAMILIES, FamilyName, named_row
 from .family import P6_STRIDES, Family, has_column

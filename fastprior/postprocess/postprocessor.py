@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, overload
 
-from .._backends.base import HOST, Backend
-from .._backends.choose import backend_for
 from .._core.types import Array, NumPyArray
+from .._inputs.backend import HOST, Backend
+from .._inputs.devices import backend_for
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, FilePath, Kind, Size
+from .._util.torch_compat import uncompiled
 from ..priors.prior_set import PriorSet
 from ..targets import Detections
 from .engine import Key, Plan, plan_for, planned, run

@@ -1,4 +1,4 @@
-"""torchvision's two generators, and the dense squares of face detectors."""
+"""The generators of whole sets of priors, as detection libraries have them."""
 
 import functools
 import math
@@ -10,11 +10,13 @@ import numpy as np
 from .._core.priors import Axis
 from .._core.types import FLOAT32, NumPyArray
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import Numbers, Size
+from .._util.torch_compat import uncompiled
 from .dialects import f32, signed_halves
 from .levels import Grid, Level, write_centred, write_on_axes
 from .prior_set import PriorSet, assemble
+
+# torchvision's two generators, and the dense squares of face detectors.
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
 Pair = tuple[int, int]
@@ -201,3 +203,186 @@ def _per_level(name: str, values: Any, features: list[Pair]) -> list[tuple[float
     if len(levels) != len(features):
         raise ValueError(f"{name} has {len(levels)} levels, but feature_sizes has {len(features)}")
     return [checks.positive(name, level) for level in levels]
+
+
+# The points of anchor-free detectors, each held as a square prior.
+
+
+@uncompiled
+def point_grid(
+    image_size: Size,
+    strides: Iterable[int],
+    *,
+    offset: float = 0.5,
+    scale: float = 1,
+    variances: Numbers = 1,
+) -> PriorSet:
+    """One square for each cell of each feature map, in pixels.
+
+    Args:
+        image_size: (height, width), or one number for both.
+        strides: One for each level. Its map is image_size / stride, rounded up.
+        offset: A square is centred on (index + offset) * stride.
+        scale: Its side is scale * stride.
+        variances: One or four values, by which an assigner divides deltas, and `decode` multiplies.
+
+    Returns:
+        The priors, level by level and then row by row.
+
+    >>> len(point_grid(640, (8, 16, 32)))
+    8400
+    """
+    image = checks.size("image_size", image_size)
+    steps = checked_strides(strides)
+    offset, (scale,) = checks.finite("offset", offset), checks.positive("scale", [scale])
+    grids = [
+        Grid(cells, (step, step), np.full((1, 2), scale * step), offset)
+        for cells, step in zip(maps_at(image, steps), steps, strict=True)
+    ]
+    return one_per_cell(grids, image, variances)
+
+
+def checked_strides(strides: Any) -> tuple[int, ...]:
+    steps = tuple(checks.integer("strides", step) for step in checks.positive("strides", strides))
+    if not steps:
+        raise ValueError("strides must have at least one value")
+    return steps
+
+
+def one_per_cell(grids: Iterable[Grid], image_size: Size, variances: Numbers = 1) -> PriorSet:
+    levels = [Level(grid, functools.partial(write_level, grid)) for grid in grids]
+    return assemble(levels, image_size=image_size, normalized=False, variances=variances)
+
+
+def write_level(grid: Grid, out: NumPyArray) -> None:
+    ys, xs = (
+        (np.arange(cells, dtype=FLOAT32) + np.float32(grid.offset)) * np.float32(step)
+        for cells, step in zip(grid.cells, grid.step, strict=True)
+    )
+    write_centred(xs[:, None], ys[:, None], grid.sides, (1, 1), out)
+
+
+# The anchors of mmdetection, YOLOv5, EfficientDet and TensorFlow's SSD.
+
+YOLOV5_ANCHORS = (
+    ((10, 13), (16, 30), (33, 23)),
+    ((30, 61), (62, 45), (59, 119)),
+    ((116, 90), (156, 198), (373, 326)),
+)
+
+
+@uncompiled
+def strided_anchors(
+    image_size: Size,
+    strides: Iterable[int],
+    *,
+    scales: Numbers,
+    aspect_ratios: Numbers,
+    offset: float = 0.0,
+    variances: Numbers = 1,
+) -> PriorSet:
+    """The anchors of mmdetection's AnchorGenerator. Unlike `anchor_grid`, it rounds nothing.
+
+    Args:
+        image_size: (height, width) or one number, after any padding.
+        strides: One for each level. Its map is image_size / stride, rounded up.
+        scales: Sides, in strides.
+        aspect_ratios: Height / width.
+        offset: Anchors are centred on (index + offset) * stride.
+        variances: One or four values, by which an assigner divides deltas, and `decode` multiplies.
+
+    Returns:
+        Priors in pixels. A cell lists ratio by ratio, then scale by scale.
+
+    >>> anchors = strided_anchors(64, [8, 16], scales=4, aspect_ratios=[0.5, 1, 2])
+    >>> len(anchors), anchors.boxes[1].tolist()
+    (240, [-16.0, -16.0, 16.0, 16.0])
+    """
+    image, steps = checks.size("image_size", image_size), checked_strides(strides)
+    sizes = np.array(checks.positive("scales", scales), FLOAT32)
+    tall = np.sqrt(np.array(checks.positive("aspect_ratios", aspect_ratios), FLOAT32))
+    if not (sizes.size and tall.size):
+        raise ValueError("scales and aspect_ratios must each have at least one value")
+    sides = [
+        np.stack([np.outer(step * shape, sizes).ravel() for shape in (1 / tall, tall)], axis=1)
+        for step in steps
+    ]
+    return at_strides(image, steps, sides, checks.finite("offset", offset), variances)
+
+
+def at_strides(
+    image: Pair, strides: Sequence[int], sides: Iterable[Any], offset: float, variances: Numbers = 1
+) -> PriorSet:
+    """A level for each stride, with the widths and heights of a cell's priors."""
+    grids = [
+        Grid(cells, (step, step), np.array(shapes, float), offset)
+        for cells, step, shapes in zip(maps_at(image, strides), strides, sides, strict=True)
+    ]
+    return _in_pixels(grids, image, variances)
+
+
+def centred_shapes(shapes: Any, strides: Sequence[int], *, image_size: Size) -> PriorSet:
+    return at_strides(checks.size("image_size", image_size), strides, shapes, offset=0.5)
+
+
+def usual_shapes(
+    strides: Sequence[int], per_cell: int, *, image_size: Size
+) -> tuple[str, PriorSet]:
+    """What a model of this layout would have without a fit, and a name for it."""
+    if (list(strides), per_cell) == ([8, 16, 32], 3):
+        return "YOLOv5's anchors", centred_shapes(YOLOV5_ANCHORS, strides, image_size=image_size)
+    roots = np.sqrt(np.geomspace(0.5, 2, per_cell)) if per_cell > 1 else np.ones(1)
+    shapes = [4 * stride * np.column_stack([roots, 1 / roots]) for stride in strides]
+    return "anchors of 4 strides", centred_shapes(shapes, strides, image_size=image_size)
+
+
+def _in_pixels(grids: list[Grid], image: Pair, variances: Numbers) -> PriorSet:
+    levels = [Level(grid, functools.partial(write_level, grid)) for grid in grids]
+    return assemble(levels, image_size=image, normalized=False, variances=variances)
+
+
+def anchor_by_anchor(
+    strides: Sequence[int], anchors: Sequence[Sequence[Any]], *, image_size: Pair
+) -> PriorSet:
+    """YOLOv5 runs through a whole map for each anchor, so each anchor is a level."""
+    steps = [step for step, shapes in zip(strides, anchors, strict=True) for _ in shapes]
+    return at_strides(image_size, steps, [[shape] for shapes in anchors for shape in shapes], 0.5)
+
+
+def efficientdet(*, image_size: Pair) -> PriorSet:
+    aspects = np.array([(1, 1), (1.4, 0.7), (0.7, 1.4)])
+    shapes = np.concatenate([4 * 2 ** (third / 3) * aspects for third in range(3)])
+    grids = []
+    for cells in maps_at(image_size, [8, 16, 32, 64, 128]):
+        step = image_size[0] / cells[0], image_size[1] / cells[1]
+        grids.append(Grid(cells, step, shapes * step[::-1]))
+    return _in_pixels(grids, image_size, 1)
+
+
+def _shapes(scale: float, ratios: Iterable[float]) -> list[tuple[float, float]]:
+    return [(scale * math.sqrt(ratio), scale / math.sqrt(ratio)) for ratio in ratios]
+
+
+def mmdet_ssd300(*, image_size: Pair) -> PriorSet:
+    sizes, sides = [21, 45, 99, 153, 207, 261, 315], []
+    for level in range(6):
+        low, mean = sizes[level], math.sqrt(sizes[level] * sizes[level + 1])
+        ratios = (2, 1 / 2, 3, 1 / 3) if level in (1, 2, 3) else (2, 1 / 2)
+        sides.append([(low, low), (mean, mean), *_shapes(low, ratios)])
+    return at_strides(image_size, [8, 16, 32, 64, 100, 300], sides, 0.5, SSD_VARIANCES)
+
+
+def tensorflow_ssd(*, image_size: Pair) -> PriorSet:
+    scales, levels = [*np.linspace(0.2, 0.95, 6), 1], []
+    for k, cells in enumerate(maps_at(image_size, [16, 32, 64, 128, 256, 512])):
+        mean = math.sqrt(scales[k] * scales[k + 1])
+        shapes = [*_shapes(scales[k], (1, 2, 0.5, 3, 0.3333)), (mean, mean)]
+        sides = np.array(shapes if k else [(0.1, 0.1), *shapes[1:3]]) * min(image_size)
+        grid = Grid(cells, (image_size[0] / cells[0], image_size[1] / cells[1]), sides)
+        levels.append(Level(grid, functools.partial(_write_normalized, grid, image_size)))
+    return assemble(levels, image_size=image_size, normalized=True, variances=SSD_VARIANCES)
+
+
+def _write_normalized(grid: Grid, image: Pair, out: NumPyArray) -> None:
+    ys, xs = ((np.arange(cells) + 0.5) / cells for cells in grid.cells)
+    write_centred(xs[:, None], ys[:, None], grid.sides / image[::-1], (1, 1), out)

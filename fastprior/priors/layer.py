@@ -9,13 +9,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._backends.base import HOST, Backend
-from .._backends.choose import backend_for, named_backend
 from .._core.priors import Axis
 from .._core.types import FLOAT32, FLOAT64, DType, NumPyArray, Shape
+from .._inputs.backend import HOST, Backend
+from .._inputs.devices import backend_for, named_backend
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import AnyArray, Device, DTypeLike, Kind, NumbaArray, Numbers, Size
+from .._util.torch_compat import uncompiled
 from . import dialects
 from .dialects import DIALECTS, DialectName, LayerSettings
 from .levels import Grid, Level, write_on_axes

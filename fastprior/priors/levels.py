@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.base import HOST
 from .._core.priors import Axis
 from .._core.types import FLOAT32, NumPyArray
+from .._inputs.backend import HOST
 
 # Up to this many priors in a set, NumPy takes microseconds, where the kernel takes a compilation.
 _FEW_PRIORS = 2**15

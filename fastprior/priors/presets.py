@@ -5,13 +5,20 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .._util import checks
-from .._util.dynamo import uncompiled
 from .._util.kinds import Numbers, Size
-from . import anchors
+from .._util.torch_compat import uncompiled
+from . import generators as anchors
 from .dialects import DialectName
-from .generators import SSD_VARIANCES, Pair, anchor_grid, default_boxes, face_squares, maps_at
+from .generators import (
+    SSD_VARIANCES,
+    Pair,
+    anchor_grid,
+    default_boxes,
+    face_squares,
+    maps_at,
+    point_grid,
+)
 from .layer import PriorBox
-from .points import point_grid
 from .prior_set import PriorSet
 
 PresetName: TypeAlias = Literal[

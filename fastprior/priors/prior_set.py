@@ -2,27 +2,26 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, BinaryIO, cast, get_args
 
 import numpy as np
 
-from .. import cpu
-from .._backends.base import HOST
-from .._backends.choose import to_host
-from .._core.boxes.geometry import COORDINATE_LIMIT
+from .._core.boxes import COORDINATE_LIMIT
 from .._core.types import FLOAT32, DType, NumPyArray
 from .._inputs.arrays import box_view, precision
+from .._inputs.backend import HOST
+from .._inputs.devices import to_host
 from .._util import checks
 from .._util.atomic import replacing
-from .._util.dynamo import uncompiled
 from .._util.kinds import ArrayLike, FilePath, Numbers, Resize, Size
 from .._util.memory import check_memory
+from .._util.torch_compat import uncompiled
+from ..cpu.priors import first_bad_prior
 from .layer import PriorBox, level_of
 from .levels import Grid, Level
-from .storage import PRIORS_FILE_VERSION, level_arrays
 
 MOST_PRIORS = 2**31 - 1  # their indices are int32
 _BYTES_PER_PRIOR = 48  # with an index over it, or one image's targets
@@ -216,7 +215,7 @@ def _frozen(array: NumPyArray) -> NumPyArray:
 
 
 def check_corners(name: str, boxes: NumPyArray) -> None:
-    if (row := cpu.first_bad_prior(boxes)) >= 0:
+    if (row := first_bad_prior(boxes)) >= 0:
         raise ValueError(
             f"{name}: row {row} is {boxes[row].tolist()}; a prior must be finite "
             f"(within {COORDINATE_LIMIT:.0e}) with x2 >= x1 and y2 >= y1"
@@ -236,3 +235,34 @@ def _level_offsets(given: Any, count: int) -> tuple[int, ...]:
     if offsets[:1] != [0] or offsets[-1] != count or offsets != sorted(offsets):
         raise ValueError(f"level_offsets must rise from 0 to {count}; got {offsets}")
     return tuple(offsets)
+
+
+# A PriorSet as named arrays, which the priors file and the target file both hold.
+
+PRIORS_FILE_VERSION = 1
+
+
+def level_arrays(levels: Sequence[Grid]) -> dict[str, NumPyArray]:
+    return {
+        "level_cells": np.array([level.cells for level in levels], np.int64).reshape(-1, 2),
+        "level_steps": np.array([level.step for level in levels], float).reshape(-1, 2),
+        "level_centres": np.array([level.offset for level in levels], float),
+        "level_sides": np.vstack([np.empty((0, 2)), *(level.sides for level in levels)]),
+    }
+
+
+def levels_from(arrays: Mapping[str, NumPyArray], level_offsets: Sequence[int]) -> list[Grid]:
+    cells, steps, centres, sides = (arrays[name] for name in level_arrays([]))
+    if not len(cells):
+        return []
+    sizes = np.diff(level_offsets)
+    shapes = cells.shape, steps.shape, centres.shape, sides.shape[1:]
+    if shapes != ((len(sizes), 2), (len(sizes), 2), (len(sizes),), (2,)) or cells.min() < 1:
+        raise ValueError(f"its levels do not describe the {len(sizes)} of level_offsets")
+    per_cell, left_over = np.divmod(sizes, cells.prod(axis=1))
+    if left_over.any() or per_cell.sum() != len(sides):
+        raise ValueError("its levels do not add up to its priors")
+    if not all(np.isfinite(part).all() for part in (steps, centres, sides)):
+        raise ValueError("its levels are not finite")
+    parts: Any = map(tuple, cells.tolist()), map(tuple, steps.tolist())
+    return list(map(Grid, *parts, np.split(sides, np.cumsum(per_cell)[:-1]), centres.tolist()))

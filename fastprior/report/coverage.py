@@ -1,14 +1,15 @@
-"""How well a set of priors covers a data set's boxes, box by box and in groups."""
+"""How well a set of priors covers a data set's boxes, and what is wrong with the boxes."""
 
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any, Final, NamedTuple, TypedDict
 
 import numpy as np
 
-from .._backends.choose import named_backend
 from .._core.types import NumPyArray
+from .._inputs.devices import named_backend
 from .._util import checks
 from .._util.kinds import DataRule, Device, Resize
 from ..assign.assigner import Assigner, best_ious, reaches_positive
@@ -16,7 +17,80 @@ from ..io.annotations import Annotations, changed, resized
 from ..io.options import SizeAssumed
 from ..jobs.batches import WITHOUT_THRESHOLD, Matcher
 from ..priors.prior_set import PriorSet, in_pixels, resize_for
-from . import flaws
+
+# Faults of the annotations themselves, which no choice of priors can mend.
+
+# In pixels. Rounding, and counting from 1, put sound boxes this far past the border.
+_TOLERANCE = 1.0
+_WEIGHTS = np.sqrt([2, 3, 5, 7])
+_FILES_LISTED, _FILES_NAMED = 10, 3
+
+
+class Flaw(TypedDict):
+    boxes: int
+    images: int
+    files: list[str]
+
+
+def outside(data: Annotations) -> Flaw:
+    """Boxes that lie partly or wholly outside their image."""
+    x1, y1, x2, y2 = data.boxes.T
+    height, width = (np.repeat(side + _TOLERANCE, data.counts) for side in data.image_sizes.T)
+    beyond = (x1 < -_TOLERANCE) | (y1 < -_TOLERANCE) | (x2 > width) | (y2 > height)
+    return _flaw(data, _images(data)[beyond])
+
+
+def duplicates(data: Annotations) -> Flaw:
+    """Boxes with the corners of an earlier one in their image, whatever their classes."""
+    # Sorting whole rows is slow, so only those with another's checksum are compared.
+    images = _images(data)
+    checksums = sum(map(np.multiply, data.boxes.T, _WEIGHTS), images.astype(float))
+    ordered = np.sort(checksums)
+    suspects = np.isin(checksums, ordered[1:][ordered[1:] == ordered[:-1]])
+    table = np.column_stack([data.boxes[suspects], images[suspects]])
+    table = table[np.lexsort(table.T)]
+    return _flaw(data, table[1:][(table[1:] == table[:-1]).all(axis=1), 4].astype(np.int64))
+
+
+def _images(data: Annotations) -> NumPyArray:
+    return np.repeat(np.arange(len(data.counts)), data.counts)
+
+
+def _flaw(data: Annotations, image_of_each_box: NumPyArray) -> Flaw:
+    images = np.unique(image_of_each_box)
+    files = [_file(data.image_names[i], str(data.image_ids[i])) for i in images[:_FILES_LISTED]]
+    return {"boxes": len(image_of_each_box), "images": len(images), "files": files}
+
+
+def _file(name: str, key: str) -> str:
+    """With the id, where the name does not lead to it: for VOC and YOLO that is the label file."""
+    return (
+        name if PurePath(name).stem == PurePath(key).name or name == key else f"{name} (id {key})"
+    )
+
+
+def sentences(beyond: Flaw, repeated: Flaw) -> list[str]:
+    kinds = (
+        (
+            beyond,
+            "box lies partly or wholly outside its image",
+            "boxes lie partly or wholly outside their image",
+        ),
+        (repeated, "box is a duplicate of another", "boxes are duplicates of others"),
+    )
+    return [
+        f"{flaw['boxes']:,} {one if flaw['boxes'] == 1 else many}, in {_places(flaw)}."
+        for flaw, one, many in kinds
+        if flaw["boxes"]
+    ]
+
+
+def _places(flaw: Flaw) -> str:
+    more = flaw["images"] - _FILES_NAMED
+    return ", ".join(flaw["files"][:_FILES_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+# How well a set of priors covers a data set's boxes, box by box and in groups.
 
 OUTCOMES: Final = ("reached", "rescued", "unmatched")
 IOU_BINS = 20
@@ -66,8 +140,8 @@ class Summary(Figures):
     by_size: list[Group]
     by_class: list[Group]
     worst_images: list[WorstImage]
-    outside: flaws.Flaw
-    duplicates: flaws.Flaw
+    outside: Flaw
+    duplicates: Flaw
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +190,9 @@ def summary_of(result: Coverage, warnings: Iterable[object] = ()) -> Summary:
     if not any(isinstance(warning, SizeAssumed) for warning in warnings):
         areas = (data.boxes[:, 2] - data.boxes[:, 0]) * (data.boxes[:, 3] - data.boxes[:, 1])
         by_size = columns.groups(_bins(areas, np.square(SIZE_EDGES))[result.rows], _SIZE_NAMES)
-    outside, duplicates = flaws.outside(data), flaws.duplicates(data)
+    beyond, repeated = outside(data), duplicates(data)
     threshold = None if result.rule in WITHOUT_THRESHOLD else result.positive
-    finding = _finding(whole, by_size, threshold), *flaws.sentences(outside, duplicates)
+    finding = _finding(whole, by_size, threshold), *sentences(beyond, repeated)
     return {
         "finding": " ".join(finding),
         "images": len(data.counts),
@@ -132,8 +206,8 @@ def summary_of(result: Coverage, warnings: Iterable[object] = ()) -> Summary:
         "by_size": by_size,
         "by_class": columns.groups(data.labels[result.rows] - 1, data.class_names),
         "worst_images": _worst_images(result, columns.outcomes),
-        "outside": outside,
-        "duplicates": duplicates,
+        "outside": beyond,
+        "duplicates": repeated,
     }
 
 

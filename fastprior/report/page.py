@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..io.text import visible
+from ..io.folders import visible
 from ..jobs.batches import WITHOUT_THRESHOLD
 from .charts import iou_chart, shape_chart, share_bar, small_bars
 from .coverage import OUTCOMES, Coverage, Figures, Group, Summary, percent

@@ -4,7 +4,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._util.extras import require
+from .._util.checks import require
 from ..priors.levels import Grid
 from ..priors.prior_set import PriorSet, in_pixels
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior._core.math import elementary
+from fastprior._core import elementary
 from fastprior.assign.base import as_original
 from fixtures import scenes
 

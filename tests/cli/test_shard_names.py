@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from fastprior import load_targets
 from fastprior.cli import app
 from fastprior.jobs import encoding
-from fastprior.jobs.worker_warnings import collected
+from fastprior.jobs.shards import collected
 
 from ..io.samples import coco, save, write
 

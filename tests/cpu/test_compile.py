@@ -13,7 +13,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastprior._core.boxes.geometry import put_four
+from fastprior._core.boxes import put_four
 from fastprior._util import kernel_cache
 from fastprior.cpu.runtime.launch import Kernel, quick_types
 

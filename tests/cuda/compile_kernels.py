@@ -18,12 +18,12 @@ from numba.cuda import dispatcher
 from numba.cuda.extending import overload
 
 import fastprior
-from fastprior._backends import choose
-from fastprior._core.boxes import coding
+from fastprior._core import boxes as coding
+from fastprior._inputs import devices as choose
 from fastprior.cuda.runtime import compiler, launcher
+from fastprior.cuda.runtime.driver import View
 from fastprior.cuda.runtime.language import Kernel
 from fastprior.cuda.runtime.simulator import Simulator
-from fastprior.cuda.runtime.views import View
 from fastprior.jobs import warmup
 from fastprior.jobs.assigner_warmup import warm_assigners
 from fastprior.jobs.loss_warmup import warm_losses

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import fastprior
-from fastprior.cuda.assign.anchor import rules
-from fastprior.cuda.index import search
-from fastprior.cuda.nms import greedy as suppression
-from fastprior.cuda.postprocess import shortlist
+from fastprior.cuda import anchor as rules
+from fastprior.cuda import index as search
+from fastprior.cuda import select as sort
+from fastprior.cuda import suppression
+from fastprior.cuda.postprocess import candidates as shortlist
 from fastprior.cuda.postprocess import walk as postprocessor
 from fastprior.cuda.runtime.language import SIMULATED
-from fastprior.cuda.select import sort
 from fixtures import oracles
 
 from .. import samples

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fastprior import PriorBox, PriorSet, preset, read_prototxt
-from fastprior._util.extras import require
+from fastprior._util.checks import require
 
 from ..support import MODELS, assert_same_bits, check_recorded_model
 

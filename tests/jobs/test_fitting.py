@@ -6,8 +6,8 @@ import pytest
 from fastprior import Annotations, coverage, fit_priors, preset
 from fastprior.cpu.fitting import SCALE, grid_ious, try_shapes
 from fastprior.io.synthetic import synthetic_annotations
-from fastprior.jobs import shape_search
-from fastprior.priors.anchors import YOLOV5_ANCHORS, centred_shapes
+from fastprior.jobs import fitting as shape_search
+from fastprior.priors.generators import YOLOV5_ANCHORS, centred_shapes
 from fixtures import oracles
 
 from .. import samples

@@ -5,7 +5,7 @@ import pytest
 
 from fastprior._core.strided import KINDS, put_real
 from fastprior._core.types import BFLOAT16
-from fastprior.cpu.losses.runs import store_run
+from fastprior.cpu.losses import store_run
 from fastprior.cpu.runtime.buffers import flat
 from fastprior.cpu.runtime.launch import Kernel
 

@@ -45,5 +45,5 @@ def test_calls_do_not_read_the_frame_hook(monkeypatch):
     """In PyTorch 2.6 each such read takes a reference away from None, and Python crashes."""
     torch.compiler.reset()  # It imports Dynamo.
     monkeypatch.setattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", pytest.fail)
-    monkeypatch.setattr("fastprior._util.dynamo._swappers", [])
+    monkeypatch.setattr("fastprior._util.torch_compat._swappers", [])
     assert fastprior.box_area(torch.tensor([[0.0, 0, 2, 3]])) == 6

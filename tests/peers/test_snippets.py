@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torchvision.models.detection.image_list import ImageList
 
-from fastprior.priors.anchors import centred_shapes
+from fastprior.priors.generators import centred_shapes
 from fastprior.report.snippets import snippets
 
 PRIORS = centred_shapes(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fastprior import nms
-from fastprior.cpu.nms import greedy as suppression
-from fastprior.cpu.select.sort import sorted_rows
+from fastprior.cpu import suppression
+from fastprior.cpu.select import sorted_rows
 from fixtures import layouts, oracles
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastprior import nms
-from fastprior.cpu.nms import grid as grid_suppression
+from fastprior.cpu import suppression_grid as grid_suppression
 from fixtures import layouts, oracles
 
 from .. import samples

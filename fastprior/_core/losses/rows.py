@@ -9,11 +9,19 @@ from collections.abc import Callable
 from typing import Any
 
 from ..types import Array
-from .classes import label_terms
-from .pairs import pair_terms, put_pair_gradient
-from .records import ClassArgs, Gradients, Matches, PairArgs, Points, SetArgs, Upstream, YoloArgs
 from .sets import put_query_gradient, query_terms
-from .sums import Terms
+from .sums import (
+    ClassArgs,
+    Gradients,
+    Matches,
+    PairArgs,
+    Points,
+    SetArgs,
+    Terms,
+    Upstream,
+    YoloArgs,
+)
+from .terms import label_terms, pair_terms, put_pair_gradient
 from .yolo import point_terms, put_point_gradient
 
 TERMS_OF: dict[type, Callable[..., Terms]] = {

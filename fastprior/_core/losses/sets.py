@@ -1,13 +1,13 @@
 """DETR's terms for one query: L1 and GIoU of boxes as centres and sides, and the softmax loss."""
 
-from ..assign.class_sums import highest_score
-from ..assign.faults import BAD_MATCH, IMAGE_ERROR, NEGATIVE_SIDE, report
-from ..assign.matchers.hungarian import softmax_sum
-from ..assign.records import GroundTruth
-from ..boxes.geometry import convert, four_at
-from ..boxes.metrics import GIOU
-from ..math.arithmetic import HALF, ONE, ZERO, mul, shared
-from ..math.elementary import exp_of_negative, log
+from ..arithmetic import HALF, ONE, ZERO, mul, shared
+from ..batch import GroundTruth
+from ..boxes import convert, four_at
+from ..elementary import exp_of_negative, log
+from ..faults import BAD_MATCH, IMAGE_ERROR, NEGATIVE_SIDE, report
+from ..matchers.common import highest_score
+from ..matchers.hungarian import softmax_sum
+from ..overlaps import GIOU
 from ..strided import (
     KIND_ABSENT,
     KIND_FLOAT32,
@@ -22,10 +22,8 @@ from ..strided import (
     whole_in,
 )
 from ..types import BACKGROUND, CXCYWH, XYXY, Array, Box, Real
-from .classes import label_at
-from .pairs import overlap_loss, scaled, sign, zero_if_finite
-from .records import Gradients, Matches, SetArgs, Upstream
-from .sums import Terms, factor_of
+from .sums import Gradients, Matches, SetArgs, Terms, Upstream, factor_of
+from .terms import label_at, overlap_loss, scaled, sign, zero_if_finite
 
 CLASS_COLUMN, L1_COLUMN, GIOU_COLUMN = range(3)
 NO_SUCH_ROW = -2

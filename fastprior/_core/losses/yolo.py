@@ -5,16 +5,14 @@ Sides are left, top, right and bottom, in strides. Each is the mean of a softmax
 
 import numpy as np
 
-from ..boxes.metrics import CIOU
-from ..boxes.rotated import EPSILON
-from ..math.arithmetic import ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import exp_of_negative, log
+from ..arithmetic import ONE, ZERO, greater, lesser, mul, shared
+from ..elementary import exp_of_negative, log
+from ..overlaps import CIOU
+from ..rotated import EPSILON
 from ..strided import StridedRef, box_in, put_real_in, real_in
 from ..types import Array, Box, Real
-from .classes import label_at
-from .pairs import overlap_loss, sign, zero_if_finite
-from .records import Gradients, Points, Upstream, YoloArgs
-from .sums import Terms, factor_of
+from .sums import Gradients, Points, Terms, Upstream, YoloArgs, factor_of
+from .terms import label_at, overlap_loss, sign, zero_if_finite
 
 BOX_COLUMN, CLASS_COLUMN, DISTANCE_COLUMN = range(3)
 _QUARTER, _BELOW_LAST_BIN = np.float32(0.25), np.float32(1.01)

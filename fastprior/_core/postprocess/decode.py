@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..boxes.geometry import four_at, put_four
-from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import INFINITY, TWO, exp, from_bits, is_finite, sigmoid
-from ..math.sort_keys import score_of
+from ..arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from ..boxes import four_at, put_four
+from ..elementary import INFINITY, TWO, exp, from_bits, is_finite, sigmoid
+from ..select import score_of
 from ..strided import is_finite_box
 from ..types import Array, Box, Real
 from .records import (

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..boxes.geometry import convert, four_at, is_valid_or_flat_box
-from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import INFINITY
-from ..math.sort_keys import score_of
-from ..score_range import SMALL, sample_index
+from ..arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from ..boxes import convert, four_at, is_valid_or_flat_box
+from ..elementary import INFINITY
+from ..faults import SMALL, sample_index
+from ..select import score_of
 from ..strided import is_finite_box
 from ..types import CXCYWH, NONE, XYXY, Array, Box, Real
 from . import records

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from ..arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
 from ..types import Real
 from .decode import result_box
 from .records import Found, MaskArgs, PostprocessArgs

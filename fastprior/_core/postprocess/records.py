@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..math.arithmetic import ZERO, mul, shared
-from ..math.elementary import from_bits
+from ..arithmetic import ZERO, mul, shared
+from ..elementary import from_bits
 from ..strided import KIND_FLOAT32, KIND_FLOAT64, KIND_INT8, load_byte, load_float32, real_at
 from ..types import Array, Box, Real
 

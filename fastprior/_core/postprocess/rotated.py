@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..boxes.geometry import put_four
-from ..boxes.rotated import EPSILON, Frame, extents, frame_of, probiou
-from ..math.arithmetic import mul, shared
-from ..math.trigonometry import RADIANS_CW
+from ..arithmetic import mul, shared
+from ..boxes import put_four
+from ..elementary import RADIANS_CW
+from ..rotated import EPSILON, Frame, extents, frame_of, probiou
 from ..types import Array, Box, Real
 from .decode import GAIN, frame_entry, on_photo
 from .records import (

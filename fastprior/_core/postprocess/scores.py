@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..math.arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
-from ..math.elementary import (
+from ..arithmetic import HALF, ONE, ZERO, greater, lesser, mul, shared
+from ..elementary import (
     INFINITY,
     LARGEST,
     above_log,
@@ -14,7 +14,7 @@ from ..math.elementary import (
     sigmoid,
     sqrt,
 )
-from ..math.sort_keys import index_of, key_from, least_key, score_of
+from ..select import index_of, key_from, least_key, score_of
 from ..types import NONE, Real
 from .records import (
     LABELS,

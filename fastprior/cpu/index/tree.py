@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.boxes.geometry import NO_OFFSET, area, box_at
-from ..._core.math.arithmetic import ZERO, greater, lesser
-from ..._core.math.sort_keys import wins
+from ..._core.arithmetic import ZERO, greater, lesser
+from ..._core.boxes import NO_OFFSET, area, box_at
+from ..._core.select import wins
 from ..._core.types import FIELDS, HEIGHT, LANES, NONE, WIDTH, Array, Box, Real
-from ..runtime.bits import float_bits, lowest_bit, unsigned
+from ..runtime.buffers import float_bits, lowest_bit, unsigned
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import Kernel, read_only
 from ..runtime.simd import at_least, highest, lane_of
-from ..select.sort import new_sorter, sort_items
+from ..select import new_sorter, sort_items
 from .blocks import block_bounds, clear_lane, put_lane, summary, tile_ious
-from .tiling import hilbert
+from .tiles import hilbert
 
 _ALL_LANES = (1 << LANES) - 1
 _POSITION_BITS = 24

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.boxes.records import image_of
-from ..._core.math.arithmetic import ZERO, mul
+from ..._core.arithmetic import ZERO, mul
+from ..._core.overlaps import image_of
 from ..._core.postprocess.masks import TAPS, Axis, blend, mask_axes, taps
 from ..._core.postprocess.records import (
     EXTRAS,
@@ -30,7 +30,7 @@ from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
-from .found import buffered, buffers_of, close_gaps
+from .walk import buffered, buffers_of, close_gaps
 
 _TEST_WORK = 10_000  # of a mask, until its first pixel
 

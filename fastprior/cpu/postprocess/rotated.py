@@ -5,8 +5,7 @@ A candidate meets the earlier ones of its class, LANES hulls at a time, until on
 
 import numpy as np
 
-from ..._core.boxes.records import image_of
-from ..._core.boxes.rotated import Frame, loose_hull
+from ..._core.overlaps import image_of
 from ..._core.postprocess.records import FastNms, Found, PostprocessArgs, Results
 from ..._core.postprocess.rotated import (
     FRAME_FIELDS,
@@ -16,16 +15,16 @@ from ..._core.postprocess.rotated import (
     suppresses,
     write_rotated,
 )
+from ..._core.rotated import Frame, loose_hull
 from ..._core.types import LANES, NONE, Array, Box
 from ..index.blocks import lanes_touching
-from ..nms.kept import Kept, keep, new_kept
-from ..runtime.bits import lowest_bit
-from ..runtime.buffers import flat, new_buffer
+from ..runtime.buffers import flat, lowest_bit, new_buffer
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel, ParallelKernel
 from ..runtime.pool import Queue, items
 from ..runtime.simd import ALL_LANES, first_lanes
-from .found import buffered, close_gaps
+from ..suppression import Kept, keep, new_kept
+from .walk import buffered, close_gaps
 
 _WORK = 50_000  # of one image
 

@@ -1,26 +1,24 @@
-"""A Postprocessor's detections: each image's candidates, best first, until enough are kept.
-
-Each round gathers the next candidates, sorts them and runs greedy NMS on them. It reads only the
-priors whose best score can still reach the round, so most are never read again, sorted or decoded.
-An image that keeps very many boxes goes to `crowds.py`.
-"""
+"""A Postprocessor's detections: selection and suppression of each image's candidates."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.boxes.geometry import four_at, put_four
-from ..._core.math.arithmetic import ONE, ZERO, greater, mul
-from ..._core.math.elementary import INFINITY, exp
+from ..._core.arithmetic import ONE, ZERO, greater, mul
+from ..._core.boxes import NO_OFFSET, four_at, put_four
+from ..._core.elementary import INFINITY, UPRIGHT, exp
+from ..._core.overlaps import IOU, SHAPE_FIELDS, UNION, Metric, SuppressArgs, put_shape, shape_of
 from ..._core.postprocess.decode import (
     SUMS_BEFORE_POINTS,
     add_to_row,
+    candidate,
     candidate_from,
     has_finite_extras,
     plain_numbers,
     start_row,
     write_result,
 )
+from ..._core.postprocess.flaws import SAMPLES, TRAITS, row_traits, sample_traits, summary_of
 from ..._core.postprocess.records import (
     BOX,
     BestScores,
@@ -42,19 +40,79 @@ from ..._core.postprocess.scores import (
 )
 from ..._core.types import FLOAT32, INT64, LANES, NONE, Array, Box
 from ..._util.memory import check_memory
-from ..nms.kept import Kept, keep, new_kept, suppressor
-from ..runtime.bits import signed
-from ..runtime.buffers import flat, new_buffer, part
+from ..runtime.buffers import flat, lowest_bit, new_buffer, part, signed
 from ..runtime.compile import allocator, helper
-from ..runtime.launch import Kernel, ParallelKernel
-from ..runtime.native import add
-from ..runtime.pool import Queue, items
+from ..runtime.launch import Kernel, ParallelKernel, read_only
+from ..runtime.pool import Queue, add, items
 from ..runtime.simd import ALL_LANES
-from ..select.sort import Sorter, new_sorter, sort_items
-from .best_scores import find_best_scores, new_running
-from .crowds import suppress_crowds
-from .found import buffered, buffers_of, report
-from .gather import LISTED, Gathering, next_candidates
+from ..select import Sorter, new_sorter, sort_items
+from ..suppression import Kept, keep, new_kept, nms_by_metric, suppressor
+from .candidates import LISTED, Gathering, next_candidates
+from .scores import find_best_scores, new_running
+
+# What all of the CPU's postprocessing kernels do with a job and its `Found`.
+
+
+@helper
+def buffered(job: PostprocessArgs) -> PostprocessArgs:
+    """With buffers for its arrays, which are quicker both to index and to compile."""
+    call, priors, levels, wanted, images, head, coding, bounds, selection, suppression = job
+    a, b, c, d = flat(call), flat(priors), flat(levels), flat(wanted)
+    return PostprocessArgs(a, b, c, d, images, head, coding, bounds, selection, suppression)
+
+
+@helper
+def buffers_of(found: Found) -> Found:
+    return Found(flat(found.counts), flat(found.keys), flat(found.sums))
+
+
+@helper
+def _add(counts: Array, first: int, traits: int, times: int) -> None:
+    while traits:
+        counts[first + lowest_bit(traits)] += times
+        traits &= traits - 1
+
+
+@helper
+def report(
+    job: PostprocessArgs, found: Found, image: int, total: int, best_key: int, counts: Array
+) -> None:
+    """Note the image's count, and the summary of its traits. `counts` is scratch."""
+    for i in range(2 * TRAITS):
+        counts[i] = 0
+    for nth in range(SAMPLES):
+        _add(counts, 0, sample_traits(job, image, nth, best_key), 1)
+    last, run = 0, 0
+    for nth in range(total):  # Nearly all rows have the same traits, so runs of them are counted.
+        traits = row_traits(job, found, image, nth)
+        if traits != last:
+            _add(counts, TRAITS, last, run)
+            last, run = traits, 0
+        run += 1
+    _add(counts, TRAITS, last, run)
+    found.counts[image], found.counts[job.images + image] = total, summary_of(counts)
+
+
+@Kernel
+def close_gaps(found: Found, images: int, rows: int, most: int) -> None:
+    """Of each image's `rows`, keep the first `most` whose keys are not NONE."""
+    keys, sums, width = flat(found.keys), flat(found.sums), found.sums.shape[1]
+    for image in range(images):
+        first = target = image * rows
+        for source in range(first, first + flat(found.counts)[image]):
+            if keys[source] != NONE and target < first + most:
+                keys[target] = keys[source]
+                for i in range(width):
+                    sums[target * width + i] = sums[source * width + i]
+                target += 1
+        flat(found.counts)[image] = target - first
+
+
+# A Postprocessor's detections: each image's candidates, best first, until enough are kept.
+#
+# Each round gathers the next candidates, sorts them and runs greedy NMS on them. It reads only the
+# priors whose best score can still reach the round, so most are never read again, sorted or
+# decoded. An image that keeps very many boxes goes to `crowds.py`.
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
 # With so many kept, and room for so many, an index is quicker than to meet every kept box.
@@ -237,3 +295,63 @@ def _write_results(given: PostprocessArgs, rows: Found, parts: Results) -> None:
         out.offsets[image + 1] = first + found.counts[image]
         for nth in range(found.counts[image]):
             write_result(job, found, image, nth, first + nth, out)
+
+
+# Suppression for an image that keeps very many boxes, through the tree of `nms_by_metric`.
+
+_IOU = Metric(IOU, UNION, UPRIGHT, NO_OFFSET, ZERO, ONE)
+
+
+def suppress_crowds(job: PostprocessArgs, listed: Found, found: Found) -> None:
+    """For each image whose count is NONE. `listed` has all candidates, best first."""
+    rule = job.suppression
+    for image in np.flatnonzero(np.asarray(found.counts)[: job.images] == NONE).tolist():
+        count = int(listed.counts[image])
+        shapes, (groups, owners) = (
+            np.empty(count * SHAPE_FIELDS, FLOAT32),
+            np.empty((2, count), INT64),
+        )
+        _compared_shapes(job, _IOU, listed, image, shapes, groups)
+        scores, groups = read_only(np.zeros(count, FLOAT32)), read_only(groups)  # Ties go by row.
+        args = SuppressArgs(_IOU, rule.least_iou, shapes, scores, groups, rule.most, owners)
+        nms_by_metric(args)
+        _add_members(job, listed, image, owners, found)
+
+
+@Kernel
+def _compared_shapes(
+    given: PostprocessArgs, metric: Metric, listed: Found, image: int, shapes: Array, groups: Array
+) -> None:
+    job = buffered(given)
+    keys = part(listed.keys, image * job.suppression.candidates)
+    for i in range(len(groups)):
+        prior, column = prior_and_column(job, keys[i])
+        flat(groups)[i] = group = group_of(job, image, prior, column)
+        compared = candidate(job, image, level_of(job, prior), prior, group)[1]
+        put_shape(flat(shapes), i * SHAPE_FIELDS, 1, shape_of(metric, compared, ZERO))
+
+
+@Kernel
+def _add_members(
+    given: PostprocessArgs, listed: Found, image: int, owners: Array, out: Found
+) -> None:
+    """`owners` has each candidate's row, or its suppressor's. A row's first member is its own."""
+    job, found, rule, total = buffered(given), buffers_of(out), given.suppression, 0
+    for i in range(len(owners)):
+        source, owner = image * rule.candidates + i, flat(owners)[i]
+        key, row = flat(listed.keys)[source], image * rule.most + owner
+        if owner == total:
+            start_row(job, found, row, key)
+            total += 1
+        elif owner == NONE or not rule.weighted:
+            continue
+        box = four_at(part(listed.sums, source * listed.sums.shape[1] + 1), 0)
+        add_to_row(job, found, row, image, key, box)
+    report(
+        job,
+        found,
+        image,
+        total,
+        flat(listed.keys)[image * rule.candidates],
+        new_buffer(2 * TRAITS, np.int64),
+    )

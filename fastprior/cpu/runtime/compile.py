@@ -17,8 +17,8 @@ import llvmlite.binding as llvm
 import numba
 from numba.extending import overload
 
-from ..._core.math import arithmetic
-from ..._core.math.arithmetic import Function
+from ..._core import arithmetic
+from ..._core.arithmetic import Function
 from ..._util import kernel_cache
 
 TESTED_NUMBA = ("0.61", "0.68")

@@ -12,11 +12,12 @@ import numba
 import numpy as np
 
 from ..._core.types import NumPyArray
-from ..._util.limits import usable_cores
+from ..._util.memory import usable_cores
+from ..._util.process import IMPORTED_BY, NUMBA_STARTED_BEFORE, numba_has_started
 from ..._util.subnormals import flushes_subnormals
+from . import simd  # noqa: F401  It lets every kernel call the functions of _core.
 from .compile import allocator, compile_kernel, compiler_lock
-from .native import c_function_of, on_stack, reraise
-from .pool import Pool, Queue, counters_of, run_job, serve
+from .pool import Pool, Queue, c_function_of, counters_of, on_stack, reraise, run_job, serve
 
 # `work` counts output values, or their equivalent in time. A thread must get so much to pay.
 WORK_PER_THREAD = 50_000
@@ -27,34 +28,14 @@ _TYPED_FLAGS = 0x503  # of an array: C and Fortran order, aligned, writable
 _threads_lock = threading.Lock()
 # A new thread inherits whether subnormal numbers count as 0, so each mode has a pool.
 _pools: dict[bool, Pool] = {}
-_forked = False
-
-
-def _mark_forked() -> None:
-    global _forked
-    _forked = True
-    compiler_lock.release()
-
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would wait for that lock for ever.
     os.register_at_fork(
         before=compiler_lock.acquire,
         after_in_parent=compiler_lock.release,
-        after_in_child=_mark_forked,
+        after_in_child=compiler_lock.release,
     )
-
-
-def _numba_has_started() -> bool:
-    try:
-        numba.threading_layer()
-    except ValueError:
-        return False
-    return True
-
-
-# Then this may be a forked child of the process that started it, and nothing would tell.
-_STARTED_BEFORE_IMPORT = _numba_has_started()
 
 
 def most_threads() -> int:
@@ -62,7 +43,7 @@ def most_threads() -> int:
 
     To ask for the setting would start Numba's pool, which `set_num_threads` does too.
     """
-    chosen = numba.get_num_threads() if _numba_has_started() else numba.config.NUMBA_NUM_THREADS
+    chosen = numba.get_num_threads() if numba_has_started() else numba.config.NUMBA_NUM_THREADS
     if chosen != numba.config.NUMBA_DEFAULT_NUM_THREADS or _THREADS_ARE_SET:
         return int(chosen)
     return usable_cores(chosen)
@@ -73,9 +54,9 @@ def _may_use_threads(work: int) -> bool:
 
     Take the lock by `with`: after an `acquire`, Ctrl-C could leave it held for ever.
     """
-    if work < 2 * WORK_PER_THREAD or _forked or multiprocessing.parent_process() is not None:
+    if work < 2 * WORK_PER_THREAD or os.getpid() != IMPORTED_BY:
         return False
-    return not _threads_lock.locked()
+    return multiprocessing.parent_process() is None and not _threads_lock.locked()
 
 
 class Kernel:
@@ -99,6 +80,19 @@ class Kernel:
             return found
         with compiler_lock:  # Threads that arrive together compile once.
             if key not in self._entries:
+                if os.environ.get("REC"):
+                    import pickle
+
+                    with open(os.environ["REC"], "ab") as f:
+                        f.write(
+                            pickle.dumps(
+                                (
+                                    self.function.__module__,
+                                    self.function.__name__,
+                                    tuple(map(numba.typeof, args)),
+                                )
+                            )
+                        )
                 self._entries[key] = self._compile(tuple(map(numba.typeof, args)))
         return self._entries[key]
 
@@ -178,7 +172,7 @@ class MirrorKernel:
         self._serial = dispatcher if numba.config.DISABLE_JIT else Kernel(dispatcher.py_func)
 
     def __call__(self, *args: Any, work: int) -> None:
-        was_started_here = _numba_has_started() and not _STARTED_BEFORE_IMPORT
+        was_started_here = numba_has_started() and not NUMBA_STARTED_BEFORE
         is_harmless = was_started_here or numba.config.THREADING_LAYER in _FORK_SAFE_LAYERS
         if is_harmless and _may_use_threads(work):
             with _threads_lock:

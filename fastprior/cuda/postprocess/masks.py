@@ -5,8 +5,8 @@ A block sums a tile of the prototypes into its own memory, and paints the pixels
 
 import numpy as np
 
-from ..._core.boxes.records import image_of
-from ..._core.math.arithmetic import ZERO, mul
+from ..._core.arithmetic import ZERO, mul
+from ..._core.overlaps import image_of
 from ..._core.postprocess.masks import TAPS, Axis, blend, mask_axes, taps
 from ..._core.postprocess.records import (
     EXTRAS,
@@ -21,6 +21,7 @@ from ..._core.postprocess.records import (
 from ..._core.postprocess.scores import prior_and_column
 from ..._core.types import NONE, UINT8, Array, Real
 from ..runtime.blocks import each_block, each_in_block, lane, split, warp, warps
+from ..runtime.driver import View, empty_view
 from ..runtime.language import (
     WARP,
     any_in_block,
@@ -33,8 +34,7 @@ from ..runtime.language import (
     thread,
 )
 from ..runtime.launcher import Launcher, blocks_for
-from ..runtime.views import View, empty_view
-from .dropping import close_gaps
+from .walk import close_gaps
 
 _SIDE = 32  # of the sums in block memory
 _SUMS, _TILE = _SIDE * _SIDE, _SIDE - TAPS + 1

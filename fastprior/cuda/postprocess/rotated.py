@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from ..._core.boxes.metrics import hulls_touch
-from ..._core.boxes.records import image_of
-from ..._core.boxes.rotated import loose_hull
+from ..._core.overlaps import hulls_touch, image_of
 from ..._core.postprocess.records import FastNms, Found, PostprocessArgs, Results
 from ..._core.postprocess.rotated import (
     FRAME_FIELDS,
@@ -14,11 +12,12 @@ from ..._core.postprocess.rotated import (
     suppresses,
     write_rotated,
 )
+from ..._core.rotated import loose_hull
 from ..._core.types import FLOAT32, INT32, NONE, Array
 from ..runtime.blocks import each_in_grid, each_warp, lane, split
 from ..runtime.language import THREADS, WARP, ballot, kernel, load_four, steps, store_four
 from ..runtime.launcher import Launcher, blocks_for
-from .dropping import close_gaps
+from .walk import close_gaps
 
 _MOST_BLOCKS = 2048  # Most rows of a Found are not in use.
 

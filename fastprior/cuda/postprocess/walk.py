@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._core.boxes.geometry import NO_OFFSET, area, iou
+from ..._core.arithmetic import ZERO
+from ..._core.boxes import NO_OFFSET, area, iou
 from ..._core.postprocess.decode import (
     SUMS_BEFORE_POINTS,
     add_to_row,
@@ -57,9 +58,9 @@ from ..runtime.language import (
     thread,
 )
 from ..runtime.launcher import Launcher, blocks_for
-from ..select.sort import Ranking, sort_in_block
-from .best_scores import find_best_scores
-from .shortlist import Shortlist, make_shortlist
+from ..select import Ranking, sort_in_block
+from .candidates import Shortlist, make_shortlist
+from .scores import find_best_scores
 
 _ROUND = 512  # candidates that are sorted and decoded at a time
 _POOL = 4 * _ROUND
@@ -415,3 +416,30 @@ def _write_results(job: PostprocessArgs, found: Found, out: Results) -> None:
             out.offsets[image] = first
         for nth in each_in_block(found.counts[image] if image < job.images else 0):
             write_result(job, found, image, nth, first + nth, out)
+
+
+# Takes rows out of a `Found`, for the steps that follow the walk.
+
+
+@kernel()
+def close_gaps(found: Found, images: int, rows: int, most: int) -> None:
+    """Of each image's `rows`, keep the first `most` whose keys are not NONE."""
+    width = quotient(found.sums.size, len(found.sums))
+    for image in each_block(images):
+        count, total = found.counts[image], 0
+        for first in steps(0, count, block_size()):
+            source = image * rows + first + thread()
+            key = found.keys[source] if first + thread() < count else NONE
+            before, added = block_scan(1 if key != NONE else 0)
+            target, moves = image * rows + total + before, key != NONE and total + before < most
+            if moves:
+                found.keys[target] = key
+            for i in steps(0, width, 1):
+                value = found.sums[source, i] if moves else ZERO
+                barrier()  # One thread's target is another's source.
+                if moves:
+                    found.sums[target, i] = value
+            total = min(total + added, most)
+        barrier()
+        if thread() == 0:
+            found.counts[image] = total

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..._core.boxes.geometry import put_four
-from ..._core.math.sort_keys import wins
+from ..._core.boxes import put_four
+from ..._core.select import wins
 from ..._core.types import Array, Box, Real
 from .language import (
     WARP,

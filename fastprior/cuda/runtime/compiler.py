@@ -15,8 +15,8 @@ from numba.core import event
 
 from ..._util import kernel_cache
 from . import numba_internals
+from .driver import View
 from .language import Kernel
-from .views import View
 
 
 def code_for(kernel: Kernel, args: tuple[Any, ...], gpu: str) -> tuple[str, bytes]:

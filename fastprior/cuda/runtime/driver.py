@@ -1,11 +1,107 @@
-"""What a launcher needs of a device. A GPU and the simulator each provide it."""
+"""Views of device memory, and the interface of a device."""
 
 import abc
-from typing import Any
+import functools
+import math
+import struct
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._core.types import DType, NumPyArray, Shape
+from ..._core.types import Array, DType, NumPyArray, Shape
 from .language import Kernel
-from .views import View
+
+# Device memory as the host sees it: an address, a shape and strides.
+#
+# Numba's own device arrays are never made or indexed for this. Their slices get the strides of
+# transposed, broadcast and reversed arrays wrong, and every shape is cached for ever.
+
+SPAN = struct.Struct("<3q")  # an address, a length and a width
+_pack_span = SPAN.pack
+
+
+class _Layout(NamedTuple):
+    strides: Shape
+    size: int
+    below: int  # the bytes that it touches, counted from the first element
+    above: int
+    is_contiguous: bool
+    is_aligned: bool  # its strides, to its dtype
+    edges: tuple[int, int]  # the first side, and the product of the others
+
+
+@functools.lru_cache(1024)
+def _layout(shape: Shape, strides: Shape | None, itemsize: int) -> _Layout:
+    packed = tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    size, edges = math.prod(shape), (math.prod(shape[:1]), math.prod(shape[1:]))
+    if strides is not None and size:
+        # The stride of a side of 1 means nothing, and libraries leave any number there.
+        strides = tuple(s if n > 1 else p for n, s, p in zip(shape, strides, packed, strict=True))
+        spans = [(side - 1) * stride for side, stride in zip(shape, strides, strict=True)]
+        below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+        is_aligned = not any(stride % itemsize for stride in strides)
+        return _Layout(strides, size, below, above + itemsize, strides == packed, is_aligned, edges)
+    return _Layout(packed, size, 0, size * itemsize, True, True, edges)
+
+
+class View:
+    """Strides are in bytes; without any it is C-contiguous. `owner` keeps the memory alive."""
+
+    __slots__ = (
+        "address", "dtype", "is_aligned", "is_contiguous", "owner", "shape", "size", "span",
+        "start", "stop", "strides",
+    )  # fmt: skip
+
+    def __init__(
+        self, address: int, shape: Shape, strides: Shape | None, dtype: DType, owner: Any = None
+    ) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
+        layout = _layout(shape, strides, dtype.itemsize)
+        self.strides, self.size, below, above, self.is_contiguous, aligned, (length, width) = layout
+        self.is_aligned = aligned and not address % dtype.itemsize
+        self.start, self.stop = address + below, address + above
+        self.span = _pack_span(address, length, width)  # as a kernel's parameters
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    if TYPE_CHECKING:  # Only a kernel may index it, and there it is a span.
+
+        def __getitem__(self, index: Any, /) -> Any: ...
+
+        def __setitem__(self, index: Any, value: Any, /) -> None: ...
+
+    def prefix(self, *shape: int) -> "View":
+        """The first elements of a contiguous view, in another shape."""
+        return View(self.address, shape, None, self.dtype, self.owner)
+
+    def merged_axes(self, axes: slice = slice(None)) -> list[tuple[int, int]]:
+        """(side, stride) pairs, as few as give the same order of elements."""
+        merged: list[tuple[int, int]] = []
+        for side, stride in zip(self.shape[axes], self.strides[axes], strict=True):
+            if merged and merged[-1][1] == side * stride:
+                merged[-1] = merged[-1][0] * side, stride
+            elif side != 1:
+                merged.append((side, stride))
+        return merged
+
+
+def empty_view(dtype: DType) -> View:
+    return View(0, (0,), None, dtype)
+
+
+class Strided(NamedTuple):
+    """A (B, P, C) input that kernels read where it lies. The steps count elements."""
+
+    values: Array
+    image_step: int
+    prior_step: int
+    column_step: int
+
+
+# What a launcher needs of a device. A GPU and the simulator each provide it.
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2  # The same handle is another stream in each thread.

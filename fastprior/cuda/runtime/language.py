@@ -1,14 +1,6 @@
-"""What CUDA kernels are written with.
+"""What CUDA kernels are written with, as Numba's simulator runs it."""
 
-The bodies here are what Numba's simulator runs; `lowering.py` says what each becomes on a GPU.
-Kernels use these in place of the name `cuda`, which the simulator swaps file by file, so that
-its threads race when a call crosses files.
-
-An array argument arrives as a *span*: `span[i]` counts elements from its first, `span[row, column]`
-indexes a contiguous matrix, and `len(span)` and `span.size` are as for an array. A negative index
-does not wrap.
-"""
-
+import ctypes
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, cast
@@ -16,9 +8,51 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numba import config, cuda
 
-from ..._core.math.arithmetic import Function
-from ..._core.types import Array, Box, Real
-from .simulated_memory import SimulatedSpan, host_memory
+from ..._core.arithmetic import Function
+from ..._core.types import Array, Box, NumPyArray, Real
+
+# Device memory in the simulator: the host's, with every index checked.
+
+
+class SimulatedSpan:
+    """`values` is all the memory that it may touch, and `origin` the index of its first element."""
+
+    def __init__(self, values: NumPyArray, origin: int, length: int, width: int) -> None:
+        self.values, self.origin, self.length, self.width = values, origin, length, width
+        self.dtype, self.size = values.dtype, length * width
+        self.address: int = values.ctypes.data + origin * values.itemsize
+
+    def _position(self, index: Any) -> int:
+        flat = index[0] * self.width + index[1] if type(index) is tuple else index
+        if (position := self.origin + int(flat)) < 0:
+            raise IndexError(f"index {index} is out of bounds")
+        return position
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        value = self.values[self._position(index)]
+        # Compiled integer arithmetic is 64-bit, whatever was loaded.
+        return value if self.dtype.kind == "f" else int(value)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.values[self._position(index)] = value
+
+
+def host_memory(start: int, stop: int, dtype: Any) -> NumPyArray:
+    return np.frombuffer(memoryview((ctypes.c_char * (stop - start)).from_address(start)), dtype)
+
+
+# What CUDA kernels are written with.
+#
+# The bodies here are what Numba's simulator runs; `lowering.py` says what each becomes on a GPU.
+# Kernels use these in place of the name `cuda`, which the simulator swaps file by file, so that its
+# threads race when a call crosses files.
+#
+# An array argument arrives as a *span*: `span[i]` counts elements from its first, `span[row,
+# column]` indexes a contiguous matrix, and `len(span)` and `span.size` are as for an array. A
+# negative index does not wrap.
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 # The simulator has no warp operations. With warps of one thread, none is ever reached.

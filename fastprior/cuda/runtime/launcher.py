@@ -12,10 +12,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from ..._core.types import BFLOAT16, INT64, Array, DType, NumPyArray, Shape
-from .driver import PER_THREAD_STREAM, Driver
+from .driver import PER_THREAD_STREAM, Driver, View
 from .language import SIMULATED, THREADS, Kernel
 from .simulator import Simulator
-from .views import View
 
 Allocate = Callable[[int], tuple[int, Any]]
 Layouts = Sequence[tuple[Shape, DType]]

@@ -16,10 +16,9 @@ from numba.cuda.extending import (
     register_model,
 )
 
-from ..._core import strided
-from ..._core.assign import top_k
+from ..._core import arithmetic, strided
+from ..._core import select as top_k
 from ..._core.losses import rows
-from ..._core.math import arithmetic
 from ..._core.types import Real
 from . import language
 from .numba_internals import alias, define_iterator

@@ -9,10 +9,8 @@ import numpy as np
 from numba import cuda
 
 from ..._core.types import DType, NumPyArray, Shape
-from .driver import Driver
-from .language import Kernel, simulate
-from .simulated_memory import SimulatedSpan, host_memory
-from .views import SPAN, View
+from .driver import SPAN, Driver, View
+from .language import Kernel, SimulatedSpan, host_memory, simulate
 
 _lock = threading.Lock()
 

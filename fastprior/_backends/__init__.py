@@ -1,1 +1,0 @@
-"""Where a call runs: each kind of array, with its memory, its streams and its kernels."""

@@ -1,1 +1,0 @@
-"""Target assignment: its records, and the steps that both back ends share."""

@@ -1,1 +1,0 @@
-"""The arithmetic of one box or pair."""

@@ -1,1 +1,0 @@
-"""Scalar arithmetic that gives the same bits on both back ends."""

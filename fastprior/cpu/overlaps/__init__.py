@@ -1,1 +1,0 @@
-"""Overlaps by any metric: matrices, pairs and suppression."""

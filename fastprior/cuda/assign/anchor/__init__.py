@@ -1,1 +1,0 @@
-"""`Assigner`: fixed priors, searched through an index."""

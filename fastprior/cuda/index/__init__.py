@@ -1,1 +1,0 @@
-"""Spatial indexes over boxes, and their searches."""

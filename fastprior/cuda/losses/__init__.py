@@ -1,1 +1,0 @@
-"""The losses on a GPU."""
