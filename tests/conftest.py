@@ -59,15 +59,21 @@ def dtype(request):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def checked_type_keys():
-    """A kernel's caller may name its arguments' types by a key. None may hide a difference."""
-    from fastprior.cpu.runtime.launch import Kernel, quick_types
+def checked_signatures():
+    """Every call that any test makes must have a signature that its kernel declares.
+
+    A caller may name its arguments' types by a key, and no key may hide a difference.
+    """
+    from fastprior.cpu.runtime.launch import Kernel
+    from fastprior.cpu.runtime.signatures import quick_types, signature_of
 
     seen, entry = {}, Kernel.entry
 
     def checked_entry(self, args, types=None):
-        if types and quick_types(args) not in (known := seen.setdefault((self, types), {})):
-            known[quick_types(args)] = sys.modules["numba"].typeof(args)
+        known = seen.setdefault((self, types or quick_types(args)), {})
+        if quick_types(args) not in known and self.function.__module__.startswith("fastprior"):
+            known[quick_types(args)] = signature_of(args)
+            assert signature_of(args) in self.signatures(), self.function.__name__
             assert len(set(known.values())) == 1, f"{self.function.__name__}: {known.values()}"
         return entry(self, args, types)
 

@@ -89,6 +89,7 @@ def test_without_limits_the_machine_decides(system, monkeypatch):
 def test_ulimit(tmp_path):
     script = """
         import resource, numpy as np, fastprior
+        fastprior.box_iou(*[np.zeros((1, 4), "float32")] * 2)
         pages = int(open("/proc/self/statm").read().split()[0])
         resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 10**9, -1))
         try:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from .types import Array, Real
+from .types import Int32Rows, Int32s, Int64s, Labels, Real, RealBlocks, RealRows, Reals
 
 # Values of Rule.rescue: how a box gets its own best prior.
 LAST_BOX = 0
@@ -13,11 +13,11 @@ BIPARTITE = 2
 class PriorIndex(NamedTuple):
     """The priors in their own order, and the tile index over them (see cpu/index/tiles.py)."""
 
-    boxes: Array  # (P, 4)
-    variances: Array  # (4,)
-    blocks: Array  # (blocks, FIELDS, LANES)
-    children: Array  # (blocks, LANES): a prior in a tile, else a block; negative if unused
-    levels: Array  # first block of each level, tiles first, then the number of blocks
+    boxes: RealRows  # (P, 4)
+    variances: Reals  # (4,)
+    blocks: RealBlocks  # (blocks, FIELDS, LANES)
+    children: Int32Rows  # (blocks, LANES): a prior in a tile, else a block; negative if unused
+    levels: Int64s  # first block of each level, tiles first, then the number of blocks
 
 
 class Rule(NamedTuple):
@@ -47,6 +47,6 @@ class SparseMatches(NamedTuple):
 class AnchorOutputs(NamedTuple):
     """Flat buffers with one entry (four for deltas) per dense or sparse row."""
 
-    matched: Array
-    labels: Array
-    deltas: Array
+    matched: Int32s
+    labels: Labels
+    deltas: Reals

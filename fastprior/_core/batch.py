@@ -57,7 +57,12 @@ from .types import (
     Array,
     Box,
     DType,
+    Float,
+    Floats,
+    Int32s,
+    Int64s,
     Real,
+    Reals,
 )
 
 # A batch of ground truth as kernels read it, and what every matcher is given.
@@ -110,19 +115,19 @@ class Validity(NamedTuple):
 class GroundTruth(NamedTuple):
     """The valid boxes alone. Each has a *slot*; an image's slots are in the order of its rows."""
 
-    boxes: Array  # flat, in the user's format and the precision of `Validity.zero`
-    angles: Array  # 0 unless the format is CXCYWHR
-    labels: Array
-    rows: Array  # of each box within its image, as given
-    images: Array  # NONE for a slot that is not used
-    starts: Array  # first slot of each image
-    stops: Array
+    boxes: Reals  # flat, in the user's format and the precision of `Validity.zero`
+    angles: Floats  # 0 unless the format is CXCYWHR
+    labels: Int64s
+    rows: Int32s  # of each box within its image, as given
+    images: Int32s  # NONE for a slot that is not used
+    starts: Int64s  # first slot of each image
+    stops: Int64s
 
 
 class PointGrid(NamedTuple):
     """Where the points of each level lie (see point_grid.py)."""
 
-    table: Array
+    table: Int32s
     levels: int
 
 
@@ -140,15 +145,15 @@ NO_PREDICTIONS = Predictions(NO_REF, NO_REF, 0)
 class AssignOutputs(NamedTuple):
     """Flat buffers, and how to fill them."""
 
-    matched: Array
-    labels: Array
-    quality: Array
-    targets: Array
+    matched: Int32s
+    labels: Int64s
+    quality: Floats
+    targets: Floats
     coding: int
     box_format: int
     background: int
     ignore: int
-    variances: tuple[Real, Real, Real, Real]
+    variances: tuple[Float, Float, Float, Float]
 
 
 class AssignArgs(NamedTuple):

@@ -20,7 +20,7 @@ from .arithmetic import (
     shared,
 )
 from .elementary import exp
-from .types import CXCYWH, XYWH, Array, Box, NumPyArray, Real
+from .types import CXCYWH, XYWH, Array, Box, Float, NumPyArray, Real, RealRows, Reals
 
 # The arithmetic of one box or pair.
 
@@ -63,7 +63,7 @@ def area_or_zero(box: Box, offset: Real) -> Real:
 
 
 @row_wise
-def put_area(row: int, boxes: Array, offset: Real, out: Array) -> None:
+def put_area(row: int, boxes: RealRows, offset: Float, out: Reals) -> None:
     out[row] = area_or_zero(box_at(boxes, row), offset)
 
 
@@ -148,7 +148,7 @@ def convert(box: Box, source: int, target: int) -> Box:
 
 
 @row_wise
-def put_converted(row: int, boxes: Array, source: int, target: int, out: Array) -> None:
+def put_converted(row: int, boxes: RealRows, source: int, target: int, out: Reals) -> None:
     put_four(out, row, convert(box_at(boxes, row), source, target))
 
 
@@ -161,10 +161,10 @@ _BELOW_FLOAT32 = 1e-60
 
 
 class Decoding(NamedTuple):
-    priors: Array  # (P, 4)
-    variances: Array  # four, then the cap on log sides
-    powers: Array  # with `terms`, the tables of coding.capped_exp
-    terms: Array
+    priors: RealRows  # (P, 4)
+    variances: Reals  # four, then the cap on log sides
+    powers: Reals  # with `terms`, the tables of coding.capped_exp
+    terms: Reals
 
 
 @shared

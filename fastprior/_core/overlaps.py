@@ -21,7 +21,7 @@ from .rotated import (
     probiou_scale,
     scaled_probiou,
 )
-from .types import Array, Box, Real
+from .types import Array, Box, Int64s, OtherReals, Real, RealRows, Reals
 
 # Formulas.
 IOU, GIOU, DIOU, CIOU, ROTATED_IOU, PROBIOU = range(6)
@@ -96,7 +96,7 @@ def put_shape(table: Array, first: int, step: int, shape: Shape) -> None:
 
 
 @row_wise
-def put_row_shape(row: int, metric: Metric, boxes: Array, table: Array) -> None:
+def put_row_shape(row: int, metric: Metric, boxes: RealRows, table: Reals) -> None:
     """A row of (N, 4) or (N, 5) boxes becomes one of a flat table of shapes."""
     angle = boxes[row, 3 if metric.convention == UPRIGHT else 4]
     put_shape(table, row * SHAPE_FIELDS, 1, shape_of(metric, box_at(boxes, row), angle))
@@ -214,8 +214,8 @@ class MatrixArgs(NamedTuple):
     """`images` matrices, or vectors if `aligned`. A step of 0 gives all of them the same boxes."""
 
     metric: Metric
-    first: Array
-    second: Array
+    first: Reals
+    second: Reals
     images: int
     rows: int
     columns: int
@@ -228,22 +228,22 @@ class SearchArgs(NamedTuple):
 
     metric: Metric
     floor: Real
-    first: Array
-    second: Array
-    first_offsets: Array
-    second_offsets: Array
-    first_classes: Array  # Both may be empty.
-    second_classes: Array
+    first: Reals
+    second: Reals
+    first_offsets: Int64s
+    second_offsets: Int64s
+    first_classes: Int64s  # Both may be empty.
+    second_classes: Int64s
     is_one_set: bool  # Then only pairs with first < second count.
     rows: int  # that are searched from
     step: int
 
 
 class PairRows(NamedTuple):
-    offsets: Array
-    first: Array
-    second: Array
-    overlap: Array
+    offsets: Int64s
+    first: Int64s
+    second: Int64s
+    overlap: Reals
 
 
 class SuppressArgs(NamedTuple):
@@ -251,15 +251,15 @@ class SuppressArgs(NamedTuple):
 
     metric: Metric
     floor: Real
-    shapes: Array
-    scores: Array
-    classes: Array  # may be empty
+    shapes: Reals
+    scores: OtherReals
+    classes: Int64s  # may be empty
     most: int
-    group: Array  # (N,) int64, for each box's place among the kept, or its suppressor's
+    group: Int64s  # (N,) int64, for each box's place among the kept, or its suppressor's
 
 
 @row_wise
-def put_aligned_overlap(index: int, job: MatrixArgs, out: Array) -> None:
+def put_aligned_overlap(index: int, job: MatrixArgs, out: Reals) -> None:
     a = row_shape(job.first, index if job.first_step else index % job.rows)
     b = row_shape(job.second, index if job.second_step else index % job.rows)
     out[index] = overlap(job.metric.formula, job.metric, a, b)

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arithmetic import greater, lesser, mul, shared
-from .types import NumPyArray, Real
+from .types import Float, NumPyArray, Real
 
 
 class Axis(NamedTuple):
     """A coordinate is ((index + offset) * step -/+ half side) / divisor, held to [low, high]."""
 
     cells: int
-    offset: Real
+    offset: Float
     step: Real
     divisor: Real
     low: Real

@@ -8,7 +8,7 @@ import numpy as np
 from .arithmetic import HALF, ONE, ZERO, greater, lesser, mul, rounded, row_wise, shared
 from .boxes import box_at, convert
 from .elementary import TWO, atan2, cos_sin, in_convention, polynomial, root
-from .types import CXCYWH, CXCYWHR, XYXY, XYXYXYXY, Array, Box, Real
+from .types import CXCYWH, CXCYWHR, XYXY, XYXYXYXY, Array, Box, Real, RealRows
 
 _THREE, _NINE_QUARTERS = np.float32(3), np.float32(2.25)
 _WIDER, _ROUNDING = np.float32(1 + 2**-19), np.float32(2**-22)
@@ -271,7 +271,7 @@ def _corners(boxes: Array, row: int, source: int, convention: int) -> tuple[Box,
 
 @row_wise
 def put_rotated(
-    row: int, boxes: Array, source: int, target: int, convention: int, out: Array
+    row: int, boxes: RealRows, source: int, target: int, convention: int, out: RealRows
 ) -> None:
     """Either format has an angle or four corners."""
     if source == target:

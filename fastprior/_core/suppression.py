@@ -6,7 +6,7 @@ import numpy as np
 
 from .arithmetic import ONE, mul, shared
 from .boxes import Decoding, capped_exp, has_nan
-from .types import Array, Box, Real
+from .types import Box, Int64s, Real, RealRows, Reals
 
 GONE = np.float32(-1)  # in place of the score of a box that is taken, or too low
 
@@ -14,9 +14,9 @@ GONE = np.float32(-1)  # in place of the score of a box that is taken, or too lo
 class Decay(NamedTuple):
     """All reals are of one precision. Both thresholds are inclusive."""
 
-    boxes: Array
-    scores: Array
-    classes: Array  # It may be empty.
+    boxes: RealRows
+    scores: Reals
+    classes: Int64s  # It may be empty.
     tables: Decoding  # for capped_exp
     linear: bool
     sigma: Real

@@ -1,6 +1,6 @@
 """The array and number types of kernels, and the constants that several features share."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -37,8 +37,28 @@ class Array(Protocol):
     def __setitem__(self, index: Any, value: Any, /) -> None: ...
 
 
-# A float32 or float64 scalar, or on the CPU a vector of them.
-Real: TypeAlias = Any
+# These declare the signatures of the CPU's kernels: each gives a type and a number of axes. A
+# kernel is compiled for every choice of "real" and "other" (float32 or float64) and of "label"
+# (int32 or int64) among its parameters and their records' fields. All arrays are C-contiguous.
+Real: TypeAlias = Annotated[Any, "real", 0]  # In a shared function it may be a vector on the CPU.
+Reals: TypeAlias = Annotated[Array, "real", 1]
+RealRows: TypeAlias = Annotated[Array, "real", 2]
+RealBlocks: TypeAlias = Annotated[Array, "real", 3]
+RealCells: TypeAlias = Annotated[Array, "real", 4]
+OtherReals: TypeAlias = Annotated[Array, "other", 1]  # whose precision is their own
+Float: TypeAlias = Annotated[Any, "float32", 0]
+Floats: TypeAlias = Annotated[Array, "float32", 1]
+FloatRows: TypeAlias = Annotated[Array, "float32", 2]
+Labels: TypeAlias = Annotated[Array, "label", 1]
+Int64s: TypeAlias = Annotated[Array, "int64", 1]
+Int64Rows: TypeAlias = Annotated[Array, "int64", 2]
+Int32s: TypeAlias = Annotated[Array, "int32", 1]
+Int32Rows: TypeAlias = Annotated[Array, "int32", 2]
+Bytes: TypeAlias = Annotated[Array, "uint8", 1]
+Flags: TypeAlias = Annotated[Array, "bool", 1]
+_Record = TypeVar("_Record")
+Single: TypeAlias = Annotated[_Record, "float32"]  # a record in which "real" is always float32
+
 Box: TypeAlias = tuple[Real, Real, Real, Real]
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)

@@ -18,7 +18,6 @@ from .._core.types import INT64, DType, NumPyArray, Shape
 from .._util.kinds import AnyArray
 from .._util.memory import check_fits, check_memory
 from ..cpu import CpuKernels
-from ..cpu.runtime.launch import read_only
 
 _first_byte: Callable[[Any], Any] = ctypes.c_char.from_buffer
 
@@ -230,13 +229,13 @@ class HostBackend(Backend[NumPyArray]):
     def convert(self, view: NumPyArray, dtype: DType, otherwise: int = 0) -> NumPyArray:
         flags = view.flags
         if view.dtype == dtype and flags.c_contiguous and flags.aligned:
-            return read_only(view)
+            return view
         check_fits(view.shape, dtype)
         with np.errstate(all="ignore"):  # Callers refuse or skip what became infinite.
             converted = np.array(view, dtype, order="C")
         if dtype.kind == "i" and may_be_fractional(view.dtype):
             converted[(converted != view) | ((converted < 0) & (view > 0))] = otherwise
-        return read_only(converted)
+        return converted
 
     def reshape(self, view: NumPyArray, *shape: int) -> NumPyArray:
         return view.reshape(shape)

@@ -2,13 +2,17 @@
 
 Numba's own cache notices changes to a kernel's file alone, passes over folders that it cannot
 write to, loads damaged code, and keeps an index that two processes or processors can spoil.
+A wheel brings a folder of the same files along.
 """
 
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
+import shutil
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -22,6 +26,7 @@ from .._version import __version__
 from .process import IMPORTED_AT
 
 _PACKAGE = Path(__file__).parents[1]
+SHIPPED = _PACKAGE / "_kernels"
 _IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _DIGEST_BYTES = 32
 
@@ -41,14 +46,19 @@ def variant_name(function: Callable[..., Any], runtime: Path, *details: Any) -> 
 
 def read(name: str) -> bytes | None:
     """None if there is no such file, or it is damaged."""
-    for folder in _folders():
+    return find(name)[0]
+
+
+def find(name: str) -> tuple[bytes, Path] | tuple[None, None]:
+    """The code, and the folder that has it."""
+    for folder in (SHIPPED, *_folders()):
         try:
             content = (folder / name).read_bytes()
         except OSError:
             continue
         if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
-            return content[_DIGEST_BYTES:]
-    return None
+            return content[_DIGEST_BYTES:], folder
+    return None, None
 
 
 def write(name: str, code: bytes) -> None:
@@ -61,6 +71,7 @@ def write(name: str, code: bytes) -> None:
             with draft.open("xb") as file:
                 file.write(hashlib.sha256(code).digest() + code)
             draft.replace(folder / name)
+            _drop_older_versions(folder.parent)
             return
         except OSError:
             continue
@@ -68,6 +79,32 @@ def write(name: str, code: bytes) -> None:
             with contextlib.suppress(OSError):
                 draft.unlink()
     warn_that_nothing_is_kept()
+
+
+@functools.cache
+def _drop_older_versions(folder: Path) -> None:
+    """Each has a folder in here. Up to 0.2.0 their files lay in it directly."""
+
+    def numbers(version: str) -> list[int]:
+        return list(map(int, re.findall(r"\d+", version)[:3]))
+
+    with contextlib.suppress(OSError):
+        for path in folder.iterdir():
+            if path.suffix in (".cpu", ".cuda"):
+                path.unlink(missing_ok=True)
+            elif re.match(r"\d+\.\d+", path.name) and numbers(path.name) < numbers(__version__):
+                shutil.rmtree(path, ignore_errors=True)
+
+
+@functools.cache
+def announce_compiling() -> None:
+    """Once in a process. With logging left as it is, only a terminal shows it."""
+    is_watched = sys.stderr is not None and sys.stderr.isatty()
+    logging.getLogger("fastprior").log(
+        logging.WARNING if is_watched else logging.INFO,
+        "Compiling kernels, which takes some seconds. Later runs load them from the cache, and "
+        "`fastprior warmup` compiles all ahead.",
+    )
 
 
 @functools.cache
@@ -83,7 +120,8 @@ def _folders() -> list[Path]:
     """Where Numba would put them, in its order."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     chosen = [Path(numba.config.CACHE_DIR, "fastprior")] if numba.config.CACHE_DIR else []
-    return chosen or [_PACKAGE / "__pycache__" / "kernels", Path(home, "numba", "fastprior")]
+    usual = [_PACKAGE / "__pycache__" / "kernels", Path(home, "numba", "fastprior")]
+    return [folder / __version__ for folder in chosen or usual]
 
 
 @functools.cache

@@ -2,14 +2,14 @@
 
 import atexit
 import gc
+import logging
 import os
 import signal
 import sys
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from numba.core import event
 
 from .._version import __version__
 from ..jobs.shards import USER_ERRORS
@@ -18,7 +18,7 @@ from .encode import encode
 from .fit import fit
 from .info import info
 from .priors import priors
-from .terminal import note, note_compiling, report
+from .terminal import note, report
 from .warmup import warmup
 
 app = typer.Typer(
@@ -48,22 +48,15 @@ def _options(
     pass
 
 
-class _CompileNotice(event.Listener):
-    def on_start(self, compiling: Any) -> None:
-        if compiling.data["dispatcher"].py_func.__module__.startswith("fastprior"):
-            note_compiling()
-
-    def on_end(self, compiling: Any) -> None:
-        pass
-
-
 def main() -> None:
     # As an exception, so that a job that is told to stop removes its partial file.
     for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
             signal.signal(stop, lambda number, frame: sys.exit(128 + number))
     warnings.showwarning = lambda message, *where, **more: note(f"warning: {message}")
-    event.register("numba:compile", _CompileNotice())
+    logger = logging.getLogger("fastprior")  # It says when kernels are being compiled.
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.StreamHandler())
     # pyarrow's own allocator reserves a gigabyte, which counts against `ulimit -v`.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.freeze()  # What the imports made stays, and need not be searched for garbage.

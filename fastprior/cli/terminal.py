@@ -1,7 +1,6 @@
 """Output in which users' text stays text: no markup is read, and control characters are shown."""
 
 import contextlib
-import functools
 import os
 import sys
 import warnings
@@ -19,12 +18,6 @@ def _visible(text: str) -> str:
 def note(text: str) -> None:
     """One line on standard error, which leaves standard output to the result."""
     print(_visible(text), file=sys.stderr)
-
-
-@functools.cache
-def note_compiling() -> None:
-    """Once in a process."""
-    note("Compiling kernels for this machine; later runs load them from the cache.")
 
 
 @contextlib.contextmanager

@@ -26,8 +26,12 @@ from .._core.types import (
     INT64,
     NONE,
     Array,
+    Int32s,
+    Int64s,
     NumPyArray,
     Real,
+    RealRows,
+    Reals,
     record,
 )
 from .index.blocks import Search, find, hit_at, new_search
@@ -281,9 +285,9 @@ _ANY_ORDER = np.empty(0, np.int32)
 class MatchRows(NamedTuple):
     """The sparse rows of a batch, image by image in the order in which those were finished."""
 
-    spans: Array  # each image's first row, and its number of rows
-    rows: Array  # as `drain` writes them
-    totals: Array  # Its second number counts the rows, which may be more than there is room for.
+    spans: Int64s  # each image's first row, and its number of rows
+    rows: Int32s  # as `drain` writes them
+    totals: Int64s  # Its second number counts the rows, which may be more than there is room for.
 
 
 # One kernel serves both forms. It is given these in place of the other form's arrays.
@@ -431,8 +435,8 @@ def _match_among_rivals(
     gt: GroundTruth,
     found: MatchRows,
     out: AnchorOutputs,
-    boxes: Array,
-    order: Array,
+    boxes: RealRows,
+    order: Int32s,
 ) -> None:
     search, state = new_search(priors), new_match_state(priors)
     rivals = new_rivals(priors, len(boxes), order)
@@ -443,7 +447,7 @@ def _match_among_rivals(
 
 
 @ParallelKernel
-def _best_ious(queue: Queue, priors: PriorIndex, least: Real, boxes: Array, out: Array) -> None:
+def _best_ious(queue: Queue, priors: PriorIndex, least: Real, boxes: Reals, out: Reals) -> None:
     search = new_search(priors)
     for first, last in ranges(queue, len(out)):
         for row in range(first, last):
@@ -454,13 +458,13 @@ def _best_ious(queue: Queue, priors: PriorIndex, least: Real, boxes: Array, out:
 @ParallelKernel
 def _write_sparse(
     queue: Queue,
-    priors: Array,
-    variances: Array,
+    priors: RealRows,
+    variances: Reals,
     ignore: int,
     gt: GroundTruth,
     found: MatchRows,
-    offsets: Array,
-    prior_out: Array,
+    offsets: Int64s,
+    prior_out: Int32s,
     out: AnchorOutputs,
 ) -> None:
     # Each thread sums the counts for itself, which is quicker than a launch for that.

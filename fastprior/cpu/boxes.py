@@ -1,18 +1,16 @@
-"""IoU matrices, offsets, and the loop of every row-wise operator."""
+"""IoU matrices, offsets, and row-wise operators."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._core.arithmetic import specialised
 from .._core.boxes import NO_OFFSET, area, box_at, iou, iou_or
-from .._core.types import LANES, Array, Box, NumPyArray, Real
+from .._core.types import LANES, Array, Box, Float, Int64s, NumPyArray, Real, RealRows
 from .runtime.buffers import flat, unsigned
 from .runtime.compile import helper
-from .runtime.launch import Kernel, ParallelKernel
-from .runtime.pool import Queue, items, ranges
+from .runtime.launch import Kernel, ParallelKernel, row_kernel
+from .runtime.pool import Queue, items
 from .runtime.simd import (
     STREAM_BYTES,
     aligned_part,
@@ -34,20 +32,6 @@ def box_iou(
 
 def for_rows(function: Callable[..., None], rows: int, *args: Any, work: int) -> None:
     row_kernel(function)(rows, args, work=rows * work)
-
-
-@functools.cache
-def row_kernel(function: Callable[..., None]) -> ParallelKernel:
-    return ParallelKernel(specialised(_each_row, function, _row_function=function))
-
-
-_row_function: Any = None
-
-
-def _each_row(queue: Queue, rows: int, args: tuple[Any, ...]) -> None:
-    for start, stop in ranges(queue, rows):
-        for row in range(start, stop):
-            _row_function(row, *args)
 
 
 def offsets_from_counts(counts: Array, out: Array) -> None:
@@ -97,17 +81,17 @@ def _iou_row(
 @ParallelKernel
 def _box_iou(
     queue: Queue,
-    boxes1: NumPyArray,
-    boxes2: NumPyArray,
-    offset: Real,
+    boxes1: RealRows,
+    boxes2: RealRows,
+    offset: Float,
     zero_division: Real,
-    out: NumPyArray,
+    out: RealRows,
 ) -> None:
     rows, width = out.shape
     strips = (width + _COLUMNS - 1) // _COLUMNS
-    streams = out.size * out.itemsize >= STREAM_BYTES and width >= _COLUMNS
     # The padding keeps the five arrays out of each other's cache sets.
     columns = np.empty((5, _COLUMNS + 16), out.dtype)
+    streams = out.size * columns.itemsize >= STREAM_BYTES and width >= _COLUMNS
     # An item is a band of rows in a strip. Each lays the strip out anew, which costs a few rows.
     bands = (
         1 if queue.threads == 1 else min(rows // 32 + 1, 8 * queue.threads // max(strips, 1) + 1)
@@ -129,7 +113,7 @@ def _box_iou(
 
 
 @Kernel
-def fill_offsets(counts: Array, offsets: Array) -> int:
+def fill_offsets(counts: Int64s, offsets: Int64s) -> int:
     """Returns the first count that is negative or overflows the int64 sum, or -1."""
     total = flat(offsets)[0] = 0
     for image in range(len(counts)):

@@ -1,7 +1,7 @@
 """Boxes and landmarks from a network's deltas."""
 
 from .._core.boxes import Decoding, box_at, decode_box, decode_coordinate, four_at, put_four
-from .._core.types import Array
+from .._core.types import Array, Reals
 from .runtime.buffers import flat, part
 from .runtime.launch import ParallelKernel
 from .runtime.pool import Queue, ranges
@@ -18,7 +18,7 @@ def decode_points(coding: Decoding, deltas: Array, width: int, out: Array) -> No
 
 
 @ParallelKernel
-def _decode(queue: Queue, coding: Decoding, deltas: Array, out: Array) -> None:
+def _decode(queue: Queue, coding: Decoding, deltas: Reals, out: Reals) -> None:
     count = len(coding.priors)
     own = Decoding(flat(coding.priors), flat(coding.variances), coding.powers, coding.terms)
     for first, last in ranges(queue, out.size // 4):
@@ -33,7 +33,7 @@ def _decode(queue: Queue, coding: Decoding, deltas: Array, out: Array) -> None:
 
 
 @ParallelKernel
-def _decode_points(queue: Queue, coding: Decoding, deltas: Array, width: int, out: Array) -> None:
+def _decode_points(queue: Queue, coding: Decoding, deltas: Reals, width: int, out: Reals) -> None:
     count = len(coding.priors)
     for first, last in ranges(queue, out.size // width):
         prior = first % count

@@ -7,7 +7,7 @@ the distance to it is all that a box need keep of its place.
 import numpy as np
 
 from .._core.arithmetic import HALF, ZERO, greater, lesser
-from .._core.types import NumPyArray, Real
+from .._core.types import FloatRows, Floats, Int64s, NumPyArray, Real
 from .runtime.compile import helper
 from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items
@@ -36,7 +36,7 @@ def _overlap(side: Real, other: Real, gap: Real) -> Real:
 
 
 @helper
-def _iou(sides: NumPyArray, gaps: NumPyArray, box: int, width: Real, height: Real) -> Real:
+def _iou(sides: FloatRows, gaps: FloatRows, box: int, width: Real, height: Real) -> Real:
     overlap = _overlap(sides[0, box], width, gaps[0, box]) * _overlap(
         sides[1, box], height, gaps[1, box]
     )
@@ -44,7 +44,7 @@ def _iou(sides: NumPyArray, gaps: NumPyArray, box: int, width: Real, height: Rea
 
 
 @Kernel
-def _grid_ious(sides: NumPyArray, gaps: NumPyArray, shape: NumPyArray, out: NumPyArray) -> None:
+def _grid_ious(sides: FloatRows, gaps: FloatRows, shape: Floats, out: Floats) -> None:
     width, height = shape[0], shape[1]
     for box in range(len(out)):
         out[box] = _iou(sides, gaps, box, width, height)
@@ -53,11 +53,11 @@ def _grid_ious(sides: NumPyArray, gaps: NumPyArray, shape: NumPyArray, out: NumP
 @ParallelKernel
 def _try_shapes(
     queue: Queue,
-    sides: NumPyArray,
-    gaps: NumPyArray,
-    rest: NumPyArray,
-    shapes: NumPyArray,
-    sums: NumPyArray,
+    sides: FloatRows,
+    gaps: FloatRows,
+    rest: Floats,
+    shapes: FloatRows,
+    sums: Int64s,
 ) -> None:
     for shape in items(queue, len(shapes)):
         width, height, total = shapes[shape, 0], shapes[shape, 1], 0

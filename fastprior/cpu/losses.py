@@ -20,7 +20,11 @@ from .._core.losses.sums import (
     ClassArgs,
     ClassRule,
     Gradients,
+    Matches,
+    PairArgs,
+    Points,
     Rows,
+    SetArgs,
     Totals,
     Upstream,
     YoloArgs,
@@ -42,7 +46,7 @@ from .._core.strided import (
     real_at,
     row_offset,
 )
-from .._core.types import LANES, Array, Real
+from .._core.types import LANES, Array, Floats, Int64s, Real
 from .runtime.buffers import flat, new_buffer, part, prefetch
 from .runtime.compile import allocator, helper, register_overload
 from .runtime.launch import Kernel, ParallelKernel
@@ -127,7 +131,13 @@ def fold(lanes: Array, terms: int, out: Array, part: int) -> None:
 
 
 @ParallelKernel
-def _row_sums(queue: Queue, job: Any, rows: Rows, faults: Array, parts: Array) -> None:
+def _row_sums(
+    queue: Queue,
+    job: ClassArgs | Matches | PairArgs | Points,
+    rows: Rows,
+    faults: Int64s,
+    parts: Floats,
+) -> None:
     lanes, size = new_buffer(TERMS * WIDTH, np.float32), rows.images * rows.width
     each = parts_of(size, WIDTH)
     for task in items(queue, rows.groups * each):
@@ -142,7 +152,9 @@ def _row_sums(queue: Queue, job: Any, rows: Rows, faults: Array, parts: Array) -
 
 
 @ParallelKernel
-def _row_gradient(queue: Queue, job: Any, rows: Rows, upstream: Upstream, out: Gradients) -> None:
+def _row_gradient(
+    queue: Queue, job: PairArgs | SetArgs, rows: Rows, upstream: Upstream, out: Gradients
+) -> None:
     each = parts_of(rows.width, WIDTH)
     for task in items(queue, rows.groups * rows.images * each):
         image, first = task // each, task % each * WIDTH
@@ -308,7 +320,7 @@ def _compute(
 
 
 @ParallelKernel
-def _class_sums(queue: Queue, job: ClassArgs, parts: Array) -> None:
+def _class_sums(queue: Queue, job: ClassArgs, parts: Floats) -> None:
     values, listed = new_buffer(_SCRATCH, np.float32), new_buffer(2 + job.width, np.int64)
     size, listed[0] = job.width * job.classes, -1
     runs = parts_of(size, RUN)
@@ -386,7 +398,7 @@ def _means(scratch: Array, bins: int, count: int, ref: StridedRef, following: in
 
 
 @ParallelKernel
-def _decode(queue: Queue, job: YoloArgs, boxes: Array) -> None:
+def _decode(queue: Queue, job: YoloArgs, boxes: Floats) -> None:
     scratch, ref = new_buffer(job.bins * _POINTS, np.float32), job.distances
     for task in items(queue, 4 * job.images):
         image, side = task >> 2, task & 3

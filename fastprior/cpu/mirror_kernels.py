@@ -5,11 +5,12 @@ and pairs are (height, width). `ratios` lacks the leading 1, and has the flips e
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 from numba import njit, prange
 
-from .._core.types import NumPyArray, Real
+from .._core.types import Array, Float, Floats, NumPyArray, Real, RealCells, RealRows
 
 Pair = tuple[Real, Real]
 # A Python float would turn float32 arithmetic into float64.
@@ -28,13 +29,13 @@ def put_prior(cell: NumPyArray, k: int, centre: Pair, width: Real, height: Real,
 
 @njit(parallel=True)
 def bigdl_float(
-    min_sizes: NumPyArray,
-    max_sizes: NumPyArray,
-    ratios: NumPyArray,
-    step: Pair,
-    offset: Real,
-    image: Pair,
-    out: NumPyArray,
+    min_sizes: Floats,
+    max_sizes: Floats,
+    ratios: Floats,
+    step: tuple[Float, Float],
+    offset: Float,
+    image: tuple[Float, Float],
+    out: Annotated[Array, "float32", 4],
 ) -> None:
     """BigDL's float nest. Sizes are cut to integers, and min x max is an integer product."""
     for row in prange(out.shape[0]):
@@ -55,13 +56,13 @@ def bigdl_float(
 
 @njit(parallel=True)
 def bigdl_double(
-    min_sizes: NumPyArray,
-    max_sizes: NumPyArray,
-    ratios: NumPyArray,
-    step: Pair,
-    offset: Real,
-    image: Pair,
-    out: NumPyArray,
+    min_sizes: Floats,
+    max_sizes: Floats,
+    ratios: Floats,
+    step: tuple[Float, Float],
+    offset: Float,
+    image: tuple[Float, Float],
+    out: Annotated[Array, "float64", 4],
 ) -> None:
     """BigDL's double nest. Sizes keep their fractions, but the arithmetic is still float32."""
     for row in prange(out.shape[0]):
@@ -81,13 +82,13 @@ def bigdl_double(
 
 @njit(parallel=True)
 def mindspore(
-    min_sizes: NumPyArray,
-    max_sizes: NumPyArray,
-    ratios: NumPyArray,
-    step: Pair,
-    offset: Real,
-    cells: Pair,
-    out: NumPyArray,
+    min_sizes: Floats,
+    max_sizes: Floats,
+    ratios: Floats,
+    step: tuple[Float, Float],
+    offset: Float,
+    cells: tuple[Float, Float],
+    out: RealCells,
 ) -> None:
     """MindSpore Lite's nest. Lengths are turned into cells, and divided by the map's size."""
     for row in prange(out.shape[0]):
@@ -108,14 +109,14 @@ def mindspore(
 
 @njit(parallel=True)
 def bolt(
-    min_sizes: NumPyArray,
-    max_sizes: NumPyArray,
-    ratios: NumPyArray,
+    min_sizes: Floats,
+    max_sizes: Floats,
+    ratios: Floats,
     flip: bool,
-    step: Pair,
-    offset: Real,
-    image: Pair,
-    out: NumPyArray,
+    step: tuple[Float, Float],
+    offset: Float,
+    image: tuple[Float, Float],
+    out: RealCells,
 ) -> None:
     """Bolt's nest. A flip swaps the sides, which rounds otherwise than the root of 1 / ratio."""
     for row in prange(out.shape[0]):
@@ -137,7 +138,7 @@ def bolt(
 
 
 @njit(parallel=True)
-def clip(boxes: NumPyArray) -> None:
+def clip(boxes: RealRows) -> None:
     for i in prange(len(boxes)):
         for side in range(4):
             value = boxes[i, side]
@@ -145,14 +146,14 @@ def clip(boxes: NumPyArray) -> None:
 
 
 @njit(parallel=True)
-def repeat_variances(variances: NumPyArray, out: NumPyArray) -> None:
+def repeat_variances(variances: Floats, out: RealRows) -> None:
     for i in prange(len(out)):
         for side in range(4):
             out[i, side] = variances[side]
 
 
 @njit(parallel=True, error_model="numpy")
-def paddle_iou(boxes1: NumPyArray, boxes2: NumPyArray, out: NumPyArray) -> None:
+def paddle_iou(boxes1: RealRows, boxes2: RealRows, out: RealRows) -> None:
     """Paddle's IoU similarity. It has no epsilon, so 0 / 0 is NaN."""
     for i in prange(len(boxes1)):
         x1, y1, x2, y2 = boxes1[i, 0], boxes1[i, 1], boxes1[i, 2], boxes1[i, 3]

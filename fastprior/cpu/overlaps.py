@@ -1,7 +1,6 @@
 """Overlaps by any metric: as a matrix, and as the pairs above a threshold."""
 
 import math
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,12 +26,26 @@ from .._core.overlaps import (
     shape_at,
     sort_pairs,
 )
-from .._core.types import AREA, FIELDS, INT64, LANES, Array, Box, NumPyArray, Real
+from .._core.types import (
+    AREA,
+    FIELDS,
+    INT64,
+    LANES,
+    Array,
+    Box,
+    Int32s,
+    Int64s,
+    NumPyArray,
+    Real,
+    RealBlocks,
+    RealRows,
+    Reals,
+)
 from .index.blocks import block_corners, lanes_touching, put_lane
 from .index.tree import Tree, plant, tree_order
 from .runtime.buffers import flat, lowest_bit, new_buffer, part
 from .runtime.compile import allocator, helper
-from .runtime.launch import Kernel, ParallelKernel, quick_types
+from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items, ranges
 from .runtime.simd import append_lanes, at_least, first_lanes, load
 
@@ -98,7 +111,7 @@ def _list_touching(hulls: Array, count: int, hull: Box, first: int, rows: Array)
 
 
 @ParallelKernel
-def _matrix(queue: Queue, job: MatrixArgs, out: Array) -> None:
+def _matrix(queue: Queue, job: MatrixArgs, out: Reals) -> None:
     """Where few rotated boxes' hulls touch, only those are computed."""
     run, few, values = new_buffer(RUN_SIZE, out), new_buffer(RUN_SIZE, out), new_buffer(RUN, out)
     hulls, listed = new_buffer(RUN * FIELDS, out), new_buffer(RUN + LANES, np.int32)
@@ -140,10 +153,10 @@ _NOWHERE = math.inf, math.inf, -math.inf, -math.inf
 
 
 class HullIndex(NamedTuple):
-    blocks: Array
-    rows: Array  # of each slot
-    gone: Array  # as in a Tree
-    starts: Array  # each level's first block, from the leaves up
+    blocks: RealBlocks
+    rows: Int32s  # of each slot
+    gone: Int32s  # as in a Tree
+    starts: Int64s  # each level's first block, from the leaves up
 
 
 def hull_index(
@@ -177,7 +190,7 @@ def hull_index(
 
 
 @Kernel
-def _hulls(table: Array, hulls: Array, stand_ins: Array) -> None:
+def _hulls(table: Reals, hulls: RealRows, stand_ins: RealRows) -> None:
     """The tree keeps each size of box apart, but here only position prunes. So for its order,
     boxes of about the usual size stand in as squares of that size."""
     count, sample = len(hulls), np.zeros(_SAMPLES, hulls.dtype)
@@ -206,7 +219,7 @@ def _longer_side(box: Box) -> Real:
 
 
 @Kernel
-def _plant(tree: Tree, hulls: Array, rows: Array, table: Array) -> None:
+def _plant(tree: Tree, hulls: RealRows, rows: Int32s, table: Reals) -> None:
     """The leaves get the shapes' own areas, in place of their hulls'."""
     plant(tree, hulls, rows)
     for slot in range(len(rows)):
@@ -276,7 +289,7 @@ def pairs_index(job: SearchArgs) -> HullIndex:
 def pairs_count(job: SearchArgs, index: HullIndex) -> tuple[int, Counted]:
     starts, dtype, size = np.zeros(job.rows + 1, INT64), job.first.dtype, job.rows * _FEW
     few = PairRows(starts, starts, np.empty(size, INT64), np.empty(size, dtype))
-    _search(job, index, starts, few, few, False, work=job.rows * _ROW_WORK, types=_types(job))
+    _search(job, index, starts, few, few, False, work=job.rows * _ROW_WORK, types=job.first.dtype)
     np.cumsum(starts, out=starts)
     return int(starts[-1]), Counted(starts, few)
 
@@ -290,12 +303,8 @@ def pairs_at_least(job: SearchArgs, index: HullIndex) -> int:
 
 def pairs_write(job: SearchArgs, index: HullIndex, counted: Counted, out: PairRows) -> None:
     work = _FEW * (job.rows + len(out.first))
-    _search(job, index, *counted, out, True, work=work, types=_types(job))
+    _search(job, index, *counted, out, True, work=work, types=job.first.dtype)
     out.offsets[:] = counted.starts[np.asarray(job.first_offsets)]
-
-
-def _types(job: SearchArgs) -> Hashable:
-    return quick_types((job.first, job.first_classes, job.second_classes))
 
 
 @helper
@@ -324,7 +333,7 @@ def _search(
     queue: Queue,
     job: SearchArgs,
     index: HullIndex,
-    starts: Array,
+    starts: Int64s,
     few: PairRows,
     out: PairRows,
     writes: bool,

@@ -1,15 +1,15 @@
 """Prior boxes of one feature map."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.boxes import COORDINATE_LIMIT, four_at
 from .._core.priors import Axis, centre, edge
-from .._core.types import LANES, NumPyArray
+from .._core.types import LANES, Bytes, Floats, NumPyArray, OtherReals, RealRows
 from .runtime.buffers import flat, unsigned
 from .runtime.compile import helper
-from .runtime.launch import Kernel, ParallelKernel, read_only
+from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, ranges
 from .runtime.simd import STREAM_BYTES, aligned_part, finish_streaming, load_flat, stream_lanes
 
@@ -60,9 +60,7 @@ def _copy(source: NumPyArray, out: NumPyArray) -> None:
 
 
 @helper
-def _write_rows(
-    y: Axis, half_sides: NumPyArray, tables: _Tables, first: int, last: int, out: NumPyArray
-) -> None:
+def _write_rows(y: Axis, half_sides: Any, tables: _Tables, first: int, last: int, out: Any) -> None:
     xs, ys, variances = tables
     cell, run, line = len(half_sides), len(ys), len(xs)
     streams = out.size * out.itemsize >= STREAM_BYTES
@@ -88,7 +86,7 @@ def _write_rows(
 
 @ParallelKernel
 def _prior_box(
-    queue: Queue, x: Axis, y: Axis, half_sides: NumPyArray, variances: NumPyArray, out: NumPyArray
+    queue: Queue, x: Axis, y: Axis, half_sides: Floats, variances: Floats, out: OtherReals
 ) -> None:
     cell = half_sides.size
     run = min(x.cells, max(1, _RUN // cell)) * cell
@@ -108,14 +106,14 @@ def _prior_box(
 
 def first_bad_prior(boxes: NumPyArray) -> int:
     """The first prior that is inverted or past the limit, or -1. Zero area is allowed."""
-    flags = np.empty(len(boxes), np.int8)
-    _flag_priors(read_only(boxes), flags, types=boxes.dtype)
+    flags = np.empty(len(boxes), np.uint8)
+    _flag_priors(boxes, flags, types=boxes.dtype)
     row = int(flags.view(bool).argmax()) if len(boxes) else 0
     return row if flags[row : row + 1].any() else -1
 
 
 @Kernel
-def _flag_priors(boxes: NumPyArray, flags: NumPyArray) -> None:
+def _flag_priors(boxes: RealRows, flags: Bytes) -> None:
     for row in range(len(boxes)):  # Without an early end, so that it vectorises.
         x1, y1, x2, y2 = four_at(flat(boxes), row)
         in_x = (x1 >= -COORDINATE_LIMIT) & (x1 <= x2) & (x2 <= COORDINATE_LIMIT)

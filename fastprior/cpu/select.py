@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.arithmetic import greater
 from .._core.select import wins
-from .._core.types import LANES, NONE, Array, NumPyArray, Real
+from .._core.types import LANES, NONE, Array, Int64s, NumPyArray, Real
 from .runtime.buffers import (
     bit_length,
     count_bits,
@@ -19,7 +19,7 @@ from .runtime.buffers import (
     prefetch,
 )
 from .runtime.compile import allocator, helper
-from .runtime.launch import Kernel, read_only
+from .runtime.launch import Kernel
 from .runtime.simd import ALL_LANES, at_least, lane_of, load_flat, spread, where_set
 
 # A stable sort by integer keys. For a few thousand it is several times quicker than comparing.
@@ -63,12 +63,12 @@ def by_class(classes: Array, count: int) -> tuple[NumPyArray | None, NumPyArray]
     if not len(classes):
         return None, np.array([0, count])
     labels = np.asarray(classes)
-    members = np.asarray(sorted_rows(np.arange(count), read_only(labels)))
+    members = np.asarray(sorted_rows(np.arange(count), labels))
     return members, np.r_[0, np.flatnonzero(np.diff(labels[members])) + 1, count]
 
 
 @Kernel
-def _sort_rows(rows: Array, keys: Array, out: Array) -> None:
+def _sort_rows(rows: Int64s, keys: Int64s, out: Int64s) -> None:
     sorter, given = new_sorter(len(rows)), flat(rows)
     for i in range(len(rows)):
         sorter.items[i], sorter.keys[i] = i, flat(keys)[given[i]]

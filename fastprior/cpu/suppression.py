@@ -18,7 +18,20 @@ from .._core.overlaps import (
     row_shape,
 )
 from .._core.suppression import GONE, Decay, decayed, first_score
-from .._core.types import FIELDS, INT64, LANES, NONE, Array, Box, NumPyArray, Real
+from .._core.types import (
+    FIELDS,
+    INT64,
+    LANES,
+    NONE,
+    Array,
+    Box,
+    Int64s,
+    NumPyArray,
+    OtherReals,
+    Real,
+    RealRows,
+    Reals,
+)
 from .index.blocks import (
     clear_lane,
     get_lane,
@@ -31,7 +44,7 @@ from .index.blocks import (
 from .overlaps import RUN, RUN_SIZE, STACK, HullIndex, hull_index, listed_overlaps, touching
 from .runtime.buffers import count_bits, flat, lowest_bit, new_buffer, part, prefetch, unsigned
 from .runtime.compile import allocator, helper
-from .runtime.launch import Kernel, read_only
+from .runtime.launch import Kernel
 from .runtime.simd import (
     ALL_LANES,
     at_least,
@@ -148,7 +161,7 @@ def bind_nms(
 ) -> Callable[[NumPyArray, NumPyArray, int], NumPyArray]:
     """`nms` without classes or any check, for contiguous arrays of these dtypes."""
     empty = np.empty((0, 4), box_type), np.empty(0, score_type), np.empty(0, INT64)
-    boxes, scores, classes = map(read_only, empty)
+    boxes, scores, classes = empty
     kernel = _nms.entry((boxes, scores, classes, floor, 0, empty[2]))
     return lambda boxes, scores, most: _run(kernel, boxes, scores, classes, floor, most)
 
@@ -243,7 +256,7 @@ def _walk(
 
 @Kernel
 def _nms(
-    boxes: Array, scores: Array, classes: Array, floor: Real, most: int, rows: Array
+    boxes: RealRows, scores: OtherReals, classes: Int64s, floor: Real, most: int, rows: Int64s
 ) -> tuple[int, int]:
     count, vectors = len(boxes), len(boxes) // LANES + 1
     slots, alive = min(count, _MOST_HELD) + LANES, new_buffer(vectors, np.int32)
@@ -320,7 +333,7 @@ def _strike_touching(
 
 
 @Kernel
-def _suppress(job: SuppressArgs, index: HullIndex, offsets: Array, kept: Array) -> int:
+def _suppress(job: SuppressArgs, index: HullIndex, offsets: Int64s, kept: Int64s) -> int:
     count, sorter, ranked, total = len(job.scores), new_sorter(len(job.scores)), 0, 0
     scratch = _Scratch(
         offsets,
@@ -352,7 +365,7 @@ def _suppress(job: SuppressArgs, index: HullIndex, offsets: Array, kept: Array) 
 
 
 @Kernel
-def _merge(shapes: Array, group: Array, kept: Array, hulls: Array) -> None:
+def _merge(shapes: Reals, group: Int64s, kept: Int64s, hulls: RealRows) -> None:
     for nth in range(len(kept)):
         put_four(flat(hulls), nth, row_shape(flat(shapes), kept[nth]).hull)
     for row in range(len(group)):
@@ -476,7 +489,7 @@ def _take_all(
 
 
 @Kernel
-def _soft_nms(decay: Decay, members: Array, offsets: Array, taken: Array, scores: Array) -> int:
+def _soft_nms(decay: Decay, members: Int64s, offsets: Int64s, taken: Int64s, scores: Reals) -> int:
     most, sorter, count = len(taken) // LANES**2 + 1, new_sorter(len(taken)), 0
     blocks, live = new_buffer(most * FIELDS * LANES**2, scores), new_buffer(most * LANES**2, scores)
     hulls, tops = new_buffer(most * FIELDS * LANES, scores), new_buffer(most * LANES, scores)

@@ -16,12 +16,24 @@ import numpy as np
 
 from .._core.arithmetic import HALF, ONE, ZERO, greater, lesser, mul
 from .._core.boxes import NO_OFFSET, area, box_at, has_nan
-from .._core.types import AREA, FIELDS, LANES, Array, Box, NumPyArray, Real
+from .._core.types import (
+    AREA,
+    FIELDS,
+    LANES,
+    Array,
+    Box,
+    Flags,
+    Int32s,
+    Int64s,
+    NumPyArray,
+    Real,
+    RealRows,
+)
 from .index.blocks import block_corners, get_lane, lanes_reaching, put_block, tile_ious
 from .index.tree import Tree, descend, new_tree, plant, tree_order
 from .runtime.buffers import count_bits, flat, lowest_bit, new_buffer, part, prefetch, unsigned
 from .runtime.compile import helper
-from .runtime.launch import Kernel, read_only
+from .runtime.launch import Kernel
 from .runtime.simd import (
     at_least,
     first_lanes,
@@ -95,7 +107,6 @@ def kept_rows(
 
     Each class is settled only as far as its first `most` kept rows.
     """
-    boxes, classes = read_only(boxes), read_only(classes)
     grouped = sorted_rows(rows, classes) if len(classes) else rows
     count, settled = _grid(boxes, rows, grouped, classes, _rule(floor), most, types=boxes.dtype)
     rows = rows[:count]
@@ -380,7 +391,7 @@ def _settle(
 
 @Kernel
 def _grid(
-    boxes: Array, rows: Array, grouped: Array, classes: Array, rule: _Rule, most: int
+    boxes: RealRows, rows: Int64s, grouped: Int64s, classes: Int64s, rule: _Rule, most: int
 ) -> tuple[int, bool]:
     """Move the rows that are kept to the front, and among them the complements of open ones."""
     padded, blocks = len(rows) + LANES, len(rows) // LANES + 1
@@ -469,7 +480,9 @@ def _suppress_class(
 
 
 @Kernel
-def _suppress_in_tree(boxes: Array, offsets: Array, order: Array, floor: Real, keep: Array) -> None:
+def _suppress_in_tree(
+    boxes: RealRows, offsets: Int64s, order: Int32s, floor: Real, keep: Flags
+) -> None:
     tree, tiles = new_tree(len(boxes), boxes.dtype), np.empty(len(boxes), np.int32)
     for group in range(len(offsets) - 1):
         first, last = offsets[group], offsets[group + 1]

@@ -166,3 +166,6 @@ def _class_gradient(job: ClassArgs, runs: int, upstream: Upstream, out: StridedR
                 slope = mul(logit_loss(job, image, prior, column)[1], class_weight(job, column))
                 put_real_in(out, image, prior, column, mul(slope, factor))
                 prior, column = _moved(job, prior, column, step)
+
+
+yolo_gradient = row_gradient  # The CPU has a quicker loop of its own for it.

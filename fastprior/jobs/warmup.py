@@ -1,102 +1,159 @@
-"""Tiny calls that between them launch every kernel, so that each is compiled and cached."""
+"""Compiles kernels ahead, in several processes: within one, Numba compiles one at a time."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import importlib
+import itertools
+import logging
+import multiprocessing
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, NamedTuple
 
-import numpy as np
+from numba.core import event
 
-from .._core.types import NumPyArray
-from .._inputs.backend import Backend
-from ..assign.assigner import Assigner, best_ious
-from ..boxes import box_area, box_convert, box_iou, offsets_from_counts
-from ..cpu.suppression_grid import kept_rows, survivors
-from ..decoding import decode, decode_points
-from ..overlaps import box_pairs
-from ..postprocess.detection import detect
-from ..postprocess.postprocessor import Postprocessor
-from ..priors.layer import PriorBox
-from ..priors.presets import preset
-from ..suppression import merge_boxes, nms, soft_nms
-from .fitting import search_shapes
+from .._core.arithmetic import ROW_WISE
+from .._inputs.devices import named_backend
+from .._util import kernel_cache
+from .._util.kinds import Progress
+from ..cpu.runtime import tiers
+from ..cpu.runtime.compile import WHY_PUBLIC, variant_name
+from ..cpu.runtime.launch import KERNELS, Kernel, most_threads, row_kernel
+from ..cpu.runtime.signatures import Signature
 
-_BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
-
-
-def _priors(backend: Backend, boxes: NumPyArray) -> None:
-    levels = preset("ssd300").levels
-    if backend.is_host:
-        search_shapes(boxes, levels, 1, None, 0, lambda done, total: None)
-    for dialect in ("opencv", "paddle"):
-        layer = PriorBox(1, image_size=1, dialect=dialect)
-        layer.generate(1, out=backend.result(np.empty(layer.output_shape(1), boxes.dtype)))
-
-
-def _boxes(backend: Backend, boxes: NumPyArray) -> None:
-    given = backend.result(boxes)
-    box_iou(given, given)
-    box_area(backend.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
-    box_convert(given, "xyxy", "xywh")
-    offsets_from_counts(backend.result(np.ones(1, np.int16)))
-
-
-def _overlaps(backend: Backend, boxes: NumPyArray) -> None:
-    given, scores = backend.result(boxes), backend.result(boxes[:, 0])
-    for aligned in (False, True):
-        box_iou(given, given, metric="giou", aligned=aligned)
-    box_convert(given, "xyxy", "xyxyxyxy")
-    apart = boxes[:1] + np.arange(1200, dtype=boxes.dtype)[:, None]  # More than one block sorts.
-    box_pairs(backend.result(apart))
-    merge_boxes(given, scores, 0.5)
-
-
-def _assignment(backend: Backend, boxes: NumPyArray) -> None:
-    if backend.is_host:  # For large sets of priors, and for crowded images.
-        preset("retinanet")
-        Assigner(boxes, variances=1, rule="caffe")(np.tile(boxes, (100, 1)))
-    given = backend.result(boxes)
-    for rule in ("caffe", "ssd"):
-        assigner = Assigner(boxes, variances=1, rule=rule)
-        for kind in (np.int32, np.int64):
-            labels = backend.result(np.ones(2, kind))
-            assigner(given, labels)
-            assigner.sparse(given, labels)
-    # Unusual dtypes are converted first.
-    assigner(*(backend.result(np.array(part, np.int16)) for part in (boxes, [1, 1], [2])))
-    best_ious(assigner, backend, boxes)
-
-
-def _inference(backend: Backend, boxes: NumPyArray) -> None:
-    given = backend.result(boxes)
-    decode(boxes, given, variances=1)
-    decode_points(boxes, given, variances=1)
-    detect(boxes, given, backend.result(boxes / 2), variances=1, background=None)
-    many = np.tile(boxes, (600, 1))  # More than one block sorts.
-    nms(backend.result(many), backend.result(many[:, 0]), 0.5)
-    kept_rows(boxes, np.arange(2), np.arange(2), boxes.dtype.type(0.5), 2)  # where many are kept
-    survivors(boxes, np.empty(0, np.int64), boxes.dtype.type(0.5))  # for uneven or crowded boxes
-
-
-def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:
-    Postprocessor("yolov8", 32, multi_label=True)(backend.result(np.zeros((1, 6, 21), boxes.dtype)))
-    if backend.is_host:  # A crowd
-        Postprocessor("mediapipe-face", 288)([np.zeros((1, 4536, width)) for width in (16, 1)])
-    rows, prototypes = np.array([[9, 9, 30, 30, 0.9, 0, 1]]), np.ones((1, 8, 8))
-    Postprocessor("yolo-end2end-seg", 32, prototypes=1)([*map(backend.result, (rows, prototypes))])
-    Postprocessor("yolo-end2end-obb", 32, iou_threshold=0.5, classes=1)(backend.result(rows))
-    Postprocessor("detr", 32)([backend.result(np.zeros((1, width))) for width in (2, 4)])
-    soft_nms(backend.result(boxes), backend.result(boxes[:, 0]))
-
-
-JOBS: dict[str, Callable[[Backend, NumPyArray], None]] = {
-    "priors": _priors,
-    "boxes": _boxes,
-    "overlaps": _overlaps,
-    "assignment": _assignment,
-    "inference": _inference,
-    "postprocessing": _postprocessing,
+# Each job, and the modules whose kernels it needs. The slowest come first, to end together.
+JOBS = {
+    "postprocessing": "cpu.postprocess.walk cpu.postprocess.masks cpu.postprocess.rotated "
+    "cpu.suppression cpu.suppression_grid cpu.overlaps cpu.select cpu.index.tree cpu.priors",
+    "assigners": "cpu.matchers.run cpu.matchers.atss cpu.matchers.dynamic_k cpu.matchers.fcos "
+    "cpu.matchers.hungarian cpu.matchers.max_iou cpu.matchers.task_aligned cpu.priors cpu.boxes",
+    "losses": "cpu.losses cpu.matchers.run cpu.matchers.hungarian cpu.matchers.task_aligned "
+    "cpu.priors cpu.boxes",
+    "assignment": "cpu.anchor cpu.matchers.run cpu.index.tiles cpu.index.tree cpu.priors cpu.boxes",
+    "inference": "cpu.decoding cpu.postprocess.walk cpu.suppression cpu.suppression_grid "
+    "cpu.overlaps cpu.select cpu.index.tree cpu.priors",
+    "overlaps": "cpu.overlaps cpu.suppression cpu.select cpu.index.tree cpu.boxes _core.overlaps "
+    "_core.rotated",
+    "boxes": "cpu.boxes _core.boxes",
+    "priors": "cpu.priors cpu.fitting cpu.mirror",
 }
+FLOAT32_JOBS = ("assigners", "losses")  # They compute in float32 whatever they are given.
+DTYPES = ("float32", "float64")
+_MOST_ON_A_GPU = 4  # Each process takes some hundred megabytes of its memory.
 
 
-def warm(job: str, backend: Backend, dtype: Any) -> None:
-    with backend:
-        JOBS[job](backend, np.array(_BOXES, dtype))
+class Variant(NamedTuple):
+    kernel: Kernel
+    signature: Signature
+
+    def folder(self, targets: Sequence[str]) -> Any:
+        """The one that has its code for one of the targets, or None."""
+        name = variant_name(self.kernel.function, self.signature)
+        return next(filter(None, (kernel_cache.find(f"{name}.{t}")[1] for t in targets)), None)
+
+
+@functools.cache
+def variants(jobs: tuple[str, ...] = (*JOBS,), dtypes: tuple[str, ...] = DTYPES) -> list[Variant]:
+    """All the declared signatures of the CPU kernels that the jobs need."""
+    names = [*" ".join(map(JOBS.__getitem__, jobs)).split(), "cpu.runtime.launch"]
+    modules = [importlib.import_module(f"fastprior.{name}").__name__ for name in names]
+    for function in ROW_WISE:
+        row_kernel(function)
+    found = []
+    for module in dict.fromkeys(modules):
+        for kernel in KERNELS:
+            if kernel.function.__module__.removesuffix("_kernels") == module:
+                found += [Variant(kernel, each) for each in _in_precision(kernel, dtypes)]
+    return found
+
+
+def _in_precision(kernel: Kernel, dtypes: Collection[str]) -> list[Signature]:
+    """Callers in float64 use the float32 kernels of the postprocessors and the priors too."""
+    signatures = kernel.signatures()
+    if "float64" in dtypes:
+        return signatures
+    fewest = min(str(each).count("float64") for each in signatures)
+    return [each for each in signatures if str(each).count("float64") == fewest]
+
+
+def census() -> Counter[str]:
+    """How many of the CPU's kernels are "shipped", "cached" and still "to compile"."""
+    folders = [variant.folder(tiers.loadable_targets()) for variant in variants()]
+    states = {kernel_cache.SHIPPED: "shipped", None: "to compile"}
+    return Counter(states.get(folder, "cached") for folder in folders)
+
+
+def usual_tier() -> str | None:
+    """None where the code must be this processor's own: only the private names load another's."""
+    is_chosen = WHY_PUBLIC or os.environ.get("NUMBA_CPU_NAME")
+    return None if is_chosen else next(iter(tiers.runnable_tiers()), None)
+
+
+def warm_cpu(
+    jobs: tuple[str, ...], dtypes: tuple[str, ...], tier: str | None, progress: Progress
+) -> int:
+    """Returns how many kernels it had to compile."""
+    targets = [tier or tiers.own_target()]
+    steps = [
+        functools.partial(_compile, jobs, dtypes, nth)
+        for nth, variant in enumerate(variants(jobs, dtypes))
+        if not variant.folder(targets)
+    ]
+    # Numba reads its target as it is imported, so the processes must be started with it.
+    before = dict(os.environ)
+    os.environ.update(tiers.environment_for(tier) if tier else {})
+    try:
+        return _in_processes(steps, most_threads(), progress)
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def warm_cuda(jobs: Collection[str], dtypes: Collection[str], progress: Progress) -> int:
+    named_backend("cuda")  # Refuses a missing GPU here.
+    steps = [
+        functools.partial(_launch_samples, job, dtype)
+        for job in jobs
+        for dtype in (["float32"] if job in FLOAT32_JOBS else dtypes)
+    ]
+    return _in_processes(steps, min(most_threads(), _MOST_ON_A_GPU), progress)
+
+
+def _compile(jobs: tuple[str, ...], dtypes: tuple[str, ...], nth: int) -> None:
+    kernel, signature = variants(jobs, dtypes)[nth]
+    kernel.code(signature, [tiers.own_target()])
+
+
+def _launch_samples(job: str, dtype: str) -> None:
+    from .cuda_samples import launch_all  # It imports nearly all of the package.
+
+    launch_all(job, named_backend("cuda"), dtype)
+
+
+def _kernels_written(step: Callable[[], None]) -> int:
+    logging.getLogger("fastprior").disabled = True  # It would advise to run this very command.
+    with event.install_recorder("numba:compile") as compiled:
+        step()
+    # A kernel's helpers start and end within it.
+    depths = itertools.accumulate(1 if each.is_start else -1 for _, each in compiled.buffer)
+    return list(depths).count(0)
+
+
+def _in_processes(steps: Sequence[Callable[[], None]], most: int, progress: Progress) -> int:
+    processes = max(min(len(steps), most), 1)
+    pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
+    try:
+        futures = [pool.submit(_kernels_written, step) for step in steps]
+        for done, future in enumerate(as_completed(futures), 1):
+            future.result()
+            progress(done, len(steps))
+        return sum(future.result() for future in futures)
+    except BrokenProcessPool:
+        raise OSError(
+            f"one of {processes} compiling processes was killed, perhaps for lack of memory; "
+            "set NUMBA_NUM_THREADS to use fewer"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastprior import Assigner, PriorBox, PriorSet, cpu, preset
+from fastprior import Assigner, PriorBox, PriorSet, preset
+from fastprior.cpu.index.tiles import build_index
 from fixtures import layouts, oracles
 
 from .. import samples
@@ -111,7 +112,7 @@ def test_a_grids_index_lists_each_prior_once_and_is_as_tight_as_a_sorted_one(nam
     priors = preset(name)
     grids = [(*grid.cells, len(grid.sides)) for grid in priors.levels]
     spans = []
-    for index in (cpu.build_index(priors.boxes, np.ones(4, "f4"), known) for known in (grids, ())):
+    for index in (build_index(priors.boxes, np.ones(4, "f4"), known) for known in (grids, ())):
         members = index.children[: index.levels[1]]
         assert np.array_equal(np.sort(members[members >= 0]), np.arange(len(priors)))
         twigs = index.blocks[index.levels[1] : index.levels[2]]

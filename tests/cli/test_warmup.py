@@ -1,6 +1,11 @@
 import pytest
 
-from fastprior.jobs.warmup_pool import JOB_NAMES
+from fastprior._inputs.devices import named_backend
+from fastprior.cpu.runtime.launch import Kernel
+from fastprior.cpu.runtime.signatures import signature_of
+from fastprior.cpu.runtime.tiers import TIERS
+from fastprior.jobs.cuda_samples import launch_all
+from fastprior.jobs.warmup import JOBS, variants
 
 from ..processes import run, run_script
 
@@ -8,49 +13,55 @@ from ..processes import run, run_script
 def test_after_warmup_nothing_compiles(tmp_path):
     """Two processes fill the cache for a machine with any number of cores."""
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    warmup = ["warmup", "priors", "assignment", "boxes", "--dtype", "float32"]
+    warmup = ["warmup", "boxes", "--dtype", "float32"]
     cold = run("-m", "fastprior", *warmup, NUMBA_NUM_THREADS="2", **cache)
-    assert (cold.stderr.count("Compiling kernels"), cold.returncode) == (1, 0)
-    assert not list(tmp_path.rglob("_nms*"))
-    for command in (["encode"], ["coverage"], warmup):
-        warm = run("-m", "fastprior", *command, NUMBA_NUM_THREADS="1", **cache)
-        assert ("Compiling" in warm.stderr, warm.returncode) == (False, 0)
+    assert f"compiled  {len(variants(('boxes',), ('float32',)))}," in cold.stdout
+    assert not list(tmp_path.rglob("*nms*"))
+    assert "compiled  0," in run("-m", "fastprior", *warmup, **cache).stdout
     script = """
         import sys, numpy as np, fastprior
         from numba.core import event
         with event.install_recorder("numba:compile") as compiled:
-            for name, rule in [("ssd300", "caffe"), ("retinanet", "dali")]:
-                priors = fastprior.preset(name)
-                boxes, assigner = priors.boxes[:200], fastprior.Assigner(priors, rule=rule)
-                for call in (assigner, assigner.sparse):
-                    call(boxes)
-                    call(boxes.tolist(), np.ones(200, "int32"), [100, 100])
-                    call([boxes.copy(), []], [np.ones(200), []])
-                fastprior.box_iou(boxes.copy(), priors.boxes)
+            boxes = np.ones((900, 4), "float32")
+            fastprior.box_iou(boxes, fastprior.box_convert(boxes, "xywh", "xyxy"))
+            fastprior.box_area(boxes[::2].astype("float16"))
         print(len(compiled.buffer), "numba.np.linalg" in sys.modules)
     """
     assert run_script(tmp_path, script, NUMBA_NUM_THREADS="3", **cache) == "0 False"
 
 
-def test_by_default_every_job_is_warmed(tmp_path):
-    """In the usual cache, which other tests fill anyway."""
-    assert run("-m", "fastprior", "warmup", "--dtype", "float32").returncode == 0
+@pytest.mark.parametrize("job", JOBS)
+def test_a_job_lists_the_kernels_of_its_calls(job, dtype, monkeypatch):
+    used, entry = set(), Kernel.entry
+
+    def recorded_entry(kernel, args, types=None):
+        used.add((kernel, signature_of(args)))
+        return entry(kernel, args, types)
+
+    monkeypatch.setattr(Kernel, "entry", recorded_entry)
+    launch_all(job, named_backend("cpu"), dtype)
+    assert used
+    assert not [kernel.function for kernel, _ in used - set(variants((job,), (dtype,)))]
+
+
+def test_every_kernel_belongs_to_a_job(tmp_path):
     script = """
-        import numpy as np, fastprior
-        from numba.core import event
-        with event.install_recorder("numba:compile") as compiled:
-            priors, zeros = fastprior.point_grid(640, [8]), np.zeros((8, 6400, 4), "float16")
-            assigner = fastprior.SoftLabelAssigner(priors, coding="deltas")
-            assigner([priors.boxes[:9]] * 8, None, scores=zeros, predicted=zeros)
-            fastprior.nms(priors.boxes, priors.boxes[:, 0], 0.5)
-            fastprior.Postprocessor("yolov8")(np.zeros((1, 84, 8400), "float32"))
-        print(len(compiled.buffer))
+        import importlib, pkgutil, fastprior.cpu
+        from fastprior.cpu.runtime.launch import KERNELS
+        from fastprior.jobs.warmup import variants
+        for module in pkgutil.walk_packages(fastprior.cpu.__path__, "fastprior.cpu."):
+            importlib.import_module(module.name)
+        warmed = {variant.kernel for variant in variants()}
+        print([kernel.function for kernel in KERNELS if kernel not in warmed])
     """
-    assert run_script(tmp_path, script, NUMBA_NUM_THREADS="2") == "0"
+    assert run_script(tmp_path, script) == "[]"
 
 
-@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("asigners", 1)])
-def test_the_jobs_are_listed(argument, status):
-    done = run("-m", "fastprior", "warmup", argument)
+@pytest.mark.parametrize(
+    ("arguments", "status", "named"),
+    [(["--help"], 0, JOBS), (["asigners"], 1, JOBS), (["--tiers", "v9"], 1, TIERS)],
+)
+def test_the_choices_are_listed(arguments, status, named):
+    done = run("-m", "fastprior", "warmup", *arguments, COLUMNS="200")
     assert done.returncode == status
-    assert all(job in done.stdout + done.stderr for job in (*JOB_NAMES, argument))
+    assert all(name in done.stdout + done.stderr for name in (*named, arguments[-1]))

@@ -15,7 +15,8 @@ import pytest
 
 from fastprior._core.boxes import put_four
 from fastprior._util import kernel_cache
-from fastprior.cpu.runtime.launch import Kernel, quick_types
+from fastprior.cpu.runtime.launch import Kernel
+from fastprior.cpu.runtime.signatures import quick_types
 
 from ..processes import ROOT, run, run_script
 from .test_threads import JOB
@@ -40,7 +41,7 @@ def test_only_an_edit_to_what_a_kernel_imports_compiles_it_again(tmp_path, packa
     with next(package.glob("cpu/**/hungarian.py")).open("a") as other:
         other.write("# an edit\n")
     assert run_script(tmp_path, AREA) == "[0.0, 6.0] False"
-    helper = next(package.rglob("geometry.py"))
+    helper = package / "_core/boxes.py"
     helper.write_text(helper.read_text().replace("return ZERO if box[2]", "return HALF if box[2]"))
     assert run_script(tmp_path, AREA) == "[0.5, 6.0] True"
 
@@ -48,8 +49,9 @@ def test_only_an_edit_to_what_a_kernel_imports_compiles_it_again(tmp_path, packa
 def test_an_edit_after_the_import_does_not_file_old_code_under_the_new_source(tmp_path, package):
     edit = f"""
         import fastprior, pathlib, time
+        fastprior.box_area
         time.sleep(0.05)  # A file's time may lag by a tick.
-        helper = pathlib.Path({str(next(package.rglob("geometry.py")))!r})
+        helper = pathlib.Path({str(package / "_core/boxes.py")!r})
         helper.write_text(helper.read_text().replace("ZERO if box[2]", "HALF if box[2]"))
     """
     assert run_script(tmp_path, edit + AREA) == "[0.0, 6.0] True"
@@ -130,7 +132,7 @@ def test_a_damaged_cache_file_is_compiled_again(tmp_path):
 
     assert area() == "[0.0, 6.0] True"
     for damage in (lambda data: b"", lambda data: data[: len(data) // 2], zero_the_code):
-        (file,) = tmp_path.rglob("*.cpu")
+        (file,) = tmp_path.rglob("put_area-*")
         file.write_bytes(damage(file.read_bytes()))
         assert area() == "[0.0, 6.0] True"
     assert area() == "[0.0, 6.0] False"
@@ -181,9 +183,8 @@ def test_without_the_compiler_the_import_works_and_a_call_says_why_not(tmp_path)
 
 def test_quick_types_differ_wherever_numbas_do():
     square = np.zeros((3, 3))
-    frozen, shifted = square.copy(), np.zeros(25, "u1")[1:].view("f8")
-    frozen.flags.writeable = False
-    arrays = square, square.T, square[::2], square[0], square.astype("f4"), frozen, shifted
+    shifted = np.zeros(25, "u1")[1:].view("f8")
+    arrays = square, square.T, square[::2], square[0], square.astype("f4"), shifted
     values = [(value,) for value in (*arrays, 1, 1.0, True, np.float32(1), (1, 2), (1, 2.0))]
     assert len({quick_types(args) for args in values}) == len(values)
 

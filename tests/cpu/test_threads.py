@@ -248,7 +248,7 @@ def test_no_global_setting_changes_and_nothing_loads_early(tmp_path):
     """
     after = """
         assert job()
-        assert not fastprior.cpu.runtime.launch._numba_has_started()
+        assert not fastprior._util.process.numba_has_started()
         assert multiprocessing.get_start_method(allow_none=True) is None
         assert all(getattr(numba.config, name) == value for name, value in before.items())
     """

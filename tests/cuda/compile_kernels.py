@@ -24,9 +24,7 @@ from fastprior.cuda.runtime import compiler, launcher
 from fastprior.cuda.runtime.driver import View
 from fastprior.cuda.runtime.language import Kernel
 from fastprior.cuda.runtime.simulator import Simulator
-from fastprior.jobs import warmup
-from fastprior.jobs.assigner_warmup import warm_assigners
-from fastprior.jobs.loss_warmup import warm_losses
+from fastprior.jobs import cuda_samples, warmup
 
 CAPABILITY = (7, 5)
 
@@ -91,8 +89,8 @@ def without_log():
 
 
 def call_everything(dtype):
-    for job in warmup.JOBS:
-        warmup.warm(job, choose.named_backend("cuda"), dtype)
+    for job in [job for job in warmup.JOBS if dtype == "float32" or job not in warmup.FLOAT32_JOBS]:
+        cuda_samples.launch_all(job, choose.named_backend("cuda"), dtype)
     boxes = DeviceArray(np.ones((2, 4), dtype))
     fastprior.mirror.box_iou(boxes, boxes, fastprior.box_iou(boxes, boxes))
     for dialect in ("bigdl", "mindspore", "bolt"):
@@ -100,8 +98,6 @@ def call_everything(dtype):
         fastprior.mirror.prior_box(layer, 2, layer.generate(2, dtype=dtype, device="cuda"))
     if dtype == "float32":
         layer.generate(2, dtype="float16", device="cuda")
-        warm_assigners(choose.named_backend("cuda"))
-        warm_losses(choose.named_backend("cuda"))
 
 
 if __name__ == "__main__":

@@ -194,7 +194,7 @@ def test_a_second_process_loads_from_disk_and_a_damaged_file_compiles_again(tmp_
         return compiled == "True"
 
     assert [compiles(), compiles()] == [True, False]
-    (file,) = tmp_path.glob("*/_box_area*.cuda")
+    (file,) = tmp_path.glob("*/*/put_area*.cuda")
     content = file.read_bytes()
     file.write_bytes(content[:-99] + bytes(50) + content[-49:])
     assert compiles()

@@ -23,26 +23,26 @@ ALLOWED_FLOAT64 = {
 }
 # The test of a label's wholeness, ATSS's statistics, and the solver's prices.
 WIDE_MATCHERS = {
-    "assign.run._gather",
-    "assign.matchers.atss._claim",
-    "assign.matchers.hungarian._solve",
+    "matchers.run._gather",
+    "matchers.atss._claim",
+    "matchers.hungarian._solve",
 }
-MATCHERS = ("assign.matchers.", "assign.run.", "losses.")
+MATCHERS = ("matchers.", "matchers.run.", "losses.")
 HOT = [
     "boxes._box_iou",
     "priors._prior_box",
-    "assign.anchor.match._assign_dense",
-    "index.search._best_priors",
+    "anchor._assign_dense",
+    "index._best_priors",
 ]
 # They read outputs of any width, and only round them.
 for _reader in (
-    "best_scores._find_best_scores",
-    "best_scores._find_softmax_scores",
+    "scores._find_best_scores",
+    "scores._find_softmax_scores",
     "masks._mark_empty",
     "masks._write_masks",
     "rotated._prepare",
     "rotated._write_rotated",
-    "shortlist._bin_candidates",
+    "candidates._bin_candidates",
     "walk._find_detections",
     "walk._write_results",
 ):
@@ -64,7 +64,7 @@ def test_the_ptx_of_every_kernel(report):
     missing = set(report["kernels"]) - {entry["kernel"] for entry in report["compiled"]}
     float32_only = {kernel for kernel in report["kernels"] if kernel.startswith(MATCHERS)}
     assert {*HOT, *WIDE_MATCHERS, *ALLOWED_FLOAT64} <= set(report["kernels"])
-    float32_only.remove("assign.run._gather")  # `Assigner` has it too.
+    float32_only.remove("matchers.run._gather")  # `Assigner` has it too.
     assert missing == {other} | (float32_only if report["dtype"] == "float64" else set())
     for entry in report["compiled"]:
         kernel, ptx = entry["kernel"], entry["ptx"]

@@ -236,7 +236,9 @@ def test_a_file_whose_ids_never_meet(tmp_path):
         one_image(tmp_path, stray, stray)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["images", "annotations", "categories"]))
+@pytest.mark.parametrize(
+    "order", [*itertools.permutations(["images", "annotations", "categories"])]
+)
 def test_a_cut_in_a_string_or_an_inner_list_changes_nothing(tmp_path, order):
     document = {"licenses": [{"id": i, "name": "}, {"} for i in range(9)]}
     document |= {name: coco()[name] for name in order}

@@ -103,7 +103,7 @@ def test_a_row_for_each_image(tmp_path, source, form):
     assert (data.image_ids.tolist(), data.class_names) == ([9, 0, 4], ("ant", "zebra"))
 
 
-@pytest.mark.parametrize("source", SOURCES.keys() - {"sliced chunks", "datasets"})
+@pytest.mark.parametrize("source", sorted(SOURCES.keys() - {"sliced chunks", "datasets"}))
 def test_a_row_for_each_box(tmp_path, source):
     frame = pd.read_csv(write(tmp_path, {"a.csv": CSV}) / "a.csv", dtype={"class": "category"})
     data = read(SOURCES[source](pa.Table.from_pandas(frame), tmp_path))

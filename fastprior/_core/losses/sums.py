@@ -10,7 +10,7 @@ from ..faults import BAD_DIVISOR, IMAGE_ERROR, OTHER_BACKGROUND, is_error, repor
 from ..matchers.common import NAN
 from ..select import raise_to
 from ..strided import KIND_ABSENT, NO_REF, StridedRef, real_in, whole_in
-from ..types import Array, Real
+from ..types import Array, Float, Floats, Int32s, Int64s, Real, Single
 
 # What the losses' kernels are given.
 #
@@ -33,8 +33,8 @@ class Rows(NamedTuple):
 
 class ClassRule(NamedTuple):
     kind: int
-    alpha: Real
-    gamma: Real
+    alpha: Float
+    gamma: Float
     detached: bool  # The focal weight carries no gradient.
 
 
@@ -72,15 +72,15 @@ class YoloArgs(NamedTuple):
     images: int
     width: int
     bins: int
-    points: Array  # all x, all y, both in strides, and then all strides
-    image_width: Real
-    image_height: Real
+    points: Floats  # all x, all y, both in strides, and then all strides
+    image_width: Float
+    image_height: Float
     targets: Targets
 
 
 class Points(NamedTuple):
     job: YoloArgs
-    decoded: Array  # flat: (images, 4, points)
+    decoded: Floats  # flat: (images, 4, points)
 
 
 class SetArgs(NamedTuple):
@@ -90,7 +90,7 @@ class SetArgs(NamedTuple):
     width: int
     group_size: int
     softmax: bool
-    no_object_weight: Real
+    no_object_weight: Float
     targets: Targets
 
 
@@ -98,10 +98,10 @@ class Matches(NamedTuple):
     """The boxes of a set loss's queries."""
 
     job: SetArgs
-    gt: GroundTruth
+    gt: Single[GroundTruth]
     given: StridedRef  # rows within each image, for all layers; if absent, `slots` says
-    slots: Array
-    labels: Array  # those of `SetArgs.targets`, to write
+    slots: Int32s
+    labels: Int64s  # those of `SetArgs.targets`, to write
 
 
 class Totals(NamedTuple):
@@ -109,18 +109,18 @@ class Totals(NamedTuple):
 
     kind: int
     rows: Rows
-    class_sums: Array
+    class_sums: Floats
     class_parts: int
-    row_sums: Array
+    row_sums: Floats
     row_parts: int
-    faults: Array
-    out: Array
-    scales: Array  # what each result's sum was multiplied by
+    faults: Int64s
+    out: Floats
+    scales: Floats  # what each result's sum was multiplied by
     # The first of these that is given is the divisor. Without any, it is the rows' last term.
     divisor: StridedRef = NO_REF
-    fixed_divisor: Real = ZERO
+    fixed_divisor: Float = ZERO
     boxes: tuple[StridedRef, StridedRef] = (NO_REF, NO_REF)  # each image's first slot and last
-    no_object_weight: Real = ZERO
+    no_object_weight: Float = ZERO
 
 
 class Gradients(NamedTuple):

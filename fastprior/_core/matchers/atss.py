@@ -10,7 +10,7 @@ from ..batch import AssignArgs
 from ..elementary import INFINITY, sqrt
 from ..select import NOTHING, clear, index_of, key_of, offer, raise_to, score_of
 from ..strided import StridedRef, box_in
-from ..types import IGNORED, Array, Box, Real
+from ..types import IGNORED, Array, Box, Float
 from .common import Level, around, centre_of, is_in_a_region, margin, pair_iou, window, x_of, y_of
 
 _FAR = np.float32(1e8)  # the distance of a prior in an ignore region
@@ -20,8 +20,8 @@ _ALMOST, _ROUNDING = np.float32(0.999), np.float32(1e-6)
 
 class ATSS(NamedTuple):
     top_k: int
-    ignore_iof: Real
-    reach: Real  # in strides: as a rule, this far holds top_k priors
+    ignore_iof: Float
+    reach: Float  # in strides: as a rule, this far holds top_k priors
 
 
 @shared

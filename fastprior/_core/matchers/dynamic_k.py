@@ -16,7 +16,7 @@ from ..boxes import four_at
 from ..elementary import INFINITY, above_log, exp, exp10, is_finite, log, log1p, sqrt
 from ..select import CONTESTED, NOTHING, index_of, key_of, offer, score_of, take
 from ..strided import box_in, real_in
-from ..types import Array, Box, Real
+from ..types import Array, Box, Float, Real
 from .common import (
     NAN,
     Level,
@@ -44,9 +44,9 @@ _LOG10_E, _SLACK = np.float32(1 / np.log(10)), np.float32(0.01)
 class DynamicK(NamedTuple):
     soft: bool  # soft labels on logits, or else SimOTA on probabilities
     top_k: int
-    radius: Real
-    iou_weight: Real
-    class_weight: Real
+    radius: Float
+    iou_weight: Float
+    class_weight: Float
 
 
 class Pool(NamedTuple):

@@ -10,7 +10,7 @@ from ..boxes import NO_OFFSET, area, four_at
 from ..elementary import INFINITY, sqrt
 from ..select import index_of, key_of, raise_to
 from ..strided import box_in
-from ..types import Array, Box, Real
+from ..types import Array, Box, Float, Real
 from .common import around, centre_of, level_at, level_of, margin, point_of, window, x_of, y_of
 
 # The original ranks boxes by this minus their area, which rounds areas to multiples of 8.
@@ -20,9 +20,9 @@ _THRICE = np.float32(3)
 
 
 class FCOS(NamedTuple):
-    radius: Real
+    radius: Float
     # Above 0, the call's priors are x, y, side and radius, each rounded by at most this share.
-    rounding: Real
+    rounding: Float
 
 
 @shared

@@ -12,7 +12,7 @@ from ..arithmetic import ONE, ZERO, mul, shared
 from ..boxes import NO_OFFSET, area, convert, iou_or, overlap_and_union
 from ..elementary import LARGEST, exp, log, power, sigmoid
 from ..overlaps import hull_penalty, hull_sides
-from ..types import CXCYWH, NONE, XYXY, Array, Box, Real
+from ..types import CXCYWH, NONE, XYXY, Array, Box, Float, Real
 from .common import NAN, summed
 
 _EPSILON = np.float32(1e-8)
@@ -21,11 +21,11 @@ _FAR = np.float64(np.inf)
 
 class Hungarian(NamedTuple):
     focal: bool
-    class_weight: Real
-    l1_weight: Real
-    giou_weight: Real
-    alpha: Real
-    gamma: Real
+    class_weight: Float
+    l1_weight: Float
+    giou_weight: Float
+    alpha: Float
+    gamma: Float
 
 
 class Problem(NamedTuple):

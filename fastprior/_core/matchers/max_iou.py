@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..arithmetic import ZERO, shared
-from ..types import BACKGROUND, IGNORED, Real
+from ..types import BACKGROUND, IGNORED, Float, Real
 
 # Values of MaxIoU.rescue: which of the priors tied for a box's best IoU become positive, and whose.
 NO_RESCUE, ALL, FIRST, OWN = range(4)
@@ -11,10 +11,10 @@ NO_RESCUE, ALL, FIRST, OWN = range(4)
 
 class MaxIoU(NamedTuple):
     rescue: int
-    positive: Real
-    negative: Real
-    min_positive: Real
-    ignore_iof: Real
+    positive: Float
+    negative: Float
+    min_positive: Float
+    ignore_iof: Float
 
 
 @shared

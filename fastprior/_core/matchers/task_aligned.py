@@ -17,7 +17,7 @@ from ..overlaps import aspect_penalty, distance_penalty, hull_sides
 from ..rotated import EPSILON, Frame, contains, frame_of, loose_hull, probiou
 from ..select import CONTESTED, NOTHING, index_of, key_of, offer, raise_to, score_of, take
 from ..strided import box_in, is_finite_box, real_in
-from ..types import BACKGROUND, Array, Box, Real
+from ..types import BACKGROUND, Array, Box, Float, Real
 from .common import Level, Window, around, centre_of, level_of, margin, point_of, window
 
 _INSIDE = _METRIC_EPSILON = np.float32(1e-9)
@@ -27,9 +27,9 @@ _ALMOST, _TINY = np.float32(0.99), np.finfo(np.float32).tiny
 class TaskAligned(NamedTuple):
     top_k: int
     final_k: int  # 0 keeps every point
-    alpha: Real
-    beta: Real
-    least_side: Real
+    alpha: Float
+    beta: Float
+    least_side: Float
     as_ultralytics: bool  # A contested point without any overlap goes to the first box of all.
     convention: int  # of the angles
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..arithmetic import ZERO, mul, shared
 from ..elementary import from_bits
 from ..strided import KIND_FLOAT32, KIND_FLOAT64, KIND_INT8, load_byte, load_float32, real_at
-from ..types import Array, Box, Real
+from ..types import Array, Box, Bytes, Float, FloatRows, Floats, Int32s, Int64Rows, Int64s, Real
 
 # Columns of PostprocessArgs.levels, where floats are stored as their bits. From BOX on, each starts
 # a Field: the place in `call` of an output's address, a byte offset from that, and then the rest.
@@ -60,25 +60,25 @@ class Head(NamedTuple):
 
 class Coding(NamedTuple):
     kind: int
-    x_scale: Real  # the variances
-    y_scale: Real
-    width_scale: Real
-    height_scale: Real
+    x_scale: Float  # the variances
+    y_scale: Float
+    width_scale: Float
+    height_scale: Float
     y_first: bool
     bins: int
-    least_log: Real
-    most_log: Real
+    least_log: Float
+    most_log: Float
     normalized: bool
 
 
 class Bounds(NamedTuple):
     """What flaws.py holds the outputs against."""
 
-    width: Real  # of the input, in the priors' units
-    height: Real
-    x_unit: Real  # from pixels to fractions or back, whichever gives the priors' units
-    y_unit: Real
-    slack: Real  # how far a probability may lie outside [0, 1]
+    width: Float  # of the input, in the priors' units
+    height: Float
+    x_unit: Float  # from pixels to fractions or back, whichever gives the priors' units
+    y_unit: Float
+    slack: Float  # how far a probability may lie outside [0, 1]
     has_grid: bool  # whether a prior is a place in the input, and not only a row
 
 
@@ -86,7 +86,7 @@ class Selection(NamedTuple):
     logits: bool
     softmax: bool
     root: bool
-    least_score: Real
+    least_score: Float
     multi_label: bool
     scope: int
     top_k: int
@@ -94,9 +94,9 @@ class Selection(NamedTuple):
 
 class Suppression(NamedTuple):
     is_greedy: bool  # If not, the walk keeps every candidate.
-    least_iou: Real
+    least_iou: Float
     overlap: int
-    class_shift: Real
+    class_shift: Float
     agnostic: bool
     weighted: bool
     groups: int  # classes that it keeps apart
@@ -105,12 +105,12 @@ class Suppression(NamedTuple):
 
 
 class FastNms(NamedTuple):
-    reach: Real  # see `probiou_reach`
+    reach: Float  # see `probiou_reach`
     most: int  # detections of an image
 
 
 class MaskArgs(NamedTuple):
-    crops: Array  # a row for each image, or one for all (see masks.py)
+    crops: Int64Rows  # a row for each image, or one for all (see masks.py)
     rows: int  # of a prototype
     columns: int
     height: int  # of the largest mask
@@ -120,10 +120,10 @@ class MaskArgs(NamedTuple):
 class PostprocessArgs(NamedTuple):
     """One call of a Postprocessor. Both thresholds are inclusive. Kernels index all arrays flat."""
 
-    call: Array  # int64: each image's frame (see decode.py), then the outputs' addresses
-    priors: Array  # (P, 4)
-    levels: Array  # (levels, LEVEL_COLUMNS)
-    wanted: Array  # whether each label is
+    call: Int64s  # int64: each image's frame (see decode.py), then the outputs' addresses
+    priors: FloatRows  # (P, 4)
+    levels: Int64Rows  # (levels, LEVEL_COLUMNS)
+    wanted: Bytes  # whether each label is
     images: int
     head: Head
     coding: Coding
@@ -143,21 +143,21 @@ class BestScores(NamedTuple):
 class Found(NamedTuple):
     """Each image has `most` rows, of which `counts` are in use."""
 
-    counts: Array  # (2 B,): each image's, then each image's summary (see flaws.py)
-    keys: Array
-    sums: Array  # a row is a total weight, then the weighted sums of corners and points
+    counts: Int64s  # (2 B,): each image's, then each image's summary (see flaws.py)
+    keys: Int64s
+    sums: FloatRows  # a row is a total weight, then the weighted sums of corners and points
 
 
 class Results(NamedTuple):
     """The parts of a Detections, all flat."""
 
-    offsets: Array
-    boxes: Array
-    scores: Array
-    labels: Array
-    prior: Array
-    points: Array
-    visibility: Array
+    offsets: Int64s
+    boxes: Floats
+    scores: Floats
+    labels: Int64s
+    prior: Int32s
+    points: Floats
+    visibility: Floats
 
 
 @shared

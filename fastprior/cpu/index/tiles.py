@@ -21,8 +21,13 @@ from ..._core.types import (
     Y1,
     Y2,
     Array,
+    Int32Rows,
+    Int64s,
     NumPyArray,
     Real,
+    RealBlocks,
+    RealRows,
+    Reals,
 )
 from ..runtime.buffers import flat
 from ..runtime.compile import helper
@@ -140,14 +145,14 @@ def _quarter_octave(side: float) -> int:
 
 
 @Kernel
-def _sort_keys(boxes: NumPyArray, keys: NumPyArray) -> None:
-    flat, low, high = boxes.reshape(-1), np.inf, -np.inf
+def _sort_keys(boxes: RealRows, keys: Int64s) -> None:
+    low, high = np.inf, -np.inf
     for prior in range(len(boxes)):
         x1, y1, x2, y2 = box_at(boxes, prior)
         low, high = min(low, x1 + x2, y1 + y2), max(high, x1 + x2, y1 + y2)
     scale = ((1 << _POSITION_BITS) - 1) / max(high - low, 1e-30)
     for prior in range(len(boxes)):
-        x1, y1, x2, y2 = four_at(flat, prior)
+        x1, y1, x2, y2 = four_at(flat(boxes), prior)
         shape = hilbert(_quarter_octave(x2 - x1), _quarter_octave(y2 - y1), _SHAPE_BITS)
         x, y = np.int32((x1 + x2 - low) * scale), np.int32((y1 + y2 - low) * scale)
         keys[prior] = shape << 2 * _POSITION_BITS | hilbert(int(x), int(y), _POSITION_BITS)
@@ -239,10 +244,10 @@ def _pack_block(
 @ParallelKernel
 def _pack(
     queue: Queue,
-    boxes: Array,
-    blocks: Array,
-    children: Array,
-    summaries: Array,
+    boxes: RealRows,
+    blocks: RealBlocks,
+    children: Int32Rows,
+    summaries: Reals,
     first: int,
     stop: int,
 ) -> None:

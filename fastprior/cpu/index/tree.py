@@ -13,10 +13,24 @@ import numpy as np
 from ..._core.arithmetic import ZERO, greater, lesser
 from ..._core.boxes import NO_OFFSET, area, box_at
 from ..._core.select import wins
-from ..._core.types import FIELDS, HEIGHT, LANES, NONE, WIDTH, Array, Box, Real
+from ..._core.types import (
+    FIELDS,
+    HEIGHT,
+    LANES,
+    NONE,
+    WIDTH,
+    Array,
+    Box,
+    Int32Rows,
+    Int32s,
+    Int64s,
+    Real,
+    RealBlocks,
+    RealRows,
+)
 from ..runtime.buffers import float_bits, lowest_bit, unsigned
 from ..runtime.compile import allocator, helper
-from ..runtime.launch import Kernel, read_only
+from ..runtime.launch import Kernel
 from ..runtime.simd import at_least, highest, lane_of
 from ..select import new_sorter, sort_items
 from .blocks import block_bounds, clear_lane, put_lane, summary, tile_ious
@@ -29,12 +43,12 @@ _MOST_LEVELS = 8  # for 2^32 boxes
 
 
 class Tree(NamedTuple):
-    blocks: Array
-    children: Array
-    levels: Array  # as in `Priors`, but only the tiles' and the top level's limits are read
-    gone: Array  # for each block, a bit for each lane that is known to hold nothing more
-    pending: Array  # a stack of the blocks that a search has still to visit
-    bounds: Array  # with `pending`
+    blocks: RealBlocks
+    children: Int32Rows
+    levels: Int64s  # as in `Priors`, but only the tiles' and the top level's limits are read
+    gone: Int32s  # for each block, a bit for each lane that is known to hold nothing more
+    pending: Int32s  # a stack of the blocks that a search has still to visit
+    bounds: RealRows  # with `pending`
 
 
 @allocator
@@ -64,12 +78,12 @@ def _position(low: Real, high: Real) -> tuple[int, int]:
 def tree_order(boxes: Array, offsets: Array) -> Array:
     """For each group of rows, the order in which to plant them, counted from its first row."""
     order = np.empty(len(boxes), np.int32)
-    _order(read_only(np.asarray(boxes)), read_only(np.asarray(offsets)), order)
+    _order(np.asarray(boxes), np.asarray(offsets), order)
     return order
 
 
 @Kernel
-def _order(boxes: Array, offsets: Array, order: Array) -> None:
+def _order(boxes: RealRows, offsets: Int64s, order: Int32s) -> None:
     sorter = new_sorter(len(boxes))
     keys, items = sorter.keys, sorter.items
     for row in range(len(boxes)):

@@ -8,7 +8,7 @@ from ..._core.matchers import atss as rules
 from ..._core.matchers.atss import ATSS
 from ..._core.matchers.common import level_at
 from ..._core.select import index_of, score_of
-from ..._core.types import Array
+from ..._core.types import Array, Single
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
@@ -16,7 +16,7 @@ from .common import next_unlike, start_as_background
 
 
 @ParallelKernel
-def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: ATSS) -> None:
+def match_images(queue: Queue, job: AssignArgs, gt: Single[GroundTruth], rule: ATSS) -> None:
     best, keys = np.zeros(job.width, np.int64), np.empty(job.grid.levels * rule.top_k, np.int64)
     for image in items(queue, job.images):
         start_as_background(job, image)

@@ -11,7 +11,7 @@ from ..._core.matchers.common import Level, floored_iou, level_at, window
 from ..._core.matchers.dynamic_k import NOT_SUMMED, OUTSIDE, DynamicK, Pool
 from ..._core.select import clear, key_of, offer, score_of
 from ..._core.strided import box_in, is_finite_box
-from ..._core.types import AREA, BACKGROUND, FIELDS, LANES, Array, Box
+from ..._core.types import AREA, BACKGROUND, FIELDS, LANES, Array, Box, Single
 from ..index.blocks import block_corners, clear_lane, put_lane
 from ..runtime.buffers import lowest_bit
 from ..runtime.compile import helper
@@ -24,7 +24,7 @@ _LEAST_IOU = np.finfo(np.float32).tiny  # Anything less adds nothing to k.
 
 
 @ParallelKernel
-def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: DynamicK) -> None:
+def match_images(queue: Queue, job: AssignArgs, gt: Single[GroundTruth], rule: DynamicK) -> None:
     sums, keys = np.empty(job.width, np.float32), np.empty(rule.top_k, np.int64)
     blocks = np.empty((job.width // LANES + 1, FIELDS, LANES), np.float32)
     for image in items(queue, job.images):

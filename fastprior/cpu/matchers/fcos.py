@@ -6,7 +6,7 @@ from ..._core.batch import AssignArgs, GroundTruth
 from ..._core.boxes import four_at
 from ..._core.matchers import fcos as rules
 from ..._core.matchers.fcos import FCOS
-from ..._core.types import Array
+from ..._core.types import Array, Single
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
@@ -14,7 +14,7 @@ from .common import next_unlike, one_thread, start_as_background
 
 
 @ParallelKernel
-def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: FCOS) -> None:
+def match_images(queue: Queue, job: AssignArgs, gt: Single[GroundTruth], rule: FCOS) -> None:
     best = np.zeros(job.width, np.int64)
     for image in items(queue, job.images):
         start_as_background(job, image)

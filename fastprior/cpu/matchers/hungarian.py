@@ -11,7 +11,7 @@ from ..._core.matchers import hungarian as rules
 from ..._core.matchers.common import highest_score
 from ..._core.matchers.hungarian import Hungarian, Paths
 from ..._core.strided import box_in, real_in
-from ..._core.types import NONE, Array, Box
+from ..._core.types import NONE, Array, Box, Single
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
@@ -29,7 +29,7 @@ class Scratch(NamedTuple):
 
 
 @ParallelKernel
-def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: Hungarian) -> None:
+def match_images(queue: Queue, job: AssignArgs, gt: Single[GroundTruth], rule: Hungarian) -> None:
     most = 0
     for image in range(job.images):
         most = max(most, gt.stops[image] - gt.starts[image])

@@ -16,7 +16,7 @@ from ..._core.matchers.common import covers, floored_iou
 from ..._core.matchers.max_iou import FIRST, OWN, MaxIoU
 from ..._core.select import CONTESTED
 from ..._core.strided import box_in, is_finite_box
-from ..._core.types import IGNORED, Array, Box, Real
+from ..._core.types import IGNORED, Array, Box, Real, Single
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
@@ -43,7 +43,7 @@ class BestIous(NamedTuple):
 
 
 @ParallelKernel
-def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: MaxIoU) -> None:
+def match_images(queue: Queue, job: AssignArgs, gt: Single[GroundTruth], rule: MaxIoU) -> None:
     count, slots = job.width // _RUN + 1, len(gt.labels)
     runs = Runs(np.empty(count * _FIELDS * _RUN, np.float32), np.empty(4 * count, np.float32))
     best_ious = BestIous(

@@ -24,7 +24,17 @@ from ..._core.matchers.fcos import FCOS
 from ..._core.matchers.hungarian import Hungarian
 from ..._core.matchers.max_iou import MaxIoU
 from ..._core.matchers.task_aligned import TaskAligned
-from ..._core.types import BACKGROUND, NONE, Array, NumPyArray, record
+from ..._core.types import (
+    BACKGROUND,
+    NONE,
+    Array,
+    Int32s,
+    Int64Rows,
+    Int64s,
+    NumPyArray,
+    Single,
+    record,
+)
 from ..runtime.buffers import flat
 from ..runtime.compile import helper
 from ..runtime.launch import Kernel, ParallelKernel
@@ -85,7 +95,7 @@ def matcher_write_sparse(
 
 @Kernel
 def _check_predictions(
-    valid: Validity, predictions: Predictions, images: int, width: int, faults: Array
+    valid: Single[Validity], predictions: Predictions, images: int, width: int, faults: Int64s
 ) -> int:
     """Returns the units that the boxes must have."""
     tally = 0
@@ -98,7 +108,7 @@ def _check_predictions(
 
 
 @Kernel
-def _gather(batch: RawBatch, valid: Validity, units: int, gt: GroundTruth, faults: Array) -> int:
+def _gather(batch: RawBatch, valid: Validity, units: int, gt: GroundTruth, faults: Int64s) -> int:
     """Returns how many slots it has used. They have no gaps between them."""
     slots = GroundTruth(
         flat(gt.boxes),
@@ -150,20 +160,20 @@ def _dense_image(job: AssignArgs, gt: GroundTruth, image: int) -> None:
 
 
 @ParallelKernel
-def _write_dense(queue: Queue, job: AssignArgs, gt: GroundTruth) -> None:
+def _write_dense(queue: Queue, job: AssignArgs, gt: Single[GroundTruth]) -> None:
     for image in items(queue, job.images):
         _dense_image(job, gt, image)
 
 
 @Kernel
-def _count(job: AssignArgs, counts: Array) -> None:
+def _count(job: AssignArgs, counts: Int64Rows) -> None:
     for image in range(job.images):
         counts[image, 0] = count_matches(job, image, 0, job.width)
 
 
 @Kernel
 def _write_sparse(
-    job: AssignArgs, gt: GroundTruth, starts: Array, priors: Array, out: AssignOutputs
+    job: AssignArgs, gt: Single[GroundTruth], starts: Int64s, priors: Int32s, out: AssignOutputs
 ) -> None:
     for image in range(job.images):
         write_matches(job, gt, image, 0, job.width, priors, out, starts[image])

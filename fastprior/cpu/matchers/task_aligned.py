@@ -12,7 +12,7 @@ from ..._core.matchers.common import Level, level_at, x_of, y_of
 from ..._core.matchers.task_aligned import GtBox, MatchState, TaskAligned
 from ..._core.select import clear
 from ..._core.strided import box_in
-from ..._core.types import BACKGROUND, NONE, Array, Box
+from ..._core.types import BACKGROUND, NONE, Array, Box, Single
 from ..runtime.compile import helper
 from ..runtime.launch import ParallelKernel
 from ..runtime.pool import Queue, items
@@ -33,7 +33,7 @@ class Scratch(NamedTuple):
 
 
 @ParallelKernel
-def match_images(queue: Queue, job: AssignArgs, gt: GroundTruth, rule: TaskAligned) -> None:
+def match_images(queue: Queue, job: AssignArgs, gt: Single[GroundTruth], rule: TaskAligned) -> None:
     scratch = Scratch(
         np.empty(max(rule.top_k, rule.final_k), np.int64),
         np.zeros(_OVERLAP + _RUN, np.float32),

@@ -25,7 +25,7 @@ from ..._core.postprocess.records import (
 )
 from ..._core.postprocess.scores import prior_and_column
 from ..._core.strided import KIND_FLOAT32, load_float32
-from ..._core.types import INT64, NONE, UINT8, Array, NumPyArray
+from ..._core.types import INT64, NONE, UINT8, Array, Bytes, Int64s, NumPyArray
 from ..runtime.buffers import flat, new_buffer, part
 from ..runtime.compile import allocator, helper
 from ..runtime.launch import ParallelKernel
@@ -139,7 +139,7 @@ def _new_scratch(job: PostprocessArgs, masks: MaskArgs) -> _Scratch:
 
 @ParallelKernel
 def _paint_masks(
-    queue: Queue, given: PostprocessArgs, masks: MaskArgs, rows: Found, offsets: Array, out: Array
+    queue: Queue, given: PostprocessArgs, masks: MaskArgs, rows: Found, offsets: Int64s, out: Bytes
 ) -> None:
     """Without any `out`, it sets the keys of empty masks to NONE."""
     job, found = buffered(given), buffers_of(rows)

@@ -16,7 +16,7 @@ from ..._core.postprocess.rotated import (
     write_rotated,
 )
 from ..._core.rotated import Frame, loose_hull
-from ..._core.types import LANES, NONE, Array, Box
+from ..._core.types import LANES, NONE, Array, Box, Floats
 from ..index.blocks import lanes_touching
 from ..runtime.buffers import flat, lowest_bit, new_buffer
 from ..runtime.compile import helper
@@ -78,6 +78,6 @@ def _suppress(queue: Queue, given: PostprocessArgs, rule: FastNms, found: Found)
 
 
 @Kernel
-def _write_rotated(job: PostprocessArgs, out: Results, rotated: Array) -> None:
+def _write_rotated(job: PostprocessArgs, out: Results, rotated: Floats) -> None:
     for row in range(len(out.scores)):
         write_rotated(buffered(job), image_of(out.offsets, row), row, out, flat(rotated))

@@ -38,11 +38,11 @@ from ..._core.postprocess.scores import (
     prior_and_column,
     quota_of,
 )
-from ..._core.types import FLOAT32, INT64, LANES, NONE, Array, Box
+from ..._core.types import FLOAT32, INT64, LANES, NONE, Array, Box, Floats, Int64s, Single
 from ..._util.memory import check_memory
 from ..runtime.buffers import flat, lowest_bit, new_buffer, part, signed
 from ..runtime.compile import allocator, helper
-from ..runtime.launch import Kernel, ParallelKernel, read_only
+from ..runtime.launch import Kernel, ParallelKernel
 from ..runtime.pool import Queue, add, items
 from ..runtime.simd import ALL_LANES
 from ..select import Sorter, new_sorter, sort_items
@@ -265,7 +265,9 @@ def _new_scratch(job: PostprocessArgs) -> _Scratch:
 
 
 @ParallelKernel
-def _find(queue: Queue, given: PostprocessArgs, memory: Array, earlier: Array, out: Found) -> None:
+def _find(
+    queue: Queue, given: PostprocessArgs, memory: Floats, earlier: Int64s, out: Found
+) -> None:
     """Threads share the parts of each image's scores. Whoever ends its last part walks it."""
     job, found = buffered(given), buffers_of(out)
     priors, size = job.head.priors, job.images * job.head.priors
@@ -312,7 +314,7 @@ def suppress_crowds(job: PostprocessArgs, listed: Found, found: Found) -> None:
             np.empty((2, count), INT64),
         )
         _compared_shapes(job, _IOU, listed, image, shapes, groups)
-        scores, groups = read_only(np.zeros(count, FLOAT32)), read_only(groups)  # Ties go by row.
+        scores = np.zeros(count, FLOAT32)  # Ties go by row.
         args = SuppressArgs(_IOU, rule.least_iou, shapes, scores, groups, rule.most, owners)
         nms_by_metric(args)
         _add_members(job, listed, image, owners, found)
@@ -320,7 +322,12 @@ def suppress_crowds(job: PostprocessArgs, listed: Found, found: Found) -> None:
 
 @Kernel
 def _compared_shapes(
-    given: PostprocessArgs, metric: Metric, listed: Found, image: int, shapes: Array, groups: Array
+    given: PostprocessArgs,
+    metric: Single[Metric],
+    listed: Found,
+    image: int,
+    shapes: Floats,
+    groups: Int64s,
 ) -> None:
     job = buffered(given)
     keys = part(listed.keys, image * job.suppression.candidates)
@@ -333,7 +340,7 @@ def _compared_shapes(
 
 @Kernel
 def _add_members(
-    given: PostprocessArgs, listed: Found, image: int, owners: Array, out: Found
+    given: PostprocessArgs, listed: Found, image: int, owners: Int64s, out: Found
 ) -> None:
     """`owners` has each candidate's row, or its suppressor's. A row's first member is its own."""
     job, found, rule, total = buffered(given), buffers_of(out), given.suppression, 0

@@ -6,6 +6,7 @@ private_numba.py). On any other, or with FASTPRIOR_PUBLIC_NUMBA=1, only public o
 
 import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -15,11 +16,14 @@ from typing import Any, cast
 
 import llvmlite.binding as llvm
 import numba
+from numba.core import event
 from numba.extending import overload
 
 from ..._core import arithmetic
 from ..._core.arithmetic import Function
 from ..._util import kernel_cache
+from .signatures import Signature
+from .tiers import loadable_targets, own_target
 
 TESTED_NUMBA = ("0.61", "0.68")
 
@@ -83,33 +87,44 @@ def register_overload(function: Any, body: Any, compiled: Any = None) -> None:
         private_numba.REPLACEMENTS[id(function)] = compiled
 
 
-def compile_kernel(
-    function: FunctionType, signature: tuple[Any, ...], source: Any = None
-) -> Callable[..., Any]:
-    """The machine code for one signature. It does not check its arguments' types.
+def variant_name(function: FunctionType, signature: Signature) -> str:
+    """Its file in the cache is this name, a dot and the target that it was compiled for."""
+    system = llvm.get_process_triple().rstrip("0123456789."), sys.implementation.cache_tag
+    details = repr(signature), system, numba.config.BOUNDSCHECK, WHY_PUBLIC is None
+    return kernel_cache.variant_name(function, Path(__file__).parent, *details)
 
-    `source` is the function after which it is named, if `function` only launches that.
-    """
+
+def compile_kernel(
+    function: FunctionType, signature: Signature, name: str, targets: list[str] | None
+) -> Callable[..., Any]:
+    """The machine code for one signature. It does not check its arguments' types."""
     if numba.config.DISABLE_JIT:
         raise ValueError(
             "fastprior's kernels are vector code that Python cannot run, so they need Numba's "
             "compiler; unset NUMBA_DISABLE_JIT"
         )
-    details = repr(signature), _target(), WHY_PUBLIC is None
-    name = kernel_cache.variant_name(source or function, Path(__file__).parent, *details)
     # With a name of its own, it has an entry of its own in Numba's cache too.
     named = FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = name.replace("-", "_")
+    named.__qualname__ = re.sub(r"\W", "_", f"{name}_{own_target()}")
     jit = functools.partial(numba.njit, named, **KERNEL_OPTIONS)
-    with compiler_lock:
+    with compiler_lock, event.install_listener("numba:compile", _Announcer()):
         if not WHY_PUBLIC:
-            return _entry(private_numba.with_cache(jit(), f"{name}.cpu"), signature)
+            files = [f"{name}.{target}" for target in targets or loadable_targets()]
+            return _entry(private_numba.with_cache(jit(), files), signature)
         try:
             return _cached_entry(jit(cache=True), signature)
         except Exception:  # Without the cache, only a fault of the kernel's raises again.
             entry = _entry(jit(), signature)
             kernel_cache.warn_that_nothing_is_kept()
             return entry
+
+
+class _Announcer(event.Listener):
+    def on_start(self, compiling: Any) -> None:
+        kernel_cache.announce_compiling()
+
+    def on_end(self, compiling: Any) -> None:
+        pass
 
 
 def _cached_entry(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
@@ -126,14 +141,3 @@ _dispatchers: list[Any] = []  # They own the machine code.
 def _entry(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     _dispatchers.append(dispatcher)
     return cast(Callable[..., Any], dispatcher.compile(signature))
-
-
-@functools.cache
-def _target() -> tuple[Any, ...]:
-    """All of the machine and of Numba's settings that the code depends on."""
-    config = numba.config
-    features = config.CPU_FEATURES
-    if features is None:
-        features = llvm.get_host_cpu_features().flatten()
-    processor = llvm.get_process_triple(), config.CPU_NAME or llvm.get_host_cpu_name(), features
-    return *processor, config.ENABLE_AVX, config.BOUNDSCHECK, sys.implementation.cache_tag

@@ -1,6 +1,7 @@
-"""Calls CPU kernels: compiles each for its arguments' types, and chooses the number of threads."""
+"""Calls CPU kernels: finds the code for their arguments' types, and chooses their threads."""
 
 import dis
+import functools
 import multiprocessing
 import os
 import threading
@@ -9,21 +10,20 @@ from types import FunctionType
 from typing import Any, cast
 
 import numba
-import numpy as np
 
-from ..._core.types import NumPyArray
+from ..._core.arithmetic import specialised
 from ..._util.memory import usable_cores
 from ..._util.process import IMPORTED_BY, NUMBA_STARTED_BEFORE, numba_has_started
 from ..._util.subnormals import flushes_subnormals
 from . import simd  # noqa: F401  It lets every kernel call the functions of _core.
-from .compile import allocator, compile_kernel, compiler_lock
-from .pool import Pool, Queue, c_function_of, counters_of, on_stack, reraise, run_job, serve
+from .compile import allocator, compile_kernel, compiler_lock, variant_name
+from .pool import Pool, Queue, c_function_of, counters_of, on_stack, ranges, reraise, run_job, serve
+from .signatures import Signature, declared, quick_types, signature_of
 
 # `work` counts output values, or their equivalent in time. A thread must get so much to pay.
 WORK_PER_THREAD = 50_000
 _FORK_SAFE_LAYERS = ("forksafe", "safe", "tbb", "workqueue")
 _THREADS_ARE_SET = "NUMBA_NUM_THREADS" in os.environ
-_TYPED_FLAGS = 0x503  # of an array: C and Fortran order, aligned, writable
 
 _threads_lock = threading.Lock()
 # A new thread inherits whether subnormal numbers count as 0, so each mode has a pool.
@@ -59,12 +59,20 @@ def _may_use_threads(work: int) -> bool:
     return multiprocessing.parent_process() is None and not _threads_lock.locked()
 
 
+KERNELS: list["Kernel"] = []  # those of the modules that have been imported
+
+
 class Kernel:
-    """A function that Python calls. It runs on the caller's thread, without the GIL."""
+    """A function that Python calls. It runs on the caller's thread, without the GIL.
+
+    Its annotations declare its signatures, with the types of `_core/types.py`.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = cast(FunctionType, function)
         self._entries: dict[Hashable, Callable[..., Any]] = {}
+        self._code: dict[Signature, Callable[..., Any]] = {}
+        KERNELS.append(self)
 
     def __call__(self, *args: Any, types: Hashable = None) -> Any:
         """`types`, if given, must differ whenever the arguments' types do.
@@ -78,37 +86,21 @@ class Kernel:
         key = types or quick_types(args)
         if found := self._entries.get(key):
             return found
+        return self._entries.setdefault(key, self.code(signature_of(args)))
+
+    def code(self, signature: Signature, targets: list[str] | None = None) -> Callable[..., Any]:
+        """From the cache if it has code for one of the `targets`, and else compiled."""
         with compiler_lock:  # Threads that arrive together compile once.
-            if key not in self._entries:
-                if os.environ.get("REC"):
-                    import pickle
+            if signature not in self._code:
+                name = variant_name(self.function, signature)
+                self._code[signature] = compile_kernel(*self._outermost(signature), name, targets)
+        return self._code[signature]
 
-                    with open(os.environ["REC"], "ab") as f:
-                        f.write(
-                            pickle.dumps(
-                                (
-                                    self.function.__module__,
-                                    self.function.__name__,
-                                    tuple(map(numba.typeof, args)),
-                                )
-                            )
-                        )
-                self._entries[key] = self._compile(tuple(map(numba.typeof, args)))
-        return self._entries[key]
+    def signatures(self) -> list[Signature]:
+        return declared(self.function)
 
-    def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
-        return compile_kernel(self.function, signature)
-
-
-def quick_types(args: tuple[Any, ...]) -> Hashable:
-    """Equal only if Numba's types are, in a tenth of the time of `numba.typeof`."""
-    kinds: list[Any] = []
-    for arg in args:
-        if isinstance(arg, np.ndarray):
-            kinds.append((arg.dtype, arg.ndim, arg.flags.num & _TYPED_FLAGS))
-        else:
-            kinds.append((type(arg), quick_types(arg)) if isinstance(arg, tuple) else type(arg))
-    return tuple(kinds)
+    def _outermost(self, signature: Signature) -> tuple[FunctionType, Signature]:
+        return self.function, signature
 
 
 class ParallelKernel(Kernel):
@@ -118,22 +110,36 @@ class ParallelKernel(Kernel):
         launch = self.entry(args, types)
         if work and _may_use_threads(work):
             with _threads_lock:
-                pool = _pools.get(flushes_subnormals()) or start_pool()
+                pool = _pools.get(flushes_subnormals()) or _start_pool()
                 launch(pool.address, pool.grow(min(most_threads(), work // WORK_PER_THREAD)), args)
         else:
             launch(0, 1, args)
 
-    def _compile(self, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    def signatures(self) -> list[Signature]:
+        return declared(self.function, skipped=1)
+
+    def _outermost(self, signature: Signature) -> tuple[FunctionType, Signature]:
         loops = [i for i in dis.get_instructions(self.function) if i.argval in ("items", "ranges")]
         if sum(i.opname == "LOAD_GLOBAL" for i in loops) != 1:  # A second would find all claimed.
             raise TypeError(f"{self.function.__name__} must loop once over items() or ranges()")
-        # Each kernel has its own copies of the two functions below, which see its own two names.
-        names = {**globals(), "_body": allocator(self.function)}
-        names["_c_function"] = c_function_of(allocator(FunctionType(_run.__code__, names)))
-        launcher_types = numba.int64, numba.int64, numba.types.Tuple(signature)
-        return compile_kernel(FunctionType(_launch.__code__, names), launcher_types, self.function)
+        run = specialised(_run, _run, _body=allocator(self.function))
+        launch = specialised(_launch, _launch, _c_function=c_function_of(allocator(run)))
+        return cast(FunctionType, launch), (numba.int64, numba.int64, numba.types.Tuple(signature))
 
 
+class RowKernel(ParallelKernel):
+    """The loop around a `@row_wise` function. It takes the number of rows, and a tuple."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(specialised(_each_row, function, _body=function))
+        self._row_function = function
+
+    def signatures(self) -> list[Signature]:
+        own = declared(self._row_function, skipped=1)
+        return [(numba.int64, numba.types.Tuple(each)) for each in own]
+
+
+# Each kernel has its own copies of the functions below, in which these two stand for its own.
 _body: Any = None
 _c_function: Any = None
 
@@ -147,6 +153,13 @@ def _run(job: tuple[int, int, tuple[Any, ...]], thread: int) -> None:
     _body(Queue(job[0], job[1], thread), *job[2])
 
 
+def _each_row(queue: Queue, rows: int, args: tuple[Any, ...]) -> None:
+    for start, stop in ranges(queue, rows):
+        for row in range(start, stop):
+            _body(row, *args)
+
+
+row_kernel = functools.cache(RowKernel)
 _c_serve = c_function_of(serve)
 
 
@@ -155,7 +168,7 @@ def _worker_address(pool: int, index: int) -> int:
     return _c_serve((pool, index))  # type: ignore[no-any-return]
 
 
-def start_pool() -> Pool:
+def _start_pool() -> Pool:
     pool = Pool(numba.config.NUMBA_NUM_THREADS, _worker_address(0, 0))
     return _pools.setdefault(flushes_subnormals(), pool)
 
@@ -179,10 +192,3 @@ class MirrorKernel:
                 self._dispatcher(*args)
         else:
             self._serial(*args)
-
-
-def read_only(array: NumPyArray) -> NumPyArray:
-    """Numba compiles anew for a read-only array. With all inputs so, one variant serves."""
-    view = array.view()
-    view.setflags(write=False)
-    return view

@@ -198,13 +198,13 @@ def ignore_literals(dispatcher: Any) -> None:
 
 
 class _Cache(caching.NullCache):
-    """For a dispatcher with one signature."""
+    """For a dispatcher with one signature. It reads any of the files, and writes the first."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, files: list[str]) -> None:
+        self._files = files
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if stored := kernel_cache.read(self._name):
+        if stored := next(filter(None, map(kernel_cache.read, self._files)), None):
             # Numba's cache would first import all that it can compile, and SciPy's linear
             # algebra, which doubles the time to start. Finished code needs only the runtime.
             rtsys.initialize(context)
@@ -213,9 +213,9 @@ class _Cache(caching.NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:  # It would hold this process's addresses.
-            kernel_cache.write(self._name, serialize.dumps(result._reduce()))
+            kernel_cache.write(self._files[0], serialize.dumps(result._reduce()))
 
 
-def with_cache(dispatcher: Any, name: str) -> Any:
-    dispatcher._cache = _Cache(name)
+def with_cache(dispatcher: Any, files: list[str]) -> Any:
+    dispatcher._cache = _Cache(files)
     return dispatcher

@@ -26,6 +26,7 @@ def code_for(kernel: Kernel, args: tuple[Any, ...], gpu: str) -> tuple[str, byte
     name = f"{kernel_cache.variant_name(function, Path(__file__).parent, *details)}.cuda"
     stored = kernel_cache.read(name)
     if stored is None:
+        kernel_cache.announce_compiling()
         with compiling():
             bounds = (kernel.threads, kernel.resident) if kernel.resident else kernel.threads
             jitted = cuda.jit(function, launch_bounds=bounds, lto=False)
