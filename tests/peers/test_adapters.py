@@ -236,7 +236,7 @@ def test_shapes_that_change(name):
         theirs = [trainee.step(*batch(1, size)) for size in sizes]
     trainee.install()
     built = mock.patch.object(fastprior.PriorSet, "__init__", side_effect=AssertionError("again"))
-    with mock.patch("fastprior.cpu.build_index", side_effect=AssertionError("index")):
+    with mock.patch("fastprior.assign.assigner.build_index", side_effect=AssertionError("index")):
         for size, expected in zip(sizes, theirs, strict=True):
             assert_same_step(trainee.step(*batch(1, size)), expected)
         with built:
