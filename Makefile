@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint docs coverage test-peers bench figures bench-gpu clean
+.PHONY: demo test lint docs coverage test-peers bench figures wheel bench-gpu clean
 
 demo: .venv/.demo
 	mkdir -p build
@@ -34,11 +34,15 @@ figures:
 	$(MAKE) bench ARGS='--rounds 3 --benchmark-max-time 0.15 --benchmark-min-rounds 3 --benchmark-json build/bench.json'
 	.venv-peers/bin/python -m bench.tables build/bench.json
 
+# TIERS='x86-64-v3' builds it for those alone.
+wheel: .venv/.dev
+	.venv/bin/python tools/build_wheel.py $(TIERS)
+
 bench-gpu: .venv-peers/.installed
 	.venv-peers/bin/python -m fastprior.gpu_check $(ARGS)
 
 clean:
-	rm -rf .venv .venv-peers build
+	rm -rf .venv .venv-peers build dist
 
 .venv/.demo: pyproject.toml
 	$(PYTHON) -m venv .venv

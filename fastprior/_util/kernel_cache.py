@@ -50,14 +50,14 @@ def read(name: str) -> bytes | None:
 
 
 def find(name: str) -> tuple[bytes, Path] | tuple[None, None]:
-    """The code, and the folder that has it."""
+    """The code, and its file."""
     for folder in (SHIPPED, *_folders()):
         try:
             content = (folder / name).read_bytes()
         except OSError:
             continue
         if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
-            return content[_DIGEST_BYTES:], folder
+            return content[_DIGEST_BYTES:], folder / name
     return None, None
 
 

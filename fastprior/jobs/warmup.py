@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from numba.core import event
 
@@ -48,8 +49,8 @@ class Variant(NamedTuple):
     kernel: Kernel
     signature: Signature
 
-    def folder(self, targets: Sequence[str]) -> Any:
-        """The one that has its code for one of the targets, or None."""
+    def file(self, targets: Sequence[str]) -> Path | None:
+        """The one with its code for the first of the targets that has any."""
         name = variant_name(self.kernel.function, self.signature)
         return next(filter(None, (kernel_cache.find(f"{name}.{t}")[1] for t in targets)), None)
 
@@ -80,9 +81,9 @@ def _in_precision(kernel: Kernel, dtypes: Collection[str]) -> list[Signature]:
 
 def census() -> Counter[str]:
     """How many of the CPU's kernels are "shipped", "cached" and still "to compile"."""
-    folders = [variant.folder(tiers.loadable_targets()) for variant in variants()]
+    files = [variant.file(tiers.loadable_targets()) for variant in variants()]
     states = {kernel_cache.SHIPPED: "shipped", None: "to compile"}
-    return Counter(states.get(folder, "cached") for folder in folders)
+    return Counter(states.get(file and file.parent, "cached") for file in files)
 
 
 def usual_tier() -> str | None:
@@ -99,7 +100,7 @@ def warm_cpu(
     steps = [
         functools.partial(_compile, jobs, dtypes, nth)
         for nth, variant in enumerate(variants(jobs, dtypes))
-        if not variant.folder(targets)
+        if not variant.file(targets)
     ]
     # Numba reads its target as it is imported, so the processes must be started with it.
     before = dict(os.environ)

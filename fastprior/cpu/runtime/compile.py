@@ -7,9 +7,9 @@ private_numba.py). On any other, or with FASTPRIOR_PUBLIC_NUMBA=1, only public o
 import functools
 import os
 import re
-import sys
 import threading
 from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import FunctionType
 from typing import Any, cast
@@ -89,7 +89,7 @@ def register_overload(function: Any, body: Any, compiled: Any = None) -> None:
 
 def variant_name(function: FunctionType, signature: Signature) -> str:
     """Its file in the cache is this name, a dot and the target that it was compiled for."""
-    system = llvm.get_process_triple().rstrip("0123456789."), sys.implementation.cache_tag
+    system = llvm.get_process_triple().rstrip("0123456789."), EXTENSION_SUFFIXES[0]
     details = repr(signature), system, numba.config.BOUNDSCHECK, WHY_PUBLIC is None
     return kernel_cache.variant_name(function, Path(__file__).parent, *details)
 

@@ -122,7 +122,8 @@ class ParallelKernel(Kernel):
         loops = [i for i in dis.get_instructions(self.function) if i.argval in ("items", "ranges")]
         if sum(i.opname == "LOAD_GLOBAL" for i in loops) != 1:  # A second would find all claimed.
             raise TypeError(f"{self.function.__name__} must loop once over items() or ranges()")
-        run = specialised(_run, _run, _body=allocator(self.function))
+        # Under one name, two kernels of one signature could be linked to each other's code.
+        run = specialised(_run, self.function, _body=allocator(self.function))
         launch = specialised(_launch, _launch, _c_function=c_function_of(allocator(run)))
         return cast(FunctionType, launch), (numba.int64, numba.int64, numba.types.Tuple(signature))
 
