@@ -6,7 +6,9 @@ demo: .venv/.demo
 	mkdir -p build
 	.venv/bin/fastprior encode -o build/demo-targets.npz
 
+# Compiled ahead, or each of pytest's processes would compile every kernel for itself.
 test: .venv/.dev
+	.venv/bin/fastprior warmup
 	.venv/bin/pytest -n auto $(ARGS)
 
 lint: .venv/.dev

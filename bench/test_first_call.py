@@ -1,4 +1,4 @@
-"""Whole processes on an empty cache, beside one that compiles a trivial parallel kernel."""
+"""Whole processes that make one call, with the kernels on disk, as in the wheel, and without."""
 
 import os
 import subprocess
@@ -7,21 +7,10 @@ import tempfile
 
 import pytest
 
-TRIVIAL = """
-import numba, numpy as np
-
-@numba.njit(parallel=True)
-def count(out):
-    for i in numba.prange(len(out)):
-        out[i] = i
-
-count(np.empty(10))
-"""
-
 START = """
 import numpy as np
-from fastprior import *
-grid = point_grid(32, (8, 16, 32, 64, 128))
+import fastprior
+grid = fastprior.point_grid(32, (8, 16, 32, 64, 128))
 boxes, scores = grid.boxes, np.full((len(grid), 3), 0.01, "float32")
 rotated, outputs = np.c_[boxes, scores[:, 0]], dict(scores=scores, predicted=boxes)
 """
@@ -40,6 +29,7 @@ CALLS = {
     "nms, rotated": "nms(rotated, scores[:, 0], 0.5, angle='radians-cw')",
     "soft_nms": "soft_nms(boxes, scores[:, 0])",
     "detect": "detect(grid, 0 * boxes, scores, background=0)",
+    "nms of a crowd": "nms(np.arange(30_000.0)[:, None] + [0, 0, 9, 9], np.ones(30_000), 0.9)",
     "Postprocessor": "Postprocessor('yolov8', 32)(np.zeros((1, 5, 21)))",
     "Postprocessor, with masks": (
         "Postprocessor('yolov8-seg', 32)([np.zeros((37, 21)), np.zeros((32, 8, 8))])"
@@ -59,26 +49,24 @@ LOSSES = {
 }
 
 JOBS = {
-    "encode": "from fastprior.cli import app; app(['encode'])",
-    **{name: START + call for name, call in CALLS.items()},
-    "PyTorch's import alone": "import torch",
-    **{
-        f"{name}, with that": f"{WITH_TORCH}{call}.sum().backward()"
-        for name, call in LOSSES.items()
-    },
+    "encode": "import sys, fastprior.cli; sys.argv[1:] = ['encode']; fastprior.cli.main()",
+    **{name: f"{START}fastprior.{call}" for name, call in CALLS.items()},
+    **{name: f"{WITH_TORCH}{call}.sum().backward()" for name, call in LOSSES.items()},
 }
 
 
-def run_cold(script):
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
-        subprocess.run([sys.executable, "-c", script], env=environment, cwd=cache, check=True)
+def run(script, is_cold=False):
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": folder} if is_cold else None
+        subprocess.run([sys.executable, "-c", script], env=environment, cwd=folder, check=True)
 
 
-@pytest.mark.parametrize("side", ["a trivial kernel", "fastprior"])
+@pytest.mark.parametrize("side", ["the imports alone", "fastprior", "fastprior, compiling"])
 @pytest.mark.parametrize("job", JOBS)
 def test_first_call(measure, size, job, side):
-    script = JOBS[job] if side == "fastprior" else size(TRIVIAL, "")
-    # To see only that a script works, it runs here, with the kernels that are in the cache.
-    run = size(run_cold, lambda code: exec(code.replace("app(['encode'])", ""), {}))
-    measure(f"First call of {job}", side, lambda: run(script), slow=True)
+    is_cold = side.endswith("compiling")
+    if side != "fastprior" and size(False, True):
+        pytest.skip("one side shows that the script works")
+    imports = "import numba, fastprior" + ", torch" * (job in LOSSES)
+    script = imports if side == "the imports alone" else JOBS[job]
+    measure(f"First call of {job}", side, lambda: run(script, is_cold), slow=is_cold)

@@ -18,7 +18,7 @@ from fastprior._util import kernel_cache
 from fastprior.cpu.runtime.launch import Kernel
 from fastprior.cpu.runtime.signatures import quick_types
 
-from ..processes import ROOT, run, run_script
+from ..processes import run, run_script
 from .test_threads import JOB
 
 AREA = """
@@ -27,13 +27,6 @@ AREA = """
         with event.install_recorder("numba:compile") as compiled:
             print(fastprior.box_area([[1, 1, 0, 0], [0, 0, 2, 3]]).tolist(), bool(compiled.buffer))
 """
-
-
-@pytest.fixture
-def package(tmp_path):
-    """A copy without a cache, which scripts beside it import."""
-    ignored = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(ROOT / "fastprior", tmp_path / "fastprior", ignore=ignored)
 
 
 def test_only_an_edit_to_what_a_kernel_imports_compiles_it_again(tmp_path, package):
