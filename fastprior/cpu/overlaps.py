@@ -43,7 +43,7 @@ from .._core.types import (
 )
 from .index.blocks import block_corners, lanes_touching, put_lane
 from .index.tree import Tree, plant, tree_order
-from .runtime.buffers import flat, lowest_bit, new_buffer, part
+from .runtime.buffers import flat, new_buffer, part
 from .runtime.compile import allocator, helper
 from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items, ranges
@@ -146,8 +146,7 @@ def _matrix(queue: Queue, job: MatrixArgs, out: Reals) -> None:
 #
 # One tree holds all images or classes, one after the other, and a search keeps to its own's slots.
 
-STACK = 8 * LANES  # for 2^32 boxes
-_LANE_BITS, _LEVEL_BITS = 4, 3
+_LANE_BITS = 4
 _SAMPLES, _ALIKE, _SLACK = 33, 8, np.float32(0.99)
 _NOWHERE = math.inf, math.inf, -math.inf, -math.inf
 
@@ -241,26 +240,26 @@ def _may_reach(blocks: Array, leaf: int, metric: Metric, shape: Shape, floor: Re
 
 @helper
 def touching(
-    index: HullIndex, job: Any, shape: Shape, start: int, stop: int, stack: Array, slots: Array
+    index: HullIndex, job: Any, shape: Shape, start: int, stop: int, queue: Array, slots: Array
 ) -> int:
-    """List the slots from `start` to `stop` that may reach the job's floor, and count them."""
-    stack[0], waiting, found = len(index.starts) - 1, int(start < stop), 0
-    while waiting:
-        waiting -= 1
-        nth, level = stack[waiting] >> _LEVEL_BITS, stack[waiting] & (1 << _LEVEL_BITS) - 1
-        block, first, shift = flat(index.starts)[level] + nth, nth * LANES, level * _LANE_BITS
-        mask = lanes_touching(index.blocks, block, shape.hull) & ~flat(index.gone)[block]
-        mask &= first_lanes(((stop - 1) >> shift) - first + 1)
-        mask &= ~first_lanes(max((start >> shift) - first, 0))
-        if not level:
-            mask &= _may_reach(index.blocks, block, job.metric, shape, job.floor)
-        while mask:
-            child = first + lowest_bit(mask)
-            mask &= mask - 1
+    """List the slots from `start` to `stop` that may reach the job's floor, and count them.
+
+    It goes breadth first, so that neighbouring steps are independent, and none branches on a test.
+    """
+    queue[0], head, tail, found = 0, 0, int(start < stop), 0
+    for level in range(len(index.starts) - 1, -1, -1):
+        level_end, shift = tail, level * _LANE_BITS
+        while head < level_end:
+            block, first = flat(index.starts)[level] + queue[head], queue[head] * LANES
+            mask = lanes_touching(index.blocks, block, shape.hull) & ~flat(index.gone)[block]
+            mask &= first_lanes(((stop - 1) >> shift) - first + 1)
+            mask &= ~first_lanes(max((start >> shift) - first, 0))
             if level:
-                stack[waiting], waiting = child << _LEVEL_BITS | level - 1, waiting + 1
+                tail = append_lanes(queue, tail, mask, first)
             else:
-                slots[found], found = child, found + 1
+                mask &= _may_reach(index.blocks, block, job.metric, shape, job.floor)
+                found = append_lanes(slots, found, mask, first)
+            head += 1
     return found
 
 
@@ -276,7 +275,7 @@ class Counted(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    stack: Array
+    queue: Array
     seconds: Array
     overlaps: Array
     run: Array
@@ -310,10 +309,10 @@ def pairs_write(job: SearchArgs, index: HullIndex, counted: Counted, out: PairRo
 @helper
 def _find(job: SearchArgs, index: HullIndex, row: int, scratch: _Scratch) -> int:
     """Leaves one box's pairs in the scratch, in no order."""
-    shape, (stack, seconds, values, run) = row_shape(flat(job.first), row), scratch
+    shape, (queue, seconds, values, run) = row_shape(flat(job.first), row), scratch
     start, stop = candidates_of(job, row)
     found = touching(
-        index, job, shape, start, stop if can_overlap(shape) else start, stack, seconds
+        index, job, shape, start, stop if can_overlap(shape) else start, queue, seconds
     )
     listed = count = 0
     for i in range(found):
@@ -340,8 +339,8 @@ def _search(
 ) -> None:
     most = len(job.second) // SHAPE_FIELDS + RUN
     scratch = _Scratch(
-        new_buffer(STACK, np.int64),
-        new_buffer(most, np.int64),
+        new_buffer(len(index.blocks) + LANES, np.int32),
+        new_buffer(most, np.int32),
         new_buffer(most, job.first),
         new_buffer(RUN_SIZE, job.first),
     )
@@ -350,7 +349,8 @@ def _search(
             at, seconds, values = nth * _FEW, scratch.seconds, scratch.overlaps
             count = flat(starts)[nth + 1] - flat(starts)[nth] if writes else 0
             if writes and count <= _FEW:
-                seconds, values = part(few.second, at), part(few.overlap, at)
+                for i in range(count):
+                    seconds[i], values[i] = flat(few.second)[at + i], flat(few.overlap)[at + i]
             else:
                 count = _find(job, index, nth * job.step, scratch)
             if writes:

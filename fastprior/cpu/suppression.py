@@ -41,7 +41,7 @@ from .index.blocks import (
     put_lane,
     tile_ious,
 )
-from .overlaps import RUN, RUN_SIZE, STACK, HullIndex, hull_index, listed_overlaps, touching
+from .overlaps import RUN, RUN_SIZE, HullIndex, hull_index, listed_overlaps, touching
 from .runtime.buffers import count_bits, flat, lowest_bit, new_buffer, part, prefetch, unsigned
 from .runtime.compile import allocator, helper
 from .runtime.launch import Kernel
@@ -275,7 +275,7 @@ _AHEAD = 4
 class _Scratch(NamedTuple):
     offsets: Array  # of each class's slots
     slots: Array  # of each row
-    stack: Array
+    queue: Array
     rivals: Array
     values: Array
     run: Array
@@ -319,7 +319,7 @@ def _strike_touching(
 ) -> None:
     rivals, offsets = scratch.rivals, scratch.offsets
     own = image_of(offsets, scratch.slots[row])
-    listed = touching(index, job, shape, offsets[own], offsets[own + 1], scratch.stack, rivals)
+    listed = touching(index, job, shape, offsets[own], offsets[own + 1], scratch.queue, rivals)
     for i in range(listed):
         rivals[i] = flat(index.rows)[rivals[i]]
     for first in range(0, listed, RUN):
@@ -338,8 +338,8 @@ def _suppress(job: SuppressArgs, index: HullIndex, offsets: Int64s, kept: Int64s
     scratch = _Scratch(
         offsets,
         new_buffer(count, np.int32),
-        new_buffer(STACK, np.int64),
-        new_buffer(count, np.int32),
+        new_buffer(len(index.blocks) + LANES, np.int32),
+        new_buffer(count + LANES, np.int32),
         new_buffer(RUN, job.shapes),
         new_buffer(RUN_SIZE, job.shapes),
     )
