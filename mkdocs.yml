@@ -30,7 +30,7 @@ nav:
   - index.md
   - tutorial.md
   - glossary.md
-  - Boxes and priors: [arrays.md, overlaps.md, priors.md, coverage.md, fitting.md]
+  - Boxes and priors: [arrays.md, overlaps.md, priors.md, coverage.md]
   - Training: [assigners.md, losses.md, adapters.md, training.md]
   - Data sets: [command-line.md, annotations.md, tables.md]
   - Inference: [postprocessors.md, inference.md]
