@@ -54,30 +54,36 @@ def size(request):
 
 @pytest.fixture
 def measure(benchmark, nth_round):
-    """Check one side's result, then time it. The ratios are to the side measured first."""
+    """Check one side's result, then time it. The ratios are to the side measured first.
 
-    def run(job, side, call, check=None, slow=False, pause=0):
+    A call that `reports` times itself, and returns a dict of "seconds", "megabytes" and the like.
+    """
+
+    def run(job, side, call, check=None, slow=False, pause=0, reports=False):
         check = check or (lambda result: None)
         benchmark.group, benchmark.name = job, side
         if hasattr(call, "megabytes"):  # A whole process.
             check(call())
             benchmark.pedantic(call, rounds=2)
             benchmark.extra_info["megabytes"] = call.megabytes
-            _peaks[job, side] = f"{call.megabytes:10,.0f} MB"
+        elif nth_round > 0 and (slow or reports):
+            pytest.skip("slow")
+        elif reports:
+            benchmark.extra_info.update(benchmark.pedantic(call, rounds=1))
         elif slow:  # Seconds a call: it runs once, and that result is checked.
-            if nth_round > 0:
-                pytest.skip("slow")
             check(benchmark.pedantic(call, rounds=1))
         elif pause:  # The mean, since what a busy machine costs is a few very late calls.
             check(call())
-            benchmark.extra_info["statistic"] = "mean"
             benchmark.pedantic(call, setup=lambda: time.sleep(pause), rounds=200)
         else:
             check(call())
             benchmark(call)
         if benchmark.stats:
-            statistic = benchmark.extra_info.get("statistic", "median")
-            _medians[job][side].append(getattr(benchmark.stats.stats, statistic))
+            stats, extra = benchmark.stats.stats, benchmark.extra_info
+            extra.setdefault("seconds", stats.mean if pause else stats.median)
+            _medians[job][side].append(extra["seconds"])
+            if "megabytes" in extra:
+                _peaks[job, side] = f"{extra['megabytes']:10,.0f} MB"
 
     return run
 

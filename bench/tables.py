@@ -5,7 +5,7 @@ python -m bench.tables RUN.json
 A table lies between `<!-- times: JOBS ; COLUMN ; ... -->` and `<!-- end -->`. JOBS is a regular
 expression for whole titles, whose group, if it has one, names the row. A column is a side's name,
 or `Heading=>NAME`. NAME may also be `first`, `others` (without a column) or `closest` (the peer).
-`<!-- peaks: ... -->` is the same for the peak memory of whole processes.
+`<!-- peaks: ... -->` is the same for peak memory, and `<!-- counts: ... -->` for operations.
 """
 
 import json
@@ -17,18 +17,24 @@ from statistics import median
 
 ROOT = Path(__file__).parents[1]
 _BLOCK = re.compile(
-    r"(<!-- (times|peaks|machine):? ?(.*?) -->\n)(?:\n|\|.*\n|\*\*Hardware.*\n)*(<!-- end -->)?"
+    r"(<!-- (times|peaks|counts|machine):? ?(.*?) -->\n)"
+    r"(?:\n|\|.*\n|\*\*Hardware.*\n)*(<!-- end -->)?"
 )
 _NO_PEER = re.compile(r"fastprior|floor|mirror|a copy")
+# For each kind of table: its heading, the figure that a benchmark has noted, and its factor.
+_KINDS = {
+    "times": ("Milliseconds", "seconds", 1e3),
+    "peaks": ("Peak megabytes", "megabytes", 1),
+    "counts": ("PyTorch's operations", "operations", 1),
+}
 
 
-def times_in(run, peaks=False):
-    """For each job, each side's milliseconds or megabytes: the median of its rounds."""
-    rounds = defaultdict(lambda: defaultdict(list))
+def figures_in(run, kind):
+    """For each job, each side's figure: the median of its rounds."""
+    rounds, (_, name, factor) = defaultdict(lambda: defaultdict(list)), _KINDS[kind]
     for entry in run["benchmarks"]:
-        seconds = entry["stats"][entry["extra_info"].get("statistic", "median")]
-        if value := entry["extra_info"].get("megabytes") if peaks else 1e3 * seconds:
-            rounds[entry["group"]][entry["name"]].append(value)
+        if value := entry["extra_info"].get(name):
+            rounds[entry["group"]][entry["name"]].append(factor * value)
     return {job: {side: median(ms) for side, ms in sides.items()} for job, sides in rounds.items()}
 
 
@@ -56,13 +62,13 @@ def cell(name, sides, named):
     return time(side) if side in sides else ""
 
 
-def table(description, run, peaks):
+def table(description, run, kind):
     pattern, *columns = (part.strip() for part in description.split(" ; "))
     headings = [column.partition("=>")[0] for column in columns]
     names = [column.rpartition("=>")[2] for column in columns]
     aligned = ["---" if name in ("others", "closest") else "--:" for name in names]
     rows = []
-    for job, sides in times_in(run, peaks).items():
+    for job, sides in figures_in(run, kind).items():
         if found := re.fullmatch(pattern, job):
             if "fastprior=>first" in columns and not next(iter(sides)).startswith("fastprior"):
                 raise ValueError(f"the run's first side of {job!r} is not fastprior")
@@ -71,7 +77,7 @@ def table(description, run, peaks):
     for i, name in enumerate(names, 1):
         if not any(row[i] for row in rows):
             raise ValueError(f"the run has no time for {name!r} of {pattern!r}")
-    lines = [["Peak megabytes" if peaks else "Milliseconds", *headings], ["---", *aligned], *rows]
+    lines = [[_KINDS[kind][0], *headings], ["---", *aligned], *rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -86,7 +92,7 @@ def rewritten(page, run):
     def block(found):
         if not found[4]:
             raise ValueError(f"only a table may lie between {found[1]!r} and <!-- end -->")
-        text = machine(run) if found[2] == "machine" else table(found[3], run, found[2] == "peaks")
+        text = machine(run) if found[2] == "machine" else table(found[3], run, found[2])
         return f"{found[1]}\n{text}\n{found[4]}"
 
     return _BLOCK.sub(block, page)

@@ -1,7 +1,5 @@
 """The scripts, at a tiny size, so that they do not rot."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -13,7 +11,6 @@ from . import (
     loss_curve,
     scaling,
     tables,
-    training_step,
 )
 
 
@@ -29,7 +26,7 @@ def test_scaling(tmp_path):
 
 def test_tables():
     def entry(group, name, seconds):
-        return {"group": group, "name": name, "stats": {"median": seconds}, "extra_info": {}}
+        return {"group": group, "name": name, "extra_info": {"seconds": seconds}}
 
     sides = [("fastprior", 2e-4), ("floor", 1e-4), ("A", 9), ("B", 0.01), ("B", 0.03), ("B", 5)]
     run = {"benchmarks": [entry("NMS, ten", *side) for side in sides] + [entry("IoU", "A", 1)]}
@@ -50,15 +47,6 @@ def test_tables():
 def test_fitting():
     means = fitting.compare(synthetic_annotations(200))
     assert means["fit"][0] > max(means["stock"][0], means["k-means"][0])
-
-
-def test_training_step(annotations):
-    batch = training_step.batch_of(annotations, 64, 2, 5)
-    seconds, megabytes = training_step.measure("yolov8n", batch, True, 1, "cpu")
-    assert (len(batch[0][0]), seconds > 0, megabytes > 50) == (5, True, True)
-    if sys.platform == "linux":
-        seconds, added = training_step.measure_loss("yolov8n", batch, True, 1, "cpu")
-        assert (seconds > 0, 0 <= added < megabytes) == (True, True)
 
 
 def test_agreement(annotations):
