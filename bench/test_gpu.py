@@ -6,10 +6,12 @@ Each time runs from a call to its finished result, and every side allocates its 
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import fastprior
 from fixtures import originals, scenes
 from fixtures.heads import synthetic_outputs
+from fixtures.losses import loss_job
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -110,3 +112,22 @@ def test_yolov8(measure, side, settings, images, who):
 
     work = given.clone()
     return measure(title, who, finished(call), check)
+
+
+@pytest.mark.parametrize("who", ["fastprior", "Ultralytics"])
+@pytest.mark.parametrize("name", ["yolo11n", "yolo26n"])
+def test_a_loss(measure, annotations, side, size, name, who):
+    boxes, labels = scenes.letterboxed(annotations, side, images=size(16, 2))
+    job = loss_job(name, boxes, labels, side).converted(DEVICE)
+    job = job._replace(arguments=tree_map_only(torch.Tensor, lambda x: x.to(DEVICE), job.arguments))
+    model = job.trainee.model.to(DEVICE)
+    model.criterion = model.init_criterion()
+    with originals.stable_topk():
+        total, _ = job.total_step()
+    if who == "fastprior":
+        job.trainee.install()
+
+    def check(found):
+        torch.testing.assert_close(found[0], total, rtol=1e-3, atol=0)
+
+    measure(f"GPU: loss of {name} x {len(boxes)}", who, finished(job.total_step), check)
