@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Generic, Self, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -18,8 +18,11 @@ from ._util.torch_compat import uncompiled
 class _Result:
     """Pickles Numba's device arrays, which cannot pickle themselves, by way of the host."""
 
+    # An assignment's coding is no field, so that `vars(result)` holds only arrays.
+    __slots__ = ("__dict__", "__weakref__", "_coding")
+
     def __getstate__(self) -> dict[str, tuple[Any, bool]]:
-        state = {}
+        state: dict[str, tuple[Any, bool]] = {"_coding": (coding_of(self), False)}
         for field in fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
             on_device = hasattr(value, "__cuda_ndarray__")
@@ -30,6 +33,19 @@ class _Result:
         for name, (value, on_device) in state.items():
             with named_backend("cuda" if on_device else "cpu") as backend:
                 object.__setattr__(self, name, backend.result(value) if on_device else value)
+
+
+Result = TypeVar("Result", bound=_Result)
+
+
+def with_coding(result: Result, coding: str | None) -> Result:
+    object.__setattr__(result, "_coding", coding)
+    return result
+
+
+def coding_of(result: _Result) -> str | None:
+    """That of an assigner's `targets`. None for a result that the user has put together."""
+    return getattr(result, "_coding", None)
 
 
 class _Ragged(_Result, Generic[Part]):
@@ -66,7 +82,7 @@ class _Ragged(_Result, Generic[Part]):
             part if part is None or name in self._by_image else take(part) for name, part in parts
         )
         kind: Any = type(self)
-        return cast(Self, kind(_like(self.offsets, offsets), *rows))
+        return cast(Self, with_coding(kind(_like(self.offsets, offsets), *rows), coding_of(self)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,10 +69,10 @@ from .types import (
 
 # Values of AssignOutputs.coding.
 NO_TARGETS, TARGET_CORNERS, TARGET_DELTAS, TARGET_DISTANCES = range(4)
-# Values of Validity.units. Pickles hold the first three.
-ANY_UNITS, FRACTIONS, PIXELS, AS_PREDICTED = range(4)
+# Values of Validity.units, which pickles hold. The last follows the call's predictions or priors.
+ANY_UNITS, FRACTIONS, PIXELS, AS_IN_THE_CALL = range(4)
 # Values of Validity.flat: whether a side may be 0, as in other libraries. Under FLAT_OR_PADDING it
-# may, but a row that repeats one number of 0 or less is padding.
+# may, but a row without any positive number is padding.
 NEVER_FLAT, FLAT_OR_PADDING, ANY_FLAT = range(3)
 
 
@@ -190,10 +190,10 @@ class ThreadTile(NamedTuple):
 ANGLE_LIMIT = np.float32(1e4)
 
 # What a box says of its units. An image's verdict is the greatest of its boxes', so one box that
-# fits excuses the rest. A doubtful image is wrong unless some box of the batch fits.
-UNDECIDED, DOUBTFUL, WRONG_UNITS, RIGHT_UNITS = range(4)
+# fits excuses the rest. What a crop can leave decides nothing.
+UNDECIDED, WRONG_UNITS, RIGHT_UNITS = range(3)
 _SLACK, _FAR, _CORE, _SMALL = map(np.float32, (0.05, 7, 1 / 64, 1.5))
-_PROBES = 8  # of an image's predictions
+_PROBES = 8  # of an image's predictions or priors
 
 
 @functools.lru_cache(1024)
@@ -289,7 +289,7 @@ def is_kept(
     valid: Validity, box: Box, angle: Real, label: int, faults: Array, image: int, row: int
 ) -> bool:
     """Whether a row is a valid box. If it is not, that is reported."""
-    is_blank = (box[0] <= ZERO) & (box[0] == box[1]) & (box[0] == box[2]) & (box[0] == box[3])
+    is_blank = (box[0] <= ZERO) & (box[1] <= ZERO) & (box[2] <= ZERO) & (box[3] <= ZERO)
     if is_blank and valid.flat == FLAT_OR_PADDING:
         return False
     kind = fault_of(valid, box, angle, label)
@@ -326,11 +326,11 @@ def units_verdict(box: Box, box_format: int, units: int) -> int:
         across, down = mul(box[2], share), mul(box[3], share)
         x1, y1, x2, y2 = corners = box[0] - across, box[1] - down, box[0] + across, box[1] + down
     if units == FRACTIONS and not _lies_within(corners, ONE):
-        return DOUBTFUL if _lies_within(corners, _FAR) else WRONG_UNITS  # A crop enlarges boxes.
+        return UNDECIDED if _lies_within(corners, _FAR) else WRONG_UNITS  # A crop enlarges boxes.
     if units == PIXELS and _lies_within(corners, _SLACK):
         if ((x2 - x1 >= ONE) & (y2 - y1 >= ONE)) | (x2 == x1):  # A whole pixel, or the whole image.
             return UNDECIDED
-        return DOUBTFUL if (x1 <= ZERO) & (y1 <= ZERO) else WRONG_UNITS  # A crop leaves slivers.
+        return UNDECIDED if (x1 <= ZERO) & (y1 <= ZERO) else WRONG_UNITS  # A crop leaves slivers.
     return RIGHT_UNITS
 
 
@@ -340,14 +340,27 @@ def report_units(faults: Array, units: int, image: int) -> None:
 
 
 @shared
-def units_in(valid: Validity, predictions: Predictions, width: int) -> int:
-    """The units that boxes must have. Two predictions inside the first pixel are fractions."""
-    if valid.units != AS_PREDICTED or not width:
+def units_shown(ref: StridedRef, count: int, box_format: int) -> int:
+    """Those of most of the first image's `count` priors or predictions, if they leave no doubt."""
+    fractions = pixels = 0
+    for nth in range(_PROBES):
+        box = box_in(ref, 0, nth * count // _PROBES)
+        x1, y1, x2, y2 = corners = convert(box, box_format, XYXY)
+        fractions += 1 if (x2 > x1) & (y2 > y1) & _lies_within(corners, ONE) else 0
+        pixels += 1 if (x2 - x1 > _FAR) & (y2 - y1 > _FAR) else 0
+    return FRACTIONS if 2 * fractions > _PROBES else PIXELS if 2 * pixels > _PROBES else ANY_UNITS
+
+
+@shared
+def units_in(valid: Validity, predictions: Predictions, priors: RaggedRef) -> int:
+    """The units that boxes must have. A few proposals may all be slivers, so they tell nothing."""
+    if valid.units != AS_IN_THE_CALL:
         return valid.units
-    first, last = box_in(predictions.boxes, 0, 0), box_in(predictions.boxes, 0, width - 1)
-    is_small = units_verdict(first, valid.box_format, PIXELS) == WRONG_UNITS
-    is_small &= units_verdict(last, valid.box_format, PIXELS) == WRONG_UNITS
-    return FRACTIONS if is_small else valid.units
+    ref, count = part_of(priors, 0)
+    is_predicted = predictions.boxes.kind != KIND_ABSENT
+    if count < (1 if is_predicted else _PROBES):
+        return ANY_UNITS
+    return units_shown(predictions.boxes if is_predicted else ref, count, valid.box_format)
 
 
 @shared

@@ -10,7 +10,7 @@ Kernels read a batch where it lies, in any dtype and with any strides. A call go
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from .._core.batch import (
     RaggedRef,
     RawBatch,
     Validity,
+    units_shown,
 )
 from .._core.select import CONTESTED
 from .._core.strided import KINDS, NO_REF, NUMBERS, REALS, StridedRef
@@ -36,6 +37,7 @@ from .._core.types import (
     FLOAT64,
     INT64,
     NOT_WHOLE,
+    XYXY,
     Array,
     DType,
     NumPyArray,
@@ -45,7 +47,7 @@ from .._core.types import (
 from .._util import arrow
 from .._util.faults import announce
 from .arrays import box_view, check_count_layout, host_offsets
-from .backend import Backend, may_be_fractional
+from .backend import HOST, Backend, may_be_fractional
 from .devices import backend_for, is_on_host, to_host
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
@@ -277,11 +279,11 @@ class RaggedBatch:
 
 def units_of(priors: Any) -> int:
     """What priors ask of the boxes. In an image of a few pixels the two look alike."""
-    if isinstance(priors, np.ndarray):  # Other numbers may be metres as well as pixels.
-        are_fractions = (
-            len(priors) >= _LEAST_TELLING_PRIORS and -1 <= priors.min() <= priors.max() <= 2
-        )
-        return FRACTIONS if are_fractions else ANY_UNITS
+    if isinstance(priors, np.ndarray):
+        if len(priors) < _LEAST_TELLING_PRIORS:
+            return ANY_UNITS
+        reader = Reader(cast(Backend, HOST))
+        return units_shown(reader.ref(priors), len(priors), XYXY)
     return FRACTIONS if priors.normalized else PIXELS if min(priors.image_size) >= 16 else ANY_UNITS
 
 

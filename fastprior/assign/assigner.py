@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, overload
 import numpy as np
 
 from .._core.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
-from .._core.batch import Validity
+from .._core.batch import ANY_UNITS, Validity
 from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape, record
 from .._inputs.backend import Backend
 from .._inputs.batch import RaggedBatch, Reader, units_of
@@ -286,6 +286,9 @@ class Assigner:
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
         return f"Assigner(<{len(self._index.boxes)} priors>, {settings}, invalid={self._invalid!r})"
+
+    def _trust_units(self) -> None:
+        self._valid = self._valid._replace(units=ANY_UNITS)
 
     def _label_type(self, batch: RaggedBatch) -> DType:
         """int32 if the user's labels are, else int64."""

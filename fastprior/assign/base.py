@@ -10,7 +10,7 @@ import numpy as np
 from .._core import batch as records
 from .._core.batch import (
     ANY_UNITS,
-    AS_PREDICTED,
+    AS_IN_THE_CALL,
     NO_LISTS,
     NO_PREDICTIONS,
     AssignArgs,
@@ -44,7 +44,7 @@ from .._util.memory import keep_when_freed
 from .._util.torch_compat import uncompiled
 from ..priors.generators import write_level
 from ..priors.prior_set import PriorSet, checked_priors
-from ..targets import Assignment, SparseAssignment
+from ..targets import Assignment, SparseAssignment, with_coding
 
 Coding: TypeAlias = Literal["corners", "deltas", "distances"]
 Invalid: TypeAlias = Literal["raise", "skip"]
@@ -140,7 +140,7 @@ class BaseAssigner:
             "invalid": invalid,
         }
         self._coding = _CODINGS.get(coding, records.NO_TARGETS)
-        self._units = AS_PREDICTED if layout.priors is None else units_of(layout.priors)
+        self._units = AS_IN_THE_CALL if layout.priors is None else units_of(layout.priors)
         self._validities: dict[tuple[int, bool], Validity] = {}
 
     @uncompiled
@@ -199,7 +199,7 @@ class BaseAssigner:
             results, outputs = self._outputs(backend, shape, buffers, reader.views)
             job = record(AssignArgs, (*inputs, outputs, True))
             backend.kernels.matcher_run(job, batch.gather(backend, valid, job), self._rule)
-        return Assignment(*results) if out is None else out
+        return with_coding(Assignment(*results) if out is None else out, self._settings["coding"])
 
     @uncompiled
     def sparse(
@@ -244,7 +244,7 @@ class BaseAssigner:
             results, outputs = self._outputs(backend, shape, [], [])
             backend.kernels.matcher_write_sparse(job, gt, starts, prior_view, outputs)
             offsets = backend.result(starts[:: parts.shape[1]])
-        return SparseAssignment(offsets, prior, *results)
+        return with_coding(SparseAssignment(offsets, prior, *results), self._settings["coding"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         priors = () if self._layout.priors is None else (self._layout.priors,)
@@ -318,7 +318,7 @@ class BaseAssigner:
         return Validity(
             box_format=self._box_format,
             flat=records.ANY_FLAT if self._allows_flat else records.NEVER_FLAT,
-            units=self._units if has_own_priors else ANY_UNITS,
+            units=self._units if has_own_priors or self._allows_flat else AS_IN_THE_CALL,
             most_label=classes - 1,
             background=self._labels[0],
             ignore=self._labels[1],
@@ -328,7 +328,11 @@ class BaseAssigner:
 
     def _follow_original(self) -> None:
         """Other libraries match a box whose width or height is 0 like any other, in any units."""
-        self._allows_flat, self._units = True, ANY_UNITS
+        self._allows_flat = True
+        self._trust_units()
+
+    def _trust_units(self) -> None:
+        self._units = ANY_UNITS
         self._validities.clear()
 
     def _record_of(self, buffers: list[Array]) -> AssignOutputs:
@@ -365,6 +369,15 @@ def _predictions(
 def as_original(assigner: Subclass) -> Subclass:
     """For adapters, which keep their library's loss where fastprior would depart from it."""
     assigner._follow_original()
+    return assigner
+
+
+def in_known_units(assigner: Any) -> Any:
+    """For boxes that the package has scaled itself, however small that has made them.
+
+    It takes an `Assigner` too.
+    """
+    assigner._trust_units()
     return assigner
 
 

@@ -79,9 +79,7 @@ class Annotations:
                 f"class_names[k - 1]; got {self.labels.min()} to {self.labels.max()}. "
                 "Annotations.from_arrays takes ids from 0"
             )
-        layout = "boxes", self.boxes, self.counts, self.image_sizes
-        check_format(*layout, "xyxy", "pixels")
-        check_one_unit(*layout, "pixels")
+        check_one_unit("boxes", self.boxes, self.counts, self.image_sizes, "pixels")
         if not (sound := is_valid_or_flat_box(tuple(self.boxes.T))).all():
             raise ValueError(
                 f"boxes must be finite x1, y1, x2, y2, and row {sound.argmin()} is "

@@ -14,7 +14,7 @@ from .._util.kinds import DataRule, Device, Progress, Resize
 from .._util.memory import check_memory
 from ..assign.assigner import RULES, Assigner, settings_of
 from ..assign.atss import ATSSAssigner
-from ..assign.base import points
+from ..assign.base import in_known_units, points
 from ..assign.fcos import FCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..io.annotations import Annotations, resized
@@ -62,14 +62,13 @@ class Matcher:
         if threshold is not None and rule not in WITHOUT_THRESHOLD:
             keywords = {"positive": threshold, "negative": threshold}
         check_priors(priors, rule)
-        self._assigner: Any
         if rule in RULES:
-            self._assigner = Assigner(priors, rule=rule, **keywords)
+            self._assigner = in_known_units(Assigner(priors, rule=rule, **keywords))
             self.settings = cast(TargetSettings, settings_of(self._assigner))
             return
         kind, usual = _OTHER_RULES[rule]
         keywords = {**usual, **keywords, "background": 0, "ignore": -1}
-        self._assigner = kind(priors, **keywords)
+        self._assigner = in_known_units(kind(priors, **keywords))
         self.settings = cast(TargetSettings, {"rule": rule, **keywords})
 
     def batches(self, data: Annotations, backend: Backend) -> Iterator[dict[str, NumPyArray]]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core.types import BACKGROUND, IGNORED
 from .._util import checks
-from ..targets import Assignment, SparseAssignment, SparseTargets, Targets
+from ..targets import Assignment, SparseAssignment, SparseTargets, Targets, coding_of
 from . import operators
 from .operators import constant, optional, tensor
 from .passes import METRICS, class_rule
@@ -51,8 +51,9 @@ def class_loss(
         gamma: The exponent of either.
         class_weights: (C,). Each multiplies its whole column.
         detach_weight: Whether the focal weight carries no gradient, as in RT-DETR.
-        background: The label of priors whose targets are all 0. Unless you pass it, labels in which
-            most priors have the first class or the last are an error, as `Assigner`'s would be.
+        background: The label of priors whose targets are all 0. Unless you pass it, labels that
+            look like an `Assigner`'s, whose background is the first class or the last, are an
+            error; or a warning if some are -1, as in a crowded scene.
         ignore: The label of priors that are left out.
         per_image: Whether to return (B,) sums in place of one.
 
@@ -119,7 +120,11 @@ def iou_loss(
     checks.choice("metric", metric, METRICS)
     weight = optional("weight", weight)
     if isinstance(target, _RESULTS):
-        if isinstance(target, (Targets, SparseTargets)) or target.targets is None:
+        if (
+            isinstance(target, (Targets, SparseTargets))
+            or target.targets is None
+            or coding_of(target) not in (None, "corners")
+        ):
             raise TypeError("target has no corners; it needs an assigner with coding='corners'")
         has_box = _dense(target, tensor("target.matched", target.matched) >= 0, predicted, 0)
         if weight is None or weight.shape == has_box.shape:  # The operator refuses any other.

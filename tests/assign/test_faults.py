@@ -23,9 +23,10 @@ either_way = pytest.mark.parametrize("invalid", ["raise", "skip"])
         (Assigner, NORMALIZED, FRACTIONS, PIXELS, "divide pixels"),
         (MaxIoUAssigner, np.tile(NORMALIZED.boxes, (13, 1)), FRACTIONS, PIXELS, "divide pixels"),
         (Assigner, GRID, PIXELS, FRACTIONS, "multiply fractions"),
+        (MaxIoUAssigner, np.tile(GRID.boxes, (13, 1)), PIXELS, FRACTIONS, "multiply fractions"),
         (FCOSAssigner, GRID, PIXELS, FRACTIONS, "multiply fractions"),
     ],
-    ids=["normalized", "an array of fractions", "pixels", "points"],
+    ids=["normalized", "an array of fractions", "pixels", "an array of pixels", "points"],
 )
 def test_an_image_in_other_units_is_named(backend, invalid, call, make, priors, right, wrong, cure):
     run = getattr(make(priors, invalid=invalid), call)
@@ -35,30 +36,46 @@ def test_an_image_in_other_units_is_named(backend, invalid, call, make, priors, 
 
 
 @either_way
-def test_what_a_crop_leaves_is_refused_only_if_no_box_fits(backend, invalid):
-    for priors, right, odd in (
-        (NORMALIZED, FRACTIONS, [-1.5, 0.2, 2.4, 3]),
-        (GRID, PIXELS, [0, 0, 0.5, 0.25]),
+def test_what_a_crop_leaves_is_no_sign_of_other_units(backend, invalid):
+    for priors, odd, wrong in (
+        (NORMALIZED, [-1.5, 0.2, 2.4, 3], PIXELS),
+        (GRID, [0, 0, 0.5, 0.25], FRACTIONS),
     ):
         assigner = Assigner(priors, invalid=invalid)
         with backend.at_once_or_late():
-            found = assigner(backend.put([odd, right], F), None, [1, 1])
-        assert backend.get(found.matched).max(axis=1).tolist() == [0, 0]
+            found = assigner(backend.put([odd], F), None, [0, 1])
+        assert backend.get(found.matched).max(axis=1).tolist() == [-1, 0]
         with pytest.raises(ValueError, match="image 1 "), backend.at_once_or_late():
-            assigner(backend.put([odd, odd], F), None, [0, 1, 1])
+            assigner(backend.put([odd, odd, wrong], F), None, [1, 2])
 
 
-def test_boxes_must_be_fractions_if_the_queries_are(backend):
+def test_boxes_must_have_the_units_of_the_queries(backend):
     def match(boxes, predicted):
         outputs = {"scores": np.zeros((2, 3, 2), F), "predicted": np.tile(F(predicted), (2, 3, 1))}
         given = {name: backend.put(value) for name, value in outputs.items()}
         return HungarianAssigner()(backend.put(boxes, F), None, [1, 1], **given)
 
     small, large = [0.5, 0.5, 0.2, 0.2], [50, 50, 20, 20]
-    with pytest.raises(ValueError, match=r"image 1 .*divide pixels"):
-        match([small, large], small)
+    for predicted in small, [0.9, 0.02, 0.9, 0.9]:  # A sigmoid's box may cross the border.
+        with pytest.raises(ValueError, match=r"image 1 .*divide pixels"):
+            match([small, large], predicted)
+    with pytest.raises(ValueError, match=r"image 1 .*multiply fractions"):
+        match([large, small], large)
     for predicted in large, [0] * 4:
         assert backend.get(match([large, large], predicted).matched).max() == 0
+
+
+def test_boxes_must_have_the_units_of_the_calls_priors(backend):
+    def match(box, priors):
+        given = [backend.put(priors, F)]
+        return MaxIoUAssigner()([backend.put([box], F)], None, priors=given).matched
+
+    for priors, right, wrong in (NORMALIZED, FRACTIONS, PIXELS), (GRID, PIXELS, FRACTIONS):
+        assert backend.get(match(right, priors.boxes)).max() == 0
+        with pytest.raises(ValueError, match=r"image 0 .*(divide pixels|multiply fractions)"):
+            match(wrong, priors.boxes)
+    for slivers_or_padding in [[0, 0, 1, 1]], np.zeros((20, 4)):
+        assert backend.get(match(PIXELS, slivers_or_padding)).max() == -1
 
 
 @either_way

@@ -124,8 +124,8 @@ def test_bad_arrays_are_named(change, message):
     [
         ({"labels": DATA.labels - 1}, "labels must be from 1 to 5.*got 0 to 4"),
         ({"class_names": DATA.class_names[1:]}, "labels must be from 1 to 4"),
-        ({"boxes": box_convert(DATA.boxes, "xyxy", "xywh")}, "boxes: .*box_format='xywh'"),
-        ({"boxes": DATA.boxes / PIXELS}, "boxes: .*units='fractions'"),
+        ({"boxes": box_convert(DATA.boxes, "xyxy", "xywh")}, "boxes must be .*other formats"),
+        ({"boxes": DATA.boxes / PIXELS}, "boxes must be pixels, .* are fractions"),
         ({"boxes": np.vstack([[np.nan] * 4, DATA.boxes[1:]])}, "boxes must be finite.*row 0"),
         ({"counts": DATA.counts[1:]}, "counts must"),
         ({"image_sizes": 0 * DATA.image_sizes}, "image_sizes must be positive"),
@@ -149,6 +149,20 @@ def test_images_are_chosen_as_in_numpy(index):
         assert_equal(ours, DATA[image])
         np.testing.assert_array_equal(ours.boxes, np.split(DATA.boxes, DATA.offsets[1:-1])[image])
     assert_equal(pickle.loads(pickle.dumps(dataclasses.replace(found))), found)
+
+
+@pytest.mark.parametrize("odd", [[600, 400, 900, 700], [0, 0, 1, 1]])
+def test_an_image_whose_only_box_is_odd_can_be_changed(odd):
+    data = from_arrays([[10, 10, 50, 50]] * 9 + [odd], [0] * 10, [1] * 10, image_sizes=(480, 640))
+    assert dataclasses.replace(data[9], class_names=("b",)).boxes.tolist() == [odd]
+
+
+@pytest.mark.parametrize("rule", ["ssd", "max-iou"])
+def test_a_box_that_resizing_puts_into_the_first_pixel(rule):
+    data = from_arrays([[100, 100, 900, 900], [2, 2, 10, 10]], [0, 0], [1, 1], image_sizes=4000)
+    priors = fastprior.preset("ssd300-torchvision")
+    assert fastprior.encode_dataset(data, priors, rule=rule).dense(1).matched.max() == 0
+    assert fastprior.coverage(data, priors, rule=rule).outcome[1] == "rescued"
 
 
 def test_select_keeps_the_images():

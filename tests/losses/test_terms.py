@@ -134,13 +134,19 @@ def test_an_infinite_logit_has_the_gradient_of_a_large_one(backend, rule, qualit
 
 
 @pytest.mark.parametrize(("background", "images"), [(0, 1), (3, 1), (0, 2)])
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_background_that_would_be_trained_as_a_class_is_refused(backend, background, images):
     logits, labels = np.zeros((2, 40, 4), "f4"), np.full((2, 40), background)
-    labels[:, :9], labels[:, 9] = 2, -1
+    labels[:, :9] = 2
     usual = {"upstream": np.ones(images), "waits": True}
     with pytest.raises(ValueError, match=r"seems to be the background's.*whole result"):
         passes.class_loss(backend, logits, labels, reserved=(None, -2), **usual)
+    labels[:, 9] = -1  # An Assigner has ignored it, or it is the background of a crowd.
+    with pytest.warns(UserWarning, match="seems to be the background's"):
+        doubted = passes.class_loss(backend, logits, labels, reserved=(None, -2), **usual)[0]
+    np.testing.assert_allclose(doubted.sum(), logits.size * np.log(2), rtol=1e-6)
     for given, reserved in [
+        ((logits, np.where(labels == 2, -1, labels)), None),  # a crowd of one class
         ((logits, labels), -1),  # The user has said what the background is.
         ((logits, labels % 2 - 2), None),
         ((logits[:, 8:20], labels[:, 8:20]), None),

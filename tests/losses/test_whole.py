@@ -241,8 +241,12 @@ def test_a_set_loss_refuses_a_bad_batch_or_where_it_may_not_wait_gives_nan(backe
         )
 
 
-@pytest.mark.parametrize(("filler", "label"), [(0, 0), (0, -1), (-1, -1), (-1, 0)])
+@pytest.mark.parametrize(
+    ("filler", "label"), [(0, 0), (0, -1), (-1, -1), (-1, 0), ([-1, -1, 0, 0], 0)]
+)
 def test_padding_needs_no_counts(backend, filler, label):
+    """The last is what `box_convert` makes of corners of -1."""
+
     def padded(boxes, labels):
         rows, names = np.full((2, 4, 4), filler, "f4"), np.full((2, 4), label)
         for image, own in enumerate(boxes):

@@ -1,6 +1,7 @@
 """The public losses as PyTorch sees them: operators to check, compile and differentiate."""
 
 import doctest
+import pickle
 from functools import partial
 
 import pytest
@@ -128,7 +129,8 @@ def test_an_assigners_result_goes_in_whole(make, form):
     logits, kept = torch.randn(2, len(priors), 4, requires_grad=True), found.matched != -2
     given = {"labels": found.labels, "dense": found, "sparse": sparse}[form]
     if form == "labels" and isinstance(found, fastprior.Targets):
-        with pytest.raises(ValueError, match="seems to be the background's"):
+        outcome, kind = (pytest.raises, ValueError) if kept.all() else (pytest.warns, UserWarning)
+        with outcome(kind, match="seems to be the background's"):
             class_loss(logits, given, kind="focal")
         return
     one_hot = (found.matched[..., None] >= 0) * torch.tensor([0.0, 0, 1, 0])
@@ -163,9 +165,15 @@ def test_an_assignments_corners_and_quality(call):
     )
     soft = class_loss(logits, found.labels, found.quality, kind="varifocal")
     assert class_loss(logits, given, kind="varifocal") == soft
-    for other in fastprior.Assigner(priors), fastprior.ATSSAssigner(priors, coding="deltas"):
-        with pytest.raises((TypeError, ValueError), match="coding='corners'"):
-            iou_loss(predicted, getattr(other, call)(*batch))
+    compiled = torch.compile(iou_loss, fullgraph=True, backend="aot_eager")
+    assert compiled(predicted, given) == iou_loss(predicted, given)
+    coded = [fastprior.ATSSAssigner(priors, coding=name) for name in (None, "deltas", "distances")]
+    for other in fastprior.Assigner(priors), *coded:
+        result = pickle.loads(pickle.dumps(getattr(other, call)(*batch)))
+        parts = [(predicted, result)] + ([(predicted[1], result[1])] if call == "sparse" else [])
+        for part in parts:
+            with pytest.raises(TypeError, match="coding='corners'"):
+                iou_loss(*part)
 
 
 @pytest.mark.filterwarnings("ignore:.*(batching rule|torch.jit)")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arithmetic import HALF, ONE, ZERO, greater, mul, shared
 from ..batch import GroundTruth, Predictions
-from ..faults import BAD_DIVISOR, IMAGE_ERROR, OTHER_BACKGROUND, is_error, report
+from ..faults import BAD_DIVISOR, IMAGE_ERROR, OTHER_BACKGROUND, WARNING, is_error, report
 from ..matchers.common import NAN
 from ..select import raise_to
 from ..strided import KIND_ABSENT, NO_REF, StridedRef, real_in, whole_in
@@ -150,7 +150,8 @@ RUN = 16 * WIDTH  # the logits of a part
 TERMS = 4
 _LEAST_GUARDED = np.float32(32)  # rows. Among fewer, most may well have one class.
 
-# A row's share of the class term, the overlap term, the distance term and their divisor.
+# A row's share of the class term, the overlap term, the distance term and their divisor. A loss
+# with one result has it in the first.
 Terms = tuple[Real, Real, Real, Real]
 NO_TERMS = ZERO, ZERO, ZERO, ZERO
 
@@ -221,6 +222,20 @@ def _divisor(job: Totals, count: Real) -> Real:
 
 
 @shared
+def _check_background(faults: Array, rows: Real, without_class: Real, commonest: Real) -> None:
+    """`commonest` counts the first class or the last, which an Assigner has for its background.
+
+    Where other priors have no class, this may be a crowd, or an Assigner may have ignored them. It
+    does that only around a box, which has another class.
+    """
+    if commonest > mul(rows, HALF):
+        if without_class == ZERO:
+            report(faults, IMAGE_ERROR, OTHER_BACKGROUND, 0, 0)
+        elif without_class + commonest < rows:
+            report(faults, WARNING, OTHER_BACKGROUND, 0, 0)
+
+
+@shared
 def conclude(job: Totals, group: int, totals: Terms) -> None:
     """Bad input spoils every result, and so does a NaN in the divisor's sum.
 
@@ -228,13 +243,12 @@ def conclude(job: Totals, group: int, totals: Terms) -> None:
     """
     classes, overlap, distance, count = totals
     rows, divisor = np.float32(job.rows.images * job.rows.width), _divisor(job, count)
-    is_mostly_one_class = rows >= _LEAST_GUARDED and greater(distance, count) > mul(rows, HALF)
-    if job.kind == GUARDED_SUM and is_mostly_one_class:
-        report(job.faults, IMAGE_ERROR, OTHER_BACKGROUND, 0, 0)
+    if job.kind == GUARDED_SUM and rows >= _LEAST_GUARDED:
+        _check_background(job.faults, rows, overlap, greater(distance, count))
     word = raise_to(job.faults, 0, 0)  # An atomic read, since another group may be reporting.
     unit = NAN if is_error(word) or count != count else ONE
     if job.kind == PLAIN_SUM or job.kind == GUARDED_SUM:
-        job.out[group] = mul(classes + overlap, unit)
+        job.out[group] = mul(classes, unit)
         return
     scale = class_scale = unit / divisor
     if job.kind == SOFTMAX_SET_TERMS:  # A weighted mean.

@@ -131,7 +131,7 @@ def class_weight(job: ClassArgs, column: int) -> Real:
 
 @shared
 def label_terms(job: ClassArgs, group: int, image: int, prior: int, faults: Array) -> Terms:
-    """Checks a prior's targets. Its last two terms count the first class and the last."""
+    """Checks a prior's targets. Its last three terms count no class, the first and the last."""
     column = prior if image == 0 else job.classes
     while column < job.classes:  # The first image's priors share out the classes' weights.
         if not ZERO <= class_weight(job, column) <= LARGEST:
@@ -139,7 +139,7 @@ def label_terms(job: ClassArgs, group: int, image: int, prior: int, faults: Arra
         column += job.width
     label, quality = label_at(job.targets, image, prior), job.targets.quality
     if label == job.background or label == job.ignore:
-        return ZERO, ZERO, ZERO, ZERO
+        return ZERO, ONE, ZERO, ZERO
     if not 0 <= label < job.classes:
         report(faults, ROW_ERROR, NO_CLASS, image, prior)
     elif quality.kind != KIND_ABSENT:
@@ -275,7 +275,7 @@ def pair_terms(job: PairArgs, group: int, image: int, row: int, faults: Array) -
     loss, _, is_box = _weighted(job, image, row)
     if loss != loss and (not is_box or _weight(job, image, row) < ZERO):
         report(faults, ROW_ERROR, BAD_WEIGHT if is_box else BAD_TARGET, image, row)
-    return ZERO, loss, ZERO, ZERO
+    return loss, ZERO, ZERO, ZERO
 
 
 @shared

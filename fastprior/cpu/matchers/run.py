@@ -13,6 +13,7 @@ from ..._core.batch import (
     AssignOutputs,
     GroundTruth,
     Predictions,
+    RaggedRef,
     RawBatch,
     Validity,
 )
@@ -26,7 +27,6 @@ from ..._core.matchers.max_iou import MaxIoU
 from ..._core.matchers.task_aligned import TaskAligned
 from ..._core.types import (
     BACKGROUND,
-    NONE,
     Array,
     Int32s,
     Int64Rows,
@@ -61,8 +61,8 @@ def gather_boxes(
     layers, units, dtype = 1, valid.units, valid.zero.dtype
     if job and batch.images:
         layers, predictions = job.images // batch.images, job.predictions
-        if valid.scores and job.width and predictions.classes:
-            given = valid, predictions, job.images, job.width, faults
+        if job.width and (valid.scores or units == steps.AS_IN_THE_CALL):
+            given = valid, predictions, job.priors, job.images, job.width, faults
             units = _check_predictions(*given, types=_ONE_VARIANT)
     layouts = steps.gt_layouts(layers * batch.rows, layers * batch.images, dtype)
     gt: GroundTruth = record(GroundTruth, itertools.starmap(np.empty, layouts))
@@ -95,16 +95,22 @@ def matcher_write_sparse(
 
 @Kernel
 def _check_predictions(
-    valid: Single[Validity], predictions: Predictions, images: int, width: int, faults: Int64s
+    valid: Single[Validity],
+    predictions: Predictions,
+    priors: RaggedRef,
+    images: int,
+    width: int,
+    faults: Int64s,
 ) -> int:
     """Returns the units that the boxes must have."""
-    tally = 0
-    for nth in range(SAMPLES):
-        tally += steps.score_sample(predictions, images, width, nth)
-    steps.check_scores(valid, tally, images * width * predictions.classes, faults)
-    for image in range(images):
-        steps.check_divergence(valid, predictions, width, image, faults)
-    return steps.units_in(valid, predictions, width)
+    if valid.scores and predictions.classes:
+        tally = 0
+        for nth in range(SAMPLES):
+            tally += steps.score_sample(predictions, images, width, nth)
+        steps.check_scores(valid, tally, images * width * predictions.classes, faults)
+        for image in range(images):
+            steps.check_divergence(valid, predictions, width, image, faults)
+    return steps.units_in(valid, predictions, priors)
 
 
 @Kernel
@@ -119,7 +125,7 @@ def _gather(batch: RawBatch, valid: Validity, units: int, gt: GroundTruth, fault
         flat(gt.starts),
         flat(gt.stops),
     )
-    slot, first, doubtful, some_fit, miscounted = 0, 0, NONE, False, False
+    slot, first, miscounted = 0, 0, False
     for copy in range(len(gt.starts)):
         image, verdict = copy % batch.images, steps.UNDECIDED
         first = first if image else 0
@@ -134,13 +140,8 @@ def _gather(batch: RawBatch, valid: Validity, units: int, gt: GroundTruth, fault
         slots.stops[copy] = slot
         first += count if batch.joined else 0
         miscounted |= steps.is_miscounted(batch, image, count)
-        some_fit |= verdict == steps.RIGHT_UNITS
         if verdict == steps.WRONG_UNITS:
             steps.report_units(flat(faults), units, image)
-        elif verdict == steps.DOUBTFUL and doubtful == NONE:
-            doubtful = image
-    if doubtful != NONE and not some_fit:
-        steps.report_units(flat(faults), units, doubtful)
     if miscounted or (batch.joined and first != batch.rows):
         report(flat(faults), ROW_ERROR, BAD_COUNTS, 0, 0)
     return slot

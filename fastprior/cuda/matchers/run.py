@@ -5,15 +5,17 @@ from typing import Any
 
 from ..._core import batch as truth
 from ..._core.batch import (
+    NO_LISTS,
     NO_PREDICTIONS,
     AssignArgs,
     AssignOutputs,
     GroundTruth,
     Predictions,
+    RaggedRef,
     RawBatch,
     Validity,
 )
-from ..._core.faults import BAD_COUNTS, NO_FAULT, ROW_ERROR, SAMPLES, report
+from ..._core.faults import BAD_COUNTS, ROW_ERROR, SAMPLES, report
 from ..._core.matchers.atss import ATSS
 from ..._core.matchers.common import count_matches, write_matches
 from ..._core.matchers.dynamic_k import DynamicK
@@ -60,16 +62,18 @@ def gather_boxes(
     may_write: bool,
 ) -> GroundTruth:
     """With `may_write` it also readies the job's outputs for its matcher, to save a launch."""
-    images, predictions, width, claims, size = batch.images, NO_PREDICTIONS, 0, _NO_CLAIMS, 0
+    images, predictions, priors = batch.images, NO_PREDICTIONS, NO_LISTS
+    width, claims, size = 0, _NO_CLAIMS, 0
     if job:
-        images, predictions = job.images, job.predictions
+        images, predictions, priors = job.images, job.predictions, job.priors
         width = job.width if valid.scores and predictions.classes else 0
         if may_write:
             claims, size = (job.out.matched, job.out.labels), images * job.width
     slots = batch.rows * images // max(batch.images, 1)
     gt = launcher.scratch_record(GroundTruth, truth.gt_layouts, slots, images, valid.zero.dtype)
     blocks = max(images, blocks_for(size, 1024)) if size else images
-    launcher.launch(_gather, blocks, batch, valid, predictions, width, gt, faults, claims, size)
+    inputs = batch, valid, predictions, priors, width
+    launcher.launch(_gather, blocks, *inputs, gt, faults, claims, size)
     return gt
 
 
@@ -116,38 +120,6 @@ def _rows_of(batch: RawBatch, image: int) -> tuple[int, int, int]:
 
 
 @device
-def _some_box_fits(batch: RawBatch, valid: Validity, units: int) -> bool:
-    """One thread goes through the batch. That is rare, and usually ends at the first box."""
-    first = 0
-    for image in range(batch.images):
-        count = truth.row_count(batch, image, first)
-        for nth in range(count):
-            box, angle, label = truth.row_at(batch, valid, image, first + nth)
-            if (
-                truth.is_present(batch, image, nth)
-                and truth.fault_of(valid, box, angle, label) == NO_FAULT
-                and truth.units_verdict(box, valid.box_format, units) == truth.RIGHT_UNITS
-            ):
-                return True
-        first += count if batch.joined else 0
-    return False
-
-
-@device
-def _check_units(
-    batch: RawBatch, valid: Validity, units: int, verdict: int, image: int, faults: Array
-) -> None:
-    """`verdict` is that of this thread's boxes. A whole block calls it."""
-    if not any_in_block(verdict == truth.RIGHT_UNITS):
-        is_wrong = any_in_block(verdict == truth.WRONG_UNITS)
-        is_doubtful = any_in_block(verdict == truth.DOUBTFUL)
-        if thread() == 0 and (
-            is_wrong or (is_doubtful and not _some_box_fits(batch, valid, units))
-        ):
-            truth.report_units(faults, units, image)
-
-
-@device
 def _check_predictions(
     valid: Validity, predictions: Predictions, images: int, width: int, faults: Array
 ) -> None:
@@ -167,6 +139,7 @@ def _gather(
     batch: RawBatch,
     valid: Validity,
     predictions: Predictions,
+    priors: RaggedRef,
     width: int,
     gt: GroundTruth,
     faults: Array,
@@ -185,7 +158,7 @@ def _gather(
         layer, image = split(copy, batch.images)
         start, first, count = _rows_of(batch, image)
         stop = start = start + layer * batch.rows
-        units, verdict = truth.units_in(valid, predictions, width), truth.UNDECIDED
+        units, verdict = truth.units_in(valid, predictions, priors), truth.UNDECIDED
         for chunk in steps(0, count, block_size()):
             nth = chunk + thread()
             box, angle, label = truth.row_at(batch, valid, image, first + min(nth, count - 1))
@@ -203,7 +176,9 @@ def _gather(
         end = (layer + 1) * batch.rows if is_last else start + count
         for slot in steps(stop + thread(), end, block_size()):
             gt.images[slot] = NONE
-        _check_units(batch, valid, units, verdict, image, faults)
+        fits = any_in_block(verdict == truth.RIGHT_UNITS)
+        if verdict == truth.WRONG_UNITS and not fits:
+            truth.report_units(faults, units, image)
         if thread() == 0:
             gt.starts[copy], gt.stops[copy] = start, stop
             # A graph has a fixed number of rows, so where rows may be skipped some may be spare.
