@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, NoReturn, overload
 
 import numpy as np
 
 from .._core.boxes import LEAST_LOG, MOST_LOG
-from .._core.faults import MOST_PROBABILITY, SLACK
+from .._core.faults import MOST_PROBABILITY, SLACK, SMALL
 from .._core.postprocess.decode import EARLY_HIGH, EARLY_LOW
+from .._core.postprocess.flaws import SAMPLES
 from .._core.types import FLOAT32, INT32, INT64, Array, NumPyArray
 from .._inputs.arrays import checked_threshold, precision
 from .._inputs.backend import Backend
@@ -20,7 +21,7 @@ from ..decoding import backend_with_priors, decode, priors_and_deltas
 from ..priors.prior_set import PriorSet, check_corners, variances_for
 from ..suppression import nms
 from ..targets import Detections
-from .diagnosis import no_probabilities
+from .diagnosis import no_logits, no_probabilities
 from .engine import DETECT, Key, Plan, plan_for, planned, run
 from .family import Family, Output
 from .letterbox import packed_frames
@@ -28,6 +29,8 @@ from .letterbox import packed_frames
 _PLAIN = {int, float, bool, type(None)}  # Settings of these types are checked only once.
 _NAMES = "boxes", "scores"
 _OUTPUTS = Output(["box"]), Output(["scores"])
+_SAMPLE_STEP = 61  # priors: a prime, so that a sample has all the shapes of a cell
+_PER_DETECTION = 6  # candidates that usually suffice
 
 
 class _Settings(NamedTuple):
@@ -232,49 +235,86 @@ def _step_by_step(
     ]
     for image, (own, values) in enumerate(zip(*batch, strict=True)):
         chances = _probabilities(values.astype(score_type, copy=False), settings.softmax)
-        prior, labels = _candidates(chances, settings)
-        decoded = decode(boxes[prior], own[prior].astype(box_type), variances=settings.variances)
-        if limits:
-            decoded = decoded.clip(
-                0, np.array(limits[min(image, len(limits) - 1)][::-1] * 2, box_type)
-            )
-        chances = chances[prior, labels]
-        kept = nms(
-            decoded,
-            chances,
-            settings.iou_threshold,
-            classes=labels,
-            max_kept=settings.max_detections,
-        )
-        rows.append((decoded[kept], chances[kept], labels[kept], prior[kept].astype(INT32)))
+        limit = limits[min(image, len(limits) - 1)] if limits else None
+        rows.append(_detect_in(boxes, own, chances, limit, settings))
     offsets = np.cumsum([len(part[0]) for part in rows], dtype=INT64)
     return Detections(
         *map(backend.result, [offsets, *map(np.concatenate, zip(*rows, strict=True))])
     )
 
 
+def _detect_in(
+    priors: NumPyArray,
+    deltas: NumPyArray,
+    scores: NumPyArray,
+    limit: tuple[float, float] | None,
+    settings: _Settings,
+) -> tuple[NumPyArray, NumPyArray, NumPyArray, NumPyArray]:
+    """One image's rows. Lower scores cannot change them once there are enough."""
+    for floor in _floors(scores, settings):
+        prior, labels = _candidates(scores, floor, settings)
+        own, chances = deltas.take(prior, axis=0).astype(priors.dtype), scores[prior, labels]
+        if chances.max(initial=0) > MOST_PROBABILITY:
+            _refuse_scores(scores)
+        own[np.isinf(own)] = np.nan  # `nms` passes over their boxes.
+        boxes = decode(priors.take(prior, axis=0), own, variances=settings.variances)
+        if limit:
+            boxes = boxes.clip(0, np.array(limit[::-1] * 2, boxes.dtype))
+        most = settings.max_detections
+        kept = nms(boxes, chances, settings.iou_threshold, classes=labels, max_kept=most)
+        if len(kept) == most:
+            break
+    return boxes[kept], chances[kept], labels[kept], prior[kept].astype(INT32)
+
+
 def _probabilities(scores: NumPyArray, softmax: bool) -> NumPyArray:
-    if softmax:
-        with np.errstate(invalid="ignore"):  # A prior with a NaN or +inf is passed over.
-            weights: NumPyArray = np.exp(scores - scores.max(axis=1, keepdims=True))
-            weights /= weights.sum(axis=1, keepdims=True)
-        return weights
-    low, high = (extreme.reduce(scores, axis=None, initial=0.5) for extreme in (np.fmin, np.fmax))
-    if low < -SLACK or high > MOST_PROBABILITY:
-        raise ValueError(no_probabilities(low, high))
-    return scores
+    """Like the kernels, it judges their kind by a sample of the priors."""
+    sample = scores[:: len(scores) // SAMPLES | 1]
+    if not softmax:
+        if (abs(sample - 0.5) > 0.5 + SLACK).any():
+            _refuse_scores(scores)
+        return scores
+    is_low = scores.size >= SAMPLES and 3 * (sample < SMALL).any(axis=1).sum() >= 2 * len(sample)
+    if is_low and sample.min() >= 0 and 0 < sample.max() <= 1 and scores.max() <= 1:
+        raise ValueError(no_logits("softmax"))
+    with np.errstate(invalid="ignore"):  # A prior with a NaN or +inf is passed over.
+        weights: NumPyArray = np.exp(scores - scores.max(axis=1, keepdims=True))
+        weights /= weights.sum(axis=1, keepdims=True)
+    return weights
 
 
-def _candidates(scores: NumPyArray, settings: _Settings) -> tuple[NumPyArray, NumPyArray]:
-    """The priors and labels of each class's top_k. Among equal scores they are in their order."""
+def _refuse_scores(scores: NumPyArray) -> NoReturn:
+    raise ValueError(no_probabilities(np.nanmin(scores), np.nanmax(scores)))
+
+
+def _above(scores: NumPyArray, floor: float, background: int | None) -> NumPyArray:
     with np.errstate(over="ignore"):
-        passes = scores > scores.dtype.type(settings.score_threshold)
-    if settings.background is not None:
-        passes[:, settings.background] = False
-    labels, prior = np.divmod(np.flatnonzero(passes.T), max(len(scores), 1))
-    starts = np.searchsorted(labels, np.arange(scores.shape[1] + 1))
+        passes: NumPyArray = scores > scores.dtype.type(floor)
+    if background is not None:
+        passes[:, background] = False
+    return passes
+
+
+def _floors(scores: NumPyArray, settings: _Settings) -> list[float]:
+    """One that a sample says will let enough candidates through, if any; then the threshold."""
+    sample, threshold = scores[::_SAMPLE_STEP], settings.score_threshold
+    passing = sample[_above(sample, threshold, settings.background)]
+    rank = _PER_DETECTION * settings.max_detections // _SAMPLE_STEP + 1
+    if len(passing) < 2 * rank:
+        return [threshold]
+    return [np.partition(passing, -rank)[-rank], threshold]
+
+
+def _candidates(
+    scores: NumPyArray, floor: float, settings: _Settings
+) -> tuple[NumPyArray, NumPyArray]:
+    """The priors and labels of each class's top_k, by class and then by prior."""
+    count, classes = scores.shape
+    prior, labels = np.divmod(np.flatnonzero(_above(scores, floor, settings.background)), classes)
+    labels, prior = np.divmod(np.sort(labels * count + prior), max(count, 1))
+    starts = np.searchsorted(labels, np.arange(classes + 1))
     is_kept = np.ones(len(prior), bool)
-    for label in np.flatnonzero(np.diff(starts) > min(settings.top_k, len(scores))):
+    for label in np.flatnonzero(np.diff(starts) > min(settings.top_k, count)):
         start, stop = starts[label : label + 2]
         order = np.argsort(-scores[prior[start:stop], label], kind="stable")
         is_kept[start + order[settings.top_k :]] = False

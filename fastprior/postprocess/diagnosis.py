@@ -6,8 +6,6 @@ on every call (see _core/postprocess/flaws.py). What a crowded scene could also 
 
 import contextlib
 import math
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NoReturn, TypeAlias
@@ -16,7 +14,8 @@ import numpy as np
 
 from .._core.faults import SLACK
 from .._core.postprocess import flaws
-from .._core.postprocess.flaws import A_QUARTER, LARGE, MOST, SAMPLES
+from .._core.postprocess.decode import LARGE
+from .._core.postprocess.flaws import A_QUARTER, MOST, SAMPLES
 from .._core.postprocess.records import MOST_LABELS
 from .._core.types import BFLOAT16, NumPyArray
 from .._util import checks
@@ -149,6 +148,18 @@ def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int
     return list(dict.fromkeys(size[::step] for size in sizes for step in (1, -1)))  # type: ignore[misc]
 
 
+def refuse_cubes(found: Match) -> None:
+    """As the 32 prototypes of an input of 128 x 128. Their values cannot tell either."""
+    pairs = zip(found.slots, found.order, strict=True)
+    maps = [found.given[i].shape[-3:] for slot, i in pairs if slot.axes == "BCHW"]
+    if maps and all(1 < min(sides) == max(sides) for sides in maps):
+        raise ValueError(
+            f"an output of {' x '.join(map(str, maps[0]))} does not show which axis has its "
+            "channels. Pass channels_last=False for (B, C, H, W), as in PyTorch and ONNX, or "
+            "channels_last=True for (B, H, W, C)"
+        )
+
+
 def refuse_dtypes(found: Match) -> None:
     for array in (found.given[i] for i in found.order):
         if array.dtype.kind not in "fiub" and array.dtype != BFLOAT16:
@@ -159,7 +170,10 @@ def refuse_dtypes(found: Match) -> None:
                 "scale and zero point: pass quantization=(scale, zero_point), or a pair for each "
                 "output under its position or key"
             )
-    if found.score_step > (1 if found.family.logits or found.family.softmax else 1 / 8):
+    # Logits of their own may well have a range of hundreds, as MediaPipe's do.
+    are_apart = not any({"box", "scores"} <= {*output.columns} for output in found.family.outputs)
+    are_logits = found.family.logits or found.family.softmax
+    if found.score_step > ((math.inf if are_apart else 1) if are_logits else 1 / 8):
         raise ValueError(
             f"quantisation in steps of {found.score_step:.3g} has destroyed the scores. That "
             "happens where they share one scale with pixels. Export the model with the boxes as "
@@ -199,7 +213,9 @@ def flaw_of_scores(found: Match, share: list[int], read: Callable[[], Columns]) 
         return f"the column of labels holds {shown:.4g}, and needs whole numbers below {most:,}"
     if share[flaws.BAD_SCORE] and not (family.logits or family.softmax):
         return _no_probabilities(found, read())
-    if share[flaws.LOGIT] or not share[flaws.PROBABILITY]:
+    # In an empty frame, quantised probabilities are all 0. Those of a softmax never are.
+    may_be_probabilities = share[flaws.PROBABILITY] or (family.logits and share[flaws.HAS_BOX])
+    if share[flaws.LOGIT] or not may_be_probabilities:
         return None
     if family.coding == "yolov5" and share[flaws.SCORES_FOR_BOX] == MOST:
         return (
@@ -208,8 +224,12 @@ def flaw_of_scores(found: Match, share: list[int], read: Callable[[], Columns]) 
         )
     setting = "logits" if family.logits else "softmax" if family.softmax else None
     if setting and share[flaws.LOW_SCORE] == MOST and len(found.priors) * found.classes >= SAMPLES:
-        return f"the scores all lie in [0, 1], so they are probabilities. Pass {setting}=False"
+        return no_logits(setting)
     return None
+
+
+def no_logits(setting: str) -> str:
+    return f"the scores all lie in [0, 1], so they are probabilities. Pass {setting}=False"
 
 
 def _no_probabilities(found: Match, columns: Columns) -> str:
@@ -278,7 +298,8 @@ def flaw_of_boxes(found: Match, share: list[int], read: Callable[[], Columns]) -
     if share[flaws.INVERTED] == MOST and not is_rotated:
         cure = "" if is_centred else '. For a centre and sides, pass coding="cxcywh"'
         return f"most boxes are inverted{cure}"
-    if is_centred and has_priors(family) and has_many and share[flaws.CORNERS] == MOST:
+    may_be_corners = is_centred and has_priors(family) and not is_rotated
+    if may_be_corners and has_many and share[flaws.CORNERS] == MOST:
         return 'the boxes are two corners, not a centre and sides. Pass coding="xyxy"'
     if is_rotated and share[flaws.DEGREES] >= A_QUARTER:
         return "the angles must be radians, and look like degrees. Multiply them by pi / 180"
@@ -346,11 +367,3 @@ def doubt_about(found: Match, columns: Columns) -> str | None:
             f"classes, pass classes={len(typical)}"
         )
     return None
-
-
-def warn(message: str) -> None:
-    """In the name of the user's own line."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"].startswith(("fastprior.", "numpy.")):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)

@@ -31,6 +31,7 @@ from .._core.rotated import probiou_reach
 from .._core.types import BOOL, FLOAT32, INT32, INT64, UINT8, Array, DType, NumPyArray, Shape
 from .._inputs.arrays import least_above
 from .._inputs.backend import HOST, Backend
+from .._util.faults import warn
 from .._util.memory import check_memory
 from .._util.subnormals import flushes_subnormals, next_above
 from ..priors.prior_set import PriorSet, check_corners
@@ -42,7 +43,6 @@ from .layouts import (
     Match,
     Scale,
     dequantized,
-    has_channels_last,
     is_readable,
     level_table,
     match,
@@ -65,7 +65,6 @@ class Plan(NamedTuple):
     name: str
     match: Match
     copies: list[int]  # the outputs that kernels cannot read where they lie
-    cube: int | None  # the prototypes, if their shape does not tell where their channels are
     addresses: struct.Struct  # of the outputs
     priors: NumPyArray
     tables: tuple[NumPyArray, ...]  # of a PostprocessArgs; none if there are copies to make
@@ -74,9 +73,7 @@ class Plan(NamedTuple):
     result: type[Detections[Any]]
     parts: list[tuple[Shape, DType]]  # of the result: what a row has in each
     sound: set[int]  # the summaries that show no flaw, so that each is judged once
-    settled: set[
-        str
-    ]  # the warnings that are given or ruled out, for all of a Postprocessor's plans
+    settled: set[str]  # the warnings that are given or ruled out, for all its owner's plans
 
 
 def planned(
@@ -89,10 +86,8 @@ def planned(
 ) -> Plan:
     """Their plan. Views that the kernels cannot read are replaced by copies."""
     plan = plans(settings, (names, tuple(map(_layout_of, views)), scales, flushes_subnormals()))
-    if not plan.copies and plan.cube is None:
+    if not plan.copies:
         return plan
-    if plan.cube is not None and has_channels_last(host := backend.download(views[plan.cube])):
-        views[plan.cube] = backend.upload(np.ascontiguousarray(np.moveaxis(host, -1, -3)))
     for i in plan.copies:
         if scale := plan.match.given[i].scale:
             host = dequantized(backend.download(views[i]), scale)
@@ -125,7 +120,8 @@ def run(
     numbers = backend.download(found.counts).tolist()
     rows = sum(numbers[: job.images])
     if not plan.sound.issuperset(numbers[job.images :]) or (rows and "doubt" not in plan.settled):
-        _examine(backend, views, plan, priors, numbers)
+        with np.errstate(all="ignore"):
+            _examine(backend, views, plan, priors, numbers)
     layouts = [((images + 1,), INT64)] + [((rows, *shape), dtype) for shape, dtype in plan.parts]
     if backend is HOST:  # Its own methods would take a quarter of a small call's time.
         parts: list[Any] = [*itertools.starmap(np.empty, layouts)]
@@ -155,7 +151,6 @@ def _mask_args(backend: Backend, photos: tuple[Pair, ...], plan: Plan) -> MaskAr
     return MaskArgs(backend.upload(crops), rows, columns, height, width)
 
 
-@np.errstate(all="ignore")
 def _examine(
     backend: Backend, views: Sequence[Array], plan: Plan, priors: Array, numbers: list[int]
 ) -> None:
@@ -181,7 +176,7 @@ def _examine(
             raise ValueError(diagnosis.refusal(plan.name, found, image, flaw))
         if share[flaws.NOT_A_NUMBER] == flaws.MOST and "nan" not in plan.settled:
             plan.settled.add("nan")
-            diagnosis.warn(
+            warn(
                 f"most outputs of image {image} are NaN or infinite, and give no detections. The "
                 "model has diverged, or overflows in half precision"
             )
@@ -191,9 +186,7 @@ def _examine(
         plan.settled.add("doubt")
         image = int(np.argmax(numbers[:images]))
         if doubt := diagnosis.doubt_about(found, read(_DOUBTED_ROWS)):
-            diagnosis.warn(
-                f"unless the scene is crowded, these are not the outputs of {plan.name}: {doubt}"
-            )
+            warn(f"unless the scene is crowded, these are not the outputs of {plan.name}: {doubt}")
 
 
 def plan_for(
@@ -208,22 +201,22 @@ def plan_for(
     found = match(family, given, priors) or diagnosis.refuse_shapes(name, family, given)
     diagnosis.refuse_lookalike(name, found)
     diagnosis.refuse_dtypes(found)
+    if family.channels_last is None:
+        diagnosis.refuse_cubes(found)
     if len(found.priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")
     check_memory(found.images * len(found.priors), 12, "priors in all its images")
     selection, is_rotated = _selection(found, flushes), has_column(family, "angle")
     suppression, fast_nms = _suppression(found, selection.top_k, is_rotated)
-    pairs = list(zip(found.slots, found.order, strict=True))
+    pairs = zip(found.slots, found.order, strict=True)
     copies = [index for slot, index in pairs if not is_readable(slot, given[index])]
-    cubes = [i for slot, i in pairs if slot.has_prototypes and slot.extent == (slot.width,) * 2]
     images = found.images if all(min(slot.extent) for slot in found.slots) else 0
-    cube = cubes[0] if cubes and images and family.prototypes > 1 else None
     boxes, wanted = found.priors.boxes.astype(FLOAT32, copy=False), _wanted(found)
     boxes.flags.writeable = False  # If it is the PriorSet's own, a GPU has one copy of it.
     tables = () if copies else (level_table(found), wanted)
     rules = images, _head(found, wanted), _coding(found), _bounds(found), selection, suppression
     job = struct.Struct(f"{len(given)}q"), boxes, tables, rules
-    return Plan(name, found, copies, cube, *job, fast_nms, *_result(found.family), set(), settled)
+    return Plan(name, found, copies, *job, fast_nms, *_result(found.family), set(), settled)
 
 
 def _result(family: Family) -> tuple[type[Detections[Any]], list[tuple[Shape, DType]]]:

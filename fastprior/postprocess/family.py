@@ -117,6 +117,7 @@ class Family:
         keep_classes: The labels that are wanted. By default all.
         class_names: One for each label.
         output_names: For outputs that come as a sequence.
+        channels_last: Whether maps and prototypes are (B, H, W, C). By default the shapes tell.
 
     >>> mine = Family([Output(("box", "scores"))], "distances", 320, strides=(8, 16, 32))
     >>> len(Postprocessor(mine).priors)
@@ -165,6 +166,7 @@ class Family:
     keep_classes: Sequence[int] | None = None
     class_names: Sequence[str] | None = None
     output_names: Sequence[str] | None = None
+    channels_last: bool | None = None
 
     def __post_init__(self) -> None:
         own = vars(self)
@@ -285,7 +287,7 @@ _FLAGS = (
 )  # fmt: skip
 _OPTIONAL: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(["classes", "top_k", "max_detections", "coarsest_stride"], checks.count),
-    "dynamic": checks.flag,
+    **dict.fromkeys(["dynamic", "channels_last"], checks.flag),
     "iou_threshold": checked_threshold,
     "keep_classes": _labels,
     "class_names": _names,

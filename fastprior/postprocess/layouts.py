@@ -180,14 +180,6 @@ def rows_by_image(rows: NumPyArray, least_images: int) -> NumPyArray:
     return batch
 
 
-def has_channels_last(prototypes: NumPyArray) -> bool:
-    """For three equal sides. The middle one runs over pixels either way. Of the other two, the one
-    along which the values change about as quickly does too."""
-    values = dequantized(prototypes, None)
-    first, middle, last = (abs(np.diff(values, axis=axis)).mean() for axis in (-3, -2, -1))
-    return bool(2 * abs(first - middle) + middle / 5 < abs(last - middle))
-
-
 def slots_of(family: Family, priors: PriorSet) -> list[Slot]:
     offsets, grids, slots = priors.level_offsets, priors.levels, []
     every = range(len(offsets) - 1)
@@ -276,16 +268,19 @@ def _forms(family: Family, priors: PriorSet) -> Iterator[tuple[Family, list[Slot
     if has_priors(family) and len(split) > len(family.outputs):
         forms.append(replace(family, outputs=split))
     for form in forms:
-        slots = slots_of(form, priors)
-        yield form, slots
+        stated = slots_of(form, priors)
+        layouts = [stated]
         # Split and transposed, YOLOv8's outputs would be YOLO-NAS's, whose boxes are corners.
         if has_priors(form) and len(form.outputs) <= len(family.outputs):
-            yield (
-                form,
-                [s if s.has_prototypes else s._replace(axes=_OTHER_AXES[s.axes]) for s in slots],
+            layouts.append(
+                [s if s.has_prototypes else s._replace(axes=_OTHER_AXES[s.axes]) for s in stated]
             )
-        if any(slot.axes == "BCHW" for slot in slots):  # LiteRT and Hailo have the channels last.
-            yield form, [s._replace(axes="BHWC") if s.axes == "BCHW" else s for s in slots]
+        for slots in layouts:
+            has_maps = any(slot.axes == "BCHW" for slot in slots)
+            if not (has_maps and family.channels_last):
+                yield form, slots
+            if has_maps and family.channels_last is not False:  # as in LiteRT and on Hailo
+                yield form, [s._replace(axes="BHWC") if s.axes == "BCHW" else s for s in slots]
 
 
 def match(family: Family, given: Sequence[Given], known: PriorSet | None = None) -> Match | None:

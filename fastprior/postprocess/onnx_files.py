@@ -229,7 +229,24 @@ def _settings_in(file: _Interface, row: Family, fixed: Pair | None) -> dict[str,
         settings["coarsest_stride"] = _literal(file, "stride")
     for sides in file.outputs.values() if row.prototypes else ():
         if len(sides) == 4:
-            settings["prototypes"] = sides[1] or row.prototypes
-            if fixed and sides[2]:
-                settings["prototype_stride"] = round(fixed[0] / sides[2])
+            settings.update(_prototype_settings(file, sides[1:], fixed))
     return settings
+
+
+def _prototype_settings(file: _Interface, sides: _Sides, fixed: Pair | None) -> dict[str, Any]:
+    """Their number is fixed, and their map has the input's proportions."""
+
+    def fits(count: int | None, rows: int | None, columns: int | None) -> bool:
+        if fixed and rows and columns:
+            return bool(count) and rows * fixed[1] == columns * fixed[0]
+        return bool(count)
+
+    layouts = {False: sides, True: (sides[2], *sides[:2])}
+    fitting = [is_last for is_last, layout in layouts.items() if fits(*layout)]
+    # Where both fit, Ultralytics has the channels first. But a converter may have moved them.
+    is_converted = any(len(own) == 4 and height_and_width(own) != own[2:] for own in file.inputs)
+    if not fitting or (len(fitting) > 1 and is_converted):
+        return {}
+    count, rows, _ = layouts[fitting[0]]
+    stride = {"prototype_stride": round(fixed[0] / rows)} if fixed and rows else {}
+    return {"channels_last": fitting[0], "prototypes": count, **stride}

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -146,6 +147,21 @@ def test_logits_are_no_scores(backend, dtype, best, background):
     given = backend.put(0 * priors), backend.put(scores)
     with pytest.raises(ValueError, match="overflows" if best == np.inf else "pass softmax=True"):
         detect(priors, *given, background=background, variances=1)
+
+
+def test_probabilities_are_no_logits(backend, dtype):
+    priors, scores = np.tile([0, 0, 4, 4], (50, 1)), np.tile([0.98, 0.01, 0.01], (50, 1))
+    given = (backend.put(part, dtype) for part in (priors, 0 * priors, scores))
+    with pytest.raises(ValueError, match="Pass softmax=False"):
+        detect(*given, background=0, variances=1, softmax=True)
+
+
+def test_a_prior_with_an_infinite_delta_is_passed_over(backend, dtype):
+    deltas = np.diag([np.inf, -np.inf, np.inf, 0])
+    given = (backend.put(part, dtype) for part in ([[0, 0, 4, 4]] * 4, deltas, [[0.5]] * 4))
+    with warnings.catch_warnings(action="ignore"):  # Most outputs are infinite.
+        found = detect(*given, background=None, variances=1, image_size=9, iou_threshold=1)
+    assert backend.get(found.prior).tolist() == [3]
 
 
 def test_inverted_priors_on_a_device(backend, dtype):

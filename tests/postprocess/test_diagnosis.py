@@ -429,7 +429,8 @@ def test_padding_is_passed_over(backend, padding, settings):
         ("yolo-end2end-pose", [9, 9, 90, 200, 0.9, 0, 0, 0, 0.02, *[50, 60, 0.9] * 16]),
         ("yolo-end2end-pose", [9, 9, 90, 200, 0.9, 0, 0.4, 0.7, 0.02, *[50, 60, 0.9] * 16]),
         ("yolo-end2end-pose", [9, 9, 90, 200, 0.9, 0, *[0, 0, 0.02] * 17]),
-        ("yolo-end2end", [0, 0, 4, 4, 0.9, 0]),
+        ("yolo-end2end", [0, 0, 1.9, 1.9, 0.9, 0]),
+        ("yolo-end2end", [300, 200, 290, 260, 0.9, 0]),
         ("yolo-end2end", [-80, 600, 30, 900, 0.9, 0]),
         ("yolo-end2end-obb", [2, 2, 4, 4, 0.9, 0, 0]),
         ("yolo-end2end-obb", [99, 99, -30, 20, 0.9, 0, -3.5]),
@@ -438,6 +439,52 @@ def test_padding_is_passed_over(backend, padding, settings):
 def test_one_unusual_object(name, row):
     for frame in np.float32([row]), rows(row)()[0]:
         assert Postprocessor(name)(frame, (640, 640)).prior.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    "box", [[300, 200, 190, 260], [400, 505, 760, 630], [690, 200, 730, 260], [-90, -70, -50, -40]]
+)
+def test_one_odd_row_among_those_of_the_background(backend, box):
+    (frame,) = synthetic_outputs(Postprocessor("yolo-end2end"), 3, objects=0)
+    frame[0, 0] = *box, 0.3, 0
+    found = Postprocessor("yolo-end2end")(backend.put(frame), (720, 1280))
+    assert backend.get(found.prior).tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("size", "coding", "cure"), [(1280, "xyxy", "image_size"), (640, "cxcywh", "inverted")]
+)
+def test_one_row_is_refused_if_those_of_the_background_agree(size, coding, cure):
+    (frame,) = synthetic_outputs(Postprocessor("yolo-end2end", size, coding=coding), 3, objects=0)
+    frame[0, 0] = 500, 400, 160, 80, 0.9, 0
+    with pytest.raises(ValueError, match=cure):
+        Postprocessor("yolo-end2end")(frame)
+
+
+@pytest.mark.parametrize("name", ["yolov8", "yolov8-obb"])
+def test_an_untrained_models_boxes_that_are_larger_than_the_input(name):
+    post = Postprocessor(name, 64)
+    (output,) = synthetic_outputs(post, 3, objects=0)
+    output[0, :2], output[0, 2:4] = post.priors.boxes[:, :2].T + 1, 120
+    assert not len(post(output).boxes)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_an_empty_frame_of_quantised_probabilities(backend, dtype):
+    """Rockchip's maps. As logits, their zeros would all be scores of a half."""
+    shapes = [(1, width, side, side) for side in (8, 4, 2) for width in (64, 3, 1)]
+    maps = [backend.put(np.full(shape, 9 * (shape[1] == 64), dtype)) for shape in shapes]
+    with pytest.raises(ValueError, match="Pass logits=False"):
+        Postprocessor("yolov8-raw", 64)(maps, quantization=(1 / 255, 0))
+    found = Postprocessor("yolov8-raw", 64, logits=False)(maps, quantization=(1 / 255, 0))
+    assert not len(found.boxes)
+
+
+def test_logits_of_their_own_may_have_coarse_steps():
+    boxes, logits = np.zeros((896, 16), "int8"), np.zeros((896, 1), "int8")
+    logits[7] = 127
+    found = Postprocessor("mediapipe-face")([boxes, logits], quantization=[(0.3, 0), (1.22, 126)])
+    assert found.prior.tolist() == [7]
 
 
 @pytest.mark.filterwarnings("error")

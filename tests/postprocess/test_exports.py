@@ -431,18 +431,34 @@ def test_keypoints_of_normalized_exports_in_either_unit(backend, point):
     np.testing.assert_allclose(found.points, [[[0, 0], [600, 220]]], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("box", "points", "scale"),
+    [
+        ([0.5, 0.5, 0.2, 0.3], [[0.5, 0.4], [0.5, 2.05]], 640),  # One fraction has strayed.
+        ([0.01, 0.01, 0.02, 0.02], [[5, 4], [1, 6]], 1),  # pixels in the corner
+    ],
+)
+def test_the_units_of_unusual_keypoints(backend, box, points, scale):
+    post = Postprocessor("yolov8-pose", normalized=True, points=2, strides=[128])
+    output = np.zeros((1, 11, 25), "float32")
+    output[0, :, 12] = *box, 0.9, *points[0], 0.9, *points[1], 0.01
+    np.testing.assert_allclose(run(backend, post, [output]).points[0], np.multiply(points, scale))
+
+
 def test_prototypes_with_three_equal_sides(backend):
     side = 8 if backend.simulated else 32
-    post = Postprocessor("yolov8-seg", 4 * side, prototypes=side)
-    output, prototypes = synthetic_outputs(post, classes=2, objects=2)
-    wanted = post([output, prototypes])
-    assert check_masks(post, wanted, [output, prototypes], [None]) < len(wanted.boxes)
-    last = prototypes.transpose(0, 2, 3, 1).copy()
-    assert_same_bits(run(backend, post, [output, last]).masks, wanted.masks)
-    prototypes[:] = 0
-    prototypes[..., 1:-2, 2:-1] = 1  # The channels are more alike than the pixels.
-    for given in prototypes, prototypes.transpose(0, 2, 3, 1):
-        check_masks(post, post([output, given]), [output, prototypes], [None])
+    unsure, first, last = (
+        Postprocessor("yolov8-seg", 4 * side, prototypes=side, channels_last=is_last)
+        for is_last in (None, False, True)
+    )
+    output, prototypes = synthetic_outputs(first, classes=2, objects=2)
+    wanted = first([output, prototypes])
+    assert check_masks(first, wanted, [output, prototypes], [None]) < len(wanted.boxes)
+    moved = prototypes.transpose(0, 2, 3, 1).copy()
+    for rows in output, output.transpose(0, 2, 1):
+        assert_same_bits(run(backend, last, [rows, moved]).masks, wanted.masks)
+        with pytest.raises(ValueError, match=r"channels_last=False .* channels_last=True"):
+            unsure([rows, moved])
 
 
 @pytest.mark.parametrize(

@@ -183,3 +183,21 @@ def test_bad_arguments():
         Postprocessor.from_onnx(3)
     with pytest.raises(ValueError, match="family must be one of yolov8"):
         Postprocessor.from_onnx(model(RAW), "yolo")
+
+
+@pytest.mark.parametrize(
+    ("given", "prototypes", "is_last"),
+    [
+        ((1, 3, 96, 160), (1, 24, 40, 32), True),
+        ((1, 96, 160, 3), (1, 24, 40, 32), True),
+        ((1, 96, 160, 3), (1, 32, 24, 40), False),
+        (("batch", "height", "width", 3), ("batch", "rows", "columns", 32), True),
+        (DYNAMIC, ("batch", 32, "rows", "columns"), False),
+        ((1, 3, 128, 128), (1, 32, 32, 32), False),
+        ((1, 128, 128, 3), (1, 32, 32, 32), None),
+    ],
+)
+def test_where_the_prototypes_have_their_channels(given, prototypes, is_last):
+    file = model((1, 300, 38), prototypes, given=given, task="segment", head=None, end2end=True)
+    family = Postprocessor.from_onnx(file).family
+    assert (family.prototypes, family.prototype_stride, family.channels_last) == (32, 4, is_last)

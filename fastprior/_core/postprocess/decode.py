@@ -37,8 +37,9 @@ from .scores import label_of, prior_and_column
 # LATE ones after.
 PADDING, GAIN, EARLY_LOW, EARLY_HIGH, LATE_LOW, LATE_HIGH, FRAME_COLUMNS = range(0, 14, 2)
 SUMS_BEFORE_POINTS = 5
-FRACTION = np.float32(2)  # No position that is a fraction of the input is larger.
+LARGE = np.float32(12)  # No fraction of the input, and no log side of a box, is larger.
 
+_QUARTER = np.float32(0.25)
 _LEAST_WEIGHT = np.float32(1e-20)
 _FAR = np.float32(2**23)
 
@@ -242,8 +243,10 @@ def add_to_row(
         return
     prior = prior_and_column(job, key)[0]
     points = field(job, level_of(job, prior), EXTRAS)
-    # Older TFLite exports have their boxes in fractions, but their keypoints in pixels.
-    in_pixels = job.coding.normalized and points_exceed(job, points, image, prior, FRACTION)
+    # Older TFLite exports have their boxes in fractions, but their keypoints in pixels. Those lie
+    # around their box, so only near the input's corner can they be as small as a stray fraction.
+    least_pixel = lesser(greater(mul(greater(box[2], box[3]), _QUARTER), TWO), LARGE)
+    in_pixels = job.coding.normalized and points_exceed(job, points, image, prior, least_pixel)
     for i in range(job.head.coordinates):
         raw = _raw_point(job, points, image, prior, i)
         value = mul(raw if in_pixels else _point(job, prior, i & 1, raw), weight)

@@ -17,7 +17,7 @@ from ..select import score_of
 from ..strided import is_finite_box
 from ..types import CXCYWH, NONE, XYXY, Array, Box, Real
 from . import records
-from .decode import FRACTION, LATE_HIGH, frame_entry, on_photo, points_exceed, row_box
+from .decode import LARGE, LATE_HIGH, frame_entry, on_photo, points_exceed, row_box
 from .records import (
     Field,
     Found,
@@ -59,10 +59,11 @@ from .scores import NO_LABEL, label_of, prior_and_column
 ABSENT, SOME, A_QUARTER, MOST = range(4)  # The last is two thirds.
 
 SAMPLES = 33  # The last is the best candidate.
-LARGE = np.float32(12)  # No log side of a box is larger.
-_LAST_START = np.float32(1.25)  # No centre or first corner that is a fraction is larger.
+_LEAST_ROWS = 3  # that show a trait by themselves, where the sample does not
+_LAST_PLACE = np.float32(1.25)  # No centre or corner that is a fraction is larger.
 _LOW_LOGIT, _FULL_TURN = np.float32(-1.5), np.float32(6.5)
-_NOISE, _WELL_PAST = np.float32(0.01), np.float32(1.125)  # in sides of the input
+_NOISE, _WELL_PAST = np.float32(0.05), np.float32(1.125)  # in sides of the input
+_RIM = np.float32(1 / 8)  # of a box's side
 _CELL = np.float32(32)  # in pixels: a box may pass a small input's edge by so much more
 
 
@@ -130,21 +131,30 @@ def _decoded_traits(job: PostprocessArgs, level: int, image: int, prior: int, bo
     start, rest = greater(abs(a), abs(b)), greater(abs(c), abs(d))
     (x, y), are_corners = _centre(four_at(job.priors, prior)), coding.kind == records.CODING_XYXY
     # As fractions, YOLOv5's sides may be several times the input's.
-    traits = _bit(PIXELS, (start > _LAST_START) | (rest > (FRACTION if are_corners else LARGE)))
+    traits = _bit(PIXELS, (start > _LAST_PLACE) | (rest > (_LAST_PLACE if are_corners else LARGE)))
     traits |= _bit(LARGE_BOX, greater(start, rest) > LARGE)
-    traits |= _bit(CORNERS, (a < x) & (x < c) & (b < y) & (y < d))
+    # A large box's centre and side would also lie around the cell, but with the cell at their rim.
+    is_around = (a + mul(c - a, _RIM) < x) & (x < c) & (b + mul(d - b, _RIM) < y) & (y < d)
+    traits |= _bit(CORNERS, is_around)
     a, b, c, d = box = convert((a, b, c, d), XYXY if are_corners else CXCYWH, XYXY)
     traits |= _bit(ADRIFT, greater(greater(a - x, x - c), greater(b - y, y - d)) > stride)
     x, y = _centre(box)
     traits |= _bit(PAST_THE_EDGE, greater(x - bounds.width, y - bounds.height) > stride)
+    traits |= _bit(INVERTED, _is_inverted(job, box))
     return traits | _bit(OUTSIDE, _is_outside(job, image, box))
 
 
 @shared
+def _is_inverted(job: PostprocessArgs, box: Box) -> Any:
+    """By more than YOLO26's distances, which may be negative, would explain."""
+    return greater(box[0] - box[2], box[1] - box[3]) > mul(_NOISE, job.bounds.width)
+
+
+@shared
 def _is_outside(job: PostprocessArgs, image: int, box: Box) -> Any:
-    """Whether it misses the input, or misses the photo and reaches well past the input."""
+    """Whether it lies past the input, or past the photo and reaches well past the input."""
     (x1, y1, x2, y2), width, height = box, job.bounds.width, job.bounds.height
-    distance = greater(greater(x1 - width, -x2), greater(y1 - height, -y2))
+    distance = greater(x1 - width, y1 - height)  # No larger size or unit moves a box left or up.
     if job.bounds.has_grid:  # The shapes have told the size, so only an error of units is left.
         return distance > mul(LARGE, width)
     if (x2 < x1) | (y2 < y1):  # That is a trait of its own.
@@ -208,11 +218,9 @@ def row_traits(job: PostprocessArgs, found: Found, image: int, nth: int) -> int:
         return traits | _bit(BAD_PRIOR, not is_valid_or_flat_box(four_at(job.priors, prior)))
     box = row_box(job, found, row)
     # Nothing trains the boxes of the background, so YOLO26's may be inverted at low scores.
-    is_inverted = greater(box[0] - box[2], box[1] - box[3]) > mul(_NOISE, job.bounds.width)
-    traits |= _bit(INVERTED, is_inverted & (score_of(found.keys[row]) >= SMALL))
-    traits |= _bit(PIXELS, greater(box[2], box[3]) > LARGE) | _bit(
-        OUTSIDE, _is_outside(job, image, box)
-    )
+    traits |= _bit(INVERTED, _is_inverted(job, box) & (score_of(found.keys[row]) >= SMALL))
+    traits |= _bit(PIXELS, greater(box[2], box[3]) > LARGE)
+    traits |= _bit(OUTSIDE, _is_outside(job, image, box))
     if job.head.extras:
         traits |= _extra_traits(job, level_of(job, prior), image, prior) & ~(1 << TINY_FIRST_POINT)
     return traits
@@ -228,9 +236,13 @@ def _share(count: int, used: int) -> int:
 @shared
 def summary_of(counts: Array) -> int:
     """`counts` has how often each trait is in the sample, then how often among the rows."""
-    summary = _bit(2 * TRAITS, 2 * counts[HAS_BOX] >= SAMPLES)
+    has_many = 2 * counts[HAS_BOX] >= SAMPLES
+    summary = _bit(2 * TRAITS, has_many)
     for trait in range(TRAITS):
         in_sample = _share(counts[trait], counts[USED])
         in_rows = _share(counts[TRAITS + trait], counts[TRAITS + USED])
-        summary |= max(in_sample, in_rows) << 2 * trait
+        if has_many and counts[TRAITS + trait] < _LEAST_ROWS:  # Then the sample has to agree.
+            in_rows = min(in_rows, max(in_sample, SOME))
+        # Inverted boxes in the sample alone are the background's (see `row_traits`).
+        summary |= (in_rows if trait == INVERTED else max(in_sample, in_rows)) << 2 * trait
     return summary

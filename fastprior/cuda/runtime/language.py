@@ -221,10 +221,5 @@ def store_wide(span: Array, index: int, source: Array, start: int) -> None:
         span[index + i] = source[start + i]
 
 
-def float_bits(value: Real) -> int:
-    """Of the nearest float32, as a signed integer."""
-    return int(np.float32(value).view(np.int32))
-
-
 def float_from_bits(bits: int) -> Real:
     return np.uint32(bits).view(np.float32)

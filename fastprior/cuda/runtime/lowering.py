@@ -311,14 +311,6 @@ def _store_wide(context: Any, span: Any, index: Any, source: Any, start: Any) ->
     return types.void(span, types.int64, source, types.int64), lower
 
 
-@_instruction(language.float_bits)
-def _float_bits(context: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(context.cast(builder, args[0], value, types.float32), _WORD)
-
-    return types.int32(value), lower
-
-
 @_instruction(language.float_from_bits)
 def _float_from_bits(context: Any, bits: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
