@@ -1,6 +1,8 @@
 """The scripts, at a tiny size, so that they do not rot."""
 
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,8 +57,11 @@ def test_fitting():
 def test_training_step(annotations):
     batch = training_step.batch_of(annotations, 64, 2, 5)
     seconds, megabytes = training_step.measure("yolov8n", batch, True, 1, "cpu")
-    assert (len(batch[0][0]), seconds > 0, megabytes > 50) == (5, True, True)
+    assert (len(batch[0][0]), seconds > 0) == (5, True)
     if sys.platform == "linux":
+        # The kernel's own account of the peak, in kB. A slip in the units would be far off.
+        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+        assert megabytes == pytest.approx(int(peak) / 1e3, rel=0.5)
         seconds, added = training_step.measure_loss("yolov8n", batch, True, 1, "cpu")
         assert (seconds > 0, 0 <= added < megabytes) == (True, True)
 

@@ -14,13 +14,14 @@ from ._core.types import FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray
 from ._inputs.arrays import (
     any_boxes,
     checked_threshold,
+    class_view,
     least_above,
     metric_of,
+    one_each,
     precision,
     shapes_of,
-    whole_numbers,
 )
-from ._inputs.backend import HOST, Backend, may_be_fractional
+from ._inputs.backend import Backend
 from ._inputs.batch import MOST_BOXES
 from ._inputs.devices import backend_for
 from ._util import checks
@@ -33,7 +34,6 @@ from .decoding import decoding_tables
 Method: TypeAlias = Literal["gaussian", "linear"]
 
 _BYTES_PER_BOX = 100  # of working memory, with a converted copy
-_NO_CLASSES = HOST.convert(np.empty(0, INT64), INT64)
 
 
 @overload
@@ -281,15 +281,8 @@ def _scored_boxes(
     if count > MOST_BOXES:
         raise ValueError(f"boxes has {count:,} rows; nms takes at most {MOST_BOXES:,}")
     backend.check_memory(count, _BYTES_PER_BOX, "boxes")
-    values = _one_each(backend, "scores", scores, count)
-    if classes is None:
-        groups = backend.upload(_NO_CLASSES)
-    else:
-        groups = _one_each(backend, "classes", classes, count)
-        if may_be_fractional(groups.dtype):
-            groups = backend.upload(whole_numbers("classes", backend.download(groups)))
-        groups = backend.convert(groups, INT64)
-    return given, values, groups
+    values = one_each("scores", backend.view("scores", scores), (count,))
+    return given, values, class_view(backend, "classes", classes, count)
 
 
 @functools.lru_cache(64)
@@ -300,12 +293,3 @@ def _direct_nms(
     if {box_type, score_type} <= {FLOAT32, FLOAT64}:
         return bind_nms(box_type, score_type, least_above(threshold, box_type))
     return None
-
-
-def _one_each(backend: Backend, name: str, value: Any, count: int) -> Array:
-    view = backend.view(name, value)
-    if view.shape != (count,):
-        raise ValueError(
-            f"{name} must have shape ({count},), one for each box; got {tuple(view.shape)}"
-        )
-    return view

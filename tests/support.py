@@ -3,8 +3,10 @@
 import contextlib
 import json
 import math
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from numba import cuda
 from fastprior import Targets, synchronize
 from fastprior._inputs.devices import named_backend
 from fastprior.cuda.runtime.language import SIMULATED
+from fastprior.cuda.runtime.launcher import driver_for
 
 DATA = Path(__file__).parent / "data"
 POISON, GUARD = 0xA5, 64
@@ -104,19 +107,53 @@ def reporting_late():
         synchronize(cuda.device_array(1))
 
 
-def driver_calls(call):
-    """What a second call asks of a driver that counts. A read-back must be small."""
+COUNTED = {
+    "launches": ["launch", "launch_plain"],
+    "allocations": [
+        "new_array"
+    ],  # A spy on `allocate` would defeat the reuse of scratch.
+    "h2d": ["write"],
+    "d2h": ["read"],
+    "d2d": ["copy"],
+    "memset": ["clear"],
+    "synchronisations": ["wait"],
+}
+
+
+def driver_calls(call, first=None):
+    """What a call asks of the driver, after the same or another `first` one.
+
+    A driver that counts also sees what numba-cuda does. Under the simulator, the calls of our
+    own `Driver` are counted. A read-back must be small.
+    """
+    counting = _counted_by_the_driver if find_spec("standin_gpu") else _counted_here
+    with reporting_late():
+        (first or call)()
+        counts = counting(call)
+    assert counts.get("d2h_bytes", 0) <= 1024
+    return {name: n for name, n in counts.items() if n and "bytes" not in name and name != "frees"}
+
+
+def _counted_by_the_driver(call):
     import standin_gpu
 
-    with reporting_late():
-        call()
-        standin_gpu.reset()
-        call()
-        counts = standin_gpu.stats()["driver"]
-    assert counts.get("d2h_bytes", 0) <= 1024
+    standin_gpu.reset()
+    call()
+    counts = standin_gpu.stats()["driver"]
     # The wait that ends a read-back is part of it.
     counts["synchronisations"] = counts.get("synchronisations", 0) - counts.get("d2h", 0)
-    return {name: n for name, n in counts.items() if n and "bytes" not in name and name != "frees"}
+    return counts
+
+
+def _counted_here(call):
+    if not SIMULATED:
+        pytest.skip("needs the simulator, or a driver that counts its calls")
+    driver = driver_for(None)
+    spies = {name: Mock(wraps=getattr(driver, name)) for own in COUNTED.values() for name in own}
+    with patch.multiple(driver, **spies):
+        call()
+    counts = {kind: sum(spies[name].call_count for name in own) for kind, own in COUNTED.items()}
+    return counts | {"d2h_bytes": sum(read.args[2].nbytes for read in spies["read"].mock_calls)}
 
 
 def recorded(name, keep=lambda case: True):

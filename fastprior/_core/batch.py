@@ -65,8 +65,6 @@ from .types import (
     Reals,
 )
 
-# A batch of ground truth as kernels read it, and what every matcher is given.
-
 # Values of AssignOutputs.coding.
 NO_TARGETS, TARGET_CORNERS, TARGET_DELTAS, TARGET_DISTANCES = range(4)
 # Values of Validity.units, which pickles hold. The last follows the call's predictions or priors.
@@ -80,7 +78,7 @@ class RaggedRef(NamedTuple):
     """Rows for each image: `width` of them in one array, or an array of its own."""
 
     ref: StridedRef
-    parts: int  # 0, or the address of five int64 for each image (see `ground_truth.part_of`)
+    parts: int  # 0, or the address of five int64 for each image (see `part_of`)
     width: int  # of the longest
 
 
@@ -125,7 +123,7 @@ class GroundTruth(NamedTuple):
 
 
 class PointGrid(NamedTuple):
-    """Where the points of each level lie (see point_grid.py)."""
+    """Where the points of each level lie (see `level_table` in matchers/common.py)."""
 
     table: Int32s
     levels: int
@@ -159,7 +157,7 @@ class AssignOutputs(NamedTuple):
 class AssignArgs(NamedTuple):
     """A matcher leaves a slot, BACKGROUND or IGNORED in `out.matched`, and fills `out.quality`.
 
-    If `dense`, `writing.py` then completes `out` in place. `images` may be a multiple of the
+    If `dense`, `write_row` then completes `out` in place. `images` may be a multiple of the
     batch's: a decoder's layers, one after the other, each get a copy of its boxes.
     """
 

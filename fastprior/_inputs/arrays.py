@@ -14,7 +14,7 @@ from .._core.elementary import UPRIGHT
 from .._core.kernels import V
 from .._core.overlaps import SHAPE_FIELDS, Metric, put_row_shape
 from .._core.rotated import probiou_reach
-from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray, Real
+from .._core.types import BFLOAT16, FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray, Real, Shape
 from .._util import checks
 from .._util.kinds import Angle
 from .._util.memory import check_memory
@@ -22,8 +22,6 @@ from .._util.subnormals import flushes_subnormals, next_above
 from ..cpu.boxes import fill_offsets
 from .backend import HOST, Backend, is_tensor, may_be_fractional
 from .devices import to_host
-
-# Checks that many calls share: boxes, predictions, whole numbers and counts.
 
 
 def box_view(
@@ -53,6 +51,12 @@ def real_view(backend: Backend[Any], name: str, value: Any) -> Array:
     view: Array = backend.view(name, value)
     if view.dtype.kind != "f" and view.dtype != BFLOAT16:
         raise TypeError(f"{name} must hold floating-point numbers; got dtype {view.dtype}")
+    return view
+
+
+def one_each(name: str, view: Array, shape: Shape) -> Array:
+    if view.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, one for each box; got {view.shape}")
     return view
 
 
@@ -172,11 +176,7 @@ def class_view(backend: Backend, name: str, classes: Any, count: int) -> Array:
     """An int64 for each of `count` boxes; or without classes, none."""
     if classes is None:
         return backend.upload(_NO_CLASSES)
-    view = backend.view(name, classes)
-    if view.shape != (count,):
-        raise ValueError(
-            f"{name} must have shape ({count},), one for each box; got {tuple(view.shape)}"
-        )
+    view = one_each(name, backend.view(name, classes), (count,))
     if may_be_fractional(view.dtype):
         view = backend.upload(whole_numbers(name, backend.download(view)))
     return backend.convert(view, INT64)

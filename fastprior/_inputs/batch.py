@@ -10,7 +10,7 @@ Kernels read a batch where it lies, in any dtype and with any strides. A call go
 """
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -46,9 +46,9 @@ from .._core.types import (
 )
 from .._util import arrow
 from .._util.faults import announce
-from .arrays import box_view, check_count_layout, host_offsets
-from .backend import HOST, Backend, may_be_fractional
-from .devices import backend_for, is_on_host, to_host
+from .arrays import box_view, check_count_layout, host_offsets, one_each
+from .backend import Backend, may_be_fractional
+from .devices import backend_for, is_on_host, named_backend, to_host
 
 MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 _BYTES_PER_BOX = 48  # of an assigner's working memory, at least
@@ -207,7 +207,7 @@ class RaggedBatch:
         lengths = list(map(len, boxes))
         if labels and [part.shape for part in labels] != list(zip(lengths)):
             for (name, part), length in zip(_by_image("labels", labels), lengths, strict=True):
-                _one_each(name, part, (length,))
+                one_each(name, part, (length,))
         self.shape, self.label_views, rows = (images,), labels, sum(lengths)
         if not backend.is_host:  # To join them would take two launches.
             names = reader.parts(labels, NUMBERS) if labels else NO_LISTS
@@ -249,7 +249,7 @@ class RaggedBatch:
             boxes, shape = box_view(backend, "boxes", self.boxes, columns), (0,)  # If it is empty.
         labels, counts, mask, self.shape = NO_LISTS, NO_REF, NO_REF, shape[:-1]
         if self.labels is not None:
-            view = _one_each("labels", backend.view("labels", self.labels), shape)
+            view = one_each("labels", backend.view("labels", self.labels), shape)
             labels = record(RaggedRef, (reader.ref(view, NUMBERS, False), 0, shape[-1]))
             self.label_views = (view,)
         if self.counts is not None:
@@ -266,7 +266,7 @@ class RaggedBatch:
         stays = not backend.is_host and is_on_host("counts", self.counts)
         view: Any = (to_host if stays or backend.is_host else backend.view)("counts", self.counts)
         if len(shape) == 2 and len(view.shape) > 1:
-            if _one_each("the mask in counts", view, shape).dtype.kind != "b":
+            if one_each("the mask in counts", view, shape).dtype.kind != "b":
                 raise TypeError(f"the mask in counts must have dtype bool; got {view.dtype}")
         else:
             check_count_layout(view)
@@ -282,8 +282,7 @@ def units_of(priors: Any) -> int:
     if isinstance(priors, np.ndarray):
         if len(priors) < _LEAST_TELLING_PRIORS:
             return ANY_UNITS
-        reader = Reader(cast(Backend, HOST))
-        return units_shown(reader.ref(priors), len(priors), XYXY)
+        return units_shown(Reader(named_backend("cpu")).ref(priors), len(priors), XYXY)
     return FRACTIONS if priors.normalized else PIXELS if min(priors.image_size) >= 16 else ANY_UNITS
 
 
@@ -329,7 +328,7 @@ def _without_columns(boxes: Any, labels: Any, counts: Any, width: int) -> tuple[
     if each is not None and len(each) != len(lengths):
         raise ValueError(f"labels has {len(each)} images, but boxes has {len(lengths)}")
     for image in () if each is None else np.flatnonzero(each != lengths):
-        _one_each(f"labels of image {image}", np.empty(each[image]), (int(lengths[image]),))
+        one_each(f"labels of image {image}", np.empty(each[image]), (int(lengths[image]),))
     return boxes, labels, lengths
 
 
@@ -359,12 +358,6 @@ def _split(values: NumPyArray, counts: NumPyArray) -> list[NumPyArray]:
 
 def _by_image(name: str, parts: Sequence[Any]) -> Named:
     return [(f"{name} of image {image}", part) for image, part in enumerate(parts)]
-
-
-def _one_each(name: str, view: Array, shape: Shape) -> Array:
-    if view.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, one for each box; got {view.shape}")
-    return view
 
 
 def _check_counts(counts: Any, shape: Shape) -> None:

@@ -1,4 +1,4 @@
-"""What the assigners that share one call ask of a driver that counts its calls."""
+"""What the assigners that share one call ask of the driver."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ from ..assign.cases import every_rule, inputs, put, small_case
 from ..assign.test_call import padded
 from ..support import Backend, driver_calls
 
-pytest.importorskip("standin_gpu", reason="needs a driver that counts its calls")
 LAUNCHES = {"task-aligned": 4, "end-to-end": 4, "simota": 4, "soft-label": 4}
 
 

@@ -1,4 +1,4 @@
-"""Launches, allocations, copies and waits, under a driver that counts them."""
+"""Launches, allocations, copies and waits."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,6 @@ from fastprior.gpu_check.jobs import JOBS
 from .. import samples
 from ..support import driver_calls
 
-pytest.importorskip("standin_gpu", reason="needs a driver that counts its calls")
 BOXES = samples.lattice_boxes(np.random.default_rng(0), 40).astype("float32")
 PRIORS = fastprior.PriorSet(BOXES, image_size=20, normalized=False, variances=0.1)
 COUNTS = np.array([30, 0, 10])

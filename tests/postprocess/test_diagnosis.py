@@ -1,9 +1,11 @@
 """Outputs whose shapes fit a family: those that no scene can cause, and all that one can."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
+from numba import cuda
 
 from fastprior import Postprocessor, postprocessor_names
 from fixtures.heads import sigmoid, synthetic_outputs
@@ -496,16 +498,9 @@ def test_quantised_angles_that_are_mostly_0():
 
 def test_no_frame_takes_a_second_read_back():
     """Nor do boxes in another order than their priors', as in YOLOv5's TFLite files."""
-    pytest.importorskip("standin_gpu", reason="needs a driver that counts its calls")
-    import standin_gpu
-    from numba import cuda
-
-    post = Postprocessor("yolov5", 128)
-    first = cuda.to_device(synthetic_outputs(post, 2)[0])
-    assert driver_calls(lambda: post(first))["d2h"] == 1
+    post = Postprocessor("yolov5", 64)
+    first = partial(post, cuda.to_device(synthetic_outputs(post, 2)[0]))
     for objects, quiet in (0, -12), (3, -9), (99, -2), (1, 4):
         (output,) = synthetic_outputs(post, 2, objects=objects, quiet=quiet)
         for frame in map(cuda.to_device, (output, output[:, ::-1].copy())):
-            standin_gpu.reset()
-            post(frame)
-            assert standin_gpu.stats()["driver"]["d2h"] == 1
+            assert driver_calls(partial(post, frame), first)["d2h"] == 1

@@ -465,7 +465,6 @@ def test_prototypes_with_three_equal_sides(backend):
     ("name", "launches"), [("detr", 3), ("yolov8-pose", 3), ("yolov8-seg", 6), ("yolov8-obb", 7)]
 )
 def test_a_batch_on_cuda_has_one_read_back(name, launches):
-    pytest.importorskip("standin_gpu", reason="needs a driver that counts its calls")
     from numba import cuda
 
     post = Postprocessor(name, 64)

@@ -473,7 +473,6 @@ def test_bad_photo_sizes(photo_size, message):
 
 
 def test_a_batch_on_cuda_is_three_launches_and_one_read_back():
-    pytest.importorskip("standin_gpu", reason="needs a driver that counts its calls")
     from numba import cuda
 
     post = Postprocessor("yunet", 64)

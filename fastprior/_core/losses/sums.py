@@ -12,8 +12,6 @@ from ..select import raise_to
 from ..strided import KIND_ABSENT, NO_REF, StridedRef, real_in, whole_in
 from ..types import Array, Float, Floats, Int32s, Int64s, Real, Single
 
-# What the losses' kernels are given.
-#
 # A loss has a result for each *group*: a run of as many images as every other group has.
 
 # Values of ClassRule.kind.

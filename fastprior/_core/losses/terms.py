@@ -162,7 +162,7 @@ def has_usual_gamma(rule: ClassRule) -> bool:
 
 # 1 - IoU of a predicted box and its target, with its derivative by each predicted corner.
 #
-# It follows `boxes/metrics.py` step by step, since the derivative needs each quantity on the way.
+# It follows `_core/overlaps.py` step by step, since the derivative needs each quantity on the way.
 
 _ANGLE_WEIGHT = np.float32(ASPECT_WEIGHT)
 

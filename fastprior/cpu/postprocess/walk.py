@@ -112,7 +112,7 @@ def close_gaps(found: Found, images: int, rows: int, most: int) -> None:
 #
 # Each round gathers the next candidates, sorts them and runs greedy NMS on them. It reads only the
 # priors whose best score can still reach the round, so most are never read again, sorted or
-# decoded. An image that keeps very many boxes goes to `crowds.py`.
+# decoded. An image that keeps very many boxes goes to `suppress_crowds`.
 
 _LEAST_ROUND, _LARGEST_ROUND = 1024, 8192
 # With so many kept, and room for so many, an index is quicker than to meet every kept box.
