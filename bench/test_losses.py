@@ -2,11 +2,15 @@
 
 import functools
 import operator
+import types
 
 import numpy as np
 import pytest
 import torch
+from torchvision.models.detection import ssd
 
+import fastprior
+from fastprior.losses import MultiBoxLoss
 from fixtures import originals, scenes
 from fixtures.losses import loss_job
 
@@ -60,6 +64,43 @@ def test_a_loss(measure, job_of, name, state, who):
         return measure(title, who, job.total_step, check)
     finally:
         undo()
+
+
+@pytest.mark.parametrize("who", ["fastprior", "stock", "a copy of the predictions"])
+def test_ssds_loss(measure, annotations, size, who):
+    """torchvision is given the matches. Our side also has to match and encode the boxes."""
+    priors, images = fastprior.preset("ssd300-torchvision"), size(32, 2)
+    batch = scenes.letterboxed(annotations, (300, 300), images=images)
+    boxes, labels = [torch.tensor(own) for own in batch[0]], [torch.tensor(own) + 1 for own in batch[1]]
+    assigner, criterion, random = fastprior.Assigner(priors), MultiBoxLoss(), torch.manual_seed(0)
+    predictions = [torch.randn(images, len(priors), n, generator=random) for n in (4, 81)]
+    predictions[1][..., 0] += 5
+    deltas, logits = (part.requires_grad_() for part in predictions)
+    model = types.SimpleNamespace(
+        box_coder=ssd.det_utils.BoxCoder((10.0, 10.0, 5.0, 5.0)), neg_to_pos_ratio=3.0
+    )
+    given = (
+        [{"boxes": a, "labels": b} for a, b in zip(boxes, labels, strict=True)],
+        {"bbox_regression": deltas, "cls_logits": logits},
+        [torch.tensor(priors.boxes)] * images,
+        list(assigner(boxes, labels).matched.long()),
+    )
+
+    def step(total):
+        return total.detach(), *torch.autograd.grad(total, predictions)
+
+    calls = {
+        "fastprior": lambda: step(criterion(deltas, logits, assigner(boxes, labels)).sum()),
+        "stock": lambda: step(sum(ssd.SSD.compute_loss(model, *given).values())),
+        "a copy of the predictions": lambda: [part.detach().numpy().copy() for part in predictions],
+    }
+
+    def check(ours):
+        for part, expected in zip(ours, calls["stock"](), strict=True):
+            assert (part - expected).norm() <= 1e-5 * expected.norm()
+
+    title = f"Loss of ssd300 x {images}, with its matching"
+    measure(title, who, calls[who], check if who == "fastprior" else None)
 
 
 @pytest.mark.parametrize("who", ["fastprior", "stock"])

@@ -39,8 +39,10 @@ _MODULES = {
     "priors.prior_set": "PriorSet",
     "report.coverage": "Coverage coverage",
     "suppression": "merge_boxes nms soft_nms",
-    "targets": "Assignment Detections MaskDetections Pairs PointDetections "
-    "PoseDetections RotatedDetections SparseAssignment SparseTargets Targets",
+    "targets": "Assignment Augmented Detections MaskDetections Pairs PointDetections "
+    "PoseDetections RotatedDetections SparseAssignment SparseTargets Targets Transformed",
+    "tiling": "Tiling",
+    "views": "Augmenter transform_boxes",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
@@ -91,6 +93,7 @@ if TYPE_CHECKING:
     from .suppression import nms as nms
     from .suppression import soft_nms as soft_nms
     from .targets import Assignment as Assignment
+    from .targets import Augmented as Augmented
     from .targets import Detections as Detections
     from .targets import MaskDetections as MaskDetections
     from .targets import Pairs as Pairs
@@ -100,6 +103,10 @@ if TYPE_CHECKING:
     from .targets import SparseAssignment as SparseAssignment
     from .targets import SparseTargets as SparseTargets
     from .targets import Targets as Targets
+    from .targets import Transformed as Transformed
+    from .tiling import Tiling as Tiling
+    from .views import Augmenter as Augmenter
+    from .views import transform_boxes as transform_boxes
 else:
     __all__ = sorted([*_HOMES, "mirror"])
 

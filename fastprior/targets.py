@@ -364,6 +364,49 @@ class Pairs(_Ragged[Part]):
     overlap: Part
 
 
+@dataclass(frozen=True, eq=False)
+class Transformed(_Result, Generic[Part]):
+    """The boxes that are left in each of V views, by view and then in their first order.
+
+    Attributes:
+        boxes: (R, 4) corners in the input, in the given boxes' precision.
+        counts: (V,) int64 boxes per view.
+        rows: (R,) int64. Each box's row in the concatenated input, so that labels, masks and
+            keypoints can follow. The rows of a padded array count with their padding.
+        visible: (R,) float32. The share of the box's hull that is left after clipping.
+
+    >>> moved = transform_boxes([[[0, 0, 4, 4]], [[0, 0, 9, 4]]], [[1, 0, -5], [0, 1, 0]], 100)
+    >>> moved.counts.tolist(), np.array(["cat", "dog"])[moved.rows].tolist()
+    ([0, 1], ['dog'])
+    """
+
+    boxes: Part
+    counts: Part
+    rows: Part
+    visible: Part
+
+
+@dataclass(frozen=True, eq=False)
+class Augmented(Transformed[Part]):
+    """`Transformed` boxes, with the view that was drawn for each of B images.
+
+    Attributes:
+        boxes, counts, rows, visible: As in `Transformed`.
+        labels: (R,) int64, or None if none were given.
+        matrices: (B, 2, 3) float64, from a photo to the input's pixels. They count pixel edges,
+            as boxes do.
+        warp_matrices: The same views for `cv2.warpAffine`, which counts pixel centres.
+
+    >>> halved = Augmenter(50, zoom_out=None, min_ious=None, flip=0)([], photo_sizes=100, seeds=0)
+    >>> halved.matrices[0, 0].tolist(), halved.warp_matrices[0, 0].tolist()
+    ([0.5, 0.0, 0.0], [0.5, 0.0, -0.25])
+    """
+
+    labels: Part | None
+    matrices: Part
+    warp_matrices: Part
+
+
 # Detections on the host as the entries of a COCO results file.
 
 

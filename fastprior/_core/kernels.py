@@ -7,7 +7,7 @@ from .anchor import AnchorOutputs, PriorIndex, Rule, SparseMatches
 from .arithmetic import Function
 from .batch import AssignArgs, AssignOutputs, GroundTruth, RawBatch, Validity
 from .boxes import Decoding
-from .losses.sums import ClassArgs, Gradients, Rows, Totals, Upstream, YoloArgs
+from .losses.sums import ClassArgs, Gradients, MultiBoxArgs, Rows, Totals, Upstream, YoloArgs
 from .overlaps import MatrixArgs, PairRows, SearchArgs, SuppressArgs
 from .postprocess.records import FastNms, Found, MaskArgs, PostprocessArgs, Results
 from .priors import Axis, PriorBoxParams
@@ -164,6 +164,14 @@ class Kernels(Generic[V]):
     @_in("losses")
     def yolo_gradient(
         self, job: YoloArgs, rows: Rows, upstream: Upstream, out: Gradients
+    ) -> None: ...
+
+    @_in("losses")
+    def multibox_mine(self, job: MultiBoxArgs) -> None: ...
+
+    @_in("losses")
+    def multibox_gradient(
+        self, job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gradients
     ) -> None: ...
 
     @_in("losses")

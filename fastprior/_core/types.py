@@ -49,6 +49,7 @@ OtherReals: TypeAlias = Annotated[Array, "other", 1]  # whose precision is their
 Float: TypeAlias = Annotated[Any, "float32", 0]
 Floats: TypeAlias = Annotated[Array, "float32", 1]
 FloatRows: TypeAlias = Annotated[Array, "float32", 2]
+Doubles: TypeAlias = Annotated[Array, "float64", 1]
 Labels: TypeAlias = Annotated[Array, "label", 1]
 Int64s: TypeAlias = Annotated[Array, "int64", 1]
 Int64Rows: TypeAlias = Annotated[Array, "int64", 2]

@@ -118,7 +118,8 @@ class RaggedBatch:
     # `read` sets these.
     raw: RawBatch
     shape: Shape  # (B,), or () for one image without counts
-    label_views: Sequence[Array] = ()  # one for each image of a list; else one, or none
+    box_views: Sequence[Array]  # one for each image of a list; else one
+    label_views: Sequence[Array] = ()  # likewise, or none
 
     def __init__(self, boxes: Any, labels: Any, counts: Any, columns: int = 4) -> None:
         if not (type(boxes) in _NO_COLUMNS and type(labels) in _NO_COLUMNS):
@@ -206,7 +207,8 @@ class RaggedBatch:
         if labels and [part.shape for part in labels] != list(zip(lengths)):
             for (name, part), length in zip(_by_image("labels", labels), lengths, strict=True):
                 _one_each(name, part, (length,))
-        self.shape, self.label_views, rows = (images,), labels, sum(lengths)
+        self.shape, rows = (images,), sum(lengths)
+        self.box_views, self.label_views = boxes, labels
         if not backend.is_host:  # To join them would take two launches.
             names = reader.parts(labels, NUMBERS) if labels else NO_LISTS
             return RawBatch(reader.parts(boxes, REALS), names, NO_REF, NO_REF, images, rows, False)
@@ -246,6 +248,7 @@ class RaggedBatch:
                 )
             boxes, shape = box_view(backend, "boxes", self.boxes, columns), (0,)  # If it is empty.
         labels, counts, mask, self.shape = NO_LISTS, NO_REF, NO_REF, shape[:-1]
+        self.box_views = (boxes,)
         if self.labels is not None:
             view = _one_each("labels", backend.view("labels", self.labels), shape)
             labels = record(RaggedRef, (reader.ref(view, NUMBERS, False), 0, shape[-1]))

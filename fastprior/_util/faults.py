@@ -80,6 +80,12 @@ _ERRORS = {
         "less than 0",
     ),
     kinds.BAD_DIVISOR: ("divisor must be above 0", ""),
+    kinds.BACKGROUND_COLUMN: (
+        "targets.labels{at} is {value}, but the priors without a box, and no others, must have "
+        "the label of the loss's background{reserved}. Give the Assigner and the loss the same "
+        "background",
+        "a number",
+    ),
 }
 # These name no row, so that Python shows each only once.
 _WARNINGS = {

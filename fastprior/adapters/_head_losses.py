@@ -1,4 +1,4 @@
-"""fastprior's losses in torchvision's RetinaNet and FCOS heads."""
+"""fastprior's losses in torchvision's RetinaNet and FCOS heads, and in its SSD."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..losses import class_loss, iou_loss
+from ..losses import class_loss, iou_loss, operators
 from ._swapping import agrees, can_run_on, resident
+
+_ANCHORS = 64  # of the trial: more than an SSD takes as hard negatives
 
 
 class HeadLoss:
@@ -26,23 +28,24 @@ class HeadLoss:
             return theirs(self.head, targets, head_outputs, *matching)
         if self._agrees is None:
             losses = (functools.partial(self._terms, loss) for loss in (self.ours, theirs))
-            predictions = (-4, 1, (1, 3, logits.shape[-1])), (0.2, 1, (1, 3, 4)), (-1, 1, (1, 3, 1))
+            columns = (-4, 1, logits.shape[-1]), (0.2, 1, 4), (-1, 1, 1)
+            predictions = [(low, high, (1, _ANCHORS, width)) for low, high, width in columns]
             name = f"torchvision's {type(self.head).__name__}"
             self._agrees = agrees(name, next(losses), next(losses), logits.device, predictions)
         return (self.ours if self._agrees else theirs)(self.head, targets, head_outputs, *matching)
 
     def _terms(self, loss: Callable[..., Any], *predictions: Tensor) -> Tensor:
-        """Of three anchors, and a box that has two of them."""
+        """Of a row of anchors, and a box of the last class that has two of them."""
         device = predictions[0].device
-        anchors = resident(((0, 0, 8, 8), (8, 0, 16, 8), (16, 0, 24, 8)), device)
+        anchors = resident(tuple((8 * i, 0, 8 * i + 8, 8) for i in range(_ANCHORS)), device)
         target = {
             "boxes": resident(((1, 1, 15, 9),), device),
-            "labels": resident((0,), device).long(),
+            "labels": resident((predictions[0].shape[-1] - 1,), device).long(),
         }
         outputs = dict(
             zip(("cls_logits", "bbox_regression", "bbox_ctrness"), predictions, strict=True)
         )
-        matches = [resident((0, 0, -1), device).long()]
+        matches = [resident((0, 0, *[-1] * (_ANCHORS - 2)), device).long()]
         if self.ours is retinanet_class_loss:
             return loss(self.head, [target], outputs, matches)[None]
         named = loss(self.head, [target], outputs, [anchors], matches)
@@ -103,3 +106,22 @@ def fcos_losses(
     }
     count = has_box.sum().clamp(min=1)
     return {name: total / count for name, total in sums.items()}
+
+
+def ssd_losses(
+    model: Any, targets: Any, outputs: Any, anchors: Sequence[Tensor], matches: Sequence[Tensor]
+) -> dict[str, Tensor]:
+    """As in torchvision, a box with the label 0 trains its anchors' deltas but not their class."""
+    matched = torch.stack(list(matches))
+    rows = _rows(targets, matched)
+    boxes, labels = _gathered(targets, "boxes", rows), _gathered(targets, "labels", rows).long()
+    wanted = model.box_coder.encode_single(boxes.flatten(0, 1), torch.cat(list(anchors)))
+    given = (
+        outputs["bbox_regression"],
+        outputs["cls_logits"],
+        matched,
+        labels,
+        wanted.view_as(boxes),
+    )
+    box, classes = operators.multibox_loss(*given, float(model.neg_to_pos_ratio), 0, False)[0]
+    return {"bbox_regression": box, "classification": classes}

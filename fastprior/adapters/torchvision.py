@@ -1,4 +1,4 @@
-"""Matching without an IoU matrix for torchvision's detectors, and RetinaNet's and FCOS's losses."""
+"""Matching without an IoU matrix for torchvision's detectors, and its one-stage models' losses."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from ..assign.base import as_original
 from ..assign.fcos import FCOSAssigner, RoundedFCOSAssigner
 from ..assign.max_iou import MaxIoUAssigner
 from ..priors.generators import anchor_grid, point_grid
-from ._head_losses import HeadLoss, fcos_losses, retinanet_class_loss
+from ._head_losses import HeadLoss, fcos_losses, retinanet_class_loss, ssd_losses
 from ._swapping import Installed, can_run_on, check_version, scene, with_globals
 
 __all__ = ["Matcher", "SSDMatcher", "install"]
@@ -28,6 +28,7 @@ Tensors = Sequence[torch.Tensor]
 _HEAD_LOSSES: dict[Any, Callable[..., Any]] = {
     RetinaNetClassificationHead: retinanet_class_loss,
     FCOSHead: fcos_losses,
+    SSD: ssd_losses,
 }
 
 
@@ -64,7 +65,8 @@ class SSDMatcher(Matcher):
 def install(model: torch.nn.Module) -> Installed:
     """Make a model match its anchors and proposals with fastprior.
 
-    It also replaces RetinaNet's class term and all of FCOS's, unless the head has its own.
+    It also replaces the losses of SSD and FCOS and RetinaNet's class term, unless a subclass has
+    its own.
 
     Args:
         model: An SSD, RetinaNet, FCOS or R-CNN, or a module that holds one, as a compiled one does.

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arithmetic import ZERO, divide, greater, mul
+from .._core.arithmetic import ONE, ZERO, divide, greater, mul
 from .._core.elementary import TWO, exp_of_negative, log1p_of_fraction
+from .._core.losses import multibox
 from .._core.losses import terms as rules
 from .._core.losses import yolo as yolo_rules
 from .._core.losses.rows import GRADIENT_OF, TERMS_OF, put_row_gradient, row_terms
@@ -21,6 +22,7 @@ from .._core.losses.sums import (
     ClassRule,
     Gradients,
     Matches,
+    MultiBoxArgs,
     PairArgs,
     Points,
     Rows,
@@ -36,6 +38,9 @@ from .._core.losses.sums import (
     put_terms,
 )
 from .._core.losses.terms import label_at
+from .._core.matchers.common import highest_score
+from .._core.postprocess.records import Field
+from .._core.postprocess.scores import BEFORE_ALL
 from .._core.strided import (
     KIND_ABSENT,
     KIND_BFLOAT16,
@@ -45,13 +50,16 @@ from .._core.strided import (
     put_real,
     real_at,
     row_offset,
+    store_int16,
 )
 from .._core.types import LANES, Array, Floats, Int64s, Real
+from .postprocess.scores import highest_class, is_packed, total_weight
 from .runtime.buffers import flat, new_buffer, part, prefetch
 from .runtime.compile import allocator, helper, register_overload
 from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items
 from .runtime.simd import load_flat, spread, store_flat
+from .select import keep_highest
 
 # Copies a run of a user's array to float32 and back, so that the arithmetic is compiled once.
 
@@ -133,7 +141,7 @@ def fold(lanes: Array, terms: int, out: Array, part: int) -> None:
 @ParallelKernel
 def _row_sums(
     queue: Queue,
-    job: ClassArgs | Matches | PairArgs | Points,
+    job: ClassArgs | Matches | MultiBoxArgs | PairArgs | Points,
     rows: Rows,
     faults: Int64s,
     parts: Floats,
@@ -429,3 +437,54 @@ def _yolo_gradient(queue: Queue, job: YoloArgs, upstream: Upstream, out: Strided
         for point in range(job.width):
             if label_at(job.targets, image, point) >= 0:
                 yolo_rules.put_positive_gradient(job, image, point, upstream, out)
+
+
+# SSD's hard negatives, and its gradient, which is 0 for all but a few priors.
+
+_AHEAD = 2048  # bytes
+
+
+def multibox_mine(job: MultiBoxArgs) -> None:
+    _mine(job, work=job.chosen.size * job.predictions.classes, types=ONE_VARIANT)
+
+
+def multibox_gradient(job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gradients) -> None:
+    """The logits' gradient is contiguous."""
+    work = job.chosen.size * job.predictions.classes
+    _multibox_gradient(job, rows, upstream, out, work=work, types=ONE_VARIANT)
+
+
+@ParallelKernel
+def _mine(queue: Queue, job: MultiBoxArgs) -> None:
+    ref, classes = job.predictions.scores, job.predictions.classes
+    logits = Field(ref.address, ref.kind, ref.image_step, ref.row_step, ref.column_step, ZERO, ONE)
+    keys, copy = new_buffer(job.width, np.int64), new_buffer(classes + LANES, np.float32)
+    for image in items(queue, len(job.floors)):
+        count = positives = 0
+        for prior in range(job.width):
+            offset = row_offset(ref, image, prior)
+            prefetch_run(ref.address + offset + _AHEAD, ref.column_step, classes)
+            if classes >= LANES and is_packed(logits, ref.column_step):
+                peak = highest_class(logits, offset, classes)
+            else:
+                peak = highest_score(job.predictions, image, prior)
+            total = total_weight(logits, offset, classes, peak, copy)
+            key = multibox.first_key(job, image, prior, peak, total)
+            keys[count] = flat(job.chosen)[image * job.width + prior] = key
+            count, positives = count + (key >= 0), positives + (key == multibox.POSITIVE)
+        wanted = min(multibox.negatives_for(job, positives), count)
+        flat(job.floors)[image] = keep_highest(keys, count, wanted) if wanted else BEFORE_ALL
+
+
+@ParallelKernel
+def _multibox_gradient(
+    queue: Queue, job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gradients
+) -> None:
+    each = parts_of(rows.width, WIDTH)
+    for task in items(queue, rows.images * each):
+        image, first = task // each, task % each * WIDTH
+        stop, start = min(first + WIDTH, rows.width), row_offset(out.logits, image, first)
+        for i in range((stop - first) * job.predictions.classes * out.logits.column_step // 2):
+            store_int16(out.logits.address + start, 2 * i, 0)
+        for prior in range(first, stop):
+            multibox.put_prior_gradient(job, 0, image, prior, upstream, out)

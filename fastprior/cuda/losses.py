@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arithmetic import ZERO, mul
+from .._core.arithmetic import ZERO, greater, mul
+from .._core.elementary import INFINITY
+from .._core.losses import multibox
 from .._core.losses.rows import put_row_gradient, row_terms
 from .._core.losses.sums import (
     FOLD,
@@ -14,6 +16,7 @@ from .._core.losses.sums import (
     WIDTH,
     ClassArgs,
     Gradients,
+    MultiBoxArgs,
     Rows,
     Totals,
     Upstream,
@@ -27,10 +30,32 @@ from .._core.losses.sums import (
 )
 from .._core.losses.terms import class_weight, line_length, logit_loss
 from .._core.losses.yolo import decoded_corner
-from .._core.strided import StridedRef, put_real_in
-from .._core.types import Array
-from .runtime.blocks import each_block, each_in_block, each_in_grid, split
-from .runtime.language import barrier, block_memory, device, kernel, quotient, steps, thread
+from .._core.postprocess.scores import BEFORE_ALL
+from .._core.strided import StridedRef, put_real_in, real_in
+from .._core.types import Array, Real
+from .runtime.blocks import (
+    block_scan,
+    each_block,
+    each_in_block,
+    each_in_grid,
+    each_warp,
+    split,
+    warp_max,
+    warp_sum,
+)
+from .runtime.blocks import lane as own_lane
+from .runtime.language import (
+    WARP,
+    barrier,
+    block_memory,
+    device,
+    int32,
+    kernel,
+    quotient,
+    shuffle,
+    steps,
+    thread,
+)
 from .runtime.launcher import Launcher, blocks_for
 
 # The loops over a loss's rows, with a thread for each, and the sums of their parts.
@@ -169,3 +194,85 @@ def _class_gradient(job: ClassArgs, runs: int, upstream: Upstream, out: StridedR
 
 
 yolo_gradient = row_gradient  # The CPU has a quicker loop of its own for it.
+
+
+# SSD's hard negatives, and its gradient, which is 0 for all but a few priors.
+
+_FEW_CLASSES = 8  # They share a sector of memory, so one thread may as well read them.
+_MINERS = 1024  # threads for one image
+
+
+def multibox_mine(launcher: Launcher, job: MultiBoxArgs) -> None:
+    ref, priors = job.predictions.scores, job.chosen.size
+    by_warp = job.predictions.classes > _FEW_CLASSES and abs(ref.column_step) < abs(ref.row_step)
+    launcher.launch(_first_keys, blocks_for(priors), job, by_warp)
+    launcher.launch(_mine, len(job.floors), job)
+
+
+def multibox_gradient(
+    launcher: Launcher, job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gradients
+) -> None:
+    """The logits' gradient is contiguous."""
+    if size := job.chosen.size * job.predictions.classes * out.logits.column_step:
+        launcher.driver.clear(launcher.stream, out.logits.address, size)
+    row_gradient(launcher, job, rows, upstream, out)
+
+
+@device
+def _peak(job: MultiBoxArgs, image: int, prior: int, first: int, step: int) -> Real:
+    peak = -INFINITY
+    for column in steps(first, job.predictions.classes, step):
+        peak = greater(real_in(job.predictions.scores, image, prior, column), peak)
+    return peak
+
+
+@kernel()
+def _first_keys(job: MultiBoxArgs, by_warp: bool) -> None:
+    """A thread for each prior. `by_warp`, a warp reads its priors' logits together, in turn."""
+    size = job.chosen.size
+    for task in each_warp(parts_of(size, WARP)):
+        index = min(task * WARP + own_lane(), size - 1)
+        (image, prior), peak, total = split(index, job.width), ZERO, 0
+        for owner in range(WARP if by_warp else 1):
+            first, step, its_image, its_prior = 0, 1, image, prior
+            if by_warp:
+                first, step = own_lane(), WARP
+                its_image, its_prior = shuffle(int32(image), owner), shuffle(int32(prior), owner)
+            its_peak = _peak(job, its_image, its_prior, first, step)
+            if by_warp:
+                its_peak = warp_max(its_peak)
+            its_total = multibox.total_weight(job, its_image, its_prior, its_peak, first, step)
+            if by_warp:
+                its_total = warp_sum(its_total)
+            if first == owner:
+                peak, total = its_peak, its_total
+        if task * WARP + own_lane() < size:
+            job.chosen[index] = multibox.first_key(job, image, prior, peak, total)
+
+
+@device
+def _count_keys(job: MultiBoxArgs, image: int, low: int, high: int) -> int:
+    """An image's, from `low` to `high`. The whole block calls it."""
+    count = 0
+    for prior in each_in_block(job.width):
+        count += 1 if low <= job.chosen[image * job.width + prior] <= high else 0
+    return block_scan(count)[1]
+
+
+@kernel(_MINERS)
+def _mine(job: MultiBoxArgs) -> None:
+    """A block finds an image's floor bit by bit. It ends once just enough keys reach the floor."""
+    for image in each_block(len(job.floors)):
+        positives = _count_keys(job, image, multibox.POSITIVE, multibox.POSITIVE)
+        wanted, above = (
+            multibox.negatives_for(job, positives),
+            _count_keys(job, image, 0, BEFORE_ALL),
+        )
+        floor, bit = 0, 1 << 62
+        while above > wanted and bit:
+            count = _count_keys(job, image, floor | bit, BEFORE_ALL)
+            if count >= wanted:
+                floor, above = floor | bit, count
+            bit >>= 1
+        if thread() == 0:
+            job.floors[image] = floor

@@ -31,6 +31,7 @@ from ..priors.layer import PriorBox
 from ..priors.presets import preset
 from ..priors.prior_set import PriorSet
 from ..suppression import nms
+from ..views import Augmenter
 from . import peers
 
 # A loss's forward and backward pass as one call, on any kind of array.
@@ -69,6 +70,17 @@ def set_step(*given: Any, out: Any = None) -> Any:
     saved, rule = (out.scales, out.labels, out.quality, out.boxes), (upstream.shape[:1], *_DETR)
     passes.set_forward((out.terms, *saved), False, logits, predicted, *batch, None, None, *rule)
     passes.set_backward((out.of_logits, out.of_boxes), upstream, logits, predicted, *saved, *rule)
+    return out
+
+
+def multibox_step(*given: Any, out: Any = None) -> Any:
+    *inputs, upstream = given
+    deltas, logits = inputs[:2]
+    gradients = {"of_boxes": deltas.shape, "of_logits": logits.shape}
+    out = out or _results(logits, terms=(2,), scales=(2,), labels=logits.shape[:2], **gradients)
+    saved, mining = (out.scales, out.labels), (3.0, 0, True)
+    passes.multibox_forward((out.terms, *saved), False, *inputs, *mining)
+    passes.multibox_backward((out.of_boxes, out.of_logits), upstream, *inputs, *saved, *mining)
     return out
 
 
@@ -130,6 +142,12 @@ def _ordinary(name: Any, rule: Any, images: int) -> CheckJob:
     priors = preset(name)
     data = stretched(synthetic_annotations(images), priors)
     return _assignment(priors, rule, data.boxes, data.labels, data.counts)
+
+
+def _augmentation(images: int) -> CheckJob:
+    data, augment = synthetic_annotations(images), Augmenter(300, degrees=10, normalized=True)
+    ours = partial(augment, photo_sizes=data.image_sizes, seeds=np.arange(images))
+    return CheckJob((data.boxes.astype("float32"), data.labels, data.counts), ours, False)
 
 
 def _crowded(images: int, boxes: int) -> CheckJob:
@@ -268,6 +286,14 @@ def _set_loss(layers: int, images: int, queries: int) -> CheckJob:
     return CheckJob((*batch, *outputs, np.ones((layers, 3), "float32")), set_step)
 
 
+def _multibox_loss(images: int, classes: int) -> CheckJob:
+    priors = preset("ssd300")
+    data = stretched(synthetic_annotations(images), priors)
+    targets = vars(Assigner(priors)(data.boxes, data.labels, data.counts)).values()
+    outputs = _logits(images, len(priors), 4) + 5, _logits(images, len(priors), classes)
+    return CheckJob((*outputs, *targets, np.ones(2, "float32")), multibox_step)
+
+
 def _focal_loss(images: int, priors: int) -> CheckJob:
     labels = np.full((images, priors), -1)
     labels[:, ::100], labels[:, 1::100] = 7, -2
@@ -293,6 +319,7 @@ JOBS: list[tuple[str, Callable[..., CheckJob], tuple[int, ...], tuple[int, ...]]
     ("assign, SSD300 x {}", partial(_ordinary, "ssd300", "ssd"), (64,), (2,)),
     ("assign, RetinaNet x {}", partial(_ordinary, "retinanet", "retinanet"), (256,), (1,)),
     ("assign, RetinaNet, {} x {:,} boxes", _crowded, (4, 1000), (1, 40)),
+    ("augment, {} images", _augmentation, (64,), (8,)),
     ("box_iou, {:,} x {:,}", _iou, (10_000, 20_000), (40, 1100)),
     ("rotated box_iou, {:,} x {:,}", _rotated_iou, (2000, 20_000), (20, 300)),
     ("rotated nms, {:,} boxes", _rotated_nms, (5000,), (300,)),
@@ -309,6 +336,7 @@ JOBS: list[tuple[str, Callable[..., CheckJob], tuple[int, ...], tuple[int, ...]]
     # Each with its backward pass.
     ("YOLO's loss, {} images of {} px", _yolo_loss, (16, 640), (2, 64)),
     ("DETR's loss, {} layers x {} images x {} queries", _set_loss, (6, 8, 300), (2, 2, 30)),
+    ("SSD's loss, {} x 8,732 priors x {} classes", _multibox_loss, (32, 81), (1, 12)),
     ("focal loss, {} x {:,} priors", _focal_loss, (8, 120_087), (2, 110)),
     ("GIoU loss, {:,} pairs", _giou_loss, (100_000,), (300,)),
 ]

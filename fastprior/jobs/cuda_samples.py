@@ -23,6 +23,8 @@ from ..postprocess.postprocessor import Postprocessor
 from ..priors.generators import point_grid
 from ..priors.layer import PriorBox
 from ..suppression import merge_boxes, nms, soft_nms
+from ..tiling import Tiling
+from ..views import Augmenter, transform_boxes
 
 _BOXES = [[0, 0, 1, 1], [0, 0, 2, 2]]
 
@@ -62,6 +64,18 @@ def _assignment(backend: Backend, boxes: NumPyArray) -> None:
     # Unusual dtypes are converted first.
     assigner(*(backend.result(np.array(part, np.int16)) for part in (boxes, [1, 1], [2])))
     best_ious(assigner, backend, boxes)
+
+
+def _augmentation(backend: Backend, boxes: NumPyArray) -> None:
+    Augmenter(1)(backend.result(boxes), photo_sizes=2, seeds=0)
+    transform_boxes(backend.result(boxes), np.eye(2, 3), 1)
+
+
+def _tiling(_: Backend, boxes: NumPyArray) -> None:
+    """It runs on the host, wherever the boxes lie."""
+    tiling = Tiling((2, 3), 2)
+    parts = tiling.split(boxes)
+    tiling.join(parts.boxes, parts.visible, parts.counts)
 
 
 def _inference(backend: Backend, boxes: NumPyArray) -> None:
@@ -118,12 +132,19 @@ def _losses(backend: Backend, _: NumPyArray) -> None:
     passes.set_forward((terms, *saved), False, outputs, outputs, *batch, None, None, *rule)
     passes.set_backward(gradients, terms, outputs, outputs, *saved, *rule)
 
+    ssd, mining = (outputs, outputs, saved[1], saved[1], outputs), (3.0, 0, True)
+    kept = ones(2), ones(1, 4, dtype="i8")
+    passes.multibox_forward((ones(2), *kept), False, *ssd, *mining)
+    passes.multibox_backward(gradients, ones(2), *ssd, *kept, *mining)
+
 
 _CALLS: dict[str, Callable[[Backend, NumPyArray], None]] = {
     "priors": _priors,
     "boxes": _boxes,
     "overlaps": _overlaps,
     "assignment": _assignment,
+    "augmentation": _augmentation,
+    "tiling": _tiling,
     "inference": _inference,
     "postprocessing": _postprocessing,
     "assigners": _assigners,

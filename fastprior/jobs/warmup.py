@@ -36,6 +36,9 @@ JOBS = {
     "cpu.overlaps cpu.select cpu.index.tree cpu.priors",
     "overlaps": "cpu.overlaps cpu.suppression cpu.select cpu.index.tree cpu.boxes _core.overlaps "
     "_core.rotated",
+    "augmentation": "_core.views cpu.matchers.run cpu.boxes",
+    "tiling": "cpu.tiling cpu.overlaps cpu.select cpu.index.tree cpu.matchers.run cpu.boxes "
+    "_core.overlaps _core.views",
     "boxes": "cpu.boxes _core.boxes",
     "priors": "cpu.priors cpu.fitting cpu.mirror",
 }

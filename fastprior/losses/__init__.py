@@ -4,12 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .multibox import MultiBoxLoss
     from .sets import SetLoss
     from .terms import class_loss, iou_loss
     from .yolo import YoloLoss
 
-__all__ = ["SetLoss", "YoloLoss", "class_loss", "iou_loss"]
-_MODULES = {"SetLoss": "sets", "YoloLoss": "yolo", "class_loss": "terms", "iou_loss": "terms"}
+__all__ = ["MultiBoxLoss", "SetLoss", "YoloLoss", "class_loss", "iou_loss"]
+_MODULES = {
+    "MultiBoxLoss": "multibox",
+    "SetLoss": "sets",
+    "YoloLoss": "yolo",
+    "class_loss": "terms",
+    "iou_loss": "terms",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,7 @@ _ONLY_BACKWARD = (
     "fastprior's losses have no forward-mode derivative, and do not work under torch.func's grad "
     "or jvp; use backward() or torch.autograd.grad"
 )
-_SAVED = "Tensor scales, Tensor labels, Tensor quality, Tensor targets"
+_SAVED = "Tensor scales", "Tensor labels", "Tensor quality", "Tensor targets"  # or the first few
 _BATCH = "Tensor boxes, Tensor labels, Tensor? counts"
 Empty = Callable[[Tensor, Sequence[int]], Tensor]
 
@@ -96,7 +96,7 @@ def _loss(
     )
     gradient = _operator(
         f"{name}_gradient",
-        ", ".join(["Tensor upstream", schema[0], *[_SAVED] * (outputs > 1), schema[2]]),
+        ", ".join(["Tensor upstream", schema[0], *_SAVED[: outputs - 1], schema[2]]),
         "Tensor[]",
         run_backward,
         lambda upstream, *args: gradients(Tensor.new_empty, *args),
@@ -165,6 +165,11 @@ def _yolo_results(distances: Tensor, logits: Tensor, *others: Any) -> tuple[Tens
     return *_whole_results(logits, (3,), images, width), matched
 
 
+def _multibox_results(deltas: Tensor, logits: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    chosen = logits.new_empty(logits.shape[:-1], dtype=torch.int64)
+    return _floats(logits, 2), _floats(logits, 2), chosen
+
+
 def _laid_like(empty: Empty, logits: Tensor, *others: Any) -> list[Tensor]:
     *images, width, classes = logits.shape
     if passes.lies_by_class(logits.shape, logits.stride()):
@@ -218,6 +223,18 @@ set_loss = _loss(
     lambda logits, *others: _whole_results(logits, (*others[-5], 3), *logits.shape[:2]),
     _two_gradients,
     outputs=5,
+)
+multibox_loss = _loss(
+    "multibox_loss",
+    (
+        "Tensor deltas, Tensor logits, Tensor matched, Tensor classes, Tensor wanted",
+        "",
+        "float negatives, int background, bool refuses_background",
+    ),
+    (passes.multibox_forward, passes.multibox_backward),
+    _multibox_results,
+    _two_gradients,
+    outputs=3,
 )
 
 

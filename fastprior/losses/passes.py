@@ -36,6 +36,7 @@ from .._core.losses.sums import (
     ClassRule,
     Gradients,
     Matches,
+    MultiBoxArgs,
     PairArgs,
     Points,
     Rows,
@@ -426,6 +427,70 @@ def _read_yolo(
     )
     scores = _transposed(call.ref(logits))
     return job, rows, _sigmoids(scores, rows, classes, targets, _BCE, weights, gradient)
+
+
+# SSD's loss: mine each image's hard negatives, and sum the two terms.
+
+_MULTIBOX_NAMES = "deltas", "logits", "targets.matched", "targets.labels", "targets.deltas"
+
+
+def multibox_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
+    """`out` is the terms, their scales, and the column that should win at each prior."""
+    terms, scales, chosen = out
+    with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
+        call = LossCall(backend)
+        job, rows = _read_multibox(call, chosen, *given)
+        call.listen(waits)
+        backend.kernels.multibox_mine(job)
+        if word := call.total(records.MULTIBOX_TERMS, job, rows, None, terms, scales):
+            classes = f"logits has {job.predictions.classes} classes"
+            _announce(word, given[3], classes=classes, reserved=f" (background={job.background})")
+
+
+def multibox_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
+    """`given` has the saved results before the settings. The gradients are contiguous."""
+    scales, chosen = given[5:7]
+    with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
+        call = LossCall(backend)
+        gradients = Gradients(*[call.ref(call.reals("out", part)) for part in out])
+        job, rows = _read_multibox(call, chosen, *given[:5], *given[7:])
+        backend.kernels.multibox_gradient(job, rows, call.upstream(upstream, scales), gradients)
+
+
+def _read_multibox(
+    call: LossCall,
+    chosen: Any,
+    deltas: Any,
+    logits: Any,
+    matched: Any,
+    labels: Any,
+    wanted: Any,
+    negatives: float,
+    background: int,
+    refuses_background: bool,
+) -> tuple[MultiBoxArgs, Rows]:
+    backend, logits, deltas = (
+        call.backend,
+        call.reals("logits", logits),
+        call.reals("deltas", deltas),
+    )
+    (images, width, classes), shape = (1, *logits.shape)[-3:], logits.shape[:-1]
+    why = f"as logits has shape {logits.shape}"
+    if deltas.shape != (*shape, 4):
+        raise ValueError(f"deltas must have shape {(*shape, 4)}, {why}; got {deltas.shape}")
+    if background >= classes:
+        raise ValueError(f"background is column {background}, but logits has {classes} columns")
+    targets = []
+    for name, value in ("targets.matched", matched), ("targets.labels", labels):
+        if (view := call.shaped(name, value, shape, why)).dtype.kind != "i":
+            raise TypeError(f"{name} must hold signed integers; got dtype {view.dtype}")
+        targets.append(call.ref(view, NUMBERS, False))
+    targets.append(call.ref(call.shaped("targets.deltas", wanted, deltas.shape, why)))
+    keys = backend.flat(backend.convert(backend.view("chosen", chosen), INT64))
+    arrays = *targets, keys, backend.scratch((images,), INT64)
+    predictions = Predictions(call.ref(logits), call.ref(deltas), classes)
+    rule = np.float32(negatives), background, refuses_background
+    return record(MultiBoxArgs, (predictions, width, *arrays, *rule)), Rows(1, images, width, 8)
 
 
 # DETR's loss: match each layer's queries with the boxes, and sum its three terms. The predictions

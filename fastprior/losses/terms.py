@@ -72,11 +72,11 @@ def class_loss(
         per_image, detach_weight = checks.flag("per_image", per_image), bool(detach_weight)
     if isinstance(labels, _RESULTS):
         if quality is None and kind == "varifocal" and hasattr(labels, "quality"):
-            quality = _dense(labels, labels.quality, logits, 0)
+            quality = dense_part(labels, labels.quality, logits, 0)
         matched = tensor("labels.matched", labels.matched)
         # A box's own negative label must not pass for the background's.
         named = torch.where(matched < 0, matched, labels.labels + IGNORED * (labels.labels < 0))
-        labels = _dense(labels, named, logits, BACKGROUND)
+        labels = dense_part(labels, named, logits, BACKGROUND)
         is_given, background, ignore = True, BACKGROUND, IGNORED
     return operators.class_loss(
         logits,
@@ -121,14 +121,14 @@ def iou_loss(
     if isinstance(target, _RESULTS):
         if isinstance(target, (Targets, SparseTargets)) or target.targets is None:
             raise TypeError("target has no corners; it needs an assigner with coding='corners'")
-        has_box = _dense(target, tensor("target.matched", target.matched) >= 0, predicted, 0)
+        has_box = dense_part(target, tensor("target.matched", target.matched) >= 0, predicted, 0)
         if weight is None or weight.shape == has_box.shape:  # The operator refuses any other.
             weight = has_box if weight is None else weight.masked_fill(~has_box, 0)
-        target = _dense(target, target.targets, predicted, 0)
+        target = dense_part(target, target.targets, predicted, 0)
     return operators.iou_loss(predicted, constant("target", target), weight, metric)
 
 
-def _dense(result: Any, part: Any, predictions: Tensor, background: int) -> Tensor:
+def dense_part(result: Any, part: Any, predictions: Tensor, background: int) -> Tensor:
     """A part of an assigner's result, with an entry for every prior."""
     if not hasattr(result, "offsets"):
         return part

@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ..types import Array
+from .multibox import prior_terms, put_prior_gradient
 from .sets import put_query_gradient, query_terms
 from .sums import (
     ClassArgs,
     Gradients,
     Matches,
+    MultiBoxArgs,
     PairArgs,
     Points,
     SetArgs,
@@ -29,11 +31,13 @@ TERMS_OF: dict[type, Callable[..., Terms]] = {
     PairArgs: pair_terms,
     Points: point_terms,
     Matches: query_terms,
+    MultiBoxArgs: prior_terms,
 }
 GRADIENT_OF: dict[type, Callable[..., None]] = {
     PairArgs: put_pair_gradient,
     YoloArgs: put_point_gradient,
     SetArgs: put_query_gradient,
+    MultiBoxArgs: put_prior_gradient,
 }
 
 

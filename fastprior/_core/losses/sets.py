@@ -1,7 +1,7 @@
 """DETR's terms for one query: L1 and GIoU of boxes as centres and sides, and the softmax loss."""
 
 from ..arithmetic import HALF, ONE, ZERO, mul, shared
-from ..batch import GroundTruth
+from ..batch import GroundTruth, Predictions
 from ..boxes import convert, four_at
 from ..elementary import exp_of_negative, log
 from ..faults import BAD_MATCH, IMAGE_ERROR, NEGATIVE_SIDE, report
@@ -95,13 +95,13 @@ def query_terms(matches: Matches, layer: int, image: int, query: int, faults: Ar
 
 
 @shared
-def _put_softmax_gradient(
-    job: SetArgs, image: int, query: int, factor: Real, out: StridedRef
+def put_softmax_gradient(
+    predictions: Predictions, image: int, query: int, wanted: int, factor: Real, out: StridedRef
 ) -> None:
-    wanted, weight = _softmax_target(job, label_at(job.targets, image, query))
-    highest = highest_score(job.predictions, image, query)
-    unit, factor = ONE / softmax_sum(job.predictions, image, query, highest), mul(factor, weight)
-    scores, columns = job.predictions.scores, job.predictions.classes
+    """Of the cross-entropy with the column `wanted`."""
+    highest = highest_score(predictions, image, query)
+    unit = ONE / softmax_sum(predictions, image, query, highest)
+    scores, columns = predictions.scores, predictions.classes
     if scores.kind == out.kind == KIND_FLOAT32 and scores.column_step == 4:  # This loop vectorises.
         source = scores.address + row_offset(scores, image, query)
         target = out.address + row_offset(out, image, query)
@@ -137,5 +137,6 @@ def put_query_gradient(
         )
     put_box_in(out.boxes, image, query, gradient)
     if job.softmax:
-        factor = factor_of(upstream, layer, CLASS_COLUMN)
-        _put_softmax_gradient(job, image, query, factor, out.logits)
+        wanted, weight = _softmax_target(job, label_at(job.targets, image, query))
+        factor = mul(factor_of(upstream, layer, CLASS_COLUMN), weight)
+        put_softmax_gradient(job.predictions, image, query, wanted, factor, out.logits)

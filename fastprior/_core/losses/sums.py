@@ -19,7 +19,7 @@ from ..types import Array, Float, Floats, Int32s, Int64s, Real, Single
 # Values of ClassRule.kind.
 BCE, FOCAL, VARIFOCAL = range(3)
 # Values of Totals.kind. A guarded sum checks that the background's label has not become a class.
-PLAIN_SUM, GUARDED_SUM, YOLO_TERMS, SET_TERMS, SOFTMAX_SET_TERMS = range(5)
+PLAIN_SUM, GUARDED_SUM, YOLO_TERMS, SET_TERMS, SOFTMAX_SET_TERMS, MULTIBOX_TERMS = range(6)
 
 
 class Rows(NamedTuple):
@@ -102,6 +102,19 @@ class Matches(NamedTuple):
     given: StridedRef  # rows within each image, for all layers; if absent, `slots` says
     slots: Int32s
     labels: Int64s  # those of `SetArgs.targets`, to write
+
+
+class MultiBoxArgs(NamedTuple):
+    predictions: Predictions  # the logits and the deltas
+    width: int
+    matched: StridedRef  # This and the next two are an Assigner's dense targets.
+    labels: StridedRef
+    deltas: StridedRef
+    chosen: Int64s  # for each prior of each image (see multibox.py)
+    floors: Int64s  # for each image
+    negatives: Float
+    background: int
+    refuses_background: bool  # as a box's label. Else that box's priors are negatives.
 
 
 class Totals(NamedTuple):
@@ -240,6 +253,10 @@ def conclude(job: Totals, group: int, totals: Terms) -> None:
     if job.kind == SOFTMAX_SET_TERMS:  # A weighted mean.
         weights = count + mul(job.no_object_weight, rows - count)
         class_scale = unit / (weights if weights > ZERO else ONE)
+    if job.kind == MULTIBOX_TERMS:
+        _put_result(job, 0, overlap, scale)
+        _put_result(job, 1, classes, scale)
+        return
     is_yolo = job.kind == YOLO_TERMS
     _put_result(job, 3 * group + (1 if is_yolo else 0), classes, class_scale)
     _put_result(job, 3 * group + (0 if is_yolo else 2), overlap, scale)

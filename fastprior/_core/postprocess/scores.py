@@ -35,7 +35,8 @@ BEFORE_ALL = 2**63 - 1  # a key
 # The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
 _SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
 _LABEL_LIMIT = np.float32(MOST_LABELS)
-_UNIT, _SPOILED = np.float32(2**30), -(2**46)  # of a softmax's weights
+WHOLE_WEIGHT, _SPOILED = 2**30, -(2**46)  # of a softmax's weights
+_UNIT = np.float32(WHOLE_WEIGHT)
 _LOG_SLACK, _LEAST_SHARE = np.float32(0.08), np.float32(1e-30)
 
 
@@ -111,18 +112,18 @@ def softmax_columns(job: PostprocessArgs) -> tuple[int, int]:
 
 
 @shared
-def softmax_weight(gap: Real) -> int:
-    """exp(gap) for a gap <= 0, as an int32 in fixed point; -1 for NaN.
+def softmax_weight(gap: Real) -> Real:
+    """Its whole part is exp(gap) in fixed point, for a gap <= 0; or -1 for NaN.
 
     Sums of integers are the same in any order, so the CPU's vectors and a GPU's warps agree.
     """
-    return np.int32(greater(mul(exp_of_negative(gap), _UNIT) + HALF, -ONE))  # type: ignore[return-value]
+    return greater(mul(exp_of_negative(gap), _UNIT) + HALF, -ONE)
 
 
 @shared
-def add_weight(total: int, weight: int) -> int:
+def add_weight(total: int, weight: Real) -> int:
     """After a NaN's, a total stays negative."""
-    return total + (np.int64(weight) if weight >= 0 else _SPOILED)  # type: ignore[return-value]
+    return total + (np.int64(np.int32(weight)) if weight > ZERO else _SPOILED)  # type: ignore[return-value]
 
 
 @shared

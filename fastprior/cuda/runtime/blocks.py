@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ..._core.arithmetic import quick_max
 from ..._core.boxes import put_four
 from ..._core.select import wins
 from ..._core.types import Array, Box, Real
@@ -106,6 +107,13 @@ def block_best(score: Real, index: int, last_wins: bool, like: Array) -> tuple[R
             score, index = scores[other], indices[other]
     barrier()
     return warp_best(score, index, last_wins)
+
+
+@device
+def warp_max(value: Real) -> Real:
+    for level in range(_ROUNDS):
+        value = quick_max(value, shuffle(value, lane() ^ (1 << level)))
+    return value
 
 
 @device
