@@ -71,7 +71,10 @@ def test_ssds_loss(measure, annotations, size, who):
     """torchvision is given the matches. Our side also has to match and encode the boxes."""
     priors, images = fastprior.preset("ssd300-torchvision"), size(32, 2)
     batch = scenes.letterboxed(annotations, (300, 300), images=images)
-    boxes, labels = [torch.tensor(own) for own in batch[0]], [torch.tensor(own) + 1 for own in batch[1]]
+    boxes, labels = (
+        [torch.tensor(own) for own in batch[0]],
+        [torch.tensor(own) + 1 for own in batch[1]],
+    )
     assigner, criterion, random = fastprior.Assigner(priors), MultiBoxLoss(), torch.manual_seed(0)
     predictions = [torch.randn(images, len(priors), n, generator=random) for n in (4, 81)]
     predictions[1][..., 0] += 5

@@ -17,6 +17,7 @@ from torchvision.models import detection
 from torchvision.ops import sigmoid_focal_loss
 
 import fastprior
+from fastprior.losses import MultiBoxLoss
 
 CLASSES = 4  # with the background, 0
 
@@ -74,17 +75,8 @@ def targets_of(batch: dict, assigner: fastprior.Assigner, device: str) -> fastpr
 
 
 def ssd_loss(head: dict, targets: fastprior.Targets) -> dict:
-    """Smooth L1 on the positives; cross entropy on them and three times as many hard negatives."""
-    positive = targets.matched >= 0
-    errors = functional.cross_entropy(head["cls_logits"].mT, targets.labels, reduction="none")
-    rank = errors.masked_fill(positive, -torch.inf).argsort(1, descending=True).argsort(1)
-    hard = rank < 3 * positive.sum(1, keepdim=True)
-    boxes = functional.smooth_l1_loss(head["bbox_regression"], targets.deltas, reduction="none")
-    count = positive.sum().clamp(min=1)
-    return {
-        "bbox_regression": (boxes.sum(2) * positive).sum() / count,
-        "classification": (errors * (positive | hard)).sum() / count,
-    }
+    boxes, classes = MultiBoxLoss()(head["bbox_regression"], head["cls_logits"], targets)
+    return {"bbox_regression": boxes, "classification": classes}
 
 
 def retinanet_loss(head: dict, targets: fastprior.Targets) -> dict:

@@ -273,7 +273,7 @@ def _check_frame(boxes: NumPyArray, tile: NumPyArray) -> None:
             "add the windows' corners"
         )
     are_small = units_on(tile.min()) == PIXELS and (boxes[:, 2:] - boxes[:, :2] < 1).all()
-    if are_small and len(boxes) > 1 and 0 < boxes.max() <= 1.05:
+    if are_small and len(boxes) and 0 < boxes.max() <= 1.05:
         raise ValueError(
             "all boxes lie inside the first pixel, but must be in each tile's pixels; multiply "
             "fractions by the tile's size"
@@ -297,5 +297,7 @@ def _links(
         parts.append(part)
     ious = box_iou(parts[0], parts[1], aligned=True).astype(FLOAT64)
     passing = np.flatnonzero(ious > threshold)
-    order = passing[np.argsort(-ious[passing], kind="stable")]
+    # Tiles that are diagonal neighbours share only a corner, which any two large objects fill.
+    is_diagonal = (frames[first, 0] != frames[second, 0]) & (frames[first, 1] != frames[second, 1])
+    order = passing[np.argsort((is_diagonal - ious)[passing], kind="stable")]
     return first[order], second[order]

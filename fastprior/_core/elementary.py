@@ -108,11 +108,6 @@ def _cubic(x: Real, square: Real, a: Real, b: Real, c: Real, d: Real) -> Real:
     return (a + mul(x, b)) + mul(square, c + mul(x, d))
 
 
-def power_of_two(shifted: Real) -> Real:
-    """The float whose exponent is the last bits of another. The CPU has it for vectors too."""
-    return from_bits((bits_of(shifted) & 0xFF) << 23)
-
-
 @shared
 def exp_of_negative(x: Real) -> Real:
     """A quicker `exp` for x <= 0, to about 3 - x ulps. NaN stays NaN, and the least is 1e-38."""
@@ -121,7 +116,7 @@ def exp_of_negative(x: Real) -> Real:
     rest, (a, b, c, d, e) = doublings - (shifted - _BIASED_ROUNDER), _EXP2_FIT
     square = mul(rest, rest)
     near_one = (ONE + mul(rest, a)) + mul(square, _cubic(rest, square, b, c, d, e))
-    return mul(near_one, power_of_two(shifted))
+    return mul(near_one, from_bits((bits_of(shifted) & 0xFF) << 23))
 
 
 @shared

@@ -1,11 +1,11 @@
 """The losses' kernels: loops over rows, over runs of logits, and over YOLO's boxes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arithmetic import ONE, ZERO, divide, greater, mul
-from .._core.elementary import TWO, exp_of_negative, log1p_of_fraction
+from .._core.arithmetic import ZERO, divide, greater, mul
+from .._core.elementary import INFINITY, TWO, exp_of_negative, log1p_of_fraction
 from .._core.losses import multibox
 from .._core.losses import terms as rules
 from .._core.losses import yolo as yolo_rules
@@ -38,9 +38,7 @@ from .._core.losses.sums import (
     put_terms,
 )
 from .._core.losses.terms import label_at
-from .._core.matchers.common import highest_score
-from .._core.postprocess.records import Field
-from .._core.postprocess.scores import BEFORE_ALL
+from .._core.postprocess.scores import BEFORE_ALL, add_weight, softmax_weight
 from .._core.strided import (
     KIND_ABSENT,
     KIND_BFLOAT16,
@@ -53,12 +51,11 @@ from .._core.strided import (
     store_int16,
 )
 from .._core.types import LANES, Array, Floats, Int64s, Real
-from .postprocess.scores import highest_class, is_packed, total_weight
 from .runtime.buffers import flat, new_buffer, part, prefetch
 from .runtime.compile import allocator, helper, register_overload
 from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items
-from .runtime.simd import load_flat, spread, store_flat
+from .runtime.simd import first_lanes, highest, load_flat, spread, store_flat, where_set
 from .select import keep_highest
 
 # Copies a run of a user's array to float32 and back, so that the arithmetic is compiled once.
@@ -441,7 +438,7 @@ def _yolo_gradient(queue: Queue, job: YoloArgs, upstream: Upstream, out: Strided
 
 # SSD's hard negatives, and its gradient, which is 0 for all but a few priors.
 
-_AHEAD = 2048  # bytes
+_PRIORS = 2 * LANES  # of a run, which has to stay in the cache
 
 
 def multibox_mine(job: MultiBoxArgs) -> None:
@@ -454,24 +451,66 @@ def multibox_gradient(job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gr
     _multibox_gradient(job, rows, upstream, out, work=work, types=ONE_VARIANT)
 
 
+class _Softmaxes(NamedTuple):
+    """Scratch for a run of priors. The first three have an entry for each logit."""
+
+    logits: Array
+    gaps: Array  # from each prior's highest
+    weights: Array
+    totals: Array
+    entropies: Array
+
+
+@allocator
+def _new_softmaxes(classes: int) -> _Softmaxes:
+    size = _PRIORS * classes + LANES
+    logits, gaps = new_buffer(size, np.float32), new_buffer(size, np.float32)
+    totals, entropies = new_buffer(_PRIORS, np.int64), new_buffer(_PRIORS, np.float32)
+    return _Softmaxes(logits, gaps, new_buffer(size, np.int32), totals, entropies)
+
+
+@helper
+def _background_entropies(job: MultiBoxArgs, address: int, count: int, run: _Softmaxes) -> None:
+    """One long loop takes the weights of all `count` priors, since short ones overlap poorly."""
+    ref, classes = job.predictions.scores, job.predictions.classes
+    logits, gaps, weights, totals, entropies = run
+    lines = 1 if ref.row_step == classes * ref.column_step else count
+    for i in range(lines):
+        line, length = part(logits, i * classes), count * classes // lines
+        load_run(address + i * ref.row_step, ref.kind, ref.column_step, length, line)
+    for i in range(count):
+        prefetch_run(address + (count + i) * ref.row_step, ref.column_step, classes)
+        start, stop, peaks = i * classes, (i + 1) * classes, spread(-INFINITY, logits)
+        for at in range(start, stop, LANES):
+            own = where_set(first_lanes(stop - at), load_flat(logits, at), -INFINITY)
+            peaks = greater(own, peaks)
+        peak = highest(peaks)
+        for at in range(start, stop, LANES):  # The next prior overwrites what is too much.
+            store_flat(gaps, at, load_flat(logits, at) - peak)
+    for at in range(count * classes):
+        weights[at] = softmax_weight(gaps[at])
+    for i in range(count):
+        total = 0
+        for at in range(i * classes, (i + 1) * classes):
+            total = add_weight(total, weights[at])
+        totals[i], entropies[i] = total, gaps[i * classes + job.background]
+    for i in range(count):
+        entropies[i] = multibox.cross_entropy(entropies[i], totals[i])
+
+
 @ParallelKernel
 def _mine(queue: Queue, job: MultiBoxArgs) -> None:
-    ref, classes = job.predictions.scores, job.predictions.classes
-    logits = Field(ref.address, ref.kind, ref.image_step, ref.row_step, ref.column_step, ZERO, ONE)
-    keys, copy = new_buffer(job.width, np.int64), new_buffer(classes + LANES, np.float32)
+    ref, run = job.predictions.scores, _new_softmaxes(job.predictions.classes)
+    keys = new_buffer(job.width, np.int64)  # of the image's negatives
     for image in items(queue, len(job.floors)):
         count = positives = 0
-        for prior in range(job.width):
-            offset = row_offset(ref, image, prior)
-            prefetch_run(ref.address + offset + _AHEAD, ref.column_step, classes)
-            if classes >= LANES and is_packed(logits, ref.column_step):
-                peak = highest_class(logits, offset, classes)
-            else:
-                peak = highest_score(job.predictions, image, prior)
-            total = total_weight(logits, offset, classes, peak, copy)
-            key = multibox.first_key(job, image, prior, peak, total)
-            keys[count] = flat(job.chosen)[image * job.width + prior] = key
-            count, positives = count + (key >= 0), positives + (key == multibox.POSITIVE)
+        for first in range(0, job.width, _PRIORS):
+            size = min(_PRIORS, job.width - first)
+            _background_entropies(job, ref.address + row_offset(ref, image, first), size, run)
+            for prior in range(first, first + size):
+                key = multibox.first_key(job, image, prior, run.entropies[prior - first])
+                keys[count] = flat(job.chosen)[image * job.width + prior] = key
+                count, positives = count + (key >= 0), positives + (key == multibox.POSITIVE)
         wanted = min(multibox.negatives_for(job, positives), count)
         flat(job.floors)[image] = keep_highest(keys, count, wanted) if wanted else BEFORE_ALL
 

@@ -247,7 +247,9 @@ def _first_keys(job: MultiBoxArgs, by_warp: bool) -> None:
             if first == owner:
                 peak, total = its_peak, its_total
         if task * WARP + own_lane() < size:
-            job.chosen[index] = multibox.first_key(job, image, prior, peak, total)
+            logit = real_in(job.predictions.scores, image, prior, job.background)
+            entropy = multibox.cross_entropy(logit - peak, total)
+            job.chosen[index] = multibox.first_key(job, image, prior, entropy)
 
 
 @device

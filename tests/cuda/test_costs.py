@@ -50,6 +50,12 @@ def test_sparse_matches_once_and_reads_back_once():
     assert driver_calls(lambda: assigner.sparse(*given)) == expected
 
 
+def test_augmentation_reads_back_once_and_allocates_only_results():
+    augment, given = fastprior.Augmenter(20), batch("host counts")
+    expected = {"launches": 3, "h2d": 4, "d2h": 1, "allocations": 7}
+    assert driver_calls(lambda: augment(*given, photo_sizes=20, seeds=[0, 1, 2])) == expected
+
+
 def test_calls_with_out_are_one_launch():
     boxes, layer = put(BOXES), fastprior.PriorBox(3, image_size=9)
     for call in (
@@ -76,6 +82,7 @@ def test_inference_reads_back_once_and_allocates_only_results():
     [
         ("YOLO's", {"launches": 10}),
         ("DETR's", {"launches": 8}),
+        ("SSD's", {"launches": 5, "memset": 1}),
         ("focal", {"launches": 4}),
         ("GIoU", {"launches": 3}),
     ],

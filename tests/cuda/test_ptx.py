@@ -28,6 +28,7 @@ WIDE_MATCHERS = {
     "matchers.hungarian._solve",
 }
 MATCHERS = ("matchers.", "matchers.run.", "losses.")
+VIEWS = "fastprior._core.views."
 HOT = [
     "boxes._box_iou",
     "priors._prior_box",
@@ -75,8 +76,8 @@ def test_the_ptx_of_every_kernel(report):
             stores = {"st.f64", "cvt.f64.f32"} if kernel.startswith("losses.") else set()
             used = {name.replace(".global", "") for name in re.findall(FLOAT64, ptx)}
             assert used <= {"ld.f64", "cvt.rn.f32.f64", *stores}, kernel
-        elif report["dtype"] == "float32" and not kernel.startswith(("copy.", *MATCHERS)):
-            # The copies read any dtype.
+        elif report["dtype"] == "float32" and not kernel.startswith(("copy.", VIEWS, *MATCHERS)):
+            # The copies read any dtype, and matrices are float64.
             assert set(re.findall(FLOAT64, ptx)) == ALLOWED_FLOAT64.get(kernel, set()), kernel
         if kernel in HOT:
             hot = [loop for loop in innermost_loops(ptx) if "div.rn.f" in loop]

@@ -120,3 +120,16 @@ def set_loss(
     passes.set_backward(gradients, upstream, *given, *saved, *rule)
     shaped = zip(gradients, (logits, predicted), strict=True)
     return backend.get(out), *(backend.get(x).reshape(like.shape) for x, like in shaped)
+
+
+def multibox_loss(
+    backend, deltas, logits, targets, negatives=3.0, background=0, *, view=np.asarray, strict=True
+):
+    """The loss sees `view(logits)`. The upstream gradient is (2, 3)."""
+    given = backend.put(deltas), backend.strided(logits, view), *_put(backend, *targets)
+    out, rule = backend.buffer((2,), "f4"), (negatives, background, strict)
+    saved = backend.buffer((2,), "f4"), backend.buffer(deltas.shape[:-1], "i8")
+    passes.multibox_forward((out, *saved), True, *given, *rule)
+    gradients = [backend.buffer(x.shape, x.dtype) for x in (deltas, view(logits))]
+    passes.multibox_backward(gradients, backend.put([2, 3], "f4"), *given, *saved, *rule)
+    return [backend.get(x) for x in (out, *gradients)]

@@ -15,7 +15,7 @@ from fixtures.losses import Operations, loss_job
 from .test_adapters import SIZE, adapter, assert_same_step, batch, without_own_matcher
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(autocast|torch.jit).*", "error:.*was changed")
-WHOLE = ["yolo11n", "yolo26n", "detr", "deformable_detr", "rt_detr", "retinanet", "fcos"]
+WHOLE = ["yolo11n", "yolo26n", "detr", "deformable_detr", "rt_detr", "retinanet", "fcos", "ssd"]
 
 
 def scene(kind):
@@ -50,7 +50,9 @@ def test_each_term_and_gradient(name, kind):
     job = loss_job(name, *scene(kind), trained=kind != "untrained")
     theirs = stock_step(job, name)
     installed = job.trainee.install()
-    assert installed.replaced[-1].startswith("the loss") or "Head." in installed.replaced[-1]
+    assert (
+        installed.replaced[-1].startswith("the loss") or ".compute_loss" in installed.replaced[-1]
+    )
     with without_own_matcher(job.trainee.library):
         ours = job.step(upstream)
     # Without boxes, a term of 0 may or may not depend on the predictions.
@@ -61,6 +63,15 @@ def test_each_term_and_gradient(name, kind):
 
 def without_zeros(step):
     return step[0][step[0] != 0], [part for part in step[1] if part.any()]
+
+
+def test_an_ssds_ratio_and_a_box_labelled_as_background():
+    job = loss_job("ssd", *batch())
+    job.trainee.model.neg_to_pos_ratio = 0.7 / 0.3
+    job.arguments[0][0][0]["labels"][0] = 0
+    theirs = job.step(upstream)
+    job.trainee.install()
+    assert_same_terms(job.step(upstream), theirs)
 
 
 @pytest.mark.parametrize("name", ["yolo11n", "yolo26n"])

@@ -1,6 +1,7 @@
 """The public losses as PyTorch sees them: operators to check, compile and differentiate."""
 
 import doctest
+import pickle
 from functools import partial
 
 import pytest
@@ -9,7 +10,7 @@ import torchvision
 
 import fastprior
 from fastprior import losses
-from fastprior.losses import SetLoss, YoloLoss, class_loss, iou_loss
+from fastprior.losses import MultiBoxLoss, SetLoss, YoloLoss, class_loss, iou_loss
 
 from ..manual import test_docstrings as documented
 from ..processes import run
@@ -24,7 +25,10 @@ def calls(device="cpu", width=48):
     boxes, labels = torch.rand(3, 2, 2).cumsum(1).flatten(1) / 2, torch.tensor([2, 0, 1])
     boxes, labels, counts = (part.to(device) for part in (boxes, labels, torch.tensor([2, 1])))
     points, yolo = 5 * width // 8, YoloLoss((8, 16), bins=4, class_weights=[1, 2, 0.5]).to(device)
+    assigner = fastprior.Assigner(torch.rand(width, 2, 2).cumsum(1).flatten(1) / 2, variances=1)
+    targets = assigner.sparse(boxes, labels + 1, counts)
     made = {
+        "multibox": (lambda *x: MultiBoxLoss()(*x, targets), [(2, width, 4), (2, width, 4)]),
         "class": (lambda x: class_loss(x.mT, labels.expand(2, 3) - 1, kind="focal"), [(2, 5, 3)]),
         "iou": (lambda x: iou_loss(x + boxes, boxes, labels, metric="diou"), [(3, 4)]),
         "yolo": (
@@ -140,6 +144,37 @@ def test_an_assigners_result_goes_in_whole(make, form):
         torch.testing.assert_close(ours, expected, rtol=1e-5, atol=1e-4)
 
 
+@pytest.mark.parametrize("background", [0, 3])
+def test_ssds_targets_are_dense_sparse_or_of_one_image(background):
+    torch.manual_seed(0)
+    priors, criterion = fastprior.preset("retinanet", 64), MultiBoxLoss(background=background)
+    assigner = fastprior.Assigner(priors, rule="retinanet", background=background)
+    boxes, labels = torch.tensor([[8.0, 8, 50, 44]]), torch.tensor([2])
+    outputs = [torch.randn(len(priors), 4, requires_grad=True) for _ in range(2)]
+    dense, sparse = assigner(boxes, labels), assigner.sparse(boxes, labels)
+    expected = step(lambda *x: criterion(*x, dense), outputs)
+    assert (dense.matched == -2).any()
+    assert not expected[1][1][dense.matched == -2].any()
+    for call in (
+        lambda *x: pickle.loads(pickle.dumps(criterion))(*x, sparse),
+        lambda a, b: criterion(a[None], b[None], sparse),
+        lambda a, b: criterion(a[None], b[None], assigner([boxes], [labels])),
+    ):
+        with torch.autocast("cpu"):
+            torch.testing.assert_close(step(call, outputs), expected, rtol=0, atol=0)
+    for call, message in [
+        (lambda: MultiBoxLoss(background=1)(*outputs, dense), "the same background"),
+        (lambda: MultiBoxLoss(background=4)(*outputs, dense), "logits has 4 columns"),
+        (lambda: criterion(outputs[0][1:], outputs[1], dense), "deltas must have shape"),
+        (lambda: criterion(*(x[1:] for x in outputs), dense), "targets.matched must have shape"),
+        (lambda: criterion(*outputs, dense.labels), "targets must be an Assigner's result"),
+        (lambda: criterion(*outputs, assigner(boxes.numpy(), [2])), "must be a torch.Tensor"),
+        (lambda: MultiBoxLoss(-1), "negatives must be 0 or more"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
 def test_the_background_is_a_class_only_if_the_user_says_so():
     logits, labels = torch.zeros(40, 2), torch.zeros(40).long()
     torch.compiler.reset()
@@ -217,7 +252,7 @@ def test_a_batch_of_no_images(layers):
 
 def test_the_operators_stay_out_of_recorded_cuda_graphs_and_need_no_annotations():
     """PyTorch 2.6 has no such tag, and cannot infer a schema from `list[int]`."""
-    for name in "class_loss", "iou_loss", "yolo_loss", "set_loss":
+    for name in "class_loss", "iou_loss", "yolo_loss", "set_loss", "multibox_loss":
         for part in "value", "gradient":
             tags = getattr(torch.ops.fastprior, f"{name}_{part}").default.tags
             assert getattr(torch.Tag, "cudagraph_unsafe", tags[0]) in tags

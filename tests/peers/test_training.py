@@ -31,6 +31,12 @@ def test_the_example_trains(name, where):
     ] * 2
 
 
+def test_the_small_ssd_learns():
+    done = run(ROOT / "examples" / "train_ssd.py", "--images", 256, "--epochs", 8)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split("at IoU 0.5 ")[1].split(",")[0]) > 0.1
+
+
 def test_loader_workers_after_the_parent_ran_kernels(tmp_path):
     script = """
         import torch, fastprior

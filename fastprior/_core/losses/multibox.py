@@ -39,22 +39,21 @@ def total_weight(
 
 
 @shared
-def _entropy(
-    job: MultiBoxArgs, image: int, prior: int, column: int, peak: Real, total: int
-) -> Real:
-    behind = peak - real_in(job.predictions.scores, image, prior, column)
-    return log1p(mul(np.float32(total - WHOLE_WEIGHT), _SHARE)) + behind if total > 0 else NAN
+def cross_entropy(gap: Real, total: int) -> Real:
+    """`gap` is the logit that should win less the prior's highest, and `total` its weights'."""
+    entropy = log1p(mul(np.float32(total - WHOLE_WEIGHT), _SHARE)) - gap
+    return entropy if total > 0 else NAN
 
 
 @shared
-def first_key(job: MultiBoxArgs, image: int, prior: int, peak: Real, total: int) -> int:
-    """From the prior's highest logit and its total weight. A NaN is the hardest of all."""
+def first_key(job: MultiBoxArgs, image: int, prior: int, entropy: Real) -> int:
+    """`entropy` is that of the background. A NaN is the hardest of all."""
     matched = whole_in(job.matched, image, prior)
     if matched < BACKGROUND:
         return IGNORED
     if matched >= 0 and whole_in(job.labels, image, prior) != job.background:
         return POSITIVE
-    return key_from(bits_of(_entropy(job, image, prior, job.background, peak, total)), prior)
+    return key_from(bits_of(entropy), prior)
 
 
 @shared
@@ -100,7 +99,8 @@ def prior_terms(job: MultiBoxArgs, group: int, image: int, prior: int, faults: A
     elif key == POSITIVE and 0 <= label < job.predictions.classes:
         peak = highest_score(job.predictions, image, prior)
         total = total_weight(job, image, prior, peak, 0, 1)
-        column, entropy = label, _entropy(job, image, prior, label, peak, total)
+        logit = real_in(job.predictions.scores, image, prior, label)
+        column, entropy = label, cross_entropy(logit - peak, total)
     elif key == POSITIVE:
         report(faults, ROW_ERROR, NO_CLASS, image, prior)
     job.chosen[image * job.width + prior] = column

@@ -112,18 +112,18 @@ def softmax_columns(job: PostprocessArgs) -> tuple[int, int]:
 
 
 @shared
-def softmax_weight(gap: Real) -> Real:
-    """Its whole part is exp(gap) in fixed point, for a gap <= 0; or -1 for NaN.
+def softmax_weight(gap: Real) -> int:
+    """exp(gap) for a gap <= 0, as an int32 in fixed point; -1 for NaN.
 
     Sums of integers are the same in any order, so the CPU's vectors and a GPU's warps agree.
     """
-    return greater(mul(exp_of_negative(gap), _UNIT) + HALF, -ONE)
+    return np.int32(greater(mul(exp_of_negative(gap), _UNIT) + HALF, -ONE))  # type: ignore[return-value]
 
 
 @shared
-def add_weight(total: int, weight: Real) -> int:
+def add_weight(total: int, weight: int) -> int:
     """After a NaN's, a total stays negative."""
-    return total + (np.int64(np.int32(weight)) if weight > ZERO else _SPOILED)  # type: ignore[return-value]
+    return total + (np.int64(weight) if weight >= 0 else _SPOILED)  # type: ignore[return-value]
 
 
 @shared

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ..._core.arithmetic import ZERO, greater, lesser, mul
+from ..._core.arithmetic import ZERO, greater, mul
 from ..._core.elementary import INFINITY
 from ..._core.postprocess.records import (
     FIRST,
@@ -26,6 +26,7 @@ from ..._core.postprocess.records import (
 )
 from ..._core.postprocess.scores import (
     NO_SCORE,
+    add_weight,
     best_class,
     least_gap,
     least_raw,
@@ -40,9 +41,7 @@ from ..._core.types import LANES, Array, Real
 from ..runtime.buffers import lowest_bit, new_buffer, part, prefetch, signed
 from ..runtime.compile import allocator, helper
 from ..runtime.simd import (
-    ALL_LANES,
     Lanes,
-    add_whole,
     at_least,
     first_lanes,
     gather_floats,
@@ -54,8 +53,6 @@ from ..runtime.simd import (
     spread,
     store_flat,
     where_above,
-    where_set,
-    whole_sum,
 )
 
 # LANES elements of a Field at a time, where its type and steps allow.
@@ -108,6 +105,7 @@ def row_lanes(ref: Field, image: int, row: int, column: int) -> Real:
 
 _RUN = 8192  # priors that are read class by class
 _SOFTMAX_RUN = 512  # A softmax reads them twice, so they have to stay in the cache.
+_BATCH = 1024  # outputs of a softmax that are weighed at a time
 _AHEAD = 2048  # bytes
 _STREAMS = 8  # classes that are read side by side: few enough for the prefetcher
 
@@ -118,14 +116,16 @@ class Running(NamedTuple):
     passed: Array  # their places in it
     raws: Array
     others: Array  # their objectness, or the total of their softmax
-    copy: Array  # of one prior's outputs, for its softmax
+    gaps: Array  # of a few priors' softmax: each output less the highest
+    weights: Array  # and its weight
 
 
 @allocator
 def new_running(job: PostprocessArgs) -> Running:
     raws, others = new_buffer(_RUN, np.float32), new_buffer(_RUN, np.float32)
-    copy = new_buffer(job.head.classes + 1 + LANES if job.selection.softmax else 0, np.float32)
-    return Running(new_buffer(_RUN, np.int32), raws, others, copy)
+    size = _BATCH + job.head.classes + 2 * LANES if job.selection.softmax else 0
+    gaps, weights = new_buffer(size, np.float32), new_buffer(size, np.int32)
+    return Running(new_buffer(_RUN, np.int32), raws, others, gaps, weights)
 
 
 @helper
@@ -180,7 +180,7 @@ def _scan_classes(
 
 
 @helper
-def highest_class(ref: Field, offset: int, classes: int) -> Real:
+def _highest_class(ref: Field, offset: int, classes: int) -> Real:
     """Of LANES classes or more that lie side by side."""
     last = (classes - LANES) * ref.column_step
     maxima = greater(lanes_at(ref, offset + last), -INFINITY)
@@ -191,7 +191,7 @@ def highest_class(ref: Field, offset: int, classes: int) -> Real:
 
 @helper
 def _scan_priors(ref: Field, offset: int, count: int, classes: int, raws: Array) -> None:
-    """`highest_class` for a run of priors, in the usual case of float32."""
+    """`_highest_class` for a run of priors, in the usual case of float32."""
     last = 4 * (classes - LANES)
     for i in range(count):
         maxima, start = spread(-INFINITY, np.float32), 0
@@ -216,34 +216,38 @@ def _class_of(ref: Field, offset: int, classes: int, raw: Real) -> int:
 
 
 @helper
-def total_weight(ref: Field, offset: int, columns: int, peak: Real, copy: Array) -> int:
-    """Of one prior's softmax, or 0 after a NaN. `copy` is scratch, with a vector to spare."""
-    is_direct = columns >= LANES and is_packed(ref, ref.column_step)
-    for column in range(0 if is_direct else columns):
-        copy[column] = value_at(ref, offset + column * ref.column_step)
-    totals, least = spread(0, np.int64), spread(ZERO, np.float32)
-    for start in range(0, columns, LANES):
-        first = min(start, columns - LANES) if is_direct else start  # The last vector may overlap.
-        raws = (
-            lanes_at(ref, offset + first * ref.column_step) if is_direct else load_flat(copy, first)
-        )
-        fresh = first_lanes(columns - first) & ~first_lanes(start - first)
-        weights = softmax_weight(where_set(fresh, raws - peak, -INFINITY))
-        totals, least = add_whole(totals, weights), lesser(weights, least)
-    return whole_sum(totals) if at_least(least, ZERO) == ALL_LANES else 0
+def _put_gaps(ref: Field, offset: int, columns: int, peak: Real, gaps: Array) -> None:
+    if columns >= LANES and is_packed(ref, ref.column_step):
+        for start in range(0, columns, LANES):
+            first = min(start, columns - LANES)
+            store_flat(gaps, first, lanes_at(ref, offset + first * ref.column_step) - peak)
+    else:
+        for column in range(columns):
+            gaps[column] = value_at(ref, offset + column * ref.column_step) - peak
 
 
 @helper
 def _softmax_scores(
     job: PostprocessArgs, ref: Field, offset: int, count: int, running: Running
 ) -> None:
-    """From the passing priors' raws, in place."""
-    (start, stop), raws = softmax_columns(job), running.raws
-    for i in range(count):
-        at = offset + running.passed[i] * ref.row_step
-        peak = greater(value_at(ref, at + job.head.background * ref.column_step), raws[i])
-        total = total_weight(ref, at + start * ref.column_step, stop - start, peak, running.copy)
-        raws[i], running.others[i] = raws[i] - peak, np.float32(total)
+    """From the passing priors' raws, in place. One long loop takes several priors' weights."""
+    (start, stop), raws, gaps = softmax_columns(job), running.raws, running.gaps
+    columns, background = stop - start, job.head.background * ref.column_step
+    each = _BATCH // columns + 1
+    for first in range(0, count, each):
+        size = min(each, count - first)
+        for nth in range(size):
+            at = offset + running.passed[first + nth] * ref.row_step
+            peak = greater(value_at(ref, at + background), raws[first + nth])
+            raws[first + nth] -= peak
+            _put_gaps(ref, at + start * ref.column_step, columns, peak, part(gaps, nth * columns))
+        for i in range(size * columns):
+            running.weights[i] = softmax_weight(gaps[i])
+        for nth in range(size):
+            total, weights = 0, part(running.weights, nth * columns)
+            for i in range(columns):
+                total = add_weight(total, weights[i])
+            running.others[first + nth] = np.float32(total)
     for i in range(count):
         raws[i] = softmax_share(raws[i], running.others[i])
 
@@ -285,7 +289,7 @@ def _scan_run(
             if by_class or is_plain:
                 maxima = load_flat(own.scores, start)
                 mask = at_least(maxima, floor)
-                if rule.softmax:
+                if rule.softmax:  # Most priors are too far behind their background.
                     peaks = row_lanes(scores, image, first + start, job.head.background)
                     mask &= at_least(maxima - greater(peaks, maxima), gap)
             elif has_objectness and has_row_lanes(gates):
@@ -299,7 +303,7 @@ def _scan_run(
                 continue
             raw, at = own.scores[i], offset + i * scores.row_step
             if by_prior:
-                raw = raw if is_plain else highest_class(scores, at, classes)
+                raw = raw if is_plain else _highest_class(scores, at, classes)
                 if raw >= floor and not rule.multi_label:
                     own.classes[i] = np.float32(_class_of(scores, at, classes, raw))
             elif not by_class:

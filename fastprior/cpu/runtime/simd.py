@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ..._core import arithmetic, elementary, strided
+from ..._core import arithmetic, strided
 from ..._core.types import FIELDS, LANES, NumPyArray
 from .buffers import data_of
 from .compile import helper, register_overload
@@ -117,17 +117,6 @@ def _rounded(context: Any, value: Any, like: Any) -> Any:
     )
 
 
-@intrinsic
-def _power_of_two(context: Any, shifted: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = WORDS if isinstance(shifted, Lanes) else WORDS.element
-        exponent = builder.and_(builder.bitcast(args[0], words), words(0xFF))
-        return builder.bitcast(builder.shl(exponent, words(23)), args[0].type)
-
-    return shifted(shifted), lower
-
-
-register_overload(elementary.power_of_two, lambda shifted: _power_of_two(shifted), _power_of_two)
 register_overload(arithmetic.rounded, lambda value, like: _rounded(value, like), _rounded)
 arithmetic.for_each_shared(lambda shared: register_overload(shared, shared, helper(shared)))
 
@@ -181,38 +170,18 @@ def where_above(context: Any, values: Any, others: Any, chosen: Any, otherwise: 
     return otherwise(values, others, chosen, otherwise), lower
 
 
-def _reduction(build: Build) -> Callable[..., Any]:
+@intrinsic
+def highest(context: Any, values: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector, count = args[0], LANES
         while count > 1:
             count //= 2
             parts = range(count), range(count, 2 * count)
             halves = [shuffle(builder, vector, vector, part) for part in parts]
-            vector = build(builder, *halves)
+            vector = _select(">")(builder, *halves)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return lower
-
-
-@intrinsic
-def highest(context: Any, values: Any) -> Any:
-    return values.dtype(values), _reduction(_select(">"))
-
-
-@intrinsic
-def whole_sum(context: Any, totals: Any) -> Any:
-    """Of int64 lanes."""
-    return types.int64(totals), _reduction(ir.IRBuilder.add)
-
-
-@intrinsic
-def add_whole(context: Any, totals: Any, values: Any) -> Any:
-    """To int64 lanes, the whole parts of lanes that fit int32."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.add(args[0], builder.sext(builder.fptosi(args[1], WORDS), args[0].type))
-
-    return totals(totals, values), lower
+    return values.dtype(values), lower
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from numba.cuda.extending import (
     register_model,
 )
 
-from ..._core import arithmetic, elementary, strided
+from ..._core import arithmetic, strided
 from ..._core import select as top_k
 from ..._core.losses import rows
 from ..._core.types import Real
@@ -398,5 +398,4 @@ _register_overload(arithmetic.rounded, lambda value, like: _rounded(value, like)
 _register_overload(arithmetic.divide, _divide)
 _register_overload(arithmetic.greater, arithmetic.greater)
 _register_overload(arithmetic.lesser, arithmetic.lesser)
-_register_overload(elementary.power_of_two, elementary.power_of_two)
 arithmetic.for_each_shared(lambda function: _register_overload(function, function))
