@@ -1,11 +1,12 @@
 """The losses' kernels: loops over rows, over runs of logits, and over YOLO's boxes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.arithmetic import ZERO, divide, greater, mul
-from .._core.elementary import TWO, exp_of_negative, log1p_of_fraction
+from .._core.elementary import INFINITY, TWO, exp_of_negative, log1p_of_fraction
+from .._core.losses import multibox
 from .._core.losses import terms as rules
 from .._core.losses import yolo as yolo_rules
 from .._core.losses.rows import GRADIENT_OF, TERMS_OF, put_row_gradient, row_terms
@@ -21,6 +22,7 @@ from .._core.losses.sums import (
     ClassRule,
     Gradients,
     Matches,
+    MultiBoxArgs,
     PairArgs,
     Points,
     Rows,
@@ -36,6 +38,7 @@ from .._core.losses.sums import (
     put_terms,
 )
 from .._core.losses.terms import label_at
+from .._core.postprocess.scores import BEFORE_ALL, add_weight, softmax_weight
 from .._core.strided import (
     KIND_ABSENT,
     KIND_BFLOAT16,
@@ -45,13 +48,15 @@ from .._core.strided import (
     put_real,
     real_at,
     row_offset,
+    store_int16,
 )
 from .._core.types import LANES, Array, Floats, Int64s, Real
 from .runtime.buffers import flat, new_buffer, part, prefetch
 from .runtime.compile import allocator, helper, register_overload
 from .runtime.launch import Kernel, ParallelKernel
 from .runtime.pool import Queue, items
-from .runtime.simd import load_flat, spread, store_flat
+from .runtime.simd import first_lanes, highest, load_flat, spread, store_flat, where_set
+from .select import keep_highest
 
 # Copies a run of a user's array to float32 and back, so that the arithmetic is compiled once.
 
@@ -133,7 +138,7 @@ def fold(lanes: Array, terms: int, out: Array, part: int) -> None:
 @ParallelKernel
 def _row_sums(
     queue: Queue,
-    job: ClassArgs | Matches | PairArgs | Points,
+    job: ClassArgs | Matches | MultiBoxArgs | PairArgs | Points,
     rows: Rows,
     faults: Int64s,
     parts: Floats,
@@ -429,3 +434,96 @@ def _yolo_gradient(queue: Queue, job: YoloArgs, upstream: Upstream, out: Strided
         for point in range(job.width):
             if label_at(job.targets, image, point) >= 0:
                 yolo_rules.put_positive_gradient(job, image, point, upstream, out)
+
+
+# SSD's hard negatives, and its gradient, which is 0 for all but a few priors.
+
+_PRIORS = 2 * LANES  # of a run, which has to stay in the cache
+
+
+def multibox_mine(job: MultiBoxArgs) -> None:
+    _mine(job, work=job.chosen.size * job.predictions.classes, types=ONE_VARIANT)
+
+
+def multibox_gradient(job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gradients) -> None:
+    """The logits' gradient is contiguous."""
+    work = job.chosen.size * job.predictions.classes
+    _multibox_gradient(job, rows, upstream, out, work=work, types=ONE_VARIANT)
+
+
+class _Softmaxes(NamedTuple):
+    """Scratch for a run of priors. The first three have an entry for each logit."""
+
+    logits: Array
+    gaps: Array  # from each prior's highest
+    weights: Array
+    totals: Array
+    entropies: Array
+
+
+@allocator
+def _new_softmaxes(classes: int) -> _Softmaxes:
+    size = _PRIORS * classes + LANES
+    logits, gaps = new_buffer(size, np.float32), new_buffer(size, np.float32)
+    totals, entropies = new_buffer(_PRIORS, np.int64), new_buffer(_PRIORS, np.float32)
+    return _Softmaxes(logits, gaps, new_buffer(size, np.int32), totals, entropies)
+
+
+@helper
+def _background_entropies(job: MultiBoxArgs, address: int, count: int, run: _Softmaxes) -> None:
+    """One long loop takes the weights of all `count` priors, since short ones overlap poorly."""
+    ref, classes = job.predictions.scores, job.predictions.classes
+    logits, gaps, weights, totals, entropies = run
+    lines = 1 if ref.row_step == classes * ref.column_step else count
+    for i in range(lines):
+        line, length = part(logits, i * classes), count * classes // lines
+        load_run(address + i * ref.row_step, ref.kind, ref.column_step, length, line)
+    for i in range(count):
+        prefetch_run(address + (count + i) * ref.row_step, ref.column_step, classes)
+        start, stop, peaks = i * classes, (i + 1) * classes, spread(-INFINITY, logits)
+        for at in range(start, stop, LANES):
+            own = where_set(first_lanes(stop - at), load_flat(logits, at), -INFINITY)
+            peaks = greater(own, peaks)
+        peak = highest(peaks)
+        for at in range(start, stop, LANES):  # The next prior overwrites what is too much.
+            store_flat(gaps, at, load_flat(logits, at) - peak)
+    for at in range(count * classes):
+        weights[at] = softmax_weight(gaps[at])
+    for i in range(count):
+        total = 0
+        for at in range(i * classes, (i + 1) * classes):
+            total = add_weight(total, weights[at])
+        totals[i], entropies[i] = total, gaps[i * classes + job.background]
+    for i in range(count):
+        entropies[i] = multibox.cross_entropy(entropies[i], totals[i])
+
+
+@ParallelKernel
+def _mine(queue: Queue, job: MultiBoxArgs) -> None:
+    ref, run = job.predictions.scores, _new_softmaxes(job.predictions.classes)
+    keys = new_buffer(job.width, np.int64)  # of the image's negatives
+    for image in items(queue, len(job.floors)):
+        count = positives = 0
+        for first in range(0, job.width, _PRIORS):
+            size = min(_PRIORS, job.width - first)
+            _background_entropies(job, ref.address + row_offset(ref, image, first), size, run)
+            for prior in range(first, first + size):
+                key = multibox.first_key(job, image, prior, run.entropies[prior - first])
+                keys[count] = flat(job.chosen)[image * job.width + prior] = key
+                count, positives = count + (key >= 0), positives + (key == multibox.POSITIVE)
+        wanted = min(multibox.negatives_for(job, positives), count)
+        flat(job.floors)[image] = keep_highest(keys, count, wanted) if wanted else BEFORE_ALL
+
+
+@ParallelKernel
+def _multibox_gradient(
+    queue: Queue, job: MultiBoxArgs, rows: Rows, upstream: Upstream, out: Gradients
+) -> None:
+    each = parts_of(rows.width, WIDTH)
+    for task in items(queue, rows.images * each):
+        image, first = task // each, task % each * WIDTH
+        stop, start = min(first + WIDTH, rows.width), row_offset(out.logits, image, first)
+        for i in range((stop - first) * job.predictions.classes * out.logits.column_step // 2):
+            store_int16(out.logits.address + start, 2 * i, 0)
+        for prior in range(first, stop):
+            multibox.put_prior_gradient(job, 0, image, prior, upstream, out)

@@ -35,7 +35,8 @@ BEFORE_ALL = 2**63 - 1  # a key
 # The sigmoid is monotonic only to a few ulps, so every screen lets a little more through.
 _SLACK, _LOGIT_SLACK = np.float32(1 - 1e-5), np.float32(1e-3)
 _LABEL_LIMIT = np.float32(MOST_LABELS)
-_UNIT, _SPOILED = np.float32(2**30), -(2**46)  # of a softmax's weights
+WHOLE_WEIGHT, _SPOILED = 2**30, -(2**46)  # of a softmax's weights
+_UNIT = np.float32(WHOLE_WEIGHT)
 _LOG_SLACK, _LEAST_SHARE = np.float32(0.08), np.float32(1e-30)
 
 

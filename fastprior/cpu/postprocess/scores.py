@@ -287,7 +287,11 @@ def _scan_run(
         mask = first_lanes(count - start)
         if count - start >= LANES:  # Memory past the run may be another thread's.
             if by_class or is_plain:
-                mask = at_least(load_flat(own.scores, start), floor)
+                maxima = load_flat(own.scores, start)
+                mask = at_least(maxima, floor)
+                if rule.softmax:  # Most priors are too far behind their background.
+                    peaks = row_lanes(scores, image, first + start, job.head.background)
+                    mask &= at_least(maxima - greater(peaks, maxima), gap)
             elif has_objectness and has_row_lanes(gates):
                 mask = at_least(row_lanes(gates, image, first + start, 0), floor)
         while mask:
