@@ -109,9 +109,7 @@ def reporting_late():
 
 COUNTED = {
     "launches": ["launch", "launch_plain"],
-    "allocations": [
-        "new_array"
-    ],  # A spy on `allocate` would defeat the reuse of scratch.
+    "allocations": ["new_array"],  # A spy on `allocate` would defeat the reuse of scratch.
     "h2d": ["write"],
     "d2h": ["read"],
     "d2d": ["copy"],
