@@ -31,8 +31,8 @@ nav:
   - tutorial.md
   - glossary.md
   - Boxes and priors: [arrays.md, overlaps.md, priors.md, coverage.md]
-  - Training: [assigners.md, losses.md, adapters.md, training.md]
-  - Data sets: [command-line.md, annotations.md, tables.md]
+  - Training: [assigners.md, augmentation.md, losses.md, adapters.md, training.md]
+  - Data sets: [command-line.md, annotations.md]
   - Inference: [postprocessors.md, inference.md]
   - Exactness and speed: [porting.md, mirror.md, cuda.md, performance.md]
   - reference.md

@@ -15,7 +15,7 @@ TOP_PAGES = {
     "CONTRIBUTING.md": "CONTRIBUTING.md",
 }
 ADAPTERS = ("ultralytics", "transformers", "mmdet", "torchvision")
-LOSSES = ("YoloLoss", "SetLoss", "class_loss", "iou_loss")
+LOSSES = ("YoloLoss", "SetLoss", "MultiBoxLoss", "class_loss", "iou_loss")
 
 
 def on_files(files, config):

@@ -49,7 +49,8 @@ def follow(page, folder):
     write_samples(folder)
     if "import onnxruntime" in page.read_text():
         write_photos(folder)
-        write_model(folder)
+        write_model(folder, "yolo26n.onnx", "detect")
+        write_model(folder, "yolo26n-seg.onnx", "segment")
     simulated = str(int("NUMBA_ENABLE_CUDASIM" in page.read_text()))
     # Ultralytics would look for a network, and write its settings into the user's home.
     settings = {
@@ -94,14 +95,14 @@ def write_photos(folder):
         cv2.imwrite(str(folder / "images" / f"{i}.jpg"), np.zeros((480, 640, 3), "uint8"))
 
 
-def write_model(folder):
+def write_model(folder, name, task):
     """An ONNX file that finds the first box of instances.json in any photo."""
     from onnx import TensorProto, helper, numpy_helper, save
 
-    outputs = {
-        "output0": np.float32([[[40, 140, 240, 320, 0.9, 0, 1]]]),
-        "output1": np.ones((1, 1, 160, 160), "float32"),
-    }
+    outputs = {"output0": np.float32([[[40, 140, 240, 320, 0.9, 0]]])}
+    if task == "segment":
+        outputs["output0"] = np.insert(outputs["output0"], 6, 1, axis=2)
+        outputs["output1"] = np.ones((1, 1, 160, 160), "float32")
     shapes = {"images": (1, 3, 640, 640)} | {name: part.shape for name, part in outputs.items()}
     values = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, shapes[name]) for name in shapes
@@ -109,6 +110,6 @@ def write_model(folder):
     constants = [numpy_helper.from_array(part, name) for name, part in outputs.items()]
     graph = helper.make_graph([], "constant", values[:1], values[1:], constants)
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
-    metadata = {"task": "segment", "stride": "32", "end2end": "True", "names": "['cat', 'dog']"}
+    metadata = {"task": task, "stride": "32", "end2end": "True", "names": "['cat', 'dog']"}
     helper.set_model_props(model, metadata)
-    save(model, folder / "yolo26n-seg.onnx")
+    save(model, folder / name)

@@ -35,7 +35,7 @@ pytestmark = pytest.mark.parametrize("public", public_callables())
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     write_samples(folder)
-    write_model(folder)
+    write_model(folder, "yolo26n-seg.onnx", "segment")
     return folder
 
 
