@@ -91,17 +91,22 @@ class Tiling:
         min_side: float = 0.0,
     ) -> Transformed[Kind]: ...
     @uncompiled
-    def split(self, boxes: ArrayLike, **filters: Any) -> Transformed[AnyArray]:
+    def split(
+        self,
+        boxes: ArrayLike,
+        *,
+        keep: Keep = "overlap",
+        min_visible: float = 0.0,
+        min_side: float = 0.0,
+    ) -> Transformed[AnyArray]:
         """The photo's (N, 4) `boxes` in each tile's pixels, for training.
 
-        The `filters` are `keep`, `min_visible` and `min_side`, as in `transform_boxes`.
+        `keep`, `min_visible` and `min_side` are as in `transform_boxes`.
 
         >>> parts = Tiling((500, 1000), 640).split([[600, 0, 700, 50]])
         >>> parts.boxes.tolist(), parts.counts.tolist(), parts.rows.tolist()
         ([[600.0, 0.0, 640.0, 50.0], [240.0, 0.0, 340.0, 50.0]], [1, 1], [0, 0])
         """
-        for name in filters.keys() - {"keep", "min_visible", "min_side"}:
-            raise TypeError(f"split takes keep, min_visible and min_side; got {name}")
         given, windows = _host_boxes(boxes), self.windows
         batch = RaggedBatch(given, None, None)
         batch.read(Reader(_HOST))
@@ -111,6 +116,7 @@ class Tiling:
         shifts = np.tile(np.eye(2, 3), (len(windows), 1, 1))
         shifts[:, :, 2] = -windows[:, :2]
         size, counts = windows[0, :1:-1].tolist(), np.bincount(pairs.first, minlength=len(windows))
+        filters: dict[str, Any] = {"keep": keep, "min_visible": min_visible, "min_side": min_side}
         parts = transform_boxes(given[pairs.second], shifts, size, counts, **filters)
         rows = pairs.second[parts.rows]
         return Transformed(*_like(boxes, parts.boxes, parts.counts, rows, parts.visible))

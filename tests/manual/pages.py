@@ -15,7 +15,7 @@ from ..processes import ROOT, run_script
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 _BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
 _COMMAND = re.compile(r"^(?:\.venv/bin/)?fastprior (.*)", re.M)
-_PEER = re.compile(r"^(from|import) .*\b(torch|torchvision|transformers|ultralytics)\b", re.M)
+_PEER = re.compile(r"^(from|import) .*\b(cv2|torch|torchvision|transformers|ultralytics)\b", re.M)
 
 _READER = """
     import contextlib, io, json, shlex, subprocess, sys

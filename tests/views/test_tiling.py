@@ -121,7 +121,6 @@ def test_bad_input_is_named():
         (lambda: Tiling(2**30, 2), "tiles needs"),
         (lambda: PAIR.split([*box, [np.nan, 0, 9, 9]]), "row 1"),
         (lambda: PAIR.split([[0.1, 0.1, 0.5, 0.5]]), "must be in pixels"),
-        (lambda: PAIR.split(box, source=[0]), "split takes keep"),
         (lambda: PAIR.join(box, [1], [1]), "2 tiles, but detections for 1"),
         (lambda: PAIR.join(box, [1], [1, 1]), "counts sum to 2"),
         (lambda: PAIR.join(box, [1, 1], [1, 0]), r"scores must have shape \(1,\)"),
