@@ -37,7 +37,7 @@ _ERRORS = {
     ),
     kinds.NOT_PIXELS: (
         "boxes: every box of image {image} lies inside the first pixel, but boxes must be in "
-        "pixels, like the priors; multiply fractions by the image size",
+        "pixels; multiply fractions by the image size",
         "",
     ),
     kinds.NOT_PROBABILITIES: (
