@@ -24,6 +24,7 @@ from .views import Keep, any_box, transform_boxes, units_on
 Found = TypeVar("Found", bound=Detections[Any])
 _HOST = named_backend("cpu")
 _BYTES_PER_TILE = 100
+_SEAM_REACH = 0.05  # of a box's side: how far a detector may stop short of the edge that cuts it
 
 
 @dataclass(frozen=True)
@@ -249,8 +250,8 @@ def _joined(
     boxes = boxes + np.tile(frames[:, :2], 2)
     boxes[~is_sound] = np.nan  # They are then in no pair.
 
-    leaders = np.empty(len(boxes), INT64)
-    link_groups(*_links(boxes, frames, tiles, classes, threshold), tiles, len(windows), leaders)
+    leaders, compared = np.empty(len(boxes), INT64), _over_seams(windows, boxes, frames)
+    link_groups(*_links(*compared, tiles, classes, threshold), tiles, len(windows), leaders)
     hulls = boxes.T.copy()
     for column, extreme in enumerate([np.fmin, np.fmin, np.fmax, np.fmax]):
         extreme.at(hulls[column], leaders, boxes[:, column])
@@ -282,8 +283,25 @@ def _check_frame(boxes: NumPyArray, tile: NumPyArray) -> None:
     if are_small and len(boxes) and 0 < boxes.max() <= 1.05:
         raise ValueError(
             "all boxes lie inside the first pixel, but must be in each tile's pixels; multiply "
-            "fractions by the tile's size"
+            "fractions by the tile's size, or use a Postprocessor, which gives pixels"
         )
+
+
+def _over_seams(
+    windows: NumPyArray, boxes: NumPyArray, frames: NumPyArray
+) -> tuple[NumPyArray, NumPyArray]:
+    """Tiles that only touch have no part in which to compare boxes. So they grow by a pixel, and
+    the boxes at their edges with them. An IoU there is that of the lengths along the seam."""
+    for axis in range(2):
+        starts, side = np.unique(windows[:, axis]), windows[0, 2 + axis]
+        if len(starts) > 1 and starts[1] == side:
+            boxes, frames = boxes.copy(), frames.copy()
+            reach = 1 + _SEAM_REACH * (boxes[:, 2 + axis] - boxes[:, axis])
+            for column, outward in (axis, -1), (2 + axis, 1):
+                is_at_edge = outward * (frames[:, column] - boxes[:, column]) <= reach
+                frames[:, column] += outward
+                boxes[is_at_edge, column] = frames[is_at_edge, column]
+    return boxes, frames
 
 
 def _links(

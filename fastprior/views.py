@@ -15,6 +15,7 @@ from ._inputs.backend import Backend
 from ._inputs.batch import RaggedBatch, Reader
 from ._inputs.devices import to_host
 from ._util import checks
+from ._util.faults import warn
 from ._util.kinds import AnyArray, ArrayLike, BatchLike, HostData, Kind, Numbers, Size
 from ._util.torch_compat import uncompiled
 from .targets import Augmented, Transformed
@@ -52,16 +53,19 @@ class _Call:
 
     def gather(self, views: int, units: int) -> None:
         self.valid, kernels = any_box(self.dtype, units), self.backend.kernels
-        self.tally = self.backend.upload(np.zeros(1 + views, INT64))
+        self.views = views
+        self.tally = self.backend.upload(np.zeros(1 + 2 * views, INT64))  # see `count_boxes`
         self.gt = kernels.gather_boxes(self.batch.raw, self.valid, self.tally, None, False)
 
     def results(self, views: Views) -> list[Any]:
         """The fields of a `Moved`, once the views' boxes are counted."""
-        backend = self.backend
+        backend, count = self.backend, self.views
         tally = backend.download(self.tally)
         if word := tally.item(0):
             self.batch.announce(word, self.valid)
-        offsets, count = tally.cumsum(), len(tally) - 1
+        if np.count_nonzero(strays := tally[1 + count :]):
+            _judge_strays(strays)
+        offsets = tally[: 1 + count].cumsum()
         rows = offsets.item(-1)
         layouts = [((rows, 4), self.dtype), ((count,), INT64), ((rows,), INT64), ((rows,), FLOAT32)]
         layouts.append(((0 if self.batch.labels is None else rows,), INT64))
@@ -69,6 +73,18 @@ class _Call:
         arguments = views, self.gt, backend.upload(offsets), record(Moved, out)
         backend.kernels.for_rows(write_boxes, count, *arguments, work=self.work)
         return results
+
+
+def _judge_strays(strays: NumPyArray) -> None:
+    """An annotation may lie outside its photo, but not in many of the photos."""
+    images = np.flatnonzero(strays)
+    cause = "photo_sizes must be each photo's (height, width), and the boxes in its pixels"
+    if len(images) >= max(3, len(strays) / 10):
+        raise ValueError(
+            f"{len(images)} of {len(strays)} images have a box wholly outside the photo, the first "
+            f"being image {images[0]}; {cause}"
+        )
+    warn(f"a box that lies wholly outside its photo is left out; {cause}")
 
 
 @overload
@@ -332,6 +348,8 @@ def _tables(own: Any) -> tuple[NumPyArray, NumPyArray, tuple[float, ...], tuple[
 
 def _checked_photos(photo_sizes: Any, seeds: Any, images: int) -> tuple[NumPyArray, int]:
     """Each photo's height, width and seed, flat; and the least side."""
+    if isinstance(seeds, list | tuple) and all(type(seed) is int for seed in seeds):
+        seeds = np.array([seed % 2**64 for seed in seeds], np.uint64)  # NumPy might choose floats.
     sizes, seeds = to_host("photo_sizes", photo_sizes), to_host("seeds", seeds)
     photos = np.empty((images, 3), INT64)
     if sizes.shape not in ((images, 2), (2,), ()) and (images or sizes.size):

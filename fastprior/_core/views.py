@@ -92,7 +92,8 @@ def _image_of(views: Views, view: int) -> int:
 
 @row_wise
 def count_boxes(view: int, views: Views, gt: GroundTruth, tally: Int64s) -> None:
-    """Into tally[1 + view]. The first entry is the batch's report, so one read brings both."""
+    """`tally` has the batch's report, then each view's count, and then whether its photo has a
+    stray box. So one read brings all."""
     image, count = _image_of(views, view), 0
     for slot in range(gt.starts[image], gt.stops[image]):
         count += 1 if _moved(views, gt, view, slot)[2] else 0
@@ -244,7 +245,13 @@ def draw_view(
 ) -> None:
     """Write an image's matrices, and count its boxes. `photos` has its height, width and seed."""
     key = _hashed(np.int64(photos[3 * image + 2]).view(np.uint64), 0)
-    canvas = _canvas(recipe, key, np.float64(photos[3 * image + 1]), np.float64(photos[3 * image]))
+    height, width = np.float64(photos[3 * image]), np.float64(photos[3 * image + 1])
+    for slot in range(gt.starts[image], gt.stops[image]):
+        x1, y1, x2, y2 = _wide_box(gt, slot)
+        if _has_area((x1, y1, x2, y2)) & ((x1 >= width) | (y1 >= height) | (x2 <= 0) | (y2 <= 0)):
+            tally[1 + len(tally) // 2 + image] = 1
+            gt.boxes[4 * slot + 2] = gt.boxes[4 * slot]  # No view keeps a flat box.
+    canvas = _canvas(recipe, key, width, height)
     crop = _crop(recipe, key, gt, image, canvas)
     coin, share = _draw(key, _FLIP)
     sign = -ONE if coin < recipe.flip else ONE

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..losses import class_loss, iou_loss, operators
 from ._swapping import agrees, can_run_on, resident
 
-_ANCHORS = 64  # of the trial: more than an SSD takes as hard negatives
+_ANCHORS = 64  # of the trial: more than an SSD usually takes as hard negatives
 
 
 class HeadLoss:

@@ -501,17 +501,17 @@ def _background_entropies(job: MultiBoxArgs, address: int, count: int, run: _Sof
 @ParallelKernel
 def _mine(queue: Queue, job: MultiBoxArgs) -> None:
     ref, run = job.predictions.scores, _new_softmaxes(job.predictions.classes)
-    keys = new_buffer(job.width, np.int64)  # of the image's negatives
+    keys = new_buffer(job.width, np.int64)  # of the image's priors that are not ignored
     for image in items(queue, len(job.floors)):
-        count = positives = 0
+        count = negatives = 0
         for first in range(0, job.width, _PRIORS):
             size = min(_PRIORS, job.width - first)
             _background_entropies(job, ref.address + row_offset(ref, image, first), size, run)
             for prior in range(first, first + size):
                 key = multibox.first_key(job, image, prior, run.entropies[prior - first])
                 keys[count] = flat(job.chosen)[image * job.width + prior] = key
-                count, positives = count + (key >= 0), positives + (key == multibox.POSITIVE)
-        wanted = min(multibox.negatives_for(job, positives), count)
+                count, negatives = count + (key >= multibox.LEAST_KEY), negatives + (key >= 0)
+        wanted = multibox.count_mined(job, count - negatives, negatives)
         flat(job.floors)[image] = keep_highest(keys, count, wanted) if wanted else BEFORE_ALL
 
 

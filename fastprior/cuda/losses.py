@@ -30,7 +30,6 @@ from .._core.losses.sums import (
 )
 from .._core.losses.terms import class_weight, line_length, logit_loss
 from .._core.losses.yolo import decoded_corner
-from .._core.postprocess.scores import BEFORE_ALL
 from .._core.strided import StridedRef, put_real_in, real_in
 from .._core.types import Array, Real
 from .runtime.blocks import (
@@ -253,11 +252,11 @@ def _first_keys(job: MultiBoxArgs, by_warp: bool) -> None:
 
 
 @device
-def _count_keys(job: MultiBoxArgs, image: int, low: int, high: int) -> int:
-    """An image's, from `low` to `high`. The whole block calls it."""
+def _count_keys(job: MultiBoxArgs, image: int, floor: int) -> int:
+    """Those of an image that reach the floor. The whole block calls it."""
     count = 0
     for prior in each_in_block(job.width):
-        count += 1 if low <= job.chosen[image * job.width + prior] <= high else 0
+        count += 1 if job.chosen[image * job.width + prior] >= floor else 0
     return block_scan(count)[1]
 
 
@@ -265,16 +264,13 @@ def _count_keys(job: MultiBoxArgs, image: int, low: int, high: int) -> int:
 def _mine(job: MultiBoxArgs) -> None:
     """A block finds an image's floor bit by bit. It ends once just enough keys reach the floor."""
     for image in each_block(len(job.floors)):
-        positives = _count_keys(job, image, multibox.POSITIVE, multibox.POSITIVE)
-        wanted, above = (
-            multibox.negatives_for(job, positives),
-            _count_keys(job, image, 0, BEFORE_ALL),
-        )
-        floor, bit = 0, 1 << 62
+        floor, bit = multibox.LEAST_KEY, 1 << 62
+        above, negatives = _count_keys(job, image, floor), _count_keys(job, image, 0)
+        wanted = multibox.count_mined(job, above - negatives, negatives)
         while above > wanted and bit:
-            count = _count_keys(job, image, floor | bit, BEFORE_ALL)
+            count = _count_keys(job, image, floor + bit)
             if count >= wanted:
-                floor, above = floor | bit, count
+                floor, above = floor + bit, count
             bit >>= 1
         if thread() == 0:
             job.floors[image] = floor

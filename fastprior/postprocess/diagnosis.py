@@ -149,7 +149,10 @@ def sizes_with_as_many_priors(family: Family, count: int) -> list[tuple[int, int
 
 
 def refuse_cubes(found: Match) -> None:
-    """As the 32 prototypes of an input of 128 x 128. Their values cannot tell either."""
+    """As the 32 prototypes of an input of 128 x 128, whose values cannot tell their layout either.
+
+    That matters for LiteRT's exports, whose boxes are fractions: they come in both layouts.
+    """
     pairs = zip(found.slots, found.order, strict=True)
     maps = [found.given[i].shape[-3:] for slot, i in pairs if slot.axes == "BCHW"]
     if maps and all(1 < min(sides) == max(sides) for sides in maps):

@@ -201,7 +201,7 @@ def plan_for(
     found = match(family, given, priors) or diagnosis.refuse_shapes(name, family, given)
     diagnosis.refuse_lookalike(name, found)
     diagnosis.refuse_dtypes(found)
-    if family.channels_last is None:
+    if family.normalized and family.channels_last is None:
         diagnosis.refuse_cubes(found)
     if len(found.priors) * found.classes > _MOST_CANDIDATES:
         raise ValueError(f"priors x classes must be at most {_MOST_CANDIDATES:,}")

@@ -245,6 +245,8 @@ def _prototype_settings(file: _Interface, sides: _Sides, fixed: Pair | None) -> 
     fitting = [is_last for is_last, layout in layouts.items() if fits(*layout)]
     # Where both fit, Ultralytics has the channels first. But a converter may have moved them.
     is_converted = any(len(own) == 4 and height_and_width(own) != own[2:] for own in file.inputs)
+    if is_converted and len(set(sides)) == 1:  # No call's shapes could tell, so follow the input.
+        fitting = fitting[1:]
     if not fitting or (len(fitting) > 1 and is_converted):
         return {}
     count, rows, _ = layouts[fitting[0]]

@@ -9,22 +9,23 @@ from ..support import Backend, assert_same_bits
 from .passes import assert_close, multibox_loss
 
 
-def oracle(deltas, logits, targets, negatives=3.0, background=0):
+def oracle(deltas, logits, targets, negatives=3.0, background=0, strict=True):
     """The terms in float64, and the gradients of 2 box + 3 class."""
     (matched, labels, wanted), logits = targets, logits.astype(float)
     columns, count = np.where(matched >= 0, labels, background), max((matched >= 0).sum(), 1)
     shifted = logits - logits.max(-1, keepdims=True)
     logs = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
     one_hot = np.arange(logits.shape[-1]) == columns[..., None]
-    entropies, is_chosen = -np.where(one_hot, logs, 0).sum(-1), columns != background
-    for image, own in enumerate(is_chosen):
-        others = np.flatnonzero(~own & (matched[image] != -2))
+    entropies, times = -np.where(one_hot, logs, 0).sum(-1), (columns != background).astype(int)
+    for image, own in enumerate(times):
+        others = np.flatnonzero((own == 0) & (matched[image] != -2))
         hardest = others[np.argsort(-entropies[image, others], kind="stable")]
-        own[hardest[: math.ceil(negatives * own.sum())]] = True
+        hardest = hardest if strict else np.r_[hardest, np.flatnonzero(own)]
+        own[hardest[: math.ceil(negatives * own.sum())]] += 1
     errors = (deltas.astype(float) - wanted) * (matched >= 0)[..., None]
     box = np.where(abs(errors) < 1, errors**2 / 2, abs(errors) - 0.5).sum()
-    slopes = (np.exp(logs) - one_hot) * is_chosen[..., None]
-    terms = np.array([box, entropies[is_chosen].sum()])
+    slopes = (np.exp(logs) - one_hot) * times[..., None]
+    terms = np.array([box, (entropies * times)[times > 0].sum()])
     return terms / count, 2 * errors.clip(-1, 1) / count, 3 * slopes / count
 
 
@@ -78,14 +79,13 @@ def test_ties_go_to_the_lower_prior(backend):
     check(multibox_loss(backend, *given), oracle(*given))
 
 
-def test_a_box_with_the_backgrounds_label_may_be_a_negative(backend):
-    """As in torchvision, for the adapter."""
+@pytest.mark.parametrize("negatives", [3, 6, 1000])
+def test_torchvisions_ways_for_the_adapter(backend, negatives):
+    """A box with the background's label may be a negative, and positives may count twice."""
     deltas, logits, targets = case(backend, 3)
     targets[1][targets[1] == 2] = 0
-    check(
-        multibox_loss(backend, deltas, logits, targets, strict=False),
-        oracle(deltas, logits, targets),
-    )
+    given = deltas, logits, targets, negatives
+    check(multibox_loss(backend, *given, strict=False), oracle(*given, strict=False))
 
 
 @pytest.mark.parametrize("shape", [(2, 5), (0, 5), (2, 0), (5,)])

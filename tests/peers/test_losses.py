@@ -65,9 +65,11 @@ def without_zeros(step):
     return step[0][step[0] != 0], [part for part in step[1] if part.any()]
 
 
-def test_an_ssds_ratio_and_a_box_labelled_as_background():
-    job = loss_job("ssd", *batch())
-    job.trainee.model.neg_to_pos_ratio = 0.7 / 0.3
+@pytest.mark.parametrize(("kind", "ratio"), [("usual", 0.7 / 0.3), ("crowded", 9), ("usual", 5000)])
+def test_an_ssds_ratio_and_a_box_labelled_as_background(kind, ratio):
+    """With too few negatives, torchvision counts some positives twice, or all of them."""
+    job = loss_job("ssd", *scene(kind))
+    job.trainee.model.neg_to_pos_ratio = ratio
     job.arguments[0][0][0]["labels"][0] = 0
     theirs = job.step(upstream)
     job.trainee.install()

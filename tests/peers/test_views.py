@@ -69,7 +69,7 @@ def test_the_boxes_are_where_opencv_puts_their_pixels(degrees):
             yield abs(centre - (moved[:2] + moved[2:]) / 2).max(), abs(painted - moved).max()
 
     centres, edges = np.max(list(errors(found.warp_matrices)), 0)
-    assert centres < 0.1
+    assert centres < 0.15  # OpenCV rounds each place to 1 / 32 of a pixel of the photo.
     assert edges < (4 if degrees else 0.7)  # Interpolation rounds a turned box's corners off.
     assert np.max(list(errors(found.matrices)), 0)[0] > 1
 

@@ -447,9 +447,9 @@ def test_the_units_of_unusual_keypoints(backend, box, points, scale):
 
 def test_prototypes_with_three_equal_sides(backend):
     side = 8 if backend.simulated else 32
-    unsure, first, last = (
-        Postprocessor("yolov8-seg", 4 * side, prototypes=side, channels_last=is_last)
-        for is_last in (None, False, True)
+    first, last, unsure = (
+        Postprocessor("yolov8-seg", 4 * side, prototypes=side, **settings)
+        for settings in ({}, {"channels_last": True}, {"normalized": True})
     )
     output, prototypes = synthetic_outputs(first, classes=2, objects=2)
     wanted = first([output, prototypes])

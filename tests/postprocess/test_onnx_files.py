@@ -194,7 +194,7 @@ def test_bad_arguments():
         (("batch", "height", "width", 3), ("batch", "rows", "columns", 32), True),
         (DYNAMIC, ("batch", 32, "rows", "columns"), False),
         ((1, 3, 128, 128), (1, 32, 32, 32), False),
-        ((1, 128, 128, 3), (1, 32, 32, 32), None),
+        ((1, 128, 128, 3), (1, 32, 32, 32), True),
     ],
 )
 def test_where_the_prototypes_have_their_channels(given, prototypes, is_last):

@@ -64,6 +64,16 @@ def test_a_good_detectors_objects_are_found_once(count, largest, least):
     assert np.mean([own.recall_and_precision(own.join()[0]) for own in scenes], 0).min() >= least
 
 
+def test_tiles_that_only_touch_are_joined_along_their_seams():
+    tiling = Tiling(1280, 640, overlap=0)
+    objects = [[600, 100, 700, 200], [500, 600, 800, 700], [90, 630, 99, 900], [600, 300, 640, 340]]
+    parts = tiling.split([*objects, [640, 330, 680, 370]])  # The last two only meet at the seam.
+    found, _, _ = tiling.join(parts.boxes, -parts.rows, parts.counts)
+    assert found.tolist() == [*objects, [640, 330, 680, 370]]
+    halves = [[600, 100, 638, 200], [2, 101, 60, 200]]  # A detector stops short of the seam.
+    assert tiling.join(halves, [1, 1], [1, 1, 0, 0])[0].tolist() == [[600, 100, 700, 200]]
+
+
 def test_a_whole_box_beats_a_better_part_and_parts_give_their_hull():
     boxes = [[600, 0, 640, 50], [300, 99, 640, 150], [240, 1, 340, 51], [0, 100, 400, 151]]
     hulls, kept, group = PAIR.join(boxes, [0.9, 0.6, 0.5, 0.7], [2, 2])

@@ -136,6 +136,25 @@ def test_a_view_depends_on_its_own_seed_alone():
     assert (following != whole).any((1, 2)).mean() > 0.9
 
 
+def test_seeds_of_64_bits():
+    seeds, boxes = [2**63 + 5, 7, -3], [[[8, 8, 90, 90]]] * 3
+    together = Augmenter(50)(boxes, photo_sizes=99, seeds=seeds).matrices
+    for seed, matrix in zip(seeds, together, strict=True):
+        assert_same_bits(Augmenter(50)(boxes[0], photo_sizes=99, seeds=seed).matrices[0], matrix)
+
+
+def test_boxes_outside_their_photos(backend):
+    augment, seeds = Augmenter(50, zoom_out=(4, 4), min_ious=None, min_side=0), np.arange(8)
+    boxes = backend.put(np.tile([[10.0, 10, 30, 30], [60, 10, 80, 30]], (8, 1, 1)))
+    with pytest.raises(ValueError, match=r"8 of 8 images .* \(height, width\)"):
+        augment(boxes, photo_sizes=(90, 60), seeds=seeds)
+    for stray in range(8):  # On a larger canvas too, where the view may reach it.
+        sizes = [(90, 60) if image == stray else (60, 90) for image in range(8)]
+        with pytest.warns(UserWarning, match="wholly outside its photo"):
+            counts = backend.get(augment(boxes, photo_sizes=sizes, seeds=seeds).counts)
+        assert counts.tolist() == [2 - (image == stray) for image in range(8)]
+
+
 def test_a_seed_means_the_same_in_every_release():
     found = Augmenter(300)([[100, 100, 300, 250]], photo_sizes=(480, 640), seeds=2)
     assert crops(found.matrices, 300).round().tolist() == [[18, -24, 370, 486]]

@@ -3,6 +3,9 @@
 The forward pass has three steps, which share `MultiBoxArgs.chosen`. The first gives each prior a
 sort key there, the second finds each image's least key that is mined, and the third sums the terms
 and leaves what the backward pass needs: the column that should win, or IGNORED.
+
+Where an image has too few negatives, torchvision's mining runs on into the positives, which then
+count twice. Only the adapter follows it there, and such a prior's column has the classes added.
 """
 
 import numpy as np
@@ -20,9 +23,8 @@ from .sums import Gradients, MultiBoxArgs, Terms, Upstream, factor_of
 from .terms import scaled, zero_if_finite
 
 BOX_COLUMN, CLASS_COLUMN = range(2)
-# In place of the key of a prior that has a class. An ignored one has IGNORED, and a negative a key
-# of 0 or more.
-POSITIVE = -1
+# A negative's key is 0 or more. A positive's is from LEAST_KEY to -1, and an ignored prior's lower.
+LEAST_KEY = -(2**32)
 _SHARE = np.float32(1 / WHOLE_WEIGHT)
 
 
@@ -50,18 +52,19 @@ def first_key(job: MultiBoxArgs, image: int, prior: int, entropy: Real) -> int:
     """`entropy` is that of the background. A NaN is the hardest of all."""
     matched = whole_in(job.matched, image, prior)
     if matched < BACKGROUND:
-        return IGNORED
+        return LEAST_KEY - 1
     if matched >= 0 and whole_in(job.labels, image, prior) != job.background:
-        return POSITIVE
+        return -1 - prior
     return key_from(bits_of(entropy), prior)
 
 
 @shared
-def negatives_for(job: MultiBoxArgs, positives: int) -> int:
-    """Their product in float32, rounded up, as in torchvision."""
+def count_mined(job: MultiBoxArgs, positives: int, negatives: int) -> int:
+    """The product is taken in float32 and rounded up, as in torchvision."""
     product = lesser(mul(job.negatives, np.float32(positives)), np.float32(job.width))
     whole = np.int64(product)
-    return int(whole + (1 if np.float32(whole) < product else 0))
+    wanted = int(whole + (1 if np.float32(whole) < product else 0))
+    return min(wanted, negatives if job.is_strict else negatives + positives)
 
 
 @shared
@@ -92,16 +95,18 @@ def prior_terms(job: MultiBoxArgs, group: int, image: int, prior: int, faults: A
         count += ONE
     if key >= 0:
         # A negative label is no column, and so says nothing of the background's.
-        if job.refuses_background if has_box else label >= 0 and label != job.background:
+        if job.is_strict if has_box else label >= 0 and label != job.background:
             report(faults, ROW_ERROR, BACKGROUND_COLUMN, image, prior)
         if key >= job.floors[image] or score_of(key) != score_of(key):
             column, entropy = job.background, score_of(key)
-    elif key == POSITIVE and 0 <= label < job.predictions.classes:
+    elif key >= LEAST_KEY and 0 <= label < job.predictions.classes:
         peak = highest_score(job.predictions, image, prior)
         total = total_weight(job, image, prior, peak, 0, 1)
         logit = real_in(job.predictions.scores, image, prior, label)
         column, entropy = label, cross_entropy(logit - peak, total)
-    elif key == POSITIVE:
+        if key >= job.floors[image]:
+            column, entropy = column + job.predictions.classes, entropy + entropy
+    elif key >= LEAST_KEY:
         report(faults, ROW_ERROR, NO_CLASS, image, prior)
     job.chosen[image * job.width + prior] = column
     return entropy, distance, ZERO, count
@@ -120,4 +125,6 @@ def put_prior_gradient(
     column = job.chosen[image * job.width + prior]
     if column >= 0:
         factor = factor_of(upstream, 0, CLASS_COLUMN)
+        if column >= job.predictions.classes:
+            column, factor = column - job.predictions.classes, factor + factor
         put_softmax_gradient(job.predictions, image, prior, column, factor, out.logits)

@@ -112,7 +112,9 @@ class MultiBoxArgs(NamedTuple):
     floors: Int64s  # for each image
     negatives: Float
     background: int
-    refuses_background: bool  # as a box's label. Else that box's priors are negatives.
+    # If not, it follows torchvision: a box with the background's label has negatives for priors,
+    # and positives may be mined.
+    is_strict: bool
 
 
 class Totals(NamedTuple):
