@@ -4,7 +4,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from ._core.overlaps import PairRows, SearchArgs
+from ._core.overlaps import MOST_BOXES, PairRows, SearchArgs
 from ._core.types import INT64, Array, NumPyArray
 from ._inputs.arrays import (
     any_boxes,
@@ -17,7 +17,6 @@ from ._inputs.arrays import (
     shapes_of,
 )
 from ._inputs.backend import Backend
-from ._inputs.batch import MOST_BOXES
 from ._inputs.devices import backend_for
 from ._util.kinds import Angle, ArrayLike, HostData, Kind, MetricName
 from ._util.torch_compat import uncompiled

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, cast, get_args, overload
 import numpy as np
 
 from ._core.boxes import Decoding
-from ._core.overlaps import FIRST, SECOND, SuppressArgs
+from ._core.overlaps import FIRST, MOST_BOXES, SECOND, SuppressArgs
 from ._core.suppression import Decay
 from ._core.types import FLOAT32, FLOAT64, INT64, Array, DType, NumPyArray
 from ._inputs.arrays import (
@@ -22,7 +22,6 @@ from ._inputs.arrays import (
     shapes_of,
 )
 from ._inputs.backend import Backend
-from ._inputs.batch import MOST_BOXES
 from ._inputs.devices import backend_for
 from ._util import checks
 from ._util.kinds import Angle, AnyArray, ArrayLike, HostData, Kind, MetricName

@@ -28,6 +28,7 @@ IOU, GIOU, DIOU, CIOU, ROTATED_IOU, PROBIOU = range(6)
 # What the two IoUs divide by.
 UNION, FIRST, SECOND, SMALLER = range(4)
 SHAPE_FIELDS = 12
+MOST_BOXES = 2**31 - 1  # of a search or of NMS, whose kernels hold rows as int32
 ASPECT_WEIGHT = 4 / math.pi**2
 _NAN = np.float32(np.nan)
 
@@ -207,7 +208,7 @@ def reaches(metric: Metric, a: Shape, b: Shape, floor: Real) -> bool:
     return False
 
 
-# What the kernels of overlaps take. Tables of shapes are flat (see metrics.py).
+# What the kernels of overlaps take. Tables of shapes are flat (see `put_row_shape`).
 
 
 class MatrixArgs(NamedTuple):

@@ -107,7 +107,8 @@ class Backend(ABC, Generic[V]):
     def download(self, view: V) -> NumPyArray: ...
 
     @abstractmethod
-    def filled(self, host: NumPyArray) -> tuple[Any, V]: ...
+    def result(self, host: NumPyArray) -> Any:
+        """A result with the values of a host array."""
 
     @abstractmethod
     def result_of(self, view: V) -> Any:
@@ -139,10 +140,6 @@ class Backend(ABC, Generic[V]):
 
     def check_memory(self, rows: int, bytes_each: int, what: str) -> None:
         """Refuse work that cannot fit. A GPU does that by itself, when it allocates."""
-
-    def result(self, host: NumPyArray) -> Any:
-        """A result with the values of a host array."""
-        return self.filled(host)[0]
 
     def output(
         self, out: Any, shape: Shape, dtype: DType, inputs: Sequence[V] = ()
@@ -265,10 +262,10 @@ class HostBackend(Backend[NumPyArray]):
     def download(self, view: NumPyArray) -> NumPyArray:
         return view
 
-    def filled(self, host: NumPyArray) -> tuple[Any, NumPyArray]:
+    def result(self, host: NumPyArray) -> Any:
         result, view = self.empty(host.shape, host.dtype)
         view[...] = host
-        return result, view
+        return result
 
     def result_of(self, view: NumPyArray) -> Any:
         return view

@@ -50,7 +50,6 @@ from .arrays import box_view, check_count_layout, host_offsets, one_each
 from .backend import Backend, may_be_fractional
 from .devices import backend_for, is_on_host, named_backend, to_host
 
-MOST_BOXES = 2**31 - 1  # their rows are int32 in the kernels
 _BYTES_PER_BOX = 48  # of an assigner's working memory, at least
 _LEAST_TELLING_PRIORS = 256  # Fewer may lie near the origin by chance.
 _TABLE_LIBRARIES = "pyarrow", "polars", "pandas"

@@ -170,9 +170,10 @@ class CudaBackend(Backend[View]):
     def download(self, view: View) -> NumPyArray:
         return self._launcher.download(view)
 
-    def filled(self, host: NumPyArray) -> tuple[Any, View]:
+    def result(self, host: NumPyArray) -> Any:
         result, view = self.empty(host.shape, host.dtype)
-        return result, self._launcher.write(view, host)
+        self._launcher.write(view, host)
+        return result
 
     def result_of(self, view: View) -> Any:
         result, target = self.empty(view.shape, view.dtype)

@@ -36,6 +36,7 @@ from .._core.types import (
 )
 from .index.blocks import Search, find, hit_at, new_search
 from .index.tree import Tree, best_member, has_bit, new_tree, plant, set_bit, tree_order
+from .matchers.common import fill
 from .runtime.buffers import count_bits, fetch_add, flat, lowest_bit, new_buffer, part, pick, signed
 from .runtime.compile import allocator, helper
 from .runtime.launch import ParallelKernel
@@ -174,15 +175,9 @@ def new_rivals(priors: PriorIndex, boxes: int, order: Array) -> Rivals:
 
 
 @helper
-def _clear(values: Array) -> None:
-    for i in range(len(values)):
-        values[i] = 0
-
-
-@helper
 def _plant(rivals: Rivals, boxes: Array) -> None:
     plant(rivals.tree, boxes, rivals.rows[: len(boxes)])
-    _clear(rivals.settled[: (len(boxes) + 63) // 64])
+    fill(rivals.settled, 0, (len(boxes) + 63) // 64, 0)
 
 
 @helper
@@ -243,8 +238,8 @@ def _pair_off(
     two such, go from a box to its best prior and on to that prior's best box, until one repeats.
     A box's first choice ends up with some box, so each holder so far is overwritten.
     """
-    _clear(rivals.taken)
-    _clear(rivals.free.gone)
+    fill(rivals.taken, 0, len(rivals.taken), 0)
+    fill(rivals.free.gone, 0, len(rivals.free.gone), 0)
     for i in range(len(boxes)):
         rivals.chain[0] = rivals.rows[i]
         length = 1 - has_bit(rivals.settled, rivals.rows[i])
@@ -373,12 +368,6 @@ def _write_row(
 
 
 @helper
-def _fill(out: Array, start: int, stop: int, value: Real) -> None:
-    for i in range(start, stop):
-        out[i] = value
-
-
-@helper
 def _finish_image(
     priors: PriorIndex,
     rule: Rule,
@@ -396,13 +385,13 @@ def _finish_image(
         listed = flat(found.rows)
     drain(state, rule, rows, start, capacity, listed)
     if len(out.matched):
-        first, last = image * len(priors.boxes), (image + 1) * len(priors.boxes)
-        _fill(flat(out.matched), first, last, BACKGROUND)
+        first, count = image * len(priors.boxes), len(priors.boxes)
+        fill(out.matched, first, count, BACKGROUND)
         if rule.background == 0:  # A constant makes it a memset, which need not read the lines.
-            _fill(flat(out.labels), first, last, 0)
+            fill(out.labels, first, count, 0)
         else:
-            _fill(flat(out.labels), first, last, rule.background)
-        _fill(flat(out.deltas), 4 * first, 4 * last, ZERO)
+            fill(out.labels, first, count, rule.background)
+        fill(out.deltas, 4 * first, 4 * count, ZERO)
         for nth in range(rows):
             own, row = part(listed, 2 * nth), first + listed[2 * nth]
             _write_row(priors.boxes, priors.variances, rule.ignore, gt, image, own, out, row)
