@@ -4,7 +4,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,14 +15,28 @@ from ._util.kinds import AnyArray, ArrayLike, Part
 from ._util.torch_compat import uncompiled
 
 
+class Origin(NamedTuple):
+    """What a loss must know of the assigner that made a result, and the arrays do not show.
+
+    Each is None in a result that the user has put together.
+    """
+
+    coding: str | None = None  # of `targets`
+    priors: int | None = None  # how many each image has
+    background: int | None = None
+
+
+_UNKNOWN = Origin()
+
+
 class _Result:
     """Pickles Numba's device arrays, which cannot pickle themselves, by way of the host."""
 
-    # An assignment's coding is no field, so that `vars(result)` holds only arrays.
-    __slots__ = ("__dict__", "__weakref__", "_coding")
+    # The origin is no field, so that `vars(result)` holds only arrays.
+    __slots__ = ("__dict__", "__weakref__", "_origin")
 
     def __getstate__(self) -> dict[str, tuple[Any, bool]]:
-        state: dict[str, tuple[Any, bool]] = {"_coding": (coding_of(self), False)}
+        state: dict[str, tuple[Any, bool]] = {"_origin": (origin_of(self), False)}
         for field in fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
             on_device = hasattr(value, "__cuda_ndarray__")
@@ -38,14 +52,13 @@ class _Result:
 Result = TypeVar("Result", bound=_Result)
 
 
-def with_coding(result: Result, coding: str | None) -> Result:
-    object.__setattr__(result, "_coding", coding)
+def with_origin(result: Result, origin: Origin) -> Result:
+    object.__setattr__(result, "_origin", origin)
     return result
 
 
-def coding_of(result: _Result) -> str | None:
-    """That of an assigner's `targets`. None for a result that the user has put together."""
-    return getattr(result, "_coding", None)
+def origin_of(result: _Result) -> Origin:
+    return getattr(result, "_origin", _UNKNOWN)
 
 
 class _Ragged(_Result, Generic[Part]):
@@ -82,7 +95,7 @@ class _Ragged(_Result, Generic[Part]):
             part if part is None or name in self._by_image else take(part) for name, part in parts
         )
         kind: Any = type(self)
-        return cast(Self, with_coding(kind(_like(self.offsets, offsets), *rows), coding_of(self)))
+        return cast(Self, with_origin(kind(_like(self.offsets, offsets), *rows), origin_of(self)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from .._util.subnormals import flushes_subnormals, least_positive
 from .._util.torch_compat import uncompiled
 from ..cpu.index.tiles import build_index
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
-from ..targets import SparseTargets, Targets
+from ..targets import Origin, SparseTargets, Targets, with_origin
 
 Layouts = tuple[tuple[Shape, DType], ...]
 
@@ -164,6 +164,7 @@ class Assigner:
             skips=skips,
         )
         self._index = build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
+        self._origin = Origin(None, len(boxes), background)
         self._too_wide = [
             f"{name}={label}"
             for name, label in (("background", background), ("ignore", ignore))
@@ -275,7 +276,7 @@ class Assigner:
             results, views = backend.new_outputs(places + self._layouts(rows, kind))
             out = record(AnchorOutputs, views[2:])
             kernels.anchor_write_sparse(*job, matched, views[0], views[1], out)
-        return SparseTargets(*results)
+        return with_origin(SparseTargets(*results), self._origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is quicker to build than to send, and device copies cannot be sent.

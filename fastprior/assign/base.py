@@ -44,7 +44,7 @@ from .._util.memory import keep_when_freed
 from .._util.torch_compat import uncompiled
 from ..priors.generators import write_level
 from ..priors.prior_set import PriorSet, checked_priors
-from ..targets import Assignment, SparseAssignment, with_coding
+from ..targets import Assignment, Origin, SparseAssignment, with_origin
 
 Coding: TypeAlias = Literal["corners", "deltas", "distances"]
 Invalid: TypeAlias = Literal["raise", "skip"]
@@ -199,7 +199,7 @@ class BaseAssigner:
             results, outputs = self._outputs(backend, shape, buffers, reader.views)
             job = record(AssignArgs, (*inputs, outputs, True))
             backend.kernels.matcher_run(job, batch.gather(backend, valid, job), self._rule)
-        return with_coding(Assignment(*results) if out is None else out, self._settings["coding"])
+        return with_origin(Assignment(*results) if out is None else out, self._origin(job))
 
     @uncompiled
     def sparse(
@@ -244,7 +244,7 @@ class BaseAssigner:
             results, outputs = self._outputs(backend, shape, [], [])
             backend.kernels.matcher_write_sparse(job, gt, starts, prior_view, outputs)
             offsets = backend.result(starts[:: parts.shape[1]])
-        return with_coding(SparseAssignment(offsets, prior, *results), self._settings["coding"])
+        return with_origin(SparseAssignment(offsets, prior, *results), self._origin(job))
 
     def __reduce__(self) -> tuple[Any, ...]:
         priors = () if self._layout.priors is None else (self._layout.priors,)
@@ -334,6 +334,10 @@ class BaseAssigner:
     def _trust_units(self) -> None:
         self._units = ANY_UNITS
         self._validities.clear()
+
+    def _origin(self, job: AssignArgs) -> Origin:
+        origin: Origin = record(Origin, (self._settings["coding"], job.width, self._labels[0]))
+        return origin
 
     def _record_of(self, buffers: list[Array]) -> AssignOutputs:
         settings = self._coding, self._box_format, *self._labels, self._layout.variances

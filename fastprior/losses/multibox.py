@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .._core.types import BACKGROUND
 from .._util import checks
-from ..targets import SparseTargets, Targets
+from ..targets import SparseTargets, Targets, origin_of
 from . import operators
 from .operators import constant, tensor
 from .terms import dense_part
@@ -47,6 +47,13 @@ class MultiBoxLoss(torch.nn.Module):
             )
         if not isinstance(targets, (Targets, SparseTargets)):
             raise TypeError(f"targets must be an Assigner's result; got {type(targets).__name__}")
+        background = origin_of(targets).background
+        # A negative label is no column, and so says nothing of the background's.
+        if background is not None and background >= 0 and background != self.background:
+            raise ValueError(
+                f"the targets were made with background={background}, but the loss has "
+                f"background={self.background}. Give the Assigner and the loss the same background"
+            )
         parts = [
             dense_part(targets, constant(f"targets.{name}", getattr(targets, name)), logits, blank)
             for name, blank in (("matched", BACKGROUND), ("labels", BACKGROUND), ("deltas", 0))

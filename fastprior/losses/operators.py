@@ -238,6 +238,26 @@ multibox_loss = _loss(
 )
 
 
+def _priors_within(prior: Tensor, count: int) -> Tensor:
+    if len(outside := prior[(prior < 0) | (prior >= count)]):
+        raise ValueError(
+            f"the targets have a row for prior {int(outside[0])}, but the predictions have {count} "
+            "priors: are the assigner's priors this model's, at this image size?"
+        )
+    return prior.clone()
+
+
+# It reads values, which `torch.compile` allows only in an operator. It returns a copy for the
+# caller to go on with, since a compiled graph drops an operator whose result is not used.
+priors_within = _operator(
+    "priors_within",
+    "Tensor prior, SymInt count",
+    "Tensor",
+    _priors_within,
+    lambda prior, count: torch.empty_like(prior),
+)
+
+
 # The checks that come before an operator. `torch.compile` can trace them.
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core.types import BACKGROUND, IGNORED
 from .._util import checks
-from ..targets import Assignment, SparseAssignment, SparseTargets, Targets, coding_of
+from ..targets import Assignment, SparseAssignment, SparseTargets, Targets, origin_of
 from . import operators
 from .operators import constant, optional, tensor
 from .passes import METRICS, class_rule
@@ -123,7 +123,7 @@ def iou_loss(
         if (
             isinstance(target, (Targets, SparseTargets))
             or target.targets is None
-            or coding_of(target) not in (None, "corners")
+            or origin_of(target).coding not in (None, "corners")
         ):
             raise TypeError("target has no corners; it needs an assigner with coding='corners'")
         has_box = dense_part(target, tensor("target.matched", target.matched) >= 0, predicted, 0)
@@ -142,7 +142,15 @@ def dense_part(result: Any, part: Any, predictions: Tensor, background: int) -> 
         raise ValueError(
             f"the targets have {images} images, but the predictions are {predictions.shape}"
         )
+    prior, priors = tensor("the targets' prior", result.prior), origin_of(result).priors
+    if priors is not None and priors != shape[-1]:
+        raise ValueError(
+            f"the targets were made for {priors} priors, but the predictions have {shape[-1]}: "
+            "are the assigner's priors this model's, at this image size?"
+        )
+    if priors is None and prior.is_cpu:  # To look at them on a GPU would wait for it.
+        prior = operators.priors_within(prior, shape[-1])
     rows = torch.arange(part.shape[0], device=part.device)
     image = torch.searchsorted(result.offsets, rows, right=True) - 1
     dense = part.new_full((images, shape[-1], *part.shape[1:]), background)
-    return dense.index_put_((image, result.prior.long()), part).reshape(*shape, *part.shape[1:])
+    return dense.index_put_((image, prior.long()), part).reshape(*shape, *part.shape[1:])

@@ -1,5 +1,6 @@
 """The public losses as PyTorch sees them: operators to check, compile and differentiate."""
 
+import dataclasses
 import doctest
 import pickle
 from functools import partial
@@ -165,6 +166,7 @@ def test_ssds_targets_are_dense_sparse_or_of_one_image(background):
             torch.testing.assert_close(step(call, outputs), expected, rtol=0, atol=0)
     for call, message in [
         (lambda: MultiBoxLoss(background=1)(*outputs, dense), "the same background"),
+        (lambda: MultiBoxLoss(background=1)(*outputs, sparse), "the same background"),
         (lambda: MultiBoxLoss(background=4)(*outputs, dense), "logits has 4 columns"),
         (lambda: criterion(outputs[0][1:], outputs[1], dense), "deltas must have shape"),
         (lambda: criterion(*(x[1:] for x in outputs), dense), "targets.matched must have shape"),
@@ -174,6 +176,58 @@ def test_ssds_targets_are_dense_sparse_or_of_one_image(background):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+def sparse_losses():
+    """For each loss a function of (80, 4) predictions and targets, and its sparse targets."""
+    priors = fastprior.point_grid(64, (8, 16), scale=4)
+    batch = [torch.tensor([[8.0, 8, 50, 44]])], [torch.tensor([2])]
+    targets = fastprior.Assigner(priors).sparse(*batch)
+    corners = fastprior.ATSSAssigner(priors, coding="corners").sparse(*batch)
+    return {
+        "multibox": (lambda x, given: MultiBoxLoss()(x, x, given), targets),
+        "class": (class_loss, corners),
+        "iou": (iou_loss, corners),
+    }
+
+
+@pytest.mark.parametrize("name", ["multibox", "class", "iou"])
+def test_sparse_targets_of_other_priors_are_refused(name):
+    loss, found = sparse_losses()[name]
+    expected = loss(torch.ones(80, 4), found)
+    for given in found, found[0], pickle.loads(pickle.dumps(found)):
+        assert torch.equal(loss(torch.ones(80, 4), given), expected)
+        for width in 20, 81:
+            with pytest.raises(ValueError, match=f"for 80 priors, but the .* have {width}"):
+                loss(torch.ones(width, 4), given)
+    torch.compiler.reset()
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    assert torch.equal(compiled(torch.ones(80, 4), found), expected)
+    with pytest.raises(Exception, match="made for"):  # Dynamo wraps the error in one of its own.
+        compiled(torch.ones(81, 4), found)
+
+
+@pytest.mark.parametrize("name", ["multibox", "class", "iou"])
+def test_rebuilt_sparse_targets_must_be_in_range(name):
+    loss, found = sparse_losses()[name]
+    rebuilt, last = type(found)(**vars(found)), int(found.prior.max())
+    negative = dataclasses.replace(found, prior=found.prior - last - 1)
+    torch.compiler.reset()
+    for call in loss, torch.compile(loss, fullgraph=True, backend="aot_eager"):
+        assert torch.equal(call(torch.ones(80, 4), rebuilt), loss(torch.ones(80, 4), found))
+        call(torch.ones(last + 1, 4), rebuilt)
+        with pytest.raises(ValueError, match=f"prior {last}, but the predictions have {last} "):
+            call(torch.ones(last, 4), rebuilt)
+        with pytest.raises(ValueError, match="a row for prior -"):
+            call(torch.ones(80, 4), negative)
+
+
+def test_a_negative_background_suits_any_column():
+    assigner = fastprior.Assigner(fastprior.preset("retinanet", 64), background=-1, ignore=-2)
+    batch = torch.tensor([[8.0, 8, 50, 44]]), torch.tensor([2])
+    dense = assigner(*batch)
+    loss = partial(MultiBoxLoss(background=3), *torch.randn(2, len(dense.labels), 4))
+    assert torch.equal(loss(assigner.sparse(*batch)), loss(dense))
 
 
 def test_the_background_is_a_class_only_if_the_user_says_so():
