@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, overload
 import numpy as np
 
 from .._core.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
-from .._core.batch import ANY_UNITS, Validity
+from .._core.batch import Validity
 from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape, record
 from .._inputs.backend import Backend
 from .._inputs.batch import RaggedBatch, Reader, units_of
@@ -130,8 +130,7 @@ class Assigner:
         rule = checks.choice("rule", rule, RULES)
         positive, negative = thresholds(rule, positive, negative)
         background, ignore = checks.label("background", background), checks.label("ignore", ignore)
-        self._invalid = invalid
-        skips = checks.choice("invalid", invalid, ("raise", "skip")) == "skip"
+        self._invalid = checks.choice("invalid", invalid, ("raise", "skip"))
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
             boxes = priors.boxes
@@ -154,15 +153,7 @@ class Assigner:
         }
         settings = rule, positive, negative, background, ignore, boxes.dtype
         self._rules = functools.cache(functools.partial(_kernel_rule, *settings))
-        self._valid = Validity(
-            zero=boxes.dtype.type(0),
-            units=units_of(priors),
-            least_label=NOT_WHOLE,
-            background=background,
-            ignore=ignore,
-            usual_label=1,
-            skips=skips,
-        )
+        self._units = units_of(priors)
         self._index = build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
         self._origin = Origin(None, len(boxes), background)
         self._too_wide = [
@@ -288,8 +279,17 @@ class Assigner:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
         return f"Assigner(<{len(self._index.boxes)} priors>, {settings}, invalid={self._invalid!r})"
 
-    def _trust_units(self) -> None:
-        self._valid = self._valid._replace(units=ANY_UNITS)
+    @functools.cached_property
+    def _valid(self) -> Validity:
+        return Validity(
+            zero=self._index.boxes.dtype.type(0),
+            units=self._units,
+            least_label=NOT_WHOLE,
+            background=self._settings["background"],
+            ignore=self._settings["ignore"],
+            usual_label=1,
+            skips=self._invalid == "skip",
+        )
 
     def _label_type(self, batch: RaggedBatch) -> DType:
         """int32 if the user's labels are, else int64."""

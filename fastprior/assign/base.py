@@ -22,6 +22,7 @@ from .._core.batch import (
 )
 from .._core.faults import LOGITS, NO_SCORES, PROBABILITIES
 from .._core.matchers.common import Level, level_table
+from .._core.matchers.task_aligned import TaskAligned
 from .._core.select import LONGEST_LIST
 from .._core.types import (
     CXCYWHR,
@@ -326,15 +327,6 @@ class BaseAssigner:
             scores=NO_SCORES if is_trusted else _SCORE_KINDS[self._scores],
         )
 
-    def _follow_original(self) -> None:
-        """Other libraries match a box whose width or height is 0 like any other, in any units."""
-        self._allows_flat = True
-        self._trust_units()
-
-    def _trust_units(self) -> None:
-        self._units = ANY_UNITS
-        self._validities.clear()
-
     def _origin(self, job: AssignArgs) -> Origin:
         origin: Origin = record(Origin, (self._settings["coding"], job.width, self._labels[0]))
         return origin
@@ -371,17 +363,23 @@ def _predictions(
 
 
 def as_original(assigner: Subclass) -> Subclass:
-    """For adapters, which keep their library's loss where fastprior would depart from it."""
-    assigner._follow_original()
+    """For adapters, which keep their library's loss where fastprior would depart from it.
+
+    Other libraries match a box whose width or height is 0 like any other, in any units.
+    """
+    assigner._allows_flat, assigner._units = True, ANY_UNITS
+    assigner._validities.clear()
+    if isinstance(assigner._rule, TaskAligned):
+        assigner._rule = assigner._rule._replace(as_ultralytics=True)
     return assigner
 
 
 def in_known_units(assigner: Any) -> Any:
     """For boxes that the package has scaled itself, however small that has made them.
 
-    It takes an `Assigner` too.
+    It takes any assigner that has not been called yet, and so an `Assigner` too.
     """
-    assigner._trust_units()
+    assigner._units = ANY_UNITS
     return assigner
 
 

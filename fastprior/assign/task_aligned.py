@@ -1,5 +1,7 @@
 """Task-aligned assignment, as in Ultralytics' YOLO."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .._core.matchers.task_aligned import TaskAligned
@@ -10,6 +12,36 @@ from .._util.kinds import Angle
 from .._util.torch_compat import uncompiled
 from ..priors.prior_set import PriorSet
 from .base import BaseAssigner, Coding, Invalid, list_length, points
+
+
+class Settings(NamedTuple):
+    """Those that `YoloLoss` has too."""
+
+    top_k: int
+    final_k: int | None
+    alpha: float
+    beta: float
+
+
+def checked_settings(top_k: float, final_k: float | None, alpha: float, beta: float) -> Settings:
+    return Settings(
+        list_length("top_k", top_k),
+        None if final_k is None else list_length("final_k", final_k),
+        checks.not_negative("alpha", alpha),
+        checks.above_zero("beta", beta),
+    )
+
+
+def task_aligned_rule(
+    priors: PriorSet, settings: Settings, angle: Angle | None = None, as_ultralytics: bool = False
+) -> TaskAligned:
+    top_k, final_k, alpha, beta = settings
+    kept = (
+        0 if final_k is None or final_k == top_k else final_k
+    )  # The original skips the step then.
+    least_side = priors.levels[min(1, len(priors.levels) - 1)].step[1]
+    reals = np.float32(alpha), np.float32(beta), np.float32(least_side)
+    return TaskAligned(top_k, kept, *reals, as_ultralytics, convention_of(angle))
 
 
 class TaskAlignedAssigner(BaseAssigner):
@@ -52,27 +84,11 @@ class TaskAlignedAssigner(BaseAssigner):
         ignore: int = -2,
         invalid: Invalid = "raise",
     ) -> None:
-        layout, top_k = points(priors), list_length("top_k", top_k)
-        final_k = None if final_k is None else list_length("final_k", final_k)
-        alpha, beta = checks.not_negative("alpha", alpha), checks.above_zero("beta", beta)
-        least_side = priors.levels[min(1, layout.levels - 1)].step[1]
-        kept = 0 if final_k in (None, top_k) else final_k or 0  # The original skips the step then.
-        real, convention = np.float32, convention_of(angle)
+        layout, settings = points(priors), checked_settings(top_k, final_k, alpha, beta)
+        rule = task_aligned_rule(priors, settings, angle)
         if angle is not None:
             if coding is not None:
                 raise ValueError("rotated boxes have no coding; take their rows by `matched`")
             self._box_format = CXCYWHR
-        super().__init__(
-            layout,
-            TaskAligned(top_k, kept, real(alpha), real(beta), real(least_side), False, convention),
-            (coding, background, ignore, invalid),
-            top_k=top_k,
-            final_k=final_k,
-            alpha=alpha,
-            beta=beta,
-            angle=angle,
-        )
-
-    def _follow_original(self) -> None:
-        super()._follow_original()
-        self._rule = self._rule._replace(as_ultralytics=True)
+        common = coding, background, ignore, invalid
+        super().__init__(layout, rule, common, **settings._asdict(), angle=angle)

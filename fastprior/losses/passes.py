@@ -70,8 +70,8 @@ from .._inputs.batch import RaggedBatch, Reader, units_of
 from .._inputs.devices import backend_for, is_on_host, to_host
 from .._util import checks
 from .._util.faults import announce
-from ..assign.base import Layout, any_priors, as_original, rule_of
-from ..assign.task_aligned import TaskAlignedAssigner
+from ..assign.base import Layout, any_priors
+from ..assign.task_aligned import checked_settings, task_aligned_rule
 from ..priors.generators import point_grid
 
 METRICS = {"iou": metrics.IOU, "giou": metrics.GIOU, "diou": metrics.DIOU, "ciou": metrics.CIOU}
@@ -331,14 +331,13 @@ class YoloHead(NamedTuple):
 @functools.lru_cache(256)  # Multi-scale and rectangular batches go through many sizes.
 def yolo_head(image_size: Shape, strides: Shape, settings: tuple[float, ...]) -> YoloHead:
     """`settings` are bins, top_k, final_k, alpha and beta."""
-    bins, *others = settings
-    named: dict[str, Any] = dict(zip(("top_k", "final_k", "alpha", "beta"), others, strict=True))
     priors, levels = point_grid(image_size, strides), []
     for grid in priors.levels:
         ys, xs = np.indices(grid.cells).reshape(2, -1) + 0.5
         levels.append([xs, ys, np.full(grid.size, grid.step[0])])
     points = np.concatenate(levels, axis=1, dtype=FLOAT32).ravel()
-    rule, _ = rule_of(as_original(TaskAlignedAssigner(priors, **named)))
+    bins, *matching = settings  # A YoloLoss's attributes may have changed since it checked them.
+    rule = task_aligned_rule(priors, checked_settings(*matching), as_ultralytics=True)
     sides = np.float32(priors.image_size[1]), np.float32(priors.image_size[0])
     return YoloHead(any_priors(priors), points, sides, rule, int(bins))
 

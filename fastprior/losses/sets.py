@@ -79,13 +79,14 @@ class SetLoss(torch.nn.Module):
         matched: Tensor | None = None,
         divisor: Tensor | float | None = None,
     ) -> Tensor:
-        """The three terms of each layer, before any gains. Each layer is matched by itself.
+        """The three terms of each layer, unweighted. Each layer is matched by itself.
 
         Args:
             logits: (L, B, Q, C), with the layers first; or (B, Q, C) for one layer.
             predicted: (L, B, Q, 4) or (B, Q, 4): centres and sides, in fractions of the image.
             boxes: Centres and sides likewise: a list with one (N, 4) tensor per image, the rows of
-                all images concatenated, or a padded (B, N, 4) tensor.
+                all images concatenated, or a padded (B, N, 4) tensor. A row without any positive
+                number, such as a row of zeros, is padding.
             labels: Classes counted from 0, arranged alike.
             counts: (B,) boxes per image. For a padded tensor it may be a boolean (B, N) mask.
             matched: (B, Q) integers in place of the matching, as for denoising: each query's row

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._util import checks
 from .._util.kinds import Size
-from ..assign.base import list_length
+from ..assign.task_aligned import checked_settings
 from ..priors.generators import checked_strides
 from ..targets import Assignment
 from . import operators
@@ -48,9 +48,9 @@ class YoloLoss(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.strides, self.bins = checked_strides(strides), checks.count("bins", bins)
-        self.top_k = list_length("top_k", top_k)
-        self.final_k = None if final_k is None else list_length("final_k", final_k)
-        self.alpha, self.beta = checks.not_negative("alpha", alpha), checks.above_zero("beta", beta)
+        self.top_k, self.final_k, self.alpha, self.beta = checked_settings(
+            top_k, final_k, alpha, beta
+        )
         weights = None
         if class_weights is not None:
             weights = torch.as_tensor(class_weights, dtype=torch.float32).detach()
@@ -68,13 +68,14 @@ class YoloLoss(torch.nn.Module):
         *,
         image_size: Size,
     ) -> Tensor:
-        """The three terms, before any gains.
+        """The three terms, unweighted. Multiply each by its weight before you add them up.
 
         Args:
             distances: (B, 4 * bins, P): the bins of the left, top, right and bottom sides.
             logits: (B, C, P).
             boxes: Corners in pixels: a list with one (N, 4) tensor per image, the rows of all
-                images concatenated, or a padded (B, N, 4) tensor.
+                images concatenated, or a padded (B, N, 4) tensor. A row without any positive
+                number, such as a row of zeros, is padding.
             labels: Classes counted from 0, arranged alike.
             counts: (B,) boxes per image. For a padded tensor it may be a boolean (B, N) mask.
             image_size: The network's input: (height, width), or one number for both.
