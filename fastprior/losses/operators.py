@@ -31,7 +31,8 @@ _ONLY_BACKWARD = (
     "or jvp; use backward() or torch.autograd.grad"
 )
 _SAVED = "Tensor scales", "Tensor labels", "Tensor quality", "Tensor targets"  # or the first few
-_BATCH = "Tensor boxes, Tensor labels, Tensor? counts"
+_BATCH = "Tensor boxes", "Tensor labels", "Tensor? counts"
+_CLASS_RULE = "str kind", "float? alpha", "float gamma", "bool detach_weight"
 Empty = Callable[[Tensor, Sequence[int]], Tensor]
 
 
@@ -57,7 +58,10 @@ def _operator(name: str, arguments: str, results: str, run: Any, fake: Any) -> A
 
 def _loss(
     name: str,
-    schema: tuple[str, str, str],
+    *,
+    tensors: Sequence[str],
+    forward_only: Sequence[str] = (),
+    settings: Sequence[str],
     both_passes: tuple[Callable[..., None], Callable[..., None]],
     results: Callable[..., tuple[Tensor, ...]],
     gradients: Callable[..., list[Tensor]],
@@ -67,13 +71,14 @@ def _loss(
 
     Args:
         name: Of the operator.
-        schema: The tensors that both passes take, those of the forward pass alone, and settings.
+        tensors: The first arguments in its schema, which both passes take.
+        forward_only: The next, which the backward pass does not take.
+        settings: The last, which are no tensors.
         both_passes: The forward pass, and the backward pass.
         results: Allocates the value, and then what the backward pass needs of the forward pass.
         gradients: Allocates those of the first tensors, with the `Empty` that it is given.
         outputs: How many results there are.
     """
-    tensors, _, settings = (part.count(",") + 1 for part in schema)
     forward, backward = both_passes
 
     def run_forward(*args: Any) -> Any:
@@ -86,7 +91,8 @@ def _loss(
         backward(out, upstream, *args)
         return out
 
-    arguments, returned = ", ".join(filter(None, schema)), f"({', '.join(['Tensor'] * outputs)})"
+    arguments = ", ".join([*tensors, *forward_only, *settings])
+    returned = f"({', '.join(['Tensor'] * outputs)})"
     value = _operator(
         f"{name}_value",
         arguments,
@@ -96,7 +102,7 @@ def _loss(
     )
     gradient = _operator(
         f"{name}_gradient",
-        ", ".join(["Tensor upstream", schema[0], *_SAVED[: outputs - 1], schema[2]]),
+        ", ".join(["Tensor upstream", *tensors, *_SAVED[: outputs - 1], *settings]),
         "Tensor[]",
         run_backward,
         lambda upstream, *args: gradients(Tensor.new_empty, *args),
@@ -109,8 +115,8 @@ def _loss(
             others = out[1:] if outputs > 1 else ()
             ctx.mark_non_differentiable(*others)
             ctx.set_materialize_grads(False)
-            ctx.save_for_backward(*args[:tensors], *others[:4])
-            ctx.settings = args[-settings:]
+            ctx.save_for_backward(*args[: len(tensors)], *others[: len(_SAVED)])
+            ctx.settings = args[-len(settings) :]
             return out
 
         @staticmethod
@@ -159,6 +165,16 @@ def _whole_results(like: Tensor, terms: Sequence[int], *rows: int) -> tuple[Tens
     return *sums, labels, _floats(like, *rows), _floats(like, *rows, 4)
 
 
+def _class_results(logits: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    *_, per_image = others
+    return (_floats(logits, *(logits.shape[:-2] if per_image else ())),)
+
+
+def _set_results(logits: Tensor, *others: Any) -> tuple[Tensor, ...]:
+    *_, layers, _kind, _weights, _matcher, _skips_padding = others
+    return _whole_results(logits, (*layers, 3), *logits.shape[:2])
+
+
 def _yolo_results(distances: Tensor, logits: Tensor, *others: Any) -> tuple[Tensor, ...]:
     images, _, width = logits.shape
     matched = logits.new_empty((images, width), dtype=torch.int32)
@@ -183,57 +199,53 @@ def _two_gradients(empty: Empty, first: Tensor, second: Tensor, *others: Any) ->
 
 class_loss = _loss(
     "class_loss",
-    (
-        "Tensor logits, Tensor labels, Tensor? quality, Tensor? class_weights",
-        "",
-        "str kind, float? alpha, float gamma, bool detach_weight, int? background, int ignore, "
-        "bool per_image",
-    ),
-    (passes.class_forward, passes.class_backward),
-    lambda logits, *others: (_floats(logits, *(logits.shape[:-2] if others[-1] else ())),),
-    _laid_like,
+    tensors=["Tensor logits", "Tensor labels", "Tensor? quality", "Tensor? class_weights"],
+    settings=[*_CLASS_RULE, "int? background", "int ignore", "bool per_image"],
+    both_passes=(passes.class_forward, passes.class_backward),
+    results=_class_results,
+    gradients=_laid_like,
 )
 iou_loss = _loss(
     "iou_loss",
-    ("Tensor predicted, Tensor target, Tensor? weight", "", "str metric"),
-    (passes.iou_forward, passes.iou_backward),
-    lambda predicted, *others: (_floats(predicted),),
-    lambda empty, predicted, *others: [empty(predicted, predicted.shape)],
+    tensors=["Tensor predicted", "Tensor target", "Tensor? weight"],
+    settings=["str metric"],
+    both_passes=(passes.iou_forward, passes.iou_backward),
+    results=lambda predicted, *others: (_floats(predicted),),
+    gradients=lambda empty, predicted, *others: [empty(predicted, predicted.shape)],
 )
 yolo_loss = _loss(
     "yolo_loss",
-    (
-        "Tensor distances, Tensor logits, Tensor? class_weights",
-        _BATCH,
-        "SymInt[] image_size, int[] strides, float[] settings",
-    ),
-    (passes.yolo_forward, passes.yolo_backward),
-    _yolo_results,
-    _two_gradients,
+    tensors=["Tensor distances", "Tensor logits", "Tensor? class_weights"],
+    forward_only=_BATCH,
+    settings=["SymInt[] image_size", "int[] strides", "float[] settings"],
+    both_passes=(passes.yolo_forward, passes.yolo_backward),
+    results=_yolo_results,
+    gradients=_two_gradients,
     outputs=6,
 )
 set_loss = _loss(
     "set_loss",
-    (
-        "Tensor logits, Tensor predicted",
-        f"{_BATCH}, Tensor? matched, Tensor? divisor",
-        "SymInt[] layers, str kind, float[] weights, float[] matcher, bool skips_padding",
-    ),
-    (passes.set_forward, passes.set_backward),
-    lambda logits, *others: _whole_results(logits, (*others[-5], 3), *logits.shape[:2]),
-    _two_gradients,
+    tensors=["Tensor logits", "Tensor predicted"],
+    forward_only=[*_BATCH, "Tensor? matched", "Tensor? divisor"],
+    settings=[
+        "SymInt[] layers",
+        "str kind",
+        "float[] weights",
+        "float[] matcher",
+        "bool skips_padding",
+    ],
+    both_passes=(passes.set_forward, passes.set_backward),
+    results=_set_results,
+    gradients=_two_gradients,
     outputs=5,
 )
 multibox_loss = _loss(
     "multibox_loss",
-    (
-        "Tensor deltas, Tensor logits, Tensor matched, Tensor classes, Tensor wanted",
-        "",
-        "float negatives, int background, bool refuses_background",
-    ),
-    (passes.multibox_forward, passes.multibox_backward),
-    _multibox_results,
-    _two_gradients,
+    tensors=["Tensor deltas", "Tensor logits", "Tensor matched", "Tensor classes", "Tensor wanted"],
+    settings=["float negatives", "int background", "bool refuses_background"],
+    both_passes=(passes.multibox_forward, passes.multibox_backward),
+    results=_multibox_results,
+    gradients=_two_gradients,
     outputs=3,
 )
 

@@ -213,7 +213,7 @@ def _sigmoids(
 
 def class_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
     """`out` holds the sum, or one for each image."""
-    _, labels, quality, *_, background, _, _ = given
+    _logits, labels, quality, _weights, *_rule, background, _ignore, _per_image = given
     with backend_for(zip(_CLASS_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         job, rows = _read_classes(call, None, *given)
@@ -281,7 +281,7 @@ _PAIR_NAMES = "predicted", "target", "weight"
 
 
 def iou_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
-    _, target, weight, _ = given
+    _predicted, target, weight, _metric = given
     with backend_for(zip(_PAIR_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         job, rows = _read_pairs(call, *given)
@@ -345,12 +345,12 @@ def yolo_head(image_size: Shape, strides: Shape, settings: tuple[float, ...]) ->
 def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
     """`out` is the terms, their scales, and each point's label, quality, box and match."""
     terms, scales, *saved, matched = out
-    batch, named = RaggedBatch(*given[3:6]), [*zip(_YOLO_NAMES, given, strict=False)]
-    head = yolo_head(*map(tuple, given[6:]))
-    with batch.backend_for(named) as backend:
+    distances, logits, class_weights, boxes, labels, counts, *settings = given
+    batch, head = RaggedBatch(boxes, labels, counts), yolo_head(*map(tuple, settings))
+    with batch.backend_for([*zip(_YOLO_NAMES, given, strict=False)]) as backend:
         call, layout = LossCall(backend), head.layout
         targets, views = call.targets(*saved)
-        job, rows, classes = _read_yolo(call, head, targets, None, *given[:3])
+        job, rows, classes = _read_yolo(call, head, targets, None, distances, logits, class_weights)
         call.read_batch(batch, job.images)
         call.listen(waits)
 
@@ -375,12 +375,14 @@ def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
 
 def yolo_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results in place of the batch. The gradients are contiguous."""
-    scales, *saved = given[3:7]
+    distances, logits, class_weights, scales, labels, quality, boxes, *settings = given
     with backend_for(zip(_YOLO_NAMES, given, strict=False)) as backend:
-        call, head = LossCall(backend), yolo_head(*map(tuple, given[7:]))
+        call, head = LossCall(backend), yolo_head(*map(tuple, settings))
         gradients = Gradients(*[_transposed(call.ref(call.reals("out", part))) for part in out])
-        targets, _ = call.targets(*saved)
-        job, rows, classes = _read_yolo(call, head, targets, gradients.logits, *given[:3])
+        targets, _ = call.targets(labels, quality, boxes)
+        job, rows, classes = _read_yolo(
+            call, head, targets, gradients.logits, distances, logits, class_weights
+        )
         factors = call.upstream(upstream, scales, yolo.CLASS_COLUMN)
         backend.kernels.class_gradient(classes, factors, gradients.logits)
         backend.kernels.yolo_gradient(job, rows, factors, gradients)
@@ -436,6 +438,7 @@ _MULTIBOX_NAMES = "deltas", "logits", "targets.matched", "targets.labels", "targ
 def multibox_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
     """`out` is the terms, their scales, and the column that should win at each prior."""
     terms, scales, chosen = out
+    _deltas, _logits, _matched, labels, *_others = given
     with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         job, rows = _read_multibox(call, chosen, *given)
@@ -443,16 +446,17 @@ def multibox_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
         backend.kernels.multibox_mine(job)
         if word := call.total(records.MULTIBOX_TERMS, job, rows, None, terms, scales):
             classes = f"logits has {job.predictions.classes} classes"
-            _announce(word, given[3], classes=classes, reserved=f" (background={job.background})")
+            _announce(word, labels, classes=classes, reserved=f" (background={job.background})")
 
 
 def multibox_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results before the settings. The gradients are contiguous."""
-    scales, chosen = given[5:7]
+    *tensors, scales, chosen, negatives, background, refuses_background = given
+    settings = negatives, background, refuses_background
     with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         gradients = Gradients(*[call.ref(call.reals("out", part)) for part in out])
-        job, rows = _read_multibox(call, chosen, *given[:5], *given[7:])
+        job, rows = _read_multibox(call, chosen, *tensors, *settings)
         backend.kernels.multibox_gradient(job, rows, call.upstream(upstream, scales), gradients)
 
 
@@ -543,12 +547,12 @@ def set_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
 
 def set_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results in place of the batch. The gradients are contiguous."""
-    logits, predicted, scales, *saved = given[:6]
+    logits, predicted, scales, labels, quality, boxes, *settings = given
     with backend_for([("logits", logits), ("predicted", predicted)]) as backend:
         call = LossCall(backend)
         of_logits, of_boxes = (call.ref(call.reals("out", part)) for part in out)
-        targets, _ = call.targets(*saved)
-        job, rows, sigmoids = _read_sets(call, targets, of_logits, logits, predicted, *given[6:])
+        targets, _ = call.targets(labels, quality, boxes)
+        job, rows, sigmoids = _read_sets(call, targets, of_logits, logits, predicted, *settings)
         factors = call.upstream(upstream, scales, sets.CLASS_COLUMN)
         backend.kernels.row_gradient(job, rows, factors, Gradients(of_boxes, of_logits))
         if sigmoids:
