@@ -130,7 +130,8 @@ class Assigner:
         rule = checks.choice("rule", rule, RULES)
         positive, negative = thresholds(rule, positive, negative)
         background, ignore = checks.label("background", background), checks.label("ignore", ignore)
-        self._invalid = checks.choice("invalid", invalid, ("raise", "skip"))
+        checks.choice("invalid", invalid, ("raise", "skip"))
+        self._invalid = invalid
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
             boxes = priors.boxes

@@ -328,8 +328,7 @@ class BaseAssigner:
         )
 
     def _origin(self, job: AssignArgs) -> Origin:
-        origin: Origin = record(Origin, (self._settings["coding"], job.width, self._labels[0]))
-        return origin
+        return Origin(self._settings["coding"], job.width, self._labels[0])
 
     def _record_of(self, buffers: list[Array]) -> AssignOutputs:
         settings = self._coding, self._box_format, *self._labels, self._layout.variances

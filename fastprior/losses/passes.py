@@ -70,7 +70,7 @@ from .._inputs.batch import RaggedBatch, Reader, units_of
 from .._inputs.devices import backend_for, is_on_host, to_host
 from .._util import checks
 from .._util.faults import announce
-from ..assign.base import Layout, any_priors
+from ..assign.base import Layout, points
 from ..assign.task_aligned import checked_settings, task_aligned_rule
 from ..priors.generators import point_grid
 
@@ -335,11 +335,11 @@ def yolo_head(image_size: Shape, strides: Shape, settings: tuple[float, ...]) ->
     for grid in priors.levels:
         ys, xs = np.indices(grid.cells).reshape(2, -1) + 0.5
         levels.append([xs, ys, np.full(grid.size, grid.step[0])])
-    points = np.concatenate(levels, axis=1, dtype=FLOAT32).ravel()
+    cells = np.concatenate(levels, axis=1, dtype=FLOAT32).ravel()
     bins, *matching = settings  # A YoloLoss's attributes may have changed since it checked them.
     rule = task_aligned_rule(priors, checked_settings(*matching), as_ultralytics=True)
     sides = np.float32(priors.image_size[1]), np.float32(priors.image_size[0])
-    return YoloHead(any_priors(priors), points, sides, rule, int(bins))
+    return YoloHead(points(priors), cells, sides, rule, int(bins))
 
 
 def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
@@ -355,8 +355,8 @@ def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
         call.listen(waits)
 
         decoded = backend.scratch((job.images, 4, job.width), FLOAT32)
-        points = Points(job, backend.flat(decoded))
-        backend.kernels.yolo_decode(*points)
+        decoding = Points(job, backend.flat(decoded))
+        backend.kernels.yolo_decode(*decoding)
         predictions = Predictions(
             classes.logits, _transposed(call.ref(decoded)), classes.classes, True
         )
@@ -369,7 +369,7 @@ def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
         valid = _validity(XYXY, FLAT_OR_PADDING, units_of(layout.priors), classes.classes)
         backend.kernels.matcher_run(matching, call.gather(batch, valid, matching), head.rule)
 
-        if word := call.total(records.YOLO_TERMS, points, rows, classes, terms, scales):
+        if word := call.total(records.YOLO_TERMS, decoding, rows, classes, terms, scales):
             batch.announce(word, valid, f"logits has {classes.classes} classes")
 
 
@@ -422,9 +422,9 @@ def _read_yolo(
             f"distances must have shape {shape}, for bins={head.bins}; got {distances.shape}"
         )
     weights = call.optional("class_weights", class_weights, (classes,), "one for each class")
-    points, rows = call.backend.resident(head.points), Rows(1, images, width, 8)
+    cells, rows = call.backend.resident(head.points), Rows(1, images, width, 8)
     job = YoloArgs(
-        _transposed(call.ref(distances)), images, width, head.bins, points, *head.sides, targets
+        _transposed(call.ref(distances)), images, width, head.bins, cells, *head.sides, targets
     )
     scores = _transposed(call.ref(logits))
     return job, rows, _sigmoids(scores, rows, classes, targets, _BCE, weights, gradient)
@@ -451,12 +451,11 @@ def multibox_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
 
 def multibox_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results before the settings. The gradients are contiguous."""
-    *tensors, scales, chosen, negatives, background, refuses_background = given
-    settings = negatives, background, refuses_background
+    deltas, logits, matched, labels, wanted, scales, chosen, *settings = given
     with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         gradients = Gradients(*[call.ref(call.reals("out", part)) for part in out])
-        job, rows = _read_multibox(call, chosen, *tensors, *settings)
+        job, rows = _read_multibox(call, chosen, deltas, logits, matched, labels, wanted, *settings)
         backend.kernels.multibox_gradient(job, rows, call.upstream(upstream, scales), gradients)
 
 
