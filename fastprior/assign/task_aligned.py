@@ -36,9 +36,8 @@ def task_aligned_rule(
     priors: PriorSet, settings: Settings, angle: Angle | None = None, as_ultralytics: bool = False
 ) -> TaskAligned:
     top_k, final_k, alpha, beta = settings
-    kept = (
-        0 if final_k is None or final_k == top_k else final_k
-    )  # The original skips the step then.
+    # The original skips the last step if it would keep all.
+    kept = 0 if final_k is None or final_k == top_k else final_k
     least_side = priors.levels[min(1, len(priors.levels) - 1)].step[1]
     reals = np.float32(alpha), np.float32(beta), np.float32(least_side)
     return TaskAligned(top_k, kept, *reals, as_ultralytics, convention_of(angle))
