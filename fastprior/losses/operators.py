@@ -251,9 +251,10 @@ multibox_loss = _loss(
 
 
 def _priors_within(prior: Tensor, count: int) -> Tensor:
-    if len(outside := prior[(prior < 0) | (prior >= count)]):
+    values = prior.numpy()  # NumPy is quicker with so few.
+    if len(outside := values[(values < 0) | (values >= count)]):
         raise ValueError(
-            f"the targets have a row for prior {int(outside[0])}, but the predictions have {count} "
+            f"the targets have a row for prior {outside[0]}, but the predictions have {count} "
             "priors: are the assigner's priors this model's, at this image size?"
         )
     return prior.clone()
