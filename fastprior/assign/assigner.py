@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, overload
 import numpy as np
 
 from .._core.anchor import ALL_TIED, BIPARTITE, LAST_BOX, AnchorOutputs, Rule
-from .._core.batch import ANY_UNITS, Validity
+from .._core.batch import Validity
 from .._core.types import INT32, INT64, NOT_WHOLE, DType, NumPyArray, Shape, record
 from .._inputs.backend import Backend
 from .._inputs.batch import RaggedBatch, Reader, units_of
@@ -18,7 +18,7 @@ from .._util.subnormals import flushes_subnormals, least_positive
 from .._util.torch_compat import uncompiled
 from ..cpu.index.tiles import build_index
 from ..priors.prior_set import PriorSet, checked_priors, variances_for
-from ..targets import SparseTargets, Targets
+from ..targets import Origin, SparseTargets, Targets, with_origin
 
 Layouts = tuple[tuple[Shape, DType], ...]
 
@@ -130,8 +130,8 @@ class Assigner:
         rule = checks.choice("rule", rule, RULES)
         positive, negative = thresholds(rule, positive, negative)
         background, ignore = checks.label("background", background), checks.label("ignore", ignore)
+        checks.choice("invalid", invalid, ("raise", "skip"))
         self._invalid = invalid
-        skips = checks.choice("invalid", invalid, ("raise", "skip")) == "skip"
         variances = variances_for(priors, variances)
         if isinstance(priors, PriorSet):
             boxes = priors.boxes
@@ -154,16 +154,9 @@ class Assigner:
         }
         settings = rule, positive, negative, background, ignore, boxes.dtype
         self._rules = functools.cache(functools.partial(_kernel_rule, *settings))
-        self._valid = Validity(
-            zero=boxes.dtype.type(0),
-            units=units_of(priors),
-            least_label=NOT_WHOLE,
-            background=background,
-            ignore=ignore,
-            usual_label=1,
-            skips=skips,
-        )
+        self._units = units_of(priors)
         self._index = build_index(boxes, np.array(variances, boxes.dtype), _grids(priors))
+        self._origin = Origin(None, len(boxes), background)
         self._too_wide = [
             f"{name}={label}"
             for name, label in (("background", background), ("ignore", ignore))
@@ -275,7 +268,7 @@ class Assigner:
             results, views = backend.new_outputs(places + self._layouts(rows, kind))
             out = record(AnchorOutputs, views[2:])
             kernels.anchor_write_sparse(*job, matched, views[0], views[1], out)
-        return SparseTargets(*results)
+        return with_origin(SparseTargets(*results), self._origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index is quicker to build than to send, and device copies cannot be sent.
@@ -287,8 +280,17 @@ class Assigner:
         settings = ", ".join(f"{name}={value!r}" for name, value in self._settings.items())
         return f"Assigner(<{len(self._index.boxes)} priors>, {settings}, invalid={self._invalid!r})"
 
-    def _trust_units(self) -> None:
-        self._valid = self._valid._replace(units=ANY_UNITS)
+    @functools.cached_property
+    def _valid(self) -> Validity:
+        return Validity(
+            zero=self._index.boxes.dtype.type(0),
+            units=self._units,
+            least_label=NOT_WHOLE,
+            background=self._settings["background"],
+            ignore=self._settings["ignore"],
+            usual_label=1,
+            skips=self._invalid == "skip",
+        )
 
     def _label_type(self, batch: RaggedBatch) -> DType:
         """int32 if the user's labels are, else int64."""

@@ -22,6 +22,7 @@ from .._core.batch import (
 )
 from .._core.faults import LOGITS, NO_SCORES, PROBABILITIES
 from .._core.matchers.common import Level, level_table
+from .._core.matchers.task_aligned import TaskAligned
 from .._core.select import LONGEST_LIST
 from .._core.types import (
     CXCYWHR,
@@ -44,7 +45,7 @@ from .._util.memory import keep_when_freed
 from .._util.torch_compat import uncompiled
 from ..priors.generators import write_level
 from ..priors.prior_set import PriorSet, checked_priors
-from ..targets import Assignment, SparseAssignment, with_coding
+from ..targets import Assignment, Origin, SparseAssignment, with_origin
 
 Coding: TypeAlias = Literal["corners", "deltas", "distances"]
 Invalid: TypeAlias = Literal["raise", "skip"]
@@ -199,7 +200,7 @@ class BaseAssigner:
             results, outputs = self._outputs(backend, shape, buffers, reader.views)
             job = record(AssignArgs, (*inputs, outputs, True))
             backend.kernels.matcher_run(job, batch.gather(backend, valid, job), self._rule)
-        return with_coding(Assignment(*results) if out is None else out, self._settings["coding"])
+        return with_origin(Assignment(*results) if out is None else out, self._origin(job))
 
     @uncompiled
     def sparse(
@@ -244,7 +245,7 @@ class BaseAssigner:
             results, outputs = self._outputs(backend, shape, [], [])
             backend.kernels.matcher_write_sparse(job, gt, starts, prior_view, outputs)
             offsets = backend.result(starts[:: parts.shape[1]])
-        return with_coding(SparseAssignment(offsets, prior, *results), self._settings["coding"])
+        return with_origin(SparseAssignment(offsets, prior, *results), self._origin(job))
 
     def __reduce__(self) -> tuple[Any, ...]:
         priors = () if self._layout.priors is None else (self._layout.priors,)
@@ -326,14 +327,8 @@ class BaseAssigner:
             scores=NO_SCORES if is_trusted else _SCORE_KINDS[self._scores],
         )
 
-    def _follow_original(self) -> None:
-        """Other libraries match a box whose width or height is 0 like any other, in any units."""
-        self._allows_flat = True
-        self._trust_units()
-
-    def _trust_units(self) -> None:
-        self._units = ANY_UNITS
-        self._validities.clear()
+    def _origin(self, job: AssignArgs) -> Origin:
+        return Origin(self._settings["coding"], job.width, self._labels[0])
 
     def _record_of(self, buffers: list[Array]) -> AssignOutputs:
         settings = self._coding, self._box_format, *self._labels, self._layout.variances
@@ -367,17 +362,23 @@ def _predictions(
 
 
 def as_original(assigner: Subclass) -> Subclass:
-    """For adapters, which keep their library's loss where fastprior would depart from it."""
-    assigner._follow_original()
+    """For adapters, which keep their library's loss where fastprior would depart from it.
+
+    Other libraries match a box whose width or height is 0 like any other, in any units.
+    """
+    assigner._allows_flat, assigner._units = True, ANY_UNITS
+    assigner._validities.clear()
+    if isinstance(assigner._rule, TaskAligned):
+        assigner._rule = assigner._rule._replace(as_ultralytics=True)
     return assigner
 
 
 def in_known_units(assigner: Any) -> Any:
     """For boxes that the package has scaled itself, however small that has made them.
 
-    It takes an `Assigner` too.
+    It takes any assigner that has not been called yet, and so an `Assigner` too.
     """
-    assigner._trust_units()
+    assigner._units = ANY_UNITS
     return assigner
 
 

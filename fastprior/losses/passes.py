@@ -70,8 +70,8 @@ from .._inputs.batch import RaggedBatch, Reader, units_of
 from .._inputs.devices import backend_for, is_on_host, to_host
 from .._util import checks
 from .._util.faults import announce
-from ..assign.base import Layout, any_priors, as_original, rule_of
-from ..assign.task_aligned import TaskAlignedAssigner
+from ..assign.base import Layout, points
+from ..assign.task_aligned import checked_settings, task_aligned_rule
 from ..priors.generators import point_grid
 
 METRICS = {"iou": metrics.IOU, "giou": metrics.GIOU, "diou": metrics.DIOU, "ciou": metrics.CIOU}
@@ -213,7 +213,7 @@ def _sigmoids(
 
 def class_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
     """`out` holds the sum, or one for each image."""
-    _, labels, quality, *_, background, _, _ = given
+    _logits, labels, quality, _weights, *_rule, background, _ignore, _per_image = given
     with backend_for(zip(_CLASS_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         job, rows = _read_classes(call, None, *given)
@@ -281,7 +281,7 @@ _PAIR_NAMES = "predicted", "target", "weight"
 
 
 def iou_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
-    _, target, weight, _ = given
+    _predicted, target, weight, _metric = given
     with backend_for(zip(_PAIR_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         job, rows = _read_pairs(call, *given)
@@ -331,33 +331,32 @@ class YoloHead(NamedTuple):
 @functools.lru_cache(256)  # Multi-scale and rectangular batches go through many sizes.
 def yolo_head(image_size: Shape, strides: Shape, settings: tuple[float, ...]) -> YoloHead:
     """`settings` are bins, top_k, final_k, alpha and beta."""
-    bins, *others = settings
-    named: dict[str, Any] = dict(zip(("top_k", "final_k", "alpha", "beta"), others, strict=True))
     priors, levels = point_grid(image_size, strides), []
     for grid in priors.levels:
         ys, xs = np.indices(grid.cells).reshape(2, -1) + 0.5
         levels.append([xs, ys, np.full(grid.size, grid.step[0])])
-    points = np.concatenate(levels, axis=1, dtype=FLOAT32).ravel()
-    rule, _ = rule_of(as_original(TaskAlignedAssigner(priors, **named)))
+    cells = np.concatenate(levels, axis=1, dtype=FLOAT32).ravel()
+    bins, *matching = settings  # A YoloLoss's attributes may have changed since it checked them.
+    rule = task_aligned_rule(priors, checked_settings(*matching), as_ultralytics=True)
     sides = np.float32(priors.image_size[1]), np.float32(priors.image_size[0])
-    return YoloHead(any_priors(priors), points, sides, rule, int(bins))
+    return YoloHead(points(priors), cells, sides, rule, int(bins))
 
 
 def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
     """`out` is the terms, their scales, and each point's label, quality, box and match."""
     terms, scales, *saved, matched = out
-    batch, named = RaggedBatch(*given[3:6]), [*zip(_YOLO_NAMES, given, strict=False)]
-    head = yolo_head(*map(tuple, given[6:]))
-    with batch.backend_for(named) as backend:
+    distances, logits, class_weights, boxes, labels, counts, *settings = given
+    batch, head = RaggedBatch(boxes, labels, counts), yolo_head(*map(tuple, settings))
+    with batch.backend_for([*zip(_YOLO_NAMES, given, strict=False)]) as backend:
         call, layout = LossCall(backend), head.layout
         targets, views = call.targets(*saved)
-        job, rows, classes = _read_yolo(call, head, targets, None, *given[:3])
+        job, rows, classes = _read_yolo(call, head, targets, None, distances, logits, class_weights)
         call.read_batch(batch, job.images)
         call.listen(waits)
 
         decoded = backend.scratch((job.images, 4, job.width), FLOAT32)
-        points = Points(job, backend.flat(decoded))
-        backend.kernels.yolo_decode(*points)
+        decoding = Points(job, backend.flat(decoded))
+        backend.kernels.yolo_decode(*decoding)
         predictions = Predictions(
             classes.logits, _transposed(call.ref(decoded)), classes.classes, True
         )
@@ -370,18 +369,20 @@ def yolo_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
         valid = _validity(XYXY, FLAT_OR_PADDING, units_of(layout.priors), classes.classes)
         backend.kernels.matcher_run(matching, call.gather(batch, valid, matching), head.rule)
 
-        if word := call.total(records.YOLO_TERMS, points, rows, classes, terms, scales):
+        if word := call.total(records.YOLO_TERMS, decoding, rows, classes, terms, scales):
             batch.announce(word, valid, f"logits has {classes.classes} classes")
 
 
 def yolo_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results in place of the batch. The gradients are contiguous."""
-    scales, *saved = given[3:7]
+    distances, logits, class_weights, scales, labels, quality, boxes, *settings = given
     with backend_for(zip(_YOLO_NAMES, given, strict=False)) as backend:
-        call, head = LossCall(backend), yolo_head(*map(tuple, given[7:]))
+        call, head = LossCall(backend), yolo_head(*map(tuple, settings))
         gradients = Gradients(*[_transposed(call.ref(call.reals("out", part))) for part in out])
-        targets, _ = call.targets(*saved)
-        job, rows, classes = _read_yolo(call, head, targets, gradients.logits, *given[:3])
+        targets, _ = call.targets(labels, quality, boxes)
+        job, rows, classes = _read_yolo(
+            call, head, targets, gradients.logits, distances, logits, class_weights
+        )
         factors = call.upstream(upstream, scales, yolo.CLASS_COLUMN)
         backend.kernels.class_gradient(classes, factors, gradients.logits)
         backend.kernels.yolo_gradient(job, rows, factors, gradients)
@@ -421,9 +422,9 @@ def _read_yolo(
             f"distances must have shape {shape}, for bins={head.bins}; got {distances.shape}"
         )
     weights = call.optional("class_weights", class_weights, (classes,), "one for each class")
-    points, rows = call.backend.resident(head.points), Rows(1, images, width, 8)
+    cells, rows = call.backend.resident(head.points), Rows(1, images, width, 8)
     job = YoloArgs(
-        _transposed(call.ref(distances)), images, width, head.bins, points, *head.sides, targets
+        _transposed(call.ref(distances)), images, width, head.bins, cells, *head.sides, targets
     )
     scores = _transposed(call.ref(logits))
     return job, rows, _sigmoids(scores, rows, classes, targets, _BCE, weights, gradient)
@@ -437,6 +438,7 @@ _MULTIBOX_NAMES = "deltas", "logits", "targets.matched", "targets.labels", "targ
 def multibox_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
     """`out` is the terms, their scales, and the column that should win at each prior."""
     terms, scales, chosen = out
+    _deltas, _logits, _matched, labels, *_others = given
     with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         job, rows = _read_multibox(call, chosen, *given)
@@ -444,16 +446,16 @@ def multibox_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
         backend.kernels.multibox_mine(job)
         if word := call.total(records.MULTIBOX_TERMS, job, rows, None, terms, scales):
             classes = f"logits has {job.predictions.classes} classes"
-            _announce(word, given[3], classes=classes, reserved=f" (background={job.background})")
+            _announce(word, labels, classes=classes, reserved=f" (background={job.background})")
 
 
 def multibox_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results before the settings. The gradients are contiguous."""
-    scales, chosen = given[5:7]
+    deltas, logits, matched, labels, wanted, scales, chosen, *settings = given
     with backend_for(zip(_MULTIBOX_NAMES, given, strict=False)) as backend:
         call = LossCall(backend)
         gradients = Gradients(*[call.ref(call.reals("out", part)) for part in out])
-        job, rows = _read_multibox(call, chosen, *given[:5], *given[7:])
+        job, rows = _read_multibox(call, chosen, deltas, logits, matched, labels, wanted, *settings)
         backend.kernels.multibox_gradient(job, rows, call.upstream(upstream, scales), gradients)
 
 
@@ -544,12 +546,12 @@ def set_forward(out: Sequence[Any], waits: bool, *given: Any) -> None:
 
 def set_backward(out: Sequence[Any], upstream: Any, *given: Any) -> None:
     """`given` has the saved results in place of the batch. The gradients are contiguous."""
-    logits, predicted, scales, *saved = given[:6]
+    logits, predicted, scales, labels, quality, boxes, *settings = given
     with backend_for([("logits", logits), ("predicted", predicted)]) as backend:
         call = LossCall(backend)
         of_logits, of_boxes = (call.ref(call.reals("out", part)) for part in out)
-        targets, _ = call.targets(*saved)
-        job, rows, sigmoids = _read_sets(call, targets, of_logits, logits, predicted, *given[6:])
+        targets, _ = call.targets(labels, quality, boxes)
+        job, rows, sigmoids = _read_sets(call, targets, of_logits, logits, predicted, *settings)
         factors = call.upstream(upstream, scales, sets.CLASS_COLUMN)
         backend.kernels.row_gradient(job, rows, factors, Gradients(of_boxes, of_logits))
         if sigmoids:
