@@ -1,9 +1,8 @@
 """Exact, fast kernels for object detectors: priors, IoU, target assignment, decoding and NMS."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from ._util import process as _process  # noqa: F401  It notes how things stand now.
+from ._util import process as _process  # It notes how things stand now.
 from ._version import __version__ as __version__
 
 # A name's module is imported when the name is first used. Editors read the imports below.
@@ -113,7 +112,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'fastprior' has no attribute {name!r}")
-        module = importlib.import_module(f".{_HOMES.get(name, name)}", __name__)
+        module = _process.import_late(f"{__name__}.{_HOMES.get(name, name)}")
         globals()[name] = getattr(module, name) if name in _HOMES else module
         return globals()[name]
 

@@ -3,6 +3,7 @@
 The kernels are the files that `fastprior warmup` leaves in the cache, so a second build is quick.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from fastprior._util.kernel_cache import SHIPPED
+from fastprior._util.kernel_cache import CODE_SETTINGS, SHIPPED
 from fastprior.cpu.runtime.tiers import TIERS
 from fastprior.jobs.warmup import variants
 
@@ -64,6 +65,9 @@ def replace_line(file: Path, pattern: str, lines: list[str]) -> None:
 
 
 def main(tiers: list[str]) -> None:
+    for name in CODE_SETTINGS:
+        if (variable := f"NUMBA_{name.removesuffix('_DEFAULT')}") in os.environ:
+            sys.exit(f"unset {variable}: only processes that set it too would load the kernels")
     run("fastprior", "warmup", "--tiers", ",".join(tiers))
     with tempfile.TemporaryDirectory() as scratch:
         wheel = unpacked_wheel(Path(scratch))

@@ -1,6 +1,5 @@
 """Checks of plain arguments. Each error names the argument and the value found."""
 
-import importlib
 import math
 import numbers
 import reprlib
@@ -8,6 +7,9 @@ from collections.abc import Collection, Iterable, Sized
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import numpy.ma  # NumPy would import it during a call, outside the lock that forks wait for.
+
+from .process import import_late
 
 Choice = TypeVar("Choice", bound=str)
 
@@ -146,7 +148,7 @@ def dtype(name: str, value: Any) -> np.dtype[Any]:
 
 def require(module: str, extra: str) -> Any:
     try:
-        return importlib.import_module(module)
+        return import_late(module)
     except ModuleNotFoundError as error:
         raise ImportError(f"this needs {module}; {install_hint(extra)}") from error
 

@@ -11,9 +11,7 @@ import hashlib
 import logging
 import os
 import re
-import shutil
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -23,29 +21,54 @@ import llvmlite
 import numba
 
 from .._version import __version__
-from .process import IMPORTED_AT
+from .process import SOURCE_STAMPS, stamp
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "_kernels"
 _IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _DIGEST_BYTES = 32
+# A variant's name, its target (a back end, a tier or a processor), and the ending of a draft.
+_OUR_FILE = re.compile(
+    r"\w+-[0-9a-f]{24}\.(cpu|cuda|arm64|x86-64-v\d|[\w-]+-[0-9a-f]{8})(\.[0-9a-f]{16}\.draft)?"
+)
+# The names in `numba.config` that change the machine code, other than those of the processor.
+CODE_SETTINGS = (
+    "BOUNDSCHECK",
+    "CUDA_DEBUGINFO_DEFAULT",
+    "DEBUGINFO_DEFAULT",
+    "DEBUG_JIT",
+    "DEBUG_NRT",
+    "ENABLE_PROFILING",
+    "EXTEND_VARIABLE_LIFETIMES",
+    "JIT_COVERAGE",
+    "LLVM_REFPRUNE_FLAGS",
+    "LLVM_REFPRUNE_PASS",
+    "LOOP_VECTORIZE",
+    "OPT",
+    "SLP_VECTORIZE",
+)
+
+
+class NothingKeptWarning(UserWarning):
+    """No folder of the cache can be written to."""
 
 
 def variant_name(function: Callable[..., Any], runtime: Path, *details: Any) -> str:
     """A name that changes with all that the code depends on.
 
-    That is the function's module, the back end's `runtime` folder, all that those import, and the
-    `details`, such as the signature and the processor.
+    That is the function's module, the back end's `runtime` folder, all that those import, Numba's
+    settings, and the `details`, such as the signature and the processor.
     """
     module = _PACKAGE.parent / function.__module__.replace(".", "/")
     sources = _source_digest(module.with_suffix(".py"), runtime)
     versions = __version__, numba.__version__, llvmlite.__version__
-    key = repr((function.__module__, function.__qualname__, sources, versions, details))
+    settings = [getattr(numba.config, name, None) for name in CODE_SETTINGS]
+    key = repr((function.__module__, function.__qualname__, sources, versions, settings, details))
     return f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
 
 
 def read(name: str) -> bytes | None:
-    """None if there is no such file, or it is damaged."""
+    """None if there is no such file, or it is damaged, or it was written under another name."""
     return find(name)[0]
 
 
@@ -56,7 +79,7 @@ def find(name: str) -> tuple[bytes, Path] | tuple[None, None]:
             content = (folder / name).read_bytes()
         except OSError:
             continue
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
+        if _checksum(name, content[_DIGEST_BYTES:]) == content[:_DIGEST_BYTES]:
             return content[_DIGEST_BYTES:], folder / name
     return None, None
 
@@ -69,7 +92,7 @@ def write(name: str, code: bytes) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with draft.open("xb") as file:
-                file.write(hashlib.sha256(code).digest() + code)
+                file.write(_checksum(name, code) + code)
             draft.replace(folder / name)
             _drop_older_versions(folder.parent)
             return
@@ -81,19 +104,31 @@ def write(name: str, code: bytes) -> None:
     warn_that_nothing_is_kept()
 
 
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + b"\0" + code).digest()
+
+
 @functools.cache
 def _drop_older_versions(folder: Path) -> None:
-    """Each has a folder in here. Up to 0.2.0 their files lay in it directly."""
+    """Each has a folder in here. Up to 0.2.0 their files lay in it directly.
+
+    Users choose where the cache is, so their own files may lie among ours.
+    """
+
+    def is_older(name: str) -> bool:
+        is_version = re.fullmatch(r"\d+\.\d+\.\d+", name) is not None
+        return is_version and numbers(name) < numbers(__version__)
 
     def numbers(version: str) -> list[int]:
         return list(map(int, re.findall(r"\d+", version)[:3]))
 
-    with contextlib.suppress(OSError):
-        for path in folder.iterdir():
-            if path.suffix in (".cpu", ".cuda"):
-                path.unlink(missing_ok=True)
-            elif re.match(r"\d+\.\d+", path.name) and numbers(path.name) < numbers(__version__):
-                shutil.rmtree(path, ignore_errors=True)
+    older = [path for path in folder.glob("*") if is_older(path.name) and not path.is_symlink()]
+    for place in (folder, *older):
+        with contextlib.suppress(OSError):
+            for file in place.iterdir():
+                if _OUR_FILE.fullmatch(file.name) and file.is_file():
+                    file.unlink(missing_ok=True)
+            place.rmdir()  # It fails if anything is left.
 
 
 @functools.cache
@@ -112,6 +147,7 @@ def warn_that_nothing_is_kept() -> None:
     warnings.warn(
         f"fastprior cannot write its compiled kernels to {' or '.join(map(str, _folders()))}, so "
         "every process will take seconds to compile them; set NUMBA_CACHE_DIR to a writable folder",
+        NothingKeptWarning,
         stacklevel=1,
     )
 
@@ -143,6 +179,6 @@ def _scanned(file: Path) -> tuple[bytes, set[Path]]:
             imported |= {Path(base, f"{name}.py") for name in re.findall(r"\w+", names.decode())}
         else:
             imported.add(Path(f"{base}.py"))
-    if source and IMPORTED_AT < file.stat().st_ctime <= time.time():
+    if source and SOURCE_STAMPS.get(os.path.abspath(file)) not in (None, stamp(file)):
         source = os.urandom(16)  # The code that runs may be older, so no other process may get it.
     return hashlib.sha256(source).digest(), imported

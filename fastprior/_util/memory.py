@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .._core.types import DType, Shape
+from .process import import_late
 
 # How much memory and how many cores this process may use, in a container too.
 
@@ -37,8 +38,7 @@ def free_memory() -> tuple[float, str]:
         taken = sum(_numbers(used)) - cached
         rooms += [(most - taken + swap, "the container's limit") for most in _numbers(limit)]
     if sys.platform == "linux":
-        import resource
-
+        resource = import_late("resource")
         for kind, field, flag in (
             (resource.RLIMIT_AS, "VmSize", "v"),
             (resource.RLIMIT_DATA, "VmData", "d"),

@@ -8,8 +8,9 @@ import typer
 
 from .._util import checks
 from ..cpu.runtime.compile import WHY_PUBLIC
+from ..cpu.runtime.signatures import PRECISIONS
 from ..cpu.runtime.tiers import TIERS
-from ..jobs.warmup import DTYPES, JOBS, usual_tier, warm_cpu, warm_cuda
+from ..jobs.warmup import JOBS, usual_tier, warm_cpu, warm_cuda
 from .terminal import print_facts, progress_bar
 
 
@@ -18,7 +19,7 @@ def warmup(
         list[str] | None, typer.Argument(help=f"Any of {', '.join(sorted(JOBS))}. By default all.")
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option(metavar="|".join(DTYPES), help="Only this precision.")
+        str | None, typer.Option(metavar="|".join(PRECISIONS), help="Only this precision.")
     ] = None,
     device: Annotated[str, typer.Option(metavar="cpu|cuda", help="Whose kernels.")] = "cpu",
     tiers: Annotated[
@@ -31,7 +32,7 @@ def warmup(
 ) -> None:
     """Compile the kernels into the disk cache, on all cores, as when building a container."""
     names = tuple(checks.choice("a job", job, sorted(JOBS)) for job in jobs or JOBS)
-    dtypes = DTYPES if dtype is None else (checks.choice("--dtype", dtype, DTYPES),)
+    dtypes = PRECISIONS if dtype is None else (checks.choice("--dtype", dtype, PRECISIONS),)
     is_cuda = checks.choice("device", device, ("cpu", "cuda")) == "cuda"
     if tiers and (is_cuda or WHY_PUBLIC):
         raise ValueError(f"--tiers needs the CPU and Numba's private names: {WHY_PUBLIC or device}")

@@ -1,10 +1,10 @@
 """The CPU back end. Private."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._core.kernels import Kernels
 from .._core.types import NumPyArray
+from .._util.process import import_late
 
 if TYPE_CHECKING:  # Tools that freeze a program find its modules by their imports.
     from . import anchor, boxes, decoding, losses, mirror, overlaps, priors, suppression
@@ -15,4 +15,4 @@ if TYPE_CHECKING:  # Tools that freeze a program find its modules by their impor
 class CpuKernels(Kernels[NumPyArray]):
     @classmethod
     def load(cls, module: str, name: str) -> Any:
-        return staticmethod(getattr(importlib.import_module(f"{__name__}.{module}"), name))
+        return staticmethod(getattr(import_late(f"{__name__}.{module}"), name))

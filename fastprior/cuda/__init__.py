@@ -1,19 +1,18 @@
-"""The CUDA back end. Its entry points are those of `fastprior.cpu`, with a launcher in front."""
+"""The CUDA back end. Private."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .._core.kernels import Kernels
-from .runtime.driver import View
-from .runtime.launcher import Launcher
+from .._util.process import import_late
 
 if TYPE_CHECKING:  # Tools that freeze a program find its modules by their imports.
     from . import anchor, boxes, decoding, losses, mirror, overlaps, priors, suppression
+    from .kernels import CudaKernels as CudaKernels
     from .matchers import run
     from .postprocess import masks, rotated, walk
+else:
 
-
-class CudaKernels(Launcher, Kernels[View]):
-    @classmethod
-    def load(cls, module: str, name: str) -> Any:
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    def __getattr__(name: str) -> object:
+        """An import at the top would deadlock with a thread that starts from one of the modules."""
+        if name != "CudaKernels":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_late(f"{__name__}.kernels").CudaKernels

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.types import NumPyArray, Shape
 from .._inputs.devices import backend_for
-from ..assign import Assigner
+from ..assign.assigner import Assigner
 from ..assign.atss import ATSSAssigner
 from ..assign.base import BaseAssigner
 from ..assign.fcos import FCOSAssigner

@@ -87,7 +87,8 @@ _UNREADABLE = "not a prototxt that fastprior can read"
 @functools.cache
 def _net_class() -> Any:
     descriptors = require("google.protobuf.descriptor_pb2", "formats")
-    from google.protobuf import descriptor_pool, message_factory
+    descriptor_pool = require("google.protobuf.descriptor_pool", "formats")
+    message_factory = require("google.protobuf.message_factory", "formats")
 
     file = descriptors.FileDescriptorProto(name="caffe.proto", package="caffe", syntax="proto2")
     for name, values in _ENUMS.items():
@@ -107,7 +108,7 @@ def _net_class() -> Any:
 def parse_net(path: Path) -> tuple[Any, list[str]]:
     """The net, and the unknown fields that may change a feature map's size."""
     net, doubtful = _net_class()(), set()
-    from google.protobuf import text_format
+    text_format = require("google.protobuf.text_format", "formats")
 
     # Comments may be in any encoding.
     text = path.read_text("utf-8-sig", "replace")

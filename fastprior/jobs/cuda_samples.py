@@ -39,7 +39,9 @@ def _boxes(backend: Backend, boxes: NumPyArray) -> None:
     given = backend.result(boxes)
     box_iou(given, given)
     box_area(backend.result(boxes.astype(np.float16) if boxes.itemsize == 4 else boxes.astype(int)))
-    box_convert(given, "xyxy", "xywh")
+    box_iou(given, given, aligned=True)
+    for out_fmt in ("xywh", "xyxyxyxy"):
+        box_convert(given, "xyxy", out_fmt)
     offsets_from_counts(backend.result(np.ones(1, np.int16)))
 
 
@@ -85,6 +87,7 @@ def _inference(backend: Backend, boxes: NumPyArray) -> None:
     detect(boxes, given, backend.result(boxes / 2), variances=1, background=None)
     many = np.tile(boxes, (600, 1))  # More than one block sorts.
     nms(backend.result(many), backend.result(many[:, 0]), 0.5)
+    nms(given, backend.result(boxes[:, 0]), 0.5, metric="diou")
 
 
 def _postprocessing(backend: Backend, boxes: NumPyArray) -> None:

@@ -6,6 +6,7 @@ import itertools
 import logging
 import multiprocessing
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -22,7 +23,7 @@ from .._util.kinds import Progress
 from ..cpu.runtime import tiers
 from ..cpu.runtime.compile import WHY_PUBLIC, variant_name
 from ..cpu.runtime.launch import KERNELS, Kernel, most_threads, row_kernel
-from ..cpu.runtime.signatures import Signature
+from ..cpu.runtime.signatures import PRECISIONS, Signature
 
 # Each job, and the modules whose kernels it needs. The slowest come first, to end together.
 JOBS = {
@@ -34,17 +35,16 @@ JOBS = {
     "cpu.priors cpu.boxes",
     "assignment": "cpu.anchor cpu.matchers.run cpu.index.tiles cpu.index.tree cpu.priors cpu.boxes",
     "inference": "cpu.decoding cpu.postprocess.walk cpu.suppression cpu.suppression_grid "
-    "cpu.overlaps cpu.select cpu.index.tree cpu.priors",
+    "cpu.overlaps cpu.select cpu.index.tree cpu.priors _core.overlaps",
     "overlaps": "cpu.overlaps cpu.suppression cpu.select cpu.index.tree cpu.boxes _core.overlaps "
     "_core.rotated",
     "augmentation": "_core.views cpu.matchers.run cpu.boxes",
     "tiling": "cpu.tiling cpu.overlaps cpu.select cpu.index.tree cpu.matchers.run cpu.boxes "
     "_core.overlaps _core.views",
-    "boxes": "cpu.boxes _core.boxes",
+    "boxes": "cpu.boxes _core.boxes _core.overlaps _core.rotated",
     "priors": "cpu.priors cpu.fitting cpu.mirror",
 }
 FLOAT32_JOBS = ("assigners", "losses")  # They compute in float32 whatever they are given.
-DTYPES = ("float32", "float64")
 _MOST_ON_A_GPU = 4  # Each process takes some hundred megabytes of its memory.
 
 
@@ -59,27 +59,22 @@ class Variant(NamedTuple):
 
 
 @functools.cache
-def variants(jobs: tuple[str, ...] = (*JOBS,), dtypes: tuple[str, ...] = DTYPES) -> list[Variant]:
+def variants(
+    jobs: tuple[str, ...] = (*JOBS,), dtypes: tuple[str, ...] = PRECISIONS
+) -> list[Variant]:
     """All the declared signatures of the CPU kernels that the jobs need."""
     names = [*" ".join(map(JOBS.__getitem__, jobs)).split(), "cpu.runtime.launch"]
     modules = [importlib.import_module(f"fastprior.{name}").__name__ for name in names]
     for function in ROW_WISE:
         row_kernel(function)
+    # Callers in float64 use the float32 kernels of the postprocessors and the priors too.
+    precisions = dict.fromkeys(("float32", *dtypes))
     found = []
     for module in dict.fromkeys(modules):
         for kernel in KERNELS:
             if kernel.function.__module__.removesuffix("_kernels") == module:
-                found += [Variant(kernel, each) for each in _in_precision(kernel, dtypes)]
+                found += [Variant(kernel, each) for each in kernel.signatures(precisions)]
     return found
-
-
-def _in_precision(kernel: Kernel, dtypes: Collection[str]) -> list[Signature]:
-    """Callers in float64 use the float32 kernels of the postprocessors and the priors too."""
-    signatures = kernel.signatures()
-    if "float64" in dtypes:
-        return signatures
-    fewest = min(str(each).count("float64") for each in signatures)
-    return [each for each in signatures if str(each).count("float64") == fewest]
 
 
 def census() -> Counter[str]:
@@ -138,8 +133,12 @@ def _launch_samples(job: str, dtype: str) -> None:
 
 def _kernels_written(step: Callable[[], None]) -> int:
     logging.getLogger("fastprior").disabled = True  # It would advise to run this very command.
-    with event.install_recorder("numba:compile") as compiled:
-        step()
+    warnings.simplefilter("error", kernel_cache.NothingKeptWarning)
+    try:
+        with event.install_recorder("numba:compile") as compiled:
+            step()
+    except kernel_cache.NothingKeptWarning as warning:
+        raise OSError(str(warning)) from None
     # A kernel's helpers start and end within it.
     depths = itertools.accumulate(1 if each.is_start else -1 for _, each in compiled.buffer)
     return list(depths).count(0)

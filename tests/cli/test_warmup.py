@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+import fastprior
 from fastprior._inputs.devices import named_backend
 from fastprior.cpu.runtime.launch import Kernel
 from fastprior.cpu.runtime.signatures import signature_of
@@ -30,6 +32,37 @@ def test_after_warmup_nothing_compiles(tmp_path):
     assert run_script(tmp_path, script, NUMBA_NUM_THREADS="3", **cache) == "0 False"
 
 
+def test_a_warmup_that_keeps_nothing_fails(tmp_path):
+    (file := tmp_path / "file").touch()
+    done = run("-m", "fastprior", "warmup", "boxes", NUMBA_CACHE_DIR=str(file))
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (1, "")
+    assert line.startswith(f"error: fastprior cannot write its compiled kernels to {file}")
+
+
+def crowded_calls(job, dtype):
+    """The samples are tiny, and the CPU has other kernels for many boxes."""
+    random = np.random.default_rng(0)
+    corners, scores = random.random((6000, 2), dtype) * 640, random.random(6000, dtype)
+    boxes = np.c_[corners, corners + 10]
+    rotated = np.c_[corners, np.full_like(corners, 10), scores]
+    if job == "inference":
+        for classes in (None, np.arange(6000) % 3):
+            fastprior.nms(boxes, scores, 0.5, classes=classes)
+            fastprior.nms(boxes, scores, 0.5, classes=classes, metric="diou")
+            fastprior.nms(rotated, scores, 0.5, classes=classes, angle="degrees-cw")
+    elif job == "boxes":
+        fastprior.box_iou(boxes, boxes, aligned=True)
+        fastprior.box_convert(rotated, "cxcywhr", "xyxy", angle="degrees-cw")
+    elif job == "overlaps":
+        fastprior.box_pairs(rotated, angle="degrees-cw")
+        fastprior.merge_boxes(boxes, scores, 0.5)
+    elif job == "postprocessing":
+        fastprior.soft_nms(boxes, scores)
+        outputs = np.resize(np.c_[rotated, scores], (8400, 6)).T[None]
+        fastprior.Postprocessor("yolov8", classes=2)(outputs)
+
+
 @pytest.mark.parametrize("job", JOBS)
 def test_a_job_lists_the_kernels_of_its_calls(job, dtype, monkeypatch):
     used, entry = set(), Kernel.entry
@@ -40,6 +73,7 @@ def test_a_job_lists_the_kernels_of_its_calls(job, dtype, monkeypatch):
 
     monkeypatch.setattr(Kernel, "entry", recorded_entry)
     launch_all(job, named_backend("cpu"), dtype)
+    crowded_calls(job, dtype)
     assert used
     assert not [kernel.function for kernel, _ in used - set(variants((job,), (dtype,)))]
 

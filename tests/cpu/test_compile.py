@@ -41,14 +41,25 @@ def test_only_an_edit_to_what_a_kernel_imports_compiles_it_again(tmp_path, packa
 
 def test_an_edit_after_the_import_does_not_file_old_code_under_the_new_source(tmp_path, package):
     edit = f"""
-        import fastprior, pathlib, time
+        import fastprior, os, pathlib
         fastprior.box_area
-        time.sleep(0.05)  # A file's time may lag by a tick.
         helper = pathlib.Path({str(package / "_core/boxes.py")!r})
         helper.write_text(helper.read_text().replace("ZERO if box[2]", "HALF if box[2]"))
+        os.utime(helper, (1, 1))  # An installer may give it the time that it had in its archive.
     """
     assert run_script(tmp_path, edit + AREA) == "[0.0, 6.0] True"
     assert run_script(tmp_path, AREA) == "[0.5, 6.0] True"
+
+
+def test_a_link_or_a_new_mode_after_the_import_is_no_edit(tmp_path, package):
+    change = f"""
+        import fastprior, os, time
+        time.sleep(0.05)  # A file's time may lag by a tick.
+        os.link({str(package / "_core/boxes.py")!r}, {str(tmp_path / "link")!r})
+        os.chmod({str(package / "_core/types.py")!r}, 0o600)
+    """
+    assert run_script(tmp_path, AREA) == "[0.0, 6.0] True"
+    assert run_script(tmp_path, change + AREA) == "[0.0, 6.0] False"
 
 
 def test_a_program_frozen_without_its_source(tmp_path, package):

@@ -4,13 +4,15 @@ import logging
 import shutil
 import textwrap
 
+import numba
 import pytest
 
 from fastprior._util import kernel_cache
 from fastprior._version import __version__
+from fastprior.cpu.runtime.compile import variant_name
 from fastprior.cpu.runtime.tiers import environment_for, runnable_tiers
 
-from ..processes import run, run_script
+from ..processes import ROOT, run, run_script
 from .test_compile import AREA
 
 V4, V3, V2 = ["x86-64-v4", "x86-64-v3", "x86-64-v2"]
@@ -97,14 +99,55 @@ def test_shipped_kernels_need_no_cache_and_damaged_ones_compile_again(tmp_path, 
 
 
 def test_the_cache_drops_what_older_versions_left_and_nothing_else(tmp_path, monkeypatch):
-    dropped, kept = ["0.2.9/kernel", "_nms-0123.cpu"], ["10.0.0/kernel", "notes/kernel", "a.txt"]
+    ours = "_nms-" + "0a" * 12
+    targets = ["cuda", V3, "arm64", "skylake-avx512-0123abcd", f"{V4}.{'f' * 16}.draft"]
+    dropped = [f"{ours}.cpu", f"{ours}.cuda", f"0.2.8/{ours}.cuda"]
+    dropped += [f"0.2.9/{ours}.{target}" for target in targets]
+    kept = ["Dockerfile.cpu", "Dockerfile.cuda", f"{ours}.cpu.bak", f"{ours}.txt", "0.2.8/notes"]
+    kept += [f"{folder}/{ours}.cuda" for folder in ("10.0.0", "0.1-notes", "0.2.8/mine", "linked")]
     for name in dropped + kept:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
+    (tmp_path / "0.1.0").symlink_to(tmp_path / "linked")
     monkeypatch.setattr(kernel_cache, "_folders", lambda: [tmp_path / __version__])
     kernel_cache.write("kernel", b"code")
+    (tmp_path / "0.1.0").unlink()
+    assert not (tmp_path / "0.2.9").exists()
     left = {file.relative_to(tmp_path).as_posix() for file in tmp_path.rglob("*") if file.is_file()}
     assert left == {*kept, f"{__version__}/kernel"}
+
+
+def test_a_file_under_anothers_name_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernel_cache, "_folders", lambda: [tmp_path / __version__])
+    kernel_cache.write(f"kernel.{V4}", b"code")
+    shutil.copy(file := tmp_path / __version__ / f"kernel.{V4}", file.with_suffix(f".{V3}"))
+    assert [kernel_cache.read(f"kernel.{tier}") for tier in (V4, V3)] == [b"code", None]
+
+
+@pytest.mark.parametrize(
+    "name", ["OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT", "BOUNDSCHECK"]
+)
+def test_a_setting_that_changes_the_code_changes_its_name(name, monkeypatch):
+    usual = variant_name(kernel_cache.read, ())
+    monkeypatch.setattr(numba.config, name, int(not getattr(numba.config, name)))
+    assert variant_name(kernel_cache.read, ()) != usual
+
+
+def test_no_wheel_is_built_with_such_a_setting():
+    done = run(ROOT / "tools/build_wheel.py", "no-tier", NUMBA_DEBUGINFO="1")
+    assert (done.returncode, done.stderr.split(":")[0]) == (1, "unset NUMBA_DEBUGINFO")
+
+
+def test_a_system_on_which_llvm_cannot_tell_the_features(tmp_path):
+    script = """
+        import llvmlite.binding as llvm
+        def unknown():
+            raise RuntimeError("failed to get host cpu features.")
+        llvm.get_host_cpu_features = unknown
+        from fastprior.cpu.runtime import tiers
+        print(tiers.own_target().startswith(llvm.get_host_cpu_name()), *tiers.runnable_tiers())
+    """
+    assert run_script(tmp_path, script) in ("True", "True arm64")
 
 
 def test_compiling_is_announced_once_and_loading_not_at_all(tmp_path):

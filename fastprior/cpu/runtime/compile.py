@@ -90,7 +90,7 @@ def register_overload(function: Any, body: Any, compiled: Any = None) -> None:
 def variant_name(function: FunctionType, signature: Signature) -> str:
     """Its file in the cache is this name, a dot and the target that it was compiled for."""
     system = llvm.get_process_triple().rstrip("0123456789."), EXTENSION_SUFFIXES[0]
-    details = repr(signature), system, numba.config.BOUNDSCHECK, WHY_PUBLIC is None
+    details = repr(signature), system, WHY_PUBLIC is None
     return kernel_cache.variant_name(function, Path(__file__).parent, *details)
 
 

@@ -5,7 +5,7 @@ import functools
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from types import FunctionType
 from typing import Any, cast
 
@@ -13,12 +13,12 @@ import numba
 
 from ..._core.arithmetic import specialised
 from ..._util.memory import usable_cores
-from ..._util.process import IMPORTED_BY, NUMBA_STARTED_BEFORE, numba_has_started
+from ..._util.process import FORK_LOCKS, IMPORTED_BY, NUMBA_STARTED_BEFORE, numba_has_started
 from ..._util.subnormals import flushes_subnormals
 from . import simd  # noqa: F401  It lets every kernel call the functions of _core.
 from .compile import allocator, compile_kernel, compiler_lock, variant_name
 from .pool import Pool, Queue, c_function_of, counters_of, on_stack, ranges, reraise, run_job, serve
-from .signatures import Signature, declared, quick_types, signature_of
+from .signatures import PRECISIONS, Signature, declared, quick_types, signature_of
 
 # `work` counts output values, or their equivalent in time. A thread must get so much to pay.
 WORK_PER_THREAD = 50_000
@@ -29,13 +29,7 @@ _threads_lock = threading.Lock()
 # A new thread inherits whether subnormal numbers count as 0, so each mode has a pool.
 _pools: dict[bool, Pool] = {}
 
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would wait for that lock for ever.
-    os.register_at_fork(
-        before=compiler_lock.acquire,
-        after_in_parent=compiler_lock.release,
-        after_in_child=compiler_lock.release,
-    )
+FORK_LOCKS.append(compiler_lock)
 
 
 def most_threads() -> int:
@@ -96,8 +90,8 @@ class Kernel:
                 self._code[signature] = compile_kernel(*self._outermost(signature), name, targets)
         return self._code[signature]
 
-    def signatures(self) -> list[Signature]:
-        return declared(self.function)
+    def signatures(self, precisions: Collection[str] = PRECISIONS) -> list[Signature]:
+        return declared(self.function, precisions)
 
     def _outermost(self, signature: Signature) -> tuple[FunctionType, Signature]:
         return self.function, signature
@@ -115,8 +109,8 @@ class ParallelKernel(Kernel):
         else:
             launch(0, 1, args)
 
-    def signatures(self) -> list[Signature]:
-        return declared(self.function, skipped=1)
+    def signatures(self, precisions: Collection[str] = PRECISIONS) -> list[Signature]:
+        return declared(self.function, precisions, skipped=1)
 
     def _outermost(self, signature: Signature) -> tuple[FunctionType, Signature]:
         loops = [i for i in dis.get_instructions(self.function) if i.argval in ("items", "ranges")]
@@ -135,8 +129,8 @@ class RowKernel(ParallelKernel):
         super().__init__(specialised(_each_row, function, _body=function))
         self._row_function = function
 
-    def signatures(self) -> list[Signature]:
-        own = declared(self._row_function, skipped=1)
+    def signatures(self, precisions: Collection[str] = PRECISIONS) -> list[Signature]:
+        own = declared(self._row_function, precisions, skipped=1)
         return [(numba.int64, numba.types.Tuple(each)) for each in own]
 
 

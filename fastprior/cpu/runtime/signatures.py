@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from types import UnionType
 from typing import Annotated, Any, get_args, get_origin
 
@@ -12,22 +12,21 @@ from numba import types
 
 Signature = tuple[Any, ...]
 
-# What the names in the annotations of _core/types.py may stand for.
-_CHOICES = {
-    "real": ("float32", "float64"),
-    "other": ("float32", "float64"),
-    "label": ("int32", "int64"),
-}
+PRECISIONS = ("float32", "float64")
 _PLAIN = {int: types.int64, float: types.float64, bool: types.boolean}
 _TYPED_FLAGS = 0x103  # of an array: C order, Fortran order, aligned
 
 
-def declared(function: Callable[..., Any], skipped: int = 0) -> list[Signature]:
+def declared(
+    function: Callable[..., Any], precisions: Collection[str], skipped: int = 0
+) -> list[Signature]:
     """Of a function's parameters after the first `skipped`."""
+    # What the names in the annotations of _core/types.py may stand for.
+    choices = {"real": precisions, "other": precisions, "label": ("int32", "int64")}
     hints = [each.annotation for each in inspect.signature(function).parameters.values()][skipped:]
     signatures: list[Signature] = []
-    for choice in itertools.product(*_CHOICES.values()):
-        chosen = dict(zip(_CHOICES, choice, strict=True))
+    for choice in itertools.product(*choices.values()):
+        chosen = dict(zip(choices, choice, strict=True))
         signatures += itertools.product(*(_types(hint, chosen) for hint in hints))
     return list(dict.fromkeys(signatures))
 

@@ -27,6 +27,13 @@ def environment_for(tier: str) -> dict[str, str]:
     return {"NUMBA_CPU_NAME": "generic" if tier in _ARM else tier, "NUMBA_CPU_FEATURES": ""}
 
 
+def _host_features() -> set[str]:
+    try:
+        return {name for name, is_there in llvm.get_host_cpu_features().items() if is_there}
+    except RuntimeError:  # LLVM cannot tell them on every system.
+        return set()
+
+
 @functools.cache
 def own_target() -> str:
     """What this process compiles for: a tier, or else the name and a hash of its processor."""
@@ -35,7 +42,7 @@ def own_target() -> str:
         if (name, features) == tuple(environment_for(tier).values()):
             return tier
     if features is None:
-        features = llvm.get_host_cpu_features().flatten()
+        features = sorted(_host_features())
     digest = hashlib.sha256(repr((features, numba.config.ENABLE_AVX)).encode())
     return f"{name or llvm.get_host_cpu_name()}-{digest.hexdigest()[:8]}"
 
@@ -43,10 +50,7 @@ def own_target() -> str:
 @functools.cache
 def runnable_tiers() -> list[str]:
     """From the best down. Numba's settings that mask a feature of the processor hold here too."""
-    try:
-        features = {name for name, is_there in llvm.get_host_cpu_features().items() if is_there}
-    except RuntimeError:  # LLVM cannot tell them on every system.
-        features = set()
+    features = _host_features()
     name, listed = numba.config.CPU_NAME, numba.config.CPU_FEATURES
     if listed is not None:
         signed = [feature.strip() for feature in listed.split(",")]
