@@ -53,7 +53,7 @@ from .._core.strided import (
 from .._core.types import LANES, Array, Floats, Int64s, Real
 from .runtime.buffers import flat, new_buffer, part, prefetch
 from .runtime.compile import allocator, helper, register_overload
-from .runtime.launch import Kernel, ParallelKernel
+from .runtime.launch import ONE_VARIANT, Kernel, ParallelKernel
 from .runtime.pool import Queue, items
 from .runtime.simd import first_lanes, highest, load_flat, spread, store_flat, where_set
 from .select import keep_highest
@@ -105,7 +105,6 @@ def prefetch_run(address: int, step: int, count: int) -> None:
 
 # The loops over a loss's rows, and the sums of their parts.
 
-ONE_VARIANT = "the records' types never change"
 
 register_overload(row_terms, TERMS_OF)
 register_overload(put_row_gradient, GRADIENT_OF)

@@ -1,7 +1,8 @@
 """Detectors' losses for PyTorch, whose values and gradients fastprior's kernels compute."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
+
+from .._util.process import import_late
 
 if TYPE_CHECKING:
     from .multibox import MultiBoxLoss
@@ -23,7 +24,7 @@ def __getattr__(name: str) -> Any:
     """PyTorch is imported only with one of these names, since `passes` must work without it."""
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    globals()[name] = getattr(import_late(f"{__name__}.{_MODULES[name]}"), name)
     return globals()[name]
 
 

@@ -242,7 +242,7 @@ set_loss = _loss(
 multibox_loss = _loss(
     "multibox_loss",
     tensors=["Tensor deltas", "Tensor logits", "Tensor matched", "Tensor classes", "Tensor wanted"],
-    settings=["float negatives", "int background", "bool refuses_background"],
+    settings=["float negatives", "int background", "bool is_strict"],
     both_passes=(passes.multibox_forward, passes.multibox_backward),
     results=_multibox_results,
     gradients=_two_gradients,

@@ -469,7 +469,7 @@ def _read_multibox(
     wanted: Any,
     negatives: float,
     background: int,
-    refuses_background: bool,
+    is_strict: bool,
 ) -> tuple[MultiBoxArgs, Rows]:
     backend, logits, deltas = (
         call.backend,
@@ -491,7 +491,7 @@ def _read_multibox(
     keys = backend.flat(backend.convert(backend.view("chosen", chosen), INT64))
     arrays = *targets, keys, backend.scratch((images,), INT64)
     predictions = Predictions(call.ref(logits), call.ref(deltas), classes)
-    rule = np.float32(negatives), background, refuses_background
+    rule = np.float32(negatives), background, is_strict
     return record(MultiBoxArgs, (predictions, width, *arrays, *rule)), Rows(1, images, width, 8)
 
 

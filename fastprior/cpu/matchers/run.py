@@ -37,7 +37,7 @@ from ..._core.types import (
 )
 from ..runtime.buffers import flat
 from ..runtime.compile import helper
-from ..runtime.launch import Kernel, ParallelKernel
+from ..runtime.launch import ONE_VARIANT, Kernel, ParallelKernel
 from ..runtime.pool import Queue, items
 from . import atss, dynamic_k, fcos, hungarian, max_iou, task_aligned
 from .common import fill, next_unlike
@@ -52,7 +52,6 @@ _MATCHERS: dict[type, ParallelKernel] = {
 }
 
 _BOX_WORK = 3000  # what a box costs beside writing one value
-_ONE_VARIANT = "the records' types never change"
 
 
 def gather_boxes(
@@ -63,7 +62,7 @@ def gather_boxes(
         layers, predictions = job.images // batch.images, job.predictions
         if job.width and (valid.scores or units == steps.AS_IN_THE_CALL):
             given = valid, predictions, job.priors, job.images, job.width, faults
-            units = _check_predictions(*given, types=_ONE_VARIANT)
+            units = _check_predictions(*given, types=ONE_VARIANT)
     layouts = steps.gt_layouts(layers * batch.rows, layers * batch.images, dtype)
     gt: GroundTruth = record(GroundTruth, itertools.starmap(np.empty, layouts))
     used = _gather(batch, valid, units, gt, faults, types=dtype)
@@ -74,15 +73,15 @@ def gather_boxes(
 def matcher_run(job: AssignArgs, gt: GroundTruth, rule: tuple[Any, ...]) -> None:
     values = 2 * job.images * job.width if job.images > 1 else 0
     work = values and values + len(gt.labels) * _BOX_WORK
-    _MATCHERS[type(rule)](job, gt, rule, work=work, types=_ONE_VARIANT)
+    _MATCHERS[type(rule)](job, gt, rule, work=work, types=ONE_VARIANT)
     if job.dense:
-        _write_dense(job, gt, work=values, types=_ONE_VARIANT)
+        _write_dense(job, gt, work=values, types=ONE_VARIANT)
 
 
 def matcher_count(job: AssignArgs) -> NumPyArray:
     """Sparse rows, on the host, for each image and each of its parts."""
     counts = np.empty((job.images, 1), np.int64)
-    _count(job, counts, types=_ONE_VARIANT)
+    _count(job, counts, types=ONE_VARIANT)
     return counts
 
 
@@ -90,7 +89,7 @@ def matcher_write_sparse(
     job: AssignArgs, gt: GroundTruth, starts: Array, priors: Array, out: AssignOutputs
 ) -> None:
     """`starts` is the first row of each part that `matcher_count` counted."""
-    _write_sparse(job, gt, starts, priors, out, types=_ONE_VARIANT)
+    _write_sparse(job, gt, starts, priors, out, types=ONE_VARIANT)
 
 
 @Kernel

@@ -56,6 +56,9 @@ def _may_use_threads(work: int) -> bool:
 KERNELS: list["Kernel"] = []  # those of the modules that have been imported
 
 
+ONE_VARIANT = "the records' types never change"  # for a call's `types`
+
+
 class Kernel:
     """A function that Python calls. It runs on the caller's thread, without the GIL.
 
