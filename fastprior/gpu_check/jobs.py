@@ -166,7 +166,11 @@ def _matching(
         shape = images, 300 if kind is HungarianAssigner else len(priors)
         around = priors.boxes[np.linspace(0, len(priors) - 1, shape[1]).astype(int)]
         predicted = around + 4 * random.standard_normal((*shape, 4), "float32")
-        inputs += [random.random((*shape, 80), "float32") / 50, predicted]
+        scores = random.random((*shape, 80), "float32") / 50
+        inputs += [
+            scores - 4 if kind is HungarianAssigner else scores,
+            predicted,
+        ]  # It takes logits.
     layout = {"box_format": "xyxy"} if kind is HungarianAssigner else {"priors": priors}
     assigner = kind(**layout, coding="corners", invalid="skip")
 

@@ -34,7 +34,6 @@ from ..runtime.blocks import block_scan, each_block, each_in_block, each_in_grid
 from ..runtime.driver import empty_view
 from ..runtime.language import (
     THREADS,
-    any_in_block,
     atomic_add,
     atomic_max,
     barrier,
@@ -42,6 +41,7 @@ from ..runtime.language import (
     block_size,
     device,
     kernel,
+    lowest_bit,
     quotient,
     steps,
     thread,
@@ -91,7 +91,7 @@ def make_shortlist(launcher: Launcher, job: PostprocessArgs, best_scores: BestSc
     wanted = max(_PRIORS_PER_ROW * job.suppression.most, _LEAST_PRIORS)
     wanted = head.priors + 1 if head.last_wanted else wanted
     launcher.launch(_set_floors, images, job, best_scores, wanted, bins, out)
-    tasks = images * blocks_for(head.priors) * blocks_for(head.classes, _CLASSES)
+    tasks = images * blocks_for(head.priors)
     for is_placing in (False, True):
         launcher.launch(_bin_candidates, tasks, job, best_scores, tasks, is_placing, bins, out)
     launcher.launch(_rank_in_bins, blocks_for(out.keys.size), bins, out)
@@ -158,12 +158,12 @@ def _place(bins: _Bins, image: int, key: int, ends: Array, out: Shortlist) -> No
 
 
 @device
-def _next_reaching(ref: Field, image: int, prior: int, column: int, stop: int, floor: Real) -> int:
-    """A loop of its own, so that a warp's threads then handle their candidates together."""
-    offset = offset_of(ref, image, prior) + column * ref.column_step
-    while column < stop and not value_at(ref, offset) >= floor:
-        column, offset = column + 1, offset + ref.column_step
-    return column
+def _reaching(ref: Field, image: int, prior: int, first: int, count: int, floor: Real) -> int:
+    """A bit for each of `count` classes. No load waits for the one before it."""
+    offset, bits = offset_of(ref, image, prior) + first * ref.column_step, 0
+    for nth in steps(0, count, 1):
+        bits |= (1 if value_at(ref, offset + nth * ref.column_step) >= floor else 0) << nth
+    return bits
 
 
 @kernel()
@@ -175,16 +175,21 @@ def _bin_candidates(
     bins: _Bins,
     out: Shortlist,
 ) -> None:
-    """Count them, or place them. A task is some classes of THREADS priors of one image."""
+    """Count them, or place them. A task is THREADS priors of one image, of which few matter."""
     table, priors, classes = block_memory(_BINS, 1, np.int32), job.head.priors, job.head.classes
+    listed = block_memory(THREADS, 1, np.int32)
     for task in each_block(tasks):
-        rest, part = split(task, quotient(classes + _CLASSES - 1, _CLASSES))
-        image, tile = split(rest, quotient(priors + THREADS - 1, THREADS))
-        floor = out.sizes[image, 2]
-        first, last, has_any = tile * THREADS + thread(), min((tile + 1) * THREADS, priors), False
-        for prior in steps(first, last, block_size()):
-            has_any |= best_scores.scores[image * priors + prior] >= least_best_score(floor)
-        if not any_in_block(has_any):
+        image, tile = split(task, quotient(priors + THREADS - 1, THREADS))
+        floor, count = out.sizes[image, 2], 0
+        for first in steps(tile * THREADS, min((tile + 1) * THREADS, priors), block_size()):
+            prior = min(first + thread(), priors - 1)
+            is_open = best_scores.scores[image * priors + prior] >= least_best_score(floor)
+            is_open &= first + thread() < priors
+            before, added = block_scan(1 if is_open else 0)
+            if is_open:
+                listed[count + before] = prior
+            count += added
+        if not count:
             continue
         if is_placing:
             total = _find_ends(bins, image, table)
@@ -194,25 +199,20 @@ def _bin_candidates(
             for i in each_in_block(_BINS):
                 table[i] = 0
         barrier()
-        for prior in steps(first, last, block_size()):
-            if best_scores.scores[image * priors + prior] >= least_best_score(floor):
-                level = level_of(job, prior)
-                scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
-                at, least = image * priors + prior, least_class_raw(job, floor)
-                raw_floor = least_raw_at(job, best_scores, at, floor, least)
-                column, stop = part * _CLASSES, min((part + 1) * _CLASSES, classes)
-                while True:
-                    column = _next_reaching(scores, image, prior, column, stop, raw_floor)
-                    if column == stop:
-                        break
-                    key = class_key(
-                        job, best_scores, scores, gates, image, prior, column, raw_floor
-                    )
-                    if key >= floor and is_placing:
-                        _place(bins, image, key, table, out)
-                    elif key >= floor:
-                        atomic_add(table, _bin(bins, key), 1)
-                    column += 1
+        for item in each_in_block(count * quotient(classes + _CLASSES - 1, _CLASSES)):
+            part, nth = split(item, count)
+            prior, first = listed[nth], part * _CLASSES
+            level, least = level_of(job, prior), least_class_raw(job, floor)
+            scores, gates = field(job, level, SCORES), field(job, level, OBJECTNESS)
+            raw_floor = least_raw_at(job, best_scores, image * priors + prior, floor, least)
+            bits = _reaching(scores, image, prior, first, min(_CLASSES, classes - first), raw_floor)
+            while bits:
+                column, bits = first + lowest_bit(bits), bits & (bits - 1)
+                key = class_key(job, best_scores, scores, gates, image, prior, column, raw_floor)
+                if key >= floor and is_placing:
+                    _place(bins, image, key, table, out)
+                elif key >= floor:
+                    atomic_add(table, _bin(bins, key), 1)
         barrier()
         for i in each_in_block(0 if is_placing else _BINS):
             if table[i]:
