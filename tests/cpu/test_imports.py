@@ -73,3 +73,21 @@ def test_no_package_imports_its_own_modules(tmp_path):
     """
     # The command is the main thread's first import, and fastprior itself needs `_util.process`.
     assert run_script(tmp_path, script, *packages - {"fastprior.cli", "fastprior._util"}) == ""
+
+
+def test_no_kernel_needs_what_another_feature_registers():
+    """It would compile only in a process that had used that feature before."""
+    registering = [
+        path.name
+        for path in (ROOT / "fastprior/cpu").rglob("*.py")
+        if path.parent.name != "runtime" and "overload" in path.read_text()
+    ]
+    assert registering == ["losses.py"]  # for the two tables that its own kernels call
+
+
+def test_a_loss_compiles_as_the_first_call_of_a_process(tmp_path):
+    script = """
+        from fastprior.cpu.losses import _row_sums
+        print(callable(_row_sums.code(_row_sums.signatures(["float32"])[0])))
+    """
+    assert run_script(tmp_path, script, NUMBA_CACHE_DIR=str(tmp_path)) == "True"

@@ -3,25 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import overload
 
-from ..._core import arithmetic
-from ..._core import select as top_k
 from ..._core.arithmetic import ZERO
 from ..._core.batch import AssignArgs, ThreadTile
 from ..._core.types import BACKGROUND, Array
-from ..runtime.compile import HELPER_OPTIONS, helper
-
-_INLINED = {"target": "cpu", "jit_options": {**HELPER_OPTIONS, "forceinline": True}}
-
-
-def _raise_to(array: Array, index: int, value: int) -> Any:
-    old = array[np.uint64(index)]
-    array[np.uint64(index)] = max(old, value)
-    return old
-
-
-arithmetic.register(overload, top_k.raise_to, _raise_to, **_INLINED)
+from ..runtime.compile import helper
 
 
 @helper

@@ -9,13 +9,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from ..._core import arithmetic, strided
-from ..._core.types import FIELDS, LANES, NumPyArray
+from ..._core import arithmetic, select, strided
+from ..._core.types import FIELDS, LANES, Array, NumPyArray
 from .buffers import data_of
 from .compile import helper, register_overload
 
@@ -117,6 +118,13 @@ def _rounded(context: Any, value: Any, like: Any) -> Any:
     )
 
 
+def _raise_to(array: Array, index: int, value: int) -> Any:
+    old = array[np.uint64(index)]
+    array[np.uint64(index)] = max(old, value)
+    return old
+
+
+register_overload(select.raise_to, _raise_to)
 register_overload(arithmetic.rounded, lambda value, like: _rounded(value, like), _rounded)
 arithmetic.for_each_shared(lambda shared: register_overload(shared, shared, helper(shared)))
 
