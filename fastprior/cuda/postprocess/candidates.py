@@ -166,7 +166,7 @@ def _reaching(ref: Field, image: int, prior: int, first: int, count: int, floor:
     return bits
 
 
-@kernel()
+@kernel(resident=3)
 def _bin_candidates(
     job: PostprocessArgs,
     best_scores: BestScores,
