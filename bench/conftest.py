@@ -1,5 +1,6 @@
 """What all benchmarks share: options, threads, and the table of ratios at the end of a run."""
 
+import compileall
 import contextlib
 import importlib
 import os
@@ -38,6 +39,12 @@ def threads(request):
     with contextlib.suppress(ImportError):
         importlib.import_module("cv2").setNumThreads(count)
     return count
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _byte_code():
+    """pip writes it for every peer, but a checkout has none under PYTHONDONTWRITEBYTECODE."""
+    compileall.compile_dir(fastprior.__path__[0], quiet=1)
 
 
 @pytest.fixture(scope="session")
