@@ -68,7 +68,10 @@ def table(description, run, kind):
     names = [column.rpartition("=>")[2] for column in columns]
     aligned = ["---" if name in ("others", "closest") else "--:" for name in names]
     rows = []
-    for job, sides in figures_in(run, kind).items():
+    jobs = list(figures_in(run, kind).items())
+    if "(" not in pattern:  # A plain list of titles also gives their order.
+        jobs.sort(key=lambda job: [not re.fullmatch(own, job[0]) for own in pattern.split("|")])
+    for job, sides in jobs:
         if found := re.fullmatch(pattern, job):
             if "fastprior=>first" in columns and not next(iter(sides)).startswith("fastprior"):
                 raise ValueError(f"the run's first side of {job!r} is not fastprior")
