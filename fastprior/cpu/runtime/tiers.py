@@ -24,7 +24,9 @@ TIERS = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}.get(
 
 def environment_for(tier: str) -> dict[str, str]:
     """A process with these variables compiles for the tier."""
-    return {"NUMBA_CPU_NAME": "generic" if tier in _ARM else tier, "NUMBA_CPU_FEATURES": ""}
+    # By itself LLVM would vectorise this tier's loops at half of its width.
+    features = "-prefer-256-bit" if tier == "x86-64-v4" else ""
+    return {"NUMBA_CPU_NAME": "generic" if tier in _ARM else tier, "NUMBA_CPU_FEATURES": features}
 
 
 def _host_features() -> set[str]:
