@@ -9,7 +9,7 @@ import numpy as np
 from ._core.batch import PIXELS
 from ._core.types import FLOAT64, INT64, NONE, NumPyArray
 from ._inputs.arrays import box_view, checked_threshold, class_view, host_offsets, precision
-from ._inputs.batch import RaggedBatch, Reader
+from ._inputs.batch import RaggedBatch, Reader, units_on
 from ._inputs.devices import backend_for, named_backend, to_host
 from ._util import checks
 from ._util.kinds import AnyArray, ArrayLike, HostData, Kind, Size
@@ -19,7 +19,7 @@ from .boxes import box_iou
 from .cpu.tiling import link_groups
 from .overlaps import box_pairs
 from .targets import Detections, MaskDetections, Transformed
-from .views import Keep, any_box, transform_boxes, units_on
+from .views import Keep, any_box, transform_boxes
 
 Found = TypeVar("Found", bound=Detections[Any])
 _HOST = named_backend("cpu")

@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from ._core.batch import ANY_FLAT, ANY_UNITS, PIXELS, Validity
+from ._core.batch import ANY_FLAT, ANY_UNITS, Validity
 from ._core.types import FLOAT32, FLOAT64, INT64, NOT_WHOLE, Array, DType, NumPyArray, record
 from ._core.views import Moved, Recipe, Views, count_boxes, draw_view, write_boxes
 from ._inputs.arrays import precision, whole_numbers
 from ._inputs.backend import Backend
-from ._inputs.batch import RaggedBatch, Reader
+from ._inputs.batch import RaggedBatch, Reader, units_on
 from ._inputs.devices import to_host
 from ._util import checks
 from ._util.faults import warn
@@ -24,7 +24,6 @@ Keep: TypeAlias = Literal["overlap", "center"]
 
 _OWN_IMAGES = np.empty(0, INT64)
 _MOST_ZOOM, _LARGEST_ENTRY = 1000, 1e15
-_LEAST_TELLING_SIDE = 16  # In a smaller photo, boxes in pixels may look like fractions.
 _BOX_WORK, _DRAW_WORK = 50, 2000  # beside writing one value
 
 
@@ -33,10 +32,6 @@ def any_box(dtype: DType, units: int) -> Validity:
     """Flat boxes pass, and so does every whole label: none stands for the background yet."""
     reserved: dict[str, Any] = dict.fromkeys(("least_label", "background", "ignore"), NOT_WHOLE)
     return Validity(dtype.type(0), flat=ANY_FLAT, units=units, **reserved)
-
-
-def units_on(least_side: int) -> int:
-    return PIXELS if least_side >= _LEAST_TELLING_SIDE else ANY_UNITS
 
 
 class _Call:
@@ -53,13 +48,12 @@ class _Call:
 
     def gather(self, views: int, units: int) -> None:
         self.valid, kernels = any_box(self.dtype, units), self.backend.kernels
-        self.views = views
         self.tally = self.backend.upload(np.zeros(1 + 2 * views, INT64))  # see `count_boxes`
         self.gt = kernels.gather_boxes(self.batch.raw, self.valid, self.tally, None, False)
 
     def results(self, views: Views) -> list[Any]:
         """The fields of a `Moved`, once the views' boxes are counted."""
-        backend, count = self.backend, self.views
+        backend, count = self.backend, len(self.tally) // 2
         tally = backend.download(self.tally)
         if word := tally.item(0):
             self.batch.announce(word, self.valid)

@@ -51,6 +51,7 @@ from .backend import Backend, may_be_fractional
 from .devices import backend_for, is_on_host, named_backend, to_host
 
 _BYTES_PER_BOX = 48  # of an assigner's working memory, at least
+_LEAST_TELLING_SIDE = 16  # In a smaller image, boxes in pixels may look like fractions.
 _LEAST_TELLING_PRIORS = 256  # Fewer may lie near the origin by chance.
 _TABLE_LIBRARIES = "pyarrow", "polars", "pandas"
 _NO_COLUMNS: set[type] = set()  # the types that have proved to be of none of them
@@ -279,13 +280,18 @@ class RaggedBatch:
         return backend.upload(view) if stays else view
 
 
+def units_on(least_side: int) -> int:
+    """What an image in pixels asks of its boxes."""
+    return PIXELS if least_side >= _LEAST_TELLING_SIDE else ANY_UNITS
+
+
 def units_of(priors: Any) -> int:
-    """What priors ask of the boxes. In an image of a few pixels the two look alike."""
+    """What priors ask of the boxes."""
     if isinstance(priors, np.ndarray):
         if len(priors) < _LEAST_TELLING_PRIORS:
             return ANY_UNITS
         return units_shown(Reader(named_backend("cpu")).ref(priors), len(priors), XYXY)
-    return FRACTIONS if priors.normalized else PIXELS if min(priors.image_size) >= 16 else ANY_UNITS
+    return FRACTIONS if priors.normalized else units_on(min(priors.image_size))
 
 
 def is_list_of_images(boxes: Any) -> bool:
